@@ -1,0 +1,4 @@
+add_library(fmha_interface INTERFACE)
+target_include_directories(fmha_interface INTERFACE include)
+add_library(fmha_kernels STATIC dispatch/absent.cpp)
+target_link_libraries(fmha_kernels PUBLIC fmha_interface)

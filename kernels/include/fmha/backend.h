@@ -1,0 +1,140 @@
+/* The C interface that every attention backend implements.
+ *
+ * A caller describes a problem once (`prepare`), allocates the workspace that the plan asks for,
+ * and then calls `run` as often as it likes.
+ *
+ * Every struct starts with its own size and only grows at the end. A new field's zero value means
+ * "as before the field existed", so both sides zero-initialise what they fill in. */
+#ifndef FMHA_BACKEND_H
+#define FMHA_BACKEND_H
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming): this header is C */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FMHA_INTERFACE_VERSION 1
+
+typedef enum fmha_status {
+  FMHA_OK = 0,
+  FMHA_UNSUPPORTED = 1, /* the backend works, but not on this problem */
+  FMHA_UNAVAILABLE = 2, /* its device or library is absent */
+  FMHA_ERROR = 3
+} fmha_status;
+
+typedef enum fmha_direction { FMHA_FORWARD = 0, FMHA_BACKWARD = 1 } fmha_direction;
+typedef enum fmha_type { FMHA_FP16 = 0, FMHA_BF16 = 1 } fmha_type;
+typedef enum fmha_alignment { FMHA_TOP_LEFT = 0, FMHA_BOTTOM_RIGHT = 1 } fmha_alignment;
+typedef enum fmha_memory { FMHA_DEVICE_MEMORY = 0, FMHA_HOST_MEMORY = 1 } fmha_memory;
+
+/* Why a call did not return FMHA_OK: one NUL-terminated line for the user. */
+typedef struct fmha_message {
+  char text[512];
+} fmha_message;
+
+/* Distances, in elements, along a tensor's logical b, h, s and d axes. */
+typedef struct fmha_strides {
+  int64_t batch, head, row, column;
+} fmha_strides;
+
+typedef struct fmha_problem {
+  size_t struct_size;
+  fmha_direction direction;
+  fmha_type input_type;  /* q, k, v */
+  fmha_type output_type; /* o, d_o, dq, dk, dv */
+  int32_t write_lse;     /* forward also writes `lse` */
+
+  /* Query head i reads KV head i / (h / h_k). `s` and `s_k` may be 0. */
+  int64_t b, h, h_k, s, s_k, d, d_v;
+  double scale; /* multiplies q . k; any finite value */
+
+  /* Query i sees key j when i + shift - left <= j <= i + shift + right. A negative `left` or
+   * `right` is no limit. `shift` is 0 for FMHA_TOP_LEFT and s_k - s for FMHA_BOTTOM_RIGHT.
+   * A row that sees no key gives O = 0, LSE = -inf and no gradient. */
+  int64_t mask_left, mask_right;
+  fmha_alignment mask_alignment;
+
+  fmha_strides q, k, v, o;
+  fmha_strides d_o, dq, dk, dv; /* backward only */
+} fmha_problem;
+
+/* Each pointer is aligned to 256 bytes, and may be null where its tensor has no elements. */
+typedef struct fmha_buffers {
+  size_t struct_size;
+  const void *q, *k, *v;
+  void* o;    /* forward writes it, backward reads it */
+  float* lse; /* likewise. The natural log-sum-exp of the scaled scores, dense as b, h, s */
+  const void* d_o;
+  void *dq, *dk, *dv; /* dk and dv have h_k heads */
+  void* workspace;    /* holds anything on entry */
+} fmha_buffers;
+
+typedef struct fmha_options {
+  size_t struct_size;
+  const char* kernel; /* a name from `kernel_info`; null lets the backend choose */
+  int32_t sm_count;   /* use at most this many SMs; 0 is no limit */
+} fmha_options;
+
+/* A backend's own state for one problem. */
+typedef struct fmha_plan fmha_plan;
+
+typedef struct fmha_plan_info {
+  size_t struct_size;
+  const char* kernel; /* valid until `release` */
+  uint64_t workspace_bytes;
+  int32_t shared_memory_bytes; /* of the main kernel; 0 where unknown */
+  int32_t registers;           /* per thread at launch; 0 where unknown */
+} fmha_plan_info;
+
+/* The strings live as long as the backend. */
+typedef struct fmha_kernel_info {
+  size_t struct_size;
+  const char* name;
+  const char* architecture; /* "sm_90a", "host" */
+  const char* features;     /* free text for `list` */
+  fmha_direction direction;
+  fmha_type input_type;
+  int32_t d, d_v;               /* the largest that it takes */
+  int32_t tile_rows, tile_keys; /* queries and keys in one tile of scores */
+} fmha_kernel_info;
+
+typedef struct fmha_backend {
+  size_t struct_size;
+  /* sizeof(fmha_problem) as the backend was compiled. A caller never offers it a problem that has
+   * a non-zero field past this size. */
+  size_t problem_size;
+  int32_t interface_version; /* FMHA_INTERFACE_VERSION */
+  fmha_memory memory;        /* where the buffers must be. Host backends finish within `run` */
+  const char* name;
+
+  /* Whether the backend can work here, on the current device. On FMHA_OK the message may name a
+   * version. Null means always. */
+  fmha_status (*probe)(fmha_message* message);
+
+  /* Describes kernel 0, 1, ... and returns 0 past the last. Needs no device. May be null. */
+  int (*kernel_info)(size_t index, fmha_kernel_info* info);
+
+  /* Makes a plan for the current device, or says why it cannot. */
+  fmha_status (*prepare)(const fmha_problem* problem, const fmha_options* options, fmha_plan** plan,
+                         fmha_plan_info* info, fmha_message* message);
+
+  /* Enqueues all the work on `stream` (a cudaStream_t) without waiting for the device. Calls on one
+   * plan must not overlap, on the host or on the device. */
+  fmha_status (*run)(fmha_plan* plan, const fmha_buffers* buffers, void* stream,
+                     fmha_message* message);
+
+  void (*release)(fmha_plan* plan);
+} fmha_backend;
+
+/* The project's own GPU kernels. In a build without them, `probe` gives FMHA_UNAVAILABLE. */
+const fmha_backend* fmha_native_backend(void);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming) */
+
+#endif /* FMHA_BACKEND_H */

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+
+namespace fmha {
+
+enum class Direction { kForward, kBackward };
+enum class Precision { kFp16, kBf16 };
+enum class Layout { kBshd = 0, kBhsd = 1 };  // the values of -iperm and -operm
+enum class Alignment { kTopLeft, kBottomRight };
+enum class Init { kNormal, kUniform, kUniformInteger, kNormalInteger, kTrigonometric };
+
+// Query i sees key j when i + shift - left <= j <= i + shift + right; -1 is no limit.
+struct Mask {
+  Alignment alignment = Alignment::kTopLeft;
+  std::int64_t left = -1;
+  std::int64_t right = -1;
+
+  bool operator==(const Mask&) const = default;
+};
+
+// One case's problem flags under their own names, with every "-1: as ..." default resolved.
+struct Problem {
+  Direction direction = Direction::kForward;
+  std::int64_t b = 2;
+  std::int64_t h = 8;
+  std::int64_t h_k = 8;
+  std::int64_t s = 3328;
+  std::int64_t s_k = 3328;
+  std::int64_t d = 128;
+  std::int64_t d_v = 128;
+  Precision prec = Precision::kFp16;
+  Layout iperm = Layout::kBhsd;
+  Layout operm = Layout::kBhsd;
+  double scale = 0;  // 0 means 1 / sqrt(d); see softmax_scale()
+  Mask mask;
+  bool lse = false;
+  Init init = Init::kNormal;
+  std::uint64_t seed = 11939;
+
+  bool operator==(const Problem&) const = default;
+};
+
+double softmax_scale(const Problem& problem);
+
+// Unmasked scores of one head.
+double visible_scores(const Problem& problem);
+
+// 2 (d + d_v) per unmasked score forward, 2 (3 d + 2 d_v) backward.
+double flop_count(const Problem& problem);
+
+// Each input read once and each output written once, leaving out keys that no row sees.
+double byte_count(const Problem& problem);
+
+}  // namespace fmha
