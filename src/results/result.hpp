@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "problem/problem.hpp"
+
+namespace fmha {
+
+enum class Status { kPass, kFail, kUnverified, kUnsupported, kInvalid, kError };
+
+struct Timing {
+  std::vector<double> samples;  // all times are in milliseconds
+  double median = 0, mean = 0, min = 0, max = 0;
+  std::array<double, 2> ci95 = {0, 0};  // of the median
+  double host = 0;                      // the host's cost to enqueue one call
+  double wall = 0;  // per call by the host's clock, over a loop that ends with a synchronise
+};
+
+// How one output tensor compares with the reference.
+struct TensorCheck {
+  std::string name;  // o, lse, dq, dk, dv
+  double max_abs = 0, max_z = 0, rms_z = 0, gain = 0, min = 0, max = 0;
+  bool finite = true;
+  bool passed = true;
+};
+
+// What one backend did on one problem.
+struct Result {
+  Problem problem;
+  std::string backend;
+  std::string kernel;
+  Status status = Status::kError;
+  std::string message;
+  bool out_of_memory = false;  // kInvalid because it does not fit
+  std::uint64_t workspace_bytes = 0;
+  int shared_memory_bytes = 0, registers = 0;  // 0 where unknown
+  std::optional<Timing> timing;
+  std::string reference;  // what judged it: "eigen", "gpu", or empty
+  double check_seconds = 0;
+  std::vector<TensorCheck> checks;
+};
+
+}  // namespace fmha

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fmha/backend.h"
+#include "problem/problem.hpp"
+#include "results/result.hpp"
+
+namespace fmha {
+
+enum class Verify { kOff, kEigen, kGpu, kAuto };
+enum class Timer { kGpu, kCpu, kGraph };
+
+struct RunOptions {
+  Verify verify = Verify::kAuto;
+  std::optional<double> rtol, atol;  // either selects the allclose rule
+  int warmup = 5;
+  std::optional<int> repeat = 20;  // empty: until the median settles
+  Timer timer = Timer::kGpu;
+  bool cold_cache = true;
+  std::optional<std::string> kernel_filter;  // a regular expression; every match runs
+  int sm_count = 0;
+  std::string dump;  // a safetensors file to write, or empty
+  std::function<void(const std::string& stage)> on_stage;  // for a progress bar; may be empty
+};
+
+// Device and host memory that the tensors of a problem take, for -dry-run.
+double tensor_bytes(const Problem& problem);
+
+// Takes problems through backends. It keeps the last forward reference, so that the backward case
+// of the same problem does not compute it again.
+class Runner {
+ public:
+  Runner(std::vector<const fmha_backend*> backends, RunOptions options);
+  ~Runner();
+
+  // One result per backend, or per backend and matching kernel under a kernel filter. The backends
+  // share the input tensors and take turns at the timer. A failure is a result, not an exception.
+  std::vector<Result> run(const Problem& problem);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace fmha
