@@ -37,13 +37,16 @@ struct Expected {
 
 struct Forward {
   Expected o, lse;
+  // For backward alone. Per row as in `lse`: the squared lengths of V's rows, weighted by softmax.
+  std::unique_ptr<double[]> value_energy;
 };
 
 struct Backward {
   Expected dq, dk, dv;
 };
 
-// Eigen, blocked, on all cores.
+// Eigen, blocked, on all cores. They throw std::invalid_argument on sizes that contradict each
+// other. Every sigma is positive and finite. Either backward takes either forward's result.
 Forward forward(const Attention& attention);
 Backward backward(const Attention& attention, const Forward& forward);
 
@@ -51,5 +54,17 @@ Backward backward(const Attention& attention, const Forward& forward);
 // error and in a build with no GPU code.
 Forward gpu_forward(const Attention& attention);
 Backward gpu_backward(const Attention& attention, const Forward& forward);
+
+enum class Passes { kForward, kForwardAndBackward };
+
+// The most memory held at once, results included and inputs left out. Saturates at INT64_MAX.
+struct Footprint {
+  std::int64_t host_bytes = 0;
+  std::int64_t device_bytes = 0;
+};
+
+// These read the sizes alone, so they can be asked before any tensor exists.
+Footprint footprint(const Attention& attention, Passes passes);
+Footprint gpu_footprint(const Attention& attention, Passes passes);
 
 }  // namespace fmha::reference
