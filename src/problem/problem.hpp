@@ -1,8 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 namespace fmha {
+
+// The largest value of any one size.
+inline constexpr std::int64_t kMaxSize = 2'147'483'647;
 
 enum class Direction { kForward, kBackward };
 enum class Precision { kFp16, kBf16 };
@@ -40,6 +45,10 @@ struct Problem {
 
   bool operator==(const Problem&) const = default;
 };
+
+// Why no backend could run it, naming the flags and the way out. In a valid problem every tensor
+// has fewer than 2^56 elements, so sizes in bytes and their sums fit in 64 bits.
+std::optional<std::string> why_invalid(const Problem& problem);
 
 double softmax_scale(const Problem& problem);
 

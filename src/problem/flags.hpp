@@ -1,0 +1,67 @@
+// The one table of problem flags. Parsing, help, ids, table columns and JSON all come from it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "problem/problem.hpp"
+
+namespace fmha {
+
+enum class FlagKind {
+  kText,
+  kBoolean,  // may stand alone
+  kSize,     // A..B doubles
+  kMask,     // a comma may belong to a window
+};
+
+// What the parser and the help know of any flag.
+struct FlagInfo {
+  std::string_view name;
+  std::string_view fallback;  // the default; empty where the flag does nothing unless given
+  std::string_view meaning;
+  FlagKind kind = FlagKind::kText;
+  std::string_view alias = {};
+  std::string_view variable = {};  // an environment variable that replaces the default
+};
+
+using FlagValue = std::variant<std::int64_t, std::uint64_t, double, std::string>;
+
+enum class Shown { kUnlessDefault, kAlways, kNever };
+
+struct ProblemFlag {
+  FlagInfo info;
+  // Throws BadValue. It may read the fields of the flags above it in the table.
+  void (*set)(Problem& problem, std::string_view text);
+  FlagValue (*get)(const Problem& problem);  // with any default resolved
+  Shown shown = Shown::kUnlessDefault;       // in ids, commands and headings
+};
+
+// Every problem flag but `direction`, which is the leading word of ids and commands.
+std::span<const ProblemFlag> problem_flags();
+
+// A flag as one case has it.
+struct Label {
+  std::string_view name;
+  std::string text;
+  bool notable = true;  // part of the shape, or not at its default
+};
+
+// The same names in the same order for every problem.
+std::vector<Label> labels(const Problem& problem);
+
+// "fwd/b=2/h=8/s=3328/d=128/mask=1": the shape, and the flags that are not at their default.
+std::string problem_id(const Problem& problem);
+
+// The direction and the flags that make exactly this problem, whatever the environment holds.
+std::vector<std::string> problem_arguments(const Problem& problem);
+
+// `word` as a POSIX shell must be given it.
+std::string shell_quote(std::string_view word);
+std::string shell_command(const std::vector<std::string>& words);
+
+}  // namespace fmha

@@ -1,0 +1,55 @@
+// The text forms of single values. Parsers ignore letter case and throw BadValue.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "problem/problem.hpp"
+
+namespace fmha {
+
+// The rest of a sentence that starts with the flag and its value: "is not a size; use ...".
+class BadValue : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+std::string lower_case(std::string_view text);
+
+// The pieces between separators, without the spaces around them.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+// "a", "a or b", "a, b or c".
+std::string alternatives(const std::vector<std::string>& words);
+
+// A user's text made fit for a message: short, and with no control characters.
+std::string excerpt(std::string_view text);
+
+// A whole number from `least` to `most`, with an optional k for 1024.
+std::int64_t parse_integer(std::string_view text, std::int64_t least, std::int64_t most);
+std::uint64_t parse_seed(std::string_view text);
+double parse_real(std::string_view text);  // finite
+bool parse_boolean(std::string_view text);
+
+// The index of the entry that has `text` among its spellings, which are separated by '|'.
+std::size_t parse_choice(std::string_view text, std::span<const std::string_view> choices);
+
+Direction parse_direction(std::string_view text);
+Precision parse_precision(std::string_view text);
+Init parse_init(std::string_view text);
+Mask parse_mask(std::string_view text);
+
+// Whether `text` is a window's spelling up to its comma, such as "t:128".
+bool opens_window(std::string_view text);
+
+// Each gives the one spelling that results use.
+std::string to_text(Direction direction);
+std::string to_text(Precision precision);
+std::string to_text(Init init);
+std::string to_text(const Mask& mask);
+
+}  // namespace fmha
