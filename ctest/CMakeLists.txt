@@ -1,3 +1,5 @@
+include(GoogleTest)
+
 add_subdirectory(reference)
 add_subdirectory(backends)
 add_subdirectory(engine)

@@ -1,0 +1,18 @@
+add_library(fmha_backends STATIC
+  registry.cpp
+  cpu/backend.cpp
+  cpu/backward.cpp
+  cpu/forward.cpp
+  cpu/pass.cpp
+  cpu/tensor.cpp
+  cpu/tile.cpp)
+target_include_directories(fmha_backends PUBLIC ..)
+target_link_libraries(fmha_backends
+  PUBLIC fmha_kernels
+  PRIVATE fmt::fmt-header-only OpenMP::OpenMP_CXX)
+# Strict ISO mode would otherwise forbid fused multiply-adds, and halve the speed.
+target_compile_options(fmha_backends PRIVATE -ffp-contract=fast)
+
+target_sources(fmha_backends PRIVATE cudnn/absent.cpp)
+set_source_files_properties(cudnn/absent.cpp PROPERTIES
+  COMPILE_DEFINITIONS "FMHA_CUDNN_ABSENT=\"this build has no cuDNN\"")

@@ -1,0 +1,79 @@
+// Runs a host backend on seeded tensors, and works out by brute force what it should give.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "fmha/backend.h"
+
+namespace fmha::test {
+
+// The 16-bit formats from their definitions. `encode` searches the codes for the nearest value.
+double decode(fmha_type type, std::uint16_t code);
+std::uint16_t encode(fmha_type type, double value);
+
+enum class Storage { kBhsd, kBshd, kPaddedColumnMajor };
+
+struct Case {
+  fmha_type type = FMHA_FP16;
+  std::int64_t b = 1, h = 1, h_k = 1, s = 1, s_k = 1, d = 16, d_v = 16;
+  double scale = 0.25;
+  std::int64_t left = -1, right = -1;
+  fmha_alignment alignment = FMHA_TOP_LEFT;
+  Storage inputs = Storage::kBhsd, outputs = Storage::kBhsd;
+  unsigned seed = 1;
+};
+
+std::string describe(const Case& c);
+
+// Holds NaN wherever nothing was written, padding included.
+class Tensor {
+ public:
+  Tensor(fmha_type type, Storage storage, std::int64_t b, std::int64_t h, std::int64_t rows,
+         std::int64_t columns);
+
+  std::size_t size() const { return offsets_.size(); }
+  // The index counts elements densely as b, h, s, d, whatever the storage.
+  double get(std::size_t index) const { return decode(type_, codes_[offsets_[index]]); }
+  void set(std::size_t index, double value) { codes_[offsets_[index]] = encode(type_, value); }
+  std::vector<double> values() const;
+  bool padding_is_untouched() const;
+
+  fmha_strides strides() const { return strides_; }
+  std::vector<std::uint16_t>& codes() { return codes_; }
+
+ private:
+  fmha_type type_;
+  fmha_strides strides_{};
+  std::vector<std::int64_t> offsets_;
+  std::vector<std::uint16_t> codes_;
+};
+
+struct Trial {
+  explicit Trial(const Case& c);  // with N(0,1) inputs
+
+  fmha_problem problem(fmha_direction direction) const;
+  // Backward reads the O and LSE that forward left. Throws unless the backend returns FMHA_OK.
+  void run(const fmha_backend& backend, fmha_direction direction, int threads = 0);
+
+  Case c;
+  bool write_lse = true;
+  Tensor q, k, v, o, d_o, dq, dk, dv;
+  std::vector<float> lse;
+};
+
+// Beside each exact value, the sum of its terms' sizes: rounding every term to relative precision u
+// moves the value by at most u times that.
+struct Exact {
+  std::vector<double> value, mass;
+};
+
+struct Answer {
+  Exact o, dq, dk, dv;
+  std::vector<double> lse;
+};
+
+Answer brute_force(const Trial& trial);
+
+}  // namespace fmha::test

@@ -1,0 +1,54 @@
+// What a backend written in C++ needs at the C interface, which no exception may cross.
+#pragma once
+
+#include <cstdio>
+#include <stdexcept>
+
+#include "fmha/backend.h"
+
+namespace fmha::backends {
+
+class Unsupported : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+class Unavailable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+inline fmha_status report(fmha_status status, const char* text, fmha_message* message) {
+  if (message != nullptr) std::snprintf(message->text, sizeof message->text, "%s", text);
+  return status;
+}
+
+// Runs `body`, and turns what it throws into a status and a message.
+template <class Body>
+fmha_status guarded(fmha_message* message, const Body& body) noexcept {
+  try {
+    body();
+    return FMHA_OK;
+  } catch (const Unsupported& reason) {
+    return report(FMHA_UNSUPPORTED, reason.what(), message);
+  } catch (const Unavailable& reason) {
+    return report(FMHA_UNAVAILABLE, reason.what(), message);
+  } catch (const std::exception& error) {
+    return report(FMHA_ERROR, error.what(), message);
+  } catch (...) {
+    return report(FMHA_ERROR, "an exception of unknown type", message);
+  }
+}
+
+// The fields that every backend fills in the same way.
+constexpr fmha_backend blank_backend(const char* name, fmha_memory memory) {
+  fmha_backend backend{};
+  backend.struct_size = sizeof(fmha_backend);
+  backend.problem_size = sizeof(fmha_problem);
+  backend.interface_version = FMHA_INTERFACE_VERSION;
+  backend.memory = memory;
+  backend.name = name;
+  return backend;
+}
+
+}  // namespace fmha::backends

@@ -1,0 +1,131 @@
+// The cpu backend behind the C interface.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string_view>
+
+#include "backends/boundary.hpp"
+#include "backends/cpu/pass.hpp"
+#include "backends/registry.hpp"
+
+namespace fmha::cpu {
+namespace {
+
+using backends::guarded;
+using backends::Unsupported;
+
+constexpr std::int32_t kMaxHeadDim = 256;
+constexpr double kMaxRows = 0x1p48;  // keeps every count of elements and bytes within 63 bits
+
+struct Kernel {
+  const char* name;
+  fmha_direction direction;
+  fmha_type type;
+};
+
+constexpr std::array<Kernel, 4> kKernels = {{{"cpu_fwd_fp16", FMHA_FORWARD, FMHA_FP16},
+                                             {"cpu_fwd_bf16", FMHA_FORWARD, FMHA_BF16},
+                                             {"cpu_bwd_fp16", FMHA_BACKWARD, FMHA_FP16},
+                                             {"cpu_bwd_bf16", FMHA_BACKWARD, FMHA_BF16}}};
+
+struct Plan {
+  fmha_problem problem;
+  int threads;
+};
+
+void check_head_dim(std::string_view flag, std::int64_t size) {
+  if (size > 0 && size <= kMaxHeadDim && size % kGroup == 0) return;
+  throw Unsupported(fmt::format("no cpu kernel for -{}={}; head dims are multiples of {} up to {}",
+                                flag, size, kGroup, kMaxHeadDim));
+}
+
+void check(const fmha_problem& p) {
+  if (p.b < 0 || p.h < 0 || p.s < 0 || p.s_k < 0 || p.h_k <= 0 || p.h % p.h_k != 0) {
+    throw std::invalid_argument(
+        fmt::format("b={} h={} h_k={} s={} s_k={}: no size may be negative, and h_k must divide h",
+                    p.b, p.h, p.h_k, p.s, p.s_k));
+  }
+  if (!std::isfinite(p.scale)) throw std::invalid_argument("the scale must be finite");
+  check_head_dim("d", p.d);
+  check_head_dim("d_v", p.d_v);
+  const auto extent = [](std::int64_t size) { return std::max(1.0, static_cast<double>(size)); };
+  if (extent(p.b) * extent(std::max(p.h, p.h_k)) * extent(std::max(p.s, p.s_k)) > kMaxRows) {
+    throw Unsupported("the cpu kernels take at most 2^48 rows in a tensor");
+  }
+}
+
+const Kernel& choose(const fmha_problem& problem, const char* wanted) {
+  const auto* kernel = std::find_if(kKernels.begin(), kKernels.end(), [&](const Kernel& candidate) {
+    return candidate.direction == problem.direction && candidate.type == problem.input_type;
+  });
+  if (kernel == kKernels.end() || problem.output_type != problem.input_type) {
+    throw Unsupported("the cpu kernels take fp16 or bf16, the same for inputs and outputs");
+  }
+  if (wanted != nullptr && std::string_view(wanted) != kernel->name) {
+    throw Unsupported(fmt::format("this problem needs {}, not {}", kernel->name, wanted));
+  }
+  return *kernel;
+}
+
+int kernel_info(std::size_t index, fmha_kernel_info* info) {
+  if (index >= kKernels.size()) return 0;
+  const Kernel& kernel = kKernels[index];
+  const bool is_forward = kernel.direction == FMHA_FORWARD;
+  *info = {.struct_size = sizeof *info,
+           .name = kernel.name,
+           .architecture = "host",
+           .features = "causal, window, gqa, any strides",
+           .direction = kernel.direction,
+           .input_type = kernel.type,
+           .d = kMaxHeadDim,
+           .d_v = kMaxHeadDim,
+           .tile_rows = static_cast<std::int32_t>(is_forward ? kResident : kStreamed),
+           .tile_keys = static_cast<std::int32_t>(is_forward ? kStreamed : kResident)};
+  return 1;
+}
+
+fmha_status prepare(const fmha_problem* problem, const fmha_options* options, fmha_plan** plan,
+                    fmha_plan_info* info, fmha_message* message) {
+  return guarded(message, [&] {
+    const fmha_options chosen = options != nullptr ? *options : fmha_options{};
+    check(*problem);
+    info->kernel = choose(*problem, chosen.kernel).name;
+    info->workspace_bytes =
+        problem->direction == FMHA_BACKWARD ? backward_workspace_bytes(*problem) : 0;
+    const int available = omp_get_max_threads();
+    const int threads = chosen.sm_count > 0 ? std::min(chosen.sm_count, available) : available;
+    *plan = reinterpret_cast<fmha_plan*>(new Plan{*problem, threads});
+  });
+}
+
+fmha_status run(fmha_plan* handle, const fmha_buffers* buffers, void* /*stream*/,
+                fmha_message* message) {
+  return guarded(message, [&] {
+    const Plan& plan = *reinterpret_cast<const Plan*>(handle);
+    const Pass pass(plan.problem, *buffers, plan.threads);
+    if (plan.problem.direction == FMHA_FORWARD) {
+      forward(pass);
+    } else {
+      backward(pass);
+    }
+  });
+}
+
+void release(fmha_plan* plan) { delete reinterpret_cast<Plan*>(plan); }
+
+}  // namespace
+}  // namespace fmha::cpu
+
+const fmha_backend* fmha::cpu_backend() {
+  static constexpr fmha_backend kBackend = [] {
+    fmha_backend backend = backends::blank_backend("cpu", FMHA_HOST_MEMORY);
+    backend.kernel_info = cpu::kernel_info;
+    backend.prepare = cpu::prepare;
+    backend.run = cpu::run;
+    backend.release = cpu::release;
+    return backend;
+  }();
+  return &kBackend;
+}

@@ -1,0 +1,68 @@
+// What the forward and the backward pass have in common.
+#pragma once
+
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "backends/cpu/band.hpp"
+#include "backends/cpu/tensor.hpp"
+#include "fmha/backend.h"
+
+namespace fmha::cpu {
+
+// A task keeps kResident rows (queries forward, keys backward) along the vector lanes, and streams
+// the other side past them kStreamed rows at a time. Nothing is ever summed across lanes.
+inline constexpr std::int64_t kResident = 144;
+inline constexpr std::int64_t kStreamed = 128;
+
+// One call's arguments.
+struct Pass {
+  Pass(const fmha_problem& problem, const fmha_buffers& buffers, int threads);
+
+  // Where a query's LSE is, and anything else that is dense as b, h, s.
+  std::int64_t row_index(Head head, std::int64_t row) const {
+    return (head.batch * problem.h + head.index) * problem.s + row;
+  }
+
+  const fmha_problem& problem;
+  const fmha_buffers& buffers;
+  int threads;
+  Band band;
+  Source q, k, v;
+  std::int64_t group;  // query heads per KV head
+
+  // The scale's sign goes into the resident operand, so that the largest product is the largest
+  // score. Its size is kept positive and finite, so that a hidden score stays -inf.
+  float sign;
+  float scale;
+  float scale_log2;
+};
+
+// Gives each thread a Worker(job), and has them take tasks 0, 1, ... strictly in that order: a task
+// may therefore wait for an earlier one.
+template <class Worker, class Job>
+void run_tasks(const Job& job, std::int64_t tasks) {
+  if (tasks == 0) return;
+  const int threads = static_cast<int>(std::min<std::int64_t>(job.threads, tasks));
+  // Made out here because an exception cannot leave a parallel region.
+  std::vector<Worker> workers;
+  workers.reserve(threads);
+  for (int i = 0; i < threads; ++i) workers.emplace_back(job);
+
+  std::atomic<std::int64_t> next = 0;
+#pragma omp parallel num_threads(threads)
+  for (std::int64_t task = next++; task < tasks; task = next++) {
+    workers[omp_get_thread_num()].run(task);
+  }
+}
+
+void forward(const Pass& pass);
+
+void backward(const Pass& pass);
+std::uint64_t backward_workspace_bytes(const fmha_problem& problem);
+
+}  // namespace fmha::cpu
