@@ -1,0 +1,57 @@
+// Mask geometry. Every mask is a band about the diagonal, and so is its transpose, which lets
+// forward (queries against keys) and backward (keys against queries) share this code.
+#pragma once
+
+#include "common/portability.hpp"
+
+namespace fmha::kernels {
+
+// Lengths stay below this, so that the sum of two fits an int with a tile to spare.
+inline constexpr int kMaxLength = 1'000'000'000;
+
+FMHA_HOST_DEVICE constexpr int ceil_div(int count, int size) { return (count + size - 1) / size; }
+
+// A half-open range of blocks.
+struct Blocks {
+  int first;
+  int end;
+
+  FMHA_HOST_DEVICE constexpr bool contains(int block) const {
+    return block >= first && block < end;
+  }
+};
+
+// Row i of a `rows` by `columns` matrix sees the columns from i + low to i + high.
+struct Band {
+  int rows;
+  int columns;
+  int low;
+  int high;
+
+  FMHA_HOST_DEVICE constexpr Band transposed() const { return {columns, rows, -high, -low}; }
+
+  FMHA_HOST_DEVICE constexpr int first_column(int row) const {
+    return row + low > 0 ? row + low : 0;
+  }
+
+  // One past the last. At most first_column(row) where the row sees nothing.
+  FMHA_HOST_DEVICE constexpr int end_column(int row) const {
+    const int end = row + high + 1;
+    return end < columns ? end : columns;
+  }
+
+  // The blocks of `width` columns that any of `count` rows sees. Rows that see nothing get one
+  // block, wholly hidden, so that a pipeline needs no empty case.
+  FMHA_HOST_DEVICE constexpr Blocks touched(int row, int count, int width) const {
+    const int first = first_column(row);
+    const int end = end_column((row + count < rows ? row + count : rows) - 1);
+    return first < end ? Blocks{first / width, ceil_div(end, width)} : Blocks{0, 1};
+  }
+
+  // The blocks that all of `count` rows see whole, and that so need no mask.
+  FMHA_HOST_DEVICE constexpr Blocks interior(int row, int count, int width) const {
+    return {ceil_div(first_column(row + count - 1), width), end_column(row) / width};
+  }
+};
+
+}  // namespace fmha::kernels

@@ -1,0 +1,65 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "hopper/families.hpp"
+#include "hopper/mapped_plan.hpp"
+#include "runtime/empty_plan.hpp"
+
+namespace fmha::kernels::hopper {
+namespace {
+
+// A cluster works as one, on a tile of all its blocks' rows.
+Tiling tiling_of(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+  const int cluster = instance.main.cluster;
+  return {band_of(problem), static_cast<int>(problem.b * problem.h), instance.rows * cluster,
+          instance.keys, std::max(1, gpu.sm_count / cluster)};
+}
+
+class ForwardPlan final : public MappedPlan {
+ public:
+  ForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
+      : MappedPlan(instance, problem), write_lse_(problem.write_lse != 0) {
+    const Tiling tiling = tiling_of(instance, problem, gpu);
+    params_.band = tiling.band;
+    params_.heads = static_cast<int>(problem.h);
+    params_.group_size = static_cast<int>(problem.h / problem.h_k);
+    params_.schedule = make_schedule(tiling, params_.group_size);
+    params_.scale = static_cast<float>(std::abs(problem.scale) * std::numbers::log2e);
+    params_.negate = problem.scale < 0 ? 0x80008000U : 0;
+  }
+
+ private:
+  void bind(const fmha_buffers& buffers, const Shapes& shapes) override {
+    const int key_share = instance().keys / instance().main.cluster;
+    params_.q = make_tensor_map(buffers.q, shapes.q, instance().rows);
+    params_.k = make_tensor_map(buffers.k, shapes.k, key_share);
+    params_.v = make_tensor_map(buffers.v, shapes.v, key_share);
+    params_.o = make_tensor_map(buffers.o, shapes.o, kWarpRows);
+    params_.lse = write_lse_ ? buffers.lse : nullptr;
+  }
+
+  void launch(cudaStream_t stream) override { instance().main.launch(blocks(), &params_, stream); }
+
+  ForwardParams params_{};
+  bool write_lse_;
+};
+
+double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+  constexpr double kTileOverhead = 0.3;
+  if (has_no_scores(problem)) return 0;
+  return estimate_steps(tiling_of(instance, problem, gpu), kTileOverhead) * instance.rows *
+         instance.keys / instance.speed;
+}
+
+std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+  if (has_no_scores(problem)) return plan_empty(problem);
+  return std::make_unique<ForwardPlan>(instance, problem, gpu);
+}
+
+}  // namespace
+
+const Family kForwardFamily = {kArchitecture, kComputeCapability, kFeatures, FMHA_FORWARD,
+                               check_limits,  cost,               plan};
+
+}  // namespace fmha::kernels::hopper

@@ -1,0 +1,82 @@
+// What the host and the Hopper kernels agree on: tile shapes and launch parameters.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+
+#include "common/band.hpp"
+#include "common/tile_order.hpp"
+
+namespace fmha::kernels::hopper {
+
+inline constexpr int kPanelColumns = 64;  // the width of a tensor map's box
+inline constexpr int kWarpRows = 16;      // of an accumulator
+inline constexpr int kGroupRows = 64;
+inline constexpr int kBackwardEndThreads = 256;
+
+struct ForwardTile {
+  int head_dim = 0;
+  int rows = 0;  // 64 for each consumer warpgroup
+  int keys = 0;
+  int slots = 0;       // tiles of Q, K or V in shared memory
+  int cluster = 1;     // blocks that share K and V by multicast
+  int early_keys = 0;  // how much of the softmax runs under the warpgroup's own P V
+  int turns = 1;
+};
+
+struct BackwardTile {
+  int head_dim = 0;
+  int rows = 0;
+  int keys = 0;        // 64 for each consumer warpgroup
+  int row_stages = 0;  // tiles of Q and dO in shared memory
+  int key_stages = 0;  // tiles of K and V
+  int turns = 0;
+  int early_dv = 0;
+  int k_regs = 0;
+  int direct = 0;
+  int ablate = 0;
+};
+
+// Hands out the tiles past each block's first.
+struct Schedule {
+  TileOrder order;
+  unsigned* claimed;  // zero between launches
+};
+
+struct ForwardParams {
+  CUtensorMap q, k, v, o;
+  float* lse;  // null where it is not wanted
+  Schedule schedule;
+  Band band;
+  int heads;
+  int group_size;   // query heads per KV head
+  float scale;      // its magnitude, times log2(e)
+  uint32_t negate;  // the sign bits of a pair of values where the scale is negative, else 0
+};
+
+// Rows of a tensor for kernels that read it without the copy engine. Strides count elements.
+struct RowPointer {
+  const uint16_t* data;
+  int64_t batch, head, row;
+};
+
+struct BackwardParams {
+  CUtensorMap q, k, v, d_o, dq, dk, dv;
+  RowPointer o_rows, d_o_rows;
+  const float* lse;
+  float* statistics;  // per head and block of rows: LSE in base 2, then delta
+  float* dq_sums;     // per head and block of rows, in the order of the consumers' registers
+  Schedule schedule;
+  Band band;  // keys against queries
+  int heads;
+  int kv_heads;
+  int group_size;
+  int row_blocks;
+  int value_dim;
+  float scale;
+  float scale_log2;
+  float hidden_score;  // the infinity that the scale takes to -inf
+};
+
+}  // namespace fmha::kernels::hopper

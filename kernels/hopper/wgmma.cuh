@@ -1,0 +1,90 @@
+// Asynchronous matrix products of a warpgroup, 64 rows at a time.
+#pragma once
+
+#include <type_traits>
+
+#include "hopper/shared_tile.cuh"
+#include "hopper/wgmma_instruction.cuh"
+
+namespace fmha::kernels::hopper {
+
+// A tile in shared memory as a factor of a product that sums over Depth values.
+template <int Depth, int PanelBytes, bool Transposed>
+struct Factor {
+  static constexpr int kDepth = Depth;
+  static constexpr bool kTransposed = Transposed;
+  uint32_t address;
+
+  // The low word of the descriptor for values 16 * step on: the start and, for a transposed tile,
+  // the distance between panels, both in units of 16 bytes.
+  FMHA_DEVICE uint32_t descriptor(int step) const {
+    const uint32_t offset = Transposed ? step * 16 * 128 : step / 4 * PanelBytes + step % 4 * 32;
+    return (address & 0x3ffff) / 16 + offset / 16 + ((Transposed ? PanelBytes / 16 : 1) << 16);
+  }
+};
+
+template <int Rows, int Columns>
+FMHA_DEVICE auto over_columns(SharedTile<Rows, Columns> tile) {
+  return Factor<Columns, tile.kPanelBytes, false>{tile.address};
+}
+
+template <int Rows, int Columns>
+FMHA_DEVICE auto over_rows(SharedTile<Rows, Columns> tile) {
+  return Factor<Rows, tile.kPanelBytes, true>{tile.address};
+}
+
+// Stops the compiler from moving uses of these registers across the neighbouring statement.
+template <int Columns>
+FMHA_DEVICE void pin(Accumulator<Columns>& accumulator) {
+#pragma unroll
+  for (int i = 0; i < accumulator.kCount; ++i) asm volatile("" : "+f"(accumulator[i])::"memory");
+}
+
+template <int Columns>
+FMHA_DEVICE void pin(Fragment<Columns>& fragment) {
+#pragma unroll
+  for (int i = 0; i < fragment.kCount; ++i) asm volatile("" : "+r"(fragment.pairs[i])::"memory");
+}
+
+template <Element Type, bool Fresh, int Columns, class A, class B>
+FMHA_DEVICE void issue_step(Accumulator<Columns>& d, const A& a, B b, int step, bool add) {
+  if constexpr (std::is_same_v<A, Fragment<B::kDepth>>) {
+    wgmma<Type, Fresh, B::kTransposed>(d, &a.pairs[4 * step], b.descriptor(step), add);
+  } else {
+    static_assert(A::kDepth == B::kDepth);
+    wgmma<Type, Fresh, A::kTransposed, B::kTransposed>(d, a.descriptor(step), b.descriptor(step),
+                                                       add);
+  }
+}
+
+template <Element Type, bool Fresh, int Columns, class A, class B>
+FMHA_DEVICE void issue_steps(Accumulator<Columns>& d, const A& a, B b, bool add) {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+  issue_step<Type, Fresh>(d, a, b, 0, add);
+#pragma unroll
+  for (int step = 1; step < B::kDepth / 16; ++step) issue_step<Type, false>(d, a, b, step, true);
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// Starts d = a b. `a` is a Fragment or a Factor.
+template <Element Type, int Columns, class A, class B>
+FMHA_DEVICE void issue_product(Accumulator<Columns>& d, const A& a, B b) {
+  issue_steps<Type, true>(d, a, b, false);
+}
+
+// Starts d += a b, or d = a b unless `add`.
+template <Element Type, int Columns, class B>
+FMHA_DEVICE void issue_sum(Accumulator<Columns>& d, Fragment<B::kDepth>& a, B b, bool add) {
+  pin(d);
+  pin(a);
+  issue_steps<Type, false>(d, a, b, add);
+}
+
+// Waits for all products but the Pending latest. `results` are those that this makes readable.
+template <int Pending, class... Results>
+FMHA_DEVICE void wait_for(Results&... results) {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+  (pin(results), ...);
+}
+
+}  // namespace fmha::kernels::hopper

@@ -1,0 +1,71 @@
+// One wgmma instruction, 64 x N x 16, for each N in use. Inline PTX needs every register spelled
+// out, which is all that these macros do.
+#pragma once
+
+#include "common/fragment.cuh"
+
+namespace fmha::kernels::hopper {
+
+// clang-format off
+#define FMHA_NAMES_64 \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15," \
+  "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define FMHA_NAMES_80 FMHA_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define FMHA_NAMES_96 FMHA_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define FMHA_NAMES_128 FMHA_NAMES_96 \
+  ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+
+#define FMHA_EIGHT(C, i) \
+  C(d[i]), C(d[(i) + 1]), C(d[(i) + 2]), C(d[(i) + 3]), \
+  C(d[(i) + 4]), C(d[(i) + 5]), C(d[(i) + 6]), C(d[(i) + 7])
+#define FMHA_VALUES_64(C) FMHA_EIGHT(C, 0), FMHA_EIGHT(C, 8), FMHA_EIGHT(C, 16), FMHA_EIGHT(C, 24)
+#define FMHA_VALUES_80(C) FMHA_VALUES_64(C), FMHA_EIGHT(C, 32)
+#define FMHA_VALUES_96(C) FMHA_VALUES_80(C), FMHA_EIGHT(C, 40)
+#define FMHA_VALUES_128(C) FMHA_VALUES_96(C), FMHA_EIGHT(C, 48), FMHA_EIGHT(C, 56)
+
+// A descriptor's high word is the same for all our tiles: 1024 bytes from one group of 8 rows to
+// the next, and the 128-byte swizzle.
+#define FMHA_DESCRIPTOR(name, low) ".reg .b64 " name "; mov.b64 " name ", {%" #low ", 0x40000040};"
+
+#define FMHA_BEGIN(N, TYPE, B, ADD) \
+  FMHA_DESCRIPTOR("b", B) ".reg .pred add; setp.ne.b32 add, %" #ADD ", 0;" \
+  "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE " {" FMHA_NAMES_##N "}, "
+
+#define FMHA_FROM_SHARED(C, TYPE, N, B, ADD, TB, A, TA, ...) \
+  asm volatile("{" FMHA_DESCRIPTOR("a", A) FMHA_BEGIN(N, TYPE, B, ADD) \
+               "a, b, add, 1, 1, %" #TA ", %" #TB "; }" \
+               : FMHA_VALUES_##N(C) \
+               : "r"(b), "r"(int{add}), "n"(int{TransposeB}), "r"(a), "n"(int{TransposeA}))
+
+#define FMHA_FROM_REGISTERS(C, TYPE, N, B, ADD, TB, A0, A1, A2, A3) \
+  asm volatile("{" FMHA_BEGIN(N, TYPE, B, ADD) \
+               "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, b, add, 1, 1, %" #TB "; }" \
+               : FMHA_VALUES_##N(C) \
+               : "r"(b), "r"(int{add}), "n"(int{TransposeB}), \
+                 "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
+
+// A fresh accumulator is only written, so that its old values need not stay in registers.
+#define FMHA_ISSUE(FORM, ...) \
+  if constexpr (Type == Element::kFp16 && Fresh) FORM("=f", "f16", __VA_ARGS__); \
+  else if constexpr (Type == Element::kFp16) FORM("+f", "f16", __VA_ARGS__); \
+  else if constexpr (Fresh) FORM("=f", "bf16", __VA_ARGS__); \
+  else FORM("+f", "bf16", __VA_ARGS__)
+
+// d = a b, plus d if `add`. The numbers after N count on from the accumulator's operands.
+#define FMHA_DEFINE_WGMMA(N, ...) \
+  template <Element Type, bool Fresh, bool TransposeA, bool TransposeB> \
+  FMHA_DEVICE void wgmma(Accumulator<N>& d, uint32_t a, uint32_t b, bool add) { \
+    FMHA_ISSUE(FMHA_FROM_SHARED, N, __VA_ARGS__); \
+  } \
+  template <Element Type, bool Fresh, bool TransposeB> \
+  FMHA_DEVICE void wgmma(Accumulator<N>& d, const uint32_t* a, uint32_t b, bool add) { \
+    FMHA_ISSUE(FMHA_FROM_REGISTERS, N, __VA_ARGS__); \
+  }
+
+FMHA_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
+FMHA_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
+FMHA_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
+FMHA_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
+// clang-format on
+
+}  // namespace fmha::kernels::hopper
