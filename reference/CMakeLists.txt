@@ -1,0 +1,14 @@
+# Apart from fmha_reference, so that the tests can pair it with a host build of the GPU twin.
+add_library(fmha_reference_host STATIC
+  setup.cpp sizes.cpp eigen/backward.cpp eigen/forward.cpp eigen/tasks.cpp eigen/tile.cpp
+  gpu/slices.cpp)
+target_include_directories(fmha_reference_host PUBLIC "${PROJECT_SOURCE_DIR}")
+target_link_libraries(fmha_reference_host
+  PRIVATE Eigen3::Eigen fmt::fmt-header-only OpenMP::OpenMP_CXX)
+# Threads take whole tiles, so Eigen must not start its own.
+target_compile_definitions(fmha_reference_host PRIVATE EIGEN_DONT_PARALLELIZE)
+# Neither changes a result. They let the loops over scores vectorise.
+target_compile_options(fmha_reference_host PRIVATE -fno-math-errno -fno-trapping-math)
+
+add_library(fmha_reference STATIC gpu/absent.cpp)
+target_link_libraries(fmha_reference PUBLIC fmha_reference_host)

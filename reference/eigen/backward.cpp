@@ -1,0 +1,230 @@
+// A task is one tile of keys. It owns their dK and dV, and adds its share of dQ under a lock, so
+// that each score is computed once.
+#include <array>
+#include <mutex>
+
+#include "reference/eigen/tasks.hpp"
+#include "reference/eigen/tile.hpp"
+
+namespace fmha::reference {
+namespace {
+
+// Until the last step, `result.dq.sigma` holds dQ's spread.
+struct BackwardJob {
+  BackwardJob(const Setup& setup, const Forward& forward)
+      : setup(setup),
+        queries(query_facts(setup, forward)),
+        result(allocate_backward(setup)),
+        mean_keys(std::make_unique_for_overwrite<float[]>(queries.size() * setup.q.columns)) {}
+
+  // The sums behind some rows of dQ.
+  struct Sums {
+    Eigen::Map<Matrix<double>> value;
+    Eigen::Map<Matrix<float>> spread, common;
+  };
+
+  Sums dq_sums(Index head, Range rows) {
+    const Index first = head * setup.q.rows + rows.begin;
+    const Index columns = setup.q.columns;
+    return {rows_of(result.dq.value.get(), first, rows.size(), columns),
+            rows_of(result.dq.sigma.get(), first, rows.size(), columns),
+            rows_of(mean_keys.get(), first, rows.size(), columns)};
+  }
+
+  // `rows` lie within one multiple of kTile and the next.
+  std::mutex& lock_of(Index head, Range rows) {
+    return locks[(head * tile_count(setup.q.rows, kTile) + rows.begin / kTile) % locks.size()];
+  }
+
+  const Setup& setup;
+  std::vector<QueryFacts> queries;
+  Backward result;
+  std::unique_ptr<float[]> mean_keys;  // P K
+  std::array<std::mutex, 251> locks;
+};
+
+struct DqClearer {
+  explicit DqClearer(BackwardJob& job) : job(job) {}
+
+  void run(Index head, Range rows) {
+    BackwardJob::Sums sums = job.dq_sums(head, rows);
+    sums.value.setZero();
+    sums.spread.setZero();
+    sums.common.setZero();
+  }
+
+  BackwardJob& job;
+};
+
+struct DqFinisher {
+  explicit DqFinisher(BackwardJob& job) : job(job) {}
+
+  void run(Index head, Range rows) {
+    BackwardJob::Sums sums = job.dq_sums(head, rows);
+    for (Index i = 0; i < rows.size(); ++i) {
+      const QueryFacts& query = job.queries[head * job.setup.q.rows + rows.begin + i];
+      for (Index c = 0; c < sums.value.cols(); ++c) {
+        sums.spread(i, c) = job.setup.envelope.dq_sigma(sums.value(i, c), sums.spread(i, c),
+                                                        sums.common(i, c), query);
+      }
+    }
+  }
+
+  BackwardJob& job;
+};
+
+// A tile of dK or dV, summed over the query heads of a group.
+struct GroupSum {
+  void reset(Index rows, Index columns) {
+    share.setZero(rows, columns);
+    value.setZero(rows, columns);
+    shares.setZero(rows, columns);
+    spread.setZero(rows, columns);
+  }
+
+  void close_head(const Setup& setup) {
+    value += share;
+    shares +=
+        share.unaryExpr([&](double x) { return setup.envelope.share_variance(x, setup.group); });
+    share.setZero();
+  }
+
+  Matrix<double> share;  // of the current head
+  Matrix<double> value, shares;
+  Matrix<float> spread;
+};
+
+class GradientWorker {
+ public:
+  explicit GradientWorker(BackwardJob& job) : job_(job), setup_(job.setup) {}
+
+  void run(Index kv_head, Range keys) {
+    keys_ = keys;
+    first_key_ = kv_head * setup_.k.rows + keys.begin;
+    k_.read_and_narrow(setup_.k, kv_head, keys, setup_.envelope.k_unit);
+    v_.read(setup_.v, kv_head, keys);
+    dk_.reset(keys.size(), setup_.k.columns);
+    dv_.reset(keys.size(), setup_.v.columns);
+    dk_common_.setZero(keys.size(), setup_.k.columns);
+
+    const Range seeing = setup_.visibility.queries_of(keys);
+    for (Index head = kv_head * setup_.group; head < (kv_head + 1) * setup_.group; ++head) {
+      for (Index first = seeing.begin; first < seeing.end;) {
+        const Range queries = seeing.piece(first, kTile - first % kTile);
+        differentiate(head, queries);
+        first = queries.end;
+      }
+      dk_.close_head(setup_);
+      dv_.close_head(setup_);
+    }
+    finish();
+  }
+
+ private:
+  void differentiate(Index head, Range queries) {
+    const Envelope& envelope = setup_.envelope;
+    q_.read_and_narrow(setup_.q, head, queries, envelope.q_unit);
+    d_o_.read_and_narrow(setup_.d_o, head, queries, envelope.d_o_unit);
+    dot_rows(envelope.scale, q_.exact, k_.exact, p_);
+    dot_rows(1, d_o_.exact, v_.exact, ds_);
+    for (Matrix<float>* tile : narrow_tiles()) tile->resize(queries.size(), keys_.size());
+    for (Index i = 0; i < queries.size(); ++i) {
+      const QueryFacts& query = job_.queries[head * setup_.q.rows + queries.begin + i];
+      weigh_row(i, setup_.visibility.keys_of(queries.begin + i).offsets_in(keys_), query);
+      q_.narrow.row(i) *= static_cast<float>(envelope.delta_truncation * query.delta);
+    }
+
+    add_transposed_product(p_, d_o_.exact, dv_.share);
+    add_transposed_product(ds_, q_.exact, dk_.share);
+    add_transposed_product(for_dv_, d_o_.squares, dv_.spread);
+    add_transposed_product(for_dk_, q_.squares, dk_.spread);
+    add_transposed_product(narrow_p_, q_.narrow, dk_common_);
+    add_to_dq(head, queries);
+  }
+
+  // Turns row i of S and dP into P and c dS, and fills in the narrow tiles.
+  void weigh_row(Index i, Range seen, const QueryFacts query) {
+    exponentiate(p_, i, seen, query.lse);
+    zero_outside(ds_, i, seen);
+    for (Matrix<float>* tile : narrow_tiles()) zero_outside(*tile, i, seen);
+
+    const Envelope envelope = setup_.envelope;
+    const KeyFacts* const keys = &setup_.keys[first_key_];
+    const double* const p = p_.row(i).data();
+    double* const ds = ds_.row(i).data();
+    float* const narrow_p = narrow_p_.row(i).data();
+    float* const for_dq = for_dq_.row(i).data();
+    float* const for_dk = for_dk_.row(i).data();
+    float* const for_dv = for_dv_.row(i).data();
+#pragma omp simd
+    for (Index j = seen.begin; j < seen.end; ++j) {
+      const auto [value, variance] = envelope.score_gradient(p[j], ds[j], query, keys[j]);
+      ds[j] = value;
+      narrow_p[j] = narrow_weight(p[j]);
+      for_dq[j] = narrow_variance(variance);
+      for_dk[j] = narrow_variance(variance + square(p[j]) * query.delta_variance);
+      for_dv[j] = narrow_variance(envelope.weight_variance(p[j], query.length, keys[j]) +
+                                  envelope.weight_floor);
+    }
+  }
+
+  void add_to_dq(Index head, Range queries) {
+    dq_.setZero(queries.size(), setup_.q.columns);
+    dq_spread_.setZero(queries.size(), setup_.q.columns);
+    dq_common_.setZero(queries.size(), setup_.q.columns);
+    add_product(ds_, k_.exact, dq_);
+    add_product(for_dq_, k_.squares, dq_spread_);
+    add_product(narrow_p_, k_.narrow, dq_common_);
+
+    BackwardJob::Sums sums = job_.dq_sums(head, queries);
+    const std::scoped_lock lock(job_.lock_of(head, queries));
+    sums.value += dq_;
+    sums.spread += dq_spread_;
+    sums.common += dq_common_;
+  }
+
+  void finish() {
+    const Envelope& envelope = setup_.envelope;
+    Expected& dk = job_.result.dk;
+    for (Index n = 0; n < dk_.value.size(); ++n) {
+      const Index at = first_key_ * dk.columns + n;
+      dk.value[at] = dk_.value(n);
+      dk.sigma[at] = envelope.dk_sigma(dk_.value(n), dk_.spread(n), dk_common_(n), dk_.shares(n));
+    }
+    Expected& dv = job_.result.dv;
+    for (Index n = 0; n < dv_.value.size(); ++n) {
+      const Index at = first_key_ * dv.columns + n;
+      dv.value[at] = dv_.value(n);
+      dv.sigma[at] = envelope.dv_sigma(dv_.value(n), dv_.spread(n), dv_.shares(n));
+    }
+  }
+
+  std::array<Matrix<float>*, 4> narrow_tiles() {
+    return {&narrow_p_, &for_dq_, &for_dk_, &for_dv_};
+  }
+
+  BackwardJob& job_;
+  const Setup& setup_;
+  Range keys_;
+  Index first_key_ = 0;  // counted through all heads
+  Operand q_, k_, v_, d_o_;
+  Matrix<double> p_, ds_;
+  Matrix<float> narrow_p_;
+  Matrix<float> for_dq_, for_dk_, for_dv_;  // each score's variance, as it enters that gradient
+  GroupSum dk_, dv_;
+  Matrix<double> dq_;
+  Matrix<float> dq_spread_, dq_common_, dk_common_;
+};
+
+}  // namespace
+
+Backward backward(const Attention& attention, const Forward& forward) {
+  const Setup setup(attention, Passes::kForwardAndBackward);
+  BackwardJob job(setup, forward);
+  for_each_tile<DqClearer>(job, setup.query_heads(), attention.s);
+  for_each_tile<GradientWorker>(job, setup.kv_heads(), attention.s_k);
+  for_each_tile<DqFinisher>(job, setup.query_heads(), attention.s);
+  return std::move(job.result);
+}
+
+}  // namespace fmha::reference

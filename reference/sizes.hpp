@@ -1,0 +1,16 @@
+// What follows from a problem's sizes alone. Byte counts are doubles, so that they cannot overflow.
+#pragma once
+
+#include "reference/reference.hpp"
+
+namespace fmha::reference {
+
+// Throws std::invalid_argument, naming the sizes.
+void check_sizes(const Attention& attention);
+
+// The results, and the facts about each row that Setup and backward keep.
+double common_host_bytes(const Attention& attention, Passes passes);
+
+std::int64_t saturate(double bytes);
+
+}  // namespace fmha::reference
