@@ -1,6 +1,68 @@
+# The libraries: installed ones first, else a download of the version that Debian 12 ships.
+include(FetchContent)
+
+# Unpacks an archive of Debian's source pool, which keeps its files unchanged, and sets
+# <name>_SOURCE_DIR. The library's own CMake code is not run.
+function(fmha_download name file sha256)
+  string(TOUPPER "FETCHCONTENT_SOURCE_DIR_${name}" local_copy)
+  message(STATUS "${name} is not installed, or too old: using a download of ${file}. "
+    "With no network, set ${local_copy} to its sources.")
+  FetchContent_Declare(${name}
+    URL "https://deb.debian.org/debian/pool/main/${file}"
+        "https://archive.debian.org/debian/pool/main/${file}"
+    URL_HASH SHA256=${sha256}
+    INACTIVITY_TIMEOUT 30
+    SOURCE_SUBDIR not-configured)
+  FetchContent_MakeAvailable(${name})
+  string(TOLOWER ${name} lower_name)
+  set(${name}_SOURCE_DIR "${${lower_name}_SOURCE_DIR}" PARENT_SCOPE)
+endfunction()
+
+function(fmha_import_headers target directory)
+  add_library(${target} INTERFACE IMPORTED)
+  target_include_directories(${target} INTERFACE "${directory}")
+endfunction()
+
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(CLI11 REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(fmt REQUIRED)
-find_package(GTest REQUIRED)
+
+find_package(Eigen3 3.4 CONFIG QUIET)
+if(NOT Eigen3_FOUND)
+  fmha_download(Eigen3 e/eigen3/eigen3_3.4.0.orig.tar.bz2
+    b4c198460eba6f28d34894e3a5710998818515104d6e74e5cc331ce31e46e626)
+  fmha_import_headers(Eigen3::Eigen "${Eigen3_SOURCE_DIR}")
+endif()
+
+find_package(CLI11 2.1 CONFIG QUIET)
+if(NOT CLI11_FOUND)
+  fmha_download(CLI11 c/cli11/cli11_2.1.2+ds.orig.tar.xz
+    8143d20b688e98ccce8e24562d3b68e5f47c12e896c42c7ca8553dbde5bed55d)
+  fmha_import_headers(CLI11::CLI11 "${CLI11_SOURCE_DIR}/include")
+endif()
+
+find_package(nlohmann_json 3.11 CONFIG QUIET)
+if(NOT nlohmann_json_FOUND)
+  fmha_download(nlohmann_json n/nlohmann-json3/nlohmann-json3_3.11.2.orig.tar.gz
+    d69f9deb6a75e2580465c6c4c5111b89c4dc2fa94e3a85fcd2ffcd9a143d9273)
+  fmha_import_headers(nlohmann_json::nlohmann_json "${nlohmann_json_SOURCE_DIR}/include")
+endif()
+
+find_package(fmt 9 CONFIG QUIET)
+if(NOT fmt_FOUND)
+  fmha_download(fmt f/fmtlib/fmtlib_9.1.0+ds1.orig.tar.gz
+    84ce1c2d0be3a9863935137969dcec6970125caac032f82474640bfc81463583)
+  fmha_import_headers(fmt::fmt-header-only "${fmt_SOURCE_DIR}/include")
+  target_compile_definitions(fmt::fmt-header-only INTERFACE FMT_HEADER_ONLY=1)
+endif()
+
+if(FMHA_TESTS)
+  # Some systems package GoogleTest without its matchers.
+  find_path(FMHA_GMOCK_INCLUDE_DIR gmock/gmock.h)
+  if(FMHA_GMOCK_INCLUDE_DIR)
+    find_package(GTest 1.12 CONFIG QUIET)
+  endif()
+  if(NOT GTest_FOUND)
+    fmha_download(GTest g/googletest/googletest_1.12.1.orig.tar.gz
+      81964fe578e9bd7c94dfdb09c8e4d6e6759e19967e397dbea48d1c10e45d0df2)
+    add_subdirectory("${GTest_SOURCE_DIR}" _deps/gtest-build EXCLUDE_FROM_ALL SYSTEM)
+  endif()
+endif()

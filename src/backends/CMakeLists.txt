@@ -5,7 +5,8 @@ add_library(fmha_backends STATIC
   cpu/forward.cpp
   cpu/pass.cpp
   cpu/tensor.cpp
-  cpu/tile.cpp)
+  cpu/tile.cpp
+  cudnn/support.cpp)
 target_include_directories(fmha_backends PUBLIC ..)
 target_link_libraries(fmha_backends
   PUBLIC fmha_kernels
@@ -13,6 +14,15 @@ target_link_libraries(fmha_backends
 # Strict ISO mode would otherwise forbid fused multiply-adds, and halve the speed.
 target_compile_options(fmha_backends PRIVATE -ffp-contract=fast)
 
-target_sources(fmha_backends PRIVATE cudnn/absent.cpp)
-set_source_files_properties(cudnn/absent.cpp PROPERTIES
-  COMPILE_DEFINITIONS "FMHA_CUDNN_ABSENT=\"this build has no cuDNN\"")
+if(FMHA_CUDNN_ABSENT)
+  target_sources(fmha_backends PRIVATE cudnn/absent.cpp)
+  set_source_files_properties(cudnn/absent.cpp PROPERTIES
+    COMPILE_DEFINITIONS "FMHA_CUDNN_ABSENT=\"${FMHA_CUDNN_ABSENT}\"")
+  return()
+endif()
+
+target_sources(fmha_backends PRIVATE cudnn/backend.cpp cudnn/graph.cpp cudnn/library.cpp)
+target_link_libraries(fmha_backends
+  PRIVATE fmha::cudnn_headers CUDA::cudart_static ${CMAKE_DL_LIBS})
+# As quick to compile as -O0, which would also keep unused functions that call more of cuDNN.
+set_source_files_properties(cudnn/graph.cpp PROPERTIES COMPILE_OPTIONS -Og)

@@ -1,0 +1,82 @@
+// The cudnn backend behind the C interface.
+#include <cuda_runtime_api.h>
+#include <fmt/core.h>
+
+#include <memory>
+#include <string>
+
+#include "backends/boundary.hpp"
+#include "backends/cudnn/graph.hpp"
+#include "backends/cudnn/library.hpp"
+#include "backends/cudnn/support.hpp"
+#include "backends/registry.hpp"
+
+namespace fmha::cudnn {
+namespace {
+
+using backends::guarded;
+using backends::Unavailable;
+
+struct Plan {
+  explicit Plan(const fmha_problem& problem)
+      : graph(problem, diagonal_band(problem)),
+        name(fmt::format("cudnn_{}_{}", library_version(), graph.engine_name())) {}
+
+  Graph graph;
+  std::string name;
+};
+
+// Names the library, or throws Unavailable.
+std::string require_library_and_gpu() {
+  std::string library = "cuDNN " + library_version();
+  int device = 0;
+  int major = 0;
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess) {
+    error = cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  }
+  if (error != cudaSuccess) {
+    throw Unavailable(
+        fmt::format("{} has no GPU to run on: {}", library, cudaGetErrorString(error)));
+  }
+  if (major < 8) throw Unavailable(fmt::format("{} has attention for sm_80 and newer", library));
+  return library;
+}
+
+fmha_status probe(fmha_message* message) {
+  return guarded(message,
+                 [&] { backends::report(FMHA_OK, require_library_and_gpu().c_str(), message); });
+}
+
+fmha_status prepare(const fmha_problem* problem, const fmha_options* options, fmha_plan** plan,
+                    fmha_plan_info* info, fmha_message* message) {
+  return guarded(message, [&] {
+    require_library_and_gpu();
+    check_support(*problem, options != nullptr ? *options : fmha_options{});
+    auto made = std::make_unique<Plan>(*problem);
+    info->kernel = made->name.c_str();
+    info->workspace_bytes = made->graph.workspace_bytes();
+    *plan = reinterpret_cast<fmha_plan*>(made.release());
+  });
+}
+
+fmha_status run(fmha_plan* plan, const fmha_buffers* buffers, void* stream, fmha_message* message) {
+  return guarded(message, [&] { reinterpret_cast<Plan*>(plan)->graph.enqueue(*buffers, stream); });
+}
+
+void release(fmha_plan* plan) { delete reinterpret_cast<Plan*>(plan); }
+
+}  // namespace
+}  // namespace fmha::cudnn
+
+const fmha_backend* fmha::cudnn_backend() {
+  static constexpr fmha_backend kBackend = [] {
+    fmha_backend backend = backends::blank_backend("cudnn", FMHA_DEVICE_MEMORY);
+    backend.probe = cudnn::probe;
+    backend.prepare = cudnn::prepare;
+    backend.run = cudnn::run;
+    backend.release = cudnn::release;
+    return backend;
+  }();
+  return &kBackend;
+}

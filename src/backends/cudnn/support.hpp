@@ -1,0 +1,25 @@
+// Which problems cuDNN's attention takes, and their masks in its terms.
+#pragma once
+
+#include <optional>
+
+#include "fmha/backend.h"
+
+namespace fmha::cudnn {
+
+// Query i sees key j when i + shift - left_bound < j <= i + shift + right_bound: unlike
+// `mask_left`, the left bound counts the diagonal.
+struct DiagonalBand {
+  std::optional<int> left_bound, right_bound;
+  bool bottom_right = false;
+};
+
+// Throws backends::Unsupported for what is known to be out of cuDNN's reach. cuDNN itself may
+// refuse more, depending on its version and on the GPU.
+void check_support(const fmha_problem& problem, const fmha_options& options);
+
+// The plainest band that hides what the problem's mask hides, since cuDNN picks its kernel by the
+// bounds that are set. Takes a problem that passed `check_support`.
+DiagonalBand diagonal_band(const fmha_problem& problem);
+
+}  // namespace fmha::cudnn
