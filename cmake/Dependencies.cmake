@@ -51,7 +51,15 @@ if(NOT fmt_FOUND)
   fmha_download(fmt f/fmtlib/fmtlib_9.1.0+ds1.orig.tar.gz
     84ce1c2d0be3a9863935137969dcec6970125caac032f82474640bfc81463583)
   fmha_import_headers(fmt::fmt-header-only "${fmt_SOURCE_DIR}/include")
-  target_compile_definitions(fmt::fmt-header-only INTERFACE FMT_HEADER_ONLY=1)
+endif()
+# The header-only target spares the executable a shared library, but compiles all of fmt into every
+# file, at some four seconds each. With fmt 9 it is made to link one static copy instead.
+if(NOT fmt_FOUND OR fmt_VERSION VERSION_LESS 10)
+  add_library(fmha_fmt STATIC "${CMAKE_CURRENT_LIST_DIR}/fmt_once.cpp")
+  target_include_directories(fmha_fmt SYSTEM PRIVATE
+    "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>")
+  set_target_properties(fmt::fmt-header-only PROPERTIES
+    INTERFACE_COMPILE_DEFINITIONS "" INTERFACE_LINK_LIBRARIES fmha_fmt)
 endif()
 
 if(FMHA_TESTS)

@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# Configures and builds in build/. Everything here writes to stderr only.
+
+# shellcheck source=scripts/lib/install.sh
+source "$(dirname "${BASH_SOURCE[0]}")/install.sh"
+
+build=$root/build
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)}
+
+# Not so for a build directory that was made under another path and copied here.
+cache_is_ours() {
+  local home
+  home=$(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$build/CMakeCache.txt" 2>/dev/null) &&
+    [[ $home -ef $root ]]
+}
+
+configure() {
+  if cache_is_ours && [[ -f $build/build.ninja || -f $build/Makefile ]]; then return 0; fi
+  need_compiler_and_libraries
+  local options=()
+  if ! cache_is_ours; then
+    rm -rf "$build/CMakeCache.txt" "$build/CMakeFiles" "$build/build.ninja" "$build/Makefile" \
+      "$build"/_deps/*-subbuild
+    if have ninja && [[ -z ${CMAKE_GENERATOR:-} ]]; then options+=(-G Ninja); fi
+  fi
+  cmake -S "$root" --preset default "${options[@]}" || die "CMake could not configure $build"
+}
+
+# Runs a command once the tree is configured. Scripts that start together take turns.
+when_configured() {
+  mkdir -p "$build"
+  {
+    flock 9 || say "$build cannot be locked; do not start two builds at once"
+    need_cmake
+    configure
+    "$@" 9>&- # a compiler cache's daemon must not inherit the lock
+  } 9>"$build/.lock" </dev/null >&2
+}
+
+build_target() {
+  when_configured cmake --build "$build" --parallel "$jobs" --target "$1" ||
+    die "the build failed; docs/building.md has the options"
+}
