@@ -1,0 +1,43 @@
+file(GLOB suite_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/configs/suites/*.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suite_files})
+set(suites "")
+foreach(path IN LISTS suite_files)
+  cmake_path(GET path STEM name)
+  file(READ ${path} json)
+  string(APPEND suites "\n{\"${name}\", R\"suite(${json})suite\"},")
+endforeach()
+configure_file(built_in_suites.cpp.in built_in_suites.cpp @ONLY)
+
+set(version_source ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
+add_custom_target(fmha_version
+  COMMAND ${CMAKE_COMMAND} -DVERSION=${PROJECT_VERSION} -DOUTPUT=${version_source}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/Version.cmake
+  BYPRODUCTS ${version_source}
+  COMMENT "Noting the commit"
+  VERBATIM)
+
+add_library(fmha_cli STATIC
+  arguments.cpp
+  bench.cpp
+  cli.cpp
+  dry_run.cpp
+  flags.cpp
+  help.cpp
+  info.cpp
+  job.cpp
+  kernel_filter.cpp
+  list.cpp
+  progress.cpp
+  selection.cpp
+  settings.cpp
+  suite.cpp
+  sweep.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/built_in_suites.cpp
+  ${version_source})
+target_link_libraries(fmha_cli
+  PUBLIC fmha_backends fmha_results fmha_run
+  PRIVATE fmha_device fmha_quick_build CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+
+add_executable(fmha_bench main.cpp)
+target_link_libraries(fmha_bench PRIVATE fmha_cli)
+set_target_properties(fmha_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,3 +1,7 @@
+# For code that only handles text: optimising it doubles its build time and shortens no run.
+add_library(fmha_quick_build INTERFACE)
+target_compile_options(fmha_quick_build INTERFACE $<$<CONFIG:Release>:-Og>)
+
 add_library(fmha_problem STATIC flags.cpp mask_text.cpp text.cpp validity.cpp work.cpp)
 target_include_directories(fmha_problem PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(fmha_problem PRIVATE fmt::fmt-header-only)
+target_link_libraries(fmha_problem PRIVATE fmha_quick_build fmt::fmt-header-only)

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "problem/text.hpp"
 
 namespace fmha {
@@ -9,19 +11,25 @@ namespace {
 
 using Size = std::int64_t Problem::*;
 
-template <Size Field, Size Follows = nullptr>
+template <Size Field, std::int64_t Least>
 constexpr ProblemFlag size_flag(std::string_view name, std::string_view fallback,
                                 std::string_view meaning) {
-  constexpr bool kFollows = Follows != nullptr;
-  return {{name, fallback, meaning, FlagKind::kSize},
+  return {
+      {name, fallback, meaning, FlagKind::kSize},
+      [](Problem& p, std::string_view text) { p.*Field = parse_integer(text, Least, kMaxSize); },
+      [](const Problem& p) -> FlagValue { return p.*Field; },
+      Shown::kAlways};
+}
+
+// A size that equals `Leader` unless it is given.
+template <Size Field, Size Leader>
+constexpr ProblemFlag following_flag(std::string_view name, std::string_view meaning) {
+  return {{name, "-1", meaning, FlagKind::kSize},
           [](Problem& p, std::string_view text) {
-            p.*Field = parse_integer(text, kFollows ? -1 : 0, kMaxSize);
-            if constexpr (kFollows) {
-              if (p.*Field < 0) p.*Field = p.*Follows;
-            }
+            const std::int64_t size = parse_integer(text, -1, kMaxSize);
+            p.*Field = size < 0 ? p.*Leader : size;
           },
-          [](const Problem& p) -> FlagValue { return p.*Field; },
-          kFollows ? Shown::kUnlessDefault : Shown::kAlways};
+          [](const Problem& p) -> FlagValue { return p.*Field; }};
 }
 
 template <auto Field>
@@ -41,17 +49,17 @@ constexpr ProblemFlag text_flag(FlagInfo info) {
 }
 
 constexpr ProblemFlag kFlags[] = {
-    size_flag<&Problem::b>("b", "2", "batch size"),
-    size_flag<&Problem::h>("h", "8", "query heads"),
-    size_flag<&Problem::h_k, &Problem::h>("h_k", "-1", "key and value heads; -1: as -h"),
-    size_flag<&Problem::s>("s", "3328", "query length; 0 is legal"),
-    size_flag<&Problem::s_k, &Problem::s>("s_k", "-1", "key length; -1: as -s"),
-    size_flag<&Problem::d>("d", "128", "head dim of Q and K"),
-    size_flag<&Problem::d_v, &Problem::d>("d_v", "-1", "head dim of V; -1: as -d"),
-    {{"tokens", "", "sets -b to tokens / s, rounded down", FlagKind::kSize},
+    size_flag<&Problem::b, 1>("b", "2", "batch size"),
+    size_flag<&Problem::h, 1>("h", "8", "query heads"),
+    following_flag<&Problem::h_k, &Problem::h>("h_k", "key and value heads; -1: as -h"),
+    size_flag<&Problem::s, 0>("s", "3328", "query length; 0 is legal"),
+    following_flag<&Problem::s_k, &Problem::s>("s_k", "key length; -1: as -s"),
+    size_flag<&Problem::d, 1>("d", "128", "head dim of Q and K"),
+    following_flag<&Problem::d_v, &Problem::d>("d_v", "head dim of V; -1: as -d"),
+    {{"tokens", "", "sets -b to tokens / s, rounded down, and at least 1", FlagKind::kSize},
      [](Problem& p, std::string_view text) {
        const std::int64_t tokens = parse_integer(text, 1, kMaxSize);
-       p.b = p.s > 0 ? tokens / p.s : 0;
+       p.b = p.s > 0 ? std::max<std::int64_t>(tokens / p.s, 1) : 1;
      },
      [](const Problem& p) -> FlagValue { return p.b * p.s; },
      Shown::kNever},
@@ -93,7 +101,7 @@ std::string value_text(const ProblemFlag& flag, const Problem& problem) {
 std::span<const ProblemFlag> problem_flags() { return kFlags; }
 
 std::vector<Label> labels(const Problem& problem) {
-  std::vector<Label> all;
+  std::vector<Label> all = {{"direction", to_text(problem.direction)}};
   for (const ProblemFlag& flag : kFlags) {
     if (flag.shown == Shown::kNever) continue;
     all.push_back({flag.info.name, value_text(flag, problem), notable(flag, problem)});
@@ -132,7 +140,9 @@ std::string shell_quote(std::string_view word) {
 
 std::string shell_command(const std::vector<std::string>& words) {
   std::string command;
-  for (const std::string& word : words) command += (command.empty() ? "" : " ") + shell_quote(word);
+  for (const std::string& word : words) {
+    command.append(command.empty() ? "" : " ").append(shell_quote(word));
+  }
   return command;
 }
 

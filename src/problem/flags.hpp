@@ -51,7 +51,7 @@ struct Label {
   bool notable = true;  // part of the shape, or not at its default
 };
 
-// The same names in the same order for every problem.
+// The direction, then the flags: the same names in the same order for every problem.
 std::vector<Label> labels(const Problem& problem);
 
 // "fwd/b=2/h=8/s=3328/d=128/mask=1": the shape, and the flags that are not at their default.

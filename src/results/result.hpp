@@ -44,4 +44,11 @@ struct Result {
   std::vector<TensorCheck> checks;
 };
 
+// The word that tables and JSON use.
+std::string to_text(Status status);
+
+// Rates at the median time; NaN for a result with no timing.
+double tflops(const Result& result);
+double gbps(const Result& result);
+
 }  // namespace fmha

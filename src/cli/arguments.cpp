@@ -1,0 +1,78 @@
+#include "cli/arguments.hpp"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cctype>
+
+#include "cli/errors.hpp"
+#include "problem/text.hpp"
+
+namespace fmha::cli {
+namespace {
+
+// Negative numbers and a lone dash are values.
+bool is_flag(std::string_view word) {
+  if (word.size() < 2 || word[0] != '-') return false;
+  return std::isdigit(static_cast<unsigned char>(word[1])) == 0 && word[1] != '.';
+}
+
+// CLI11 reads one dash as a cluster of letters, and takes the next flag for a missing value. So it
+// is handed each flag with two dashes, and only once a value is sure to be there.
+std::string respell(std::string_view word, bool value_follows) {
+  word.remove_prefix(word.starts_with("--") ? 2 : 1);
+  if (word == "help" || word == "?") return "--help";
+  if (word == "version") return "--version";
+
+  const std::string_view name = word.substr(0, word.find('='));
+  const FlagInfo& flag = find_flag(name);
+  const std::string_view rest = word.substr(name.size());
+  const bool bare = rest.empty() && !value_follows;
+  if (bare && flag.kind == FlagKind::kBoolean) return fmt::format("--{}=1", flag.name);
+  if (bare || rest == "=") {
+    throw UsageError(fmt::format("-{} needs a value ({}); write -{}=VALUE, or see --help", name,
+                                 flag.meaning, name));
+  }
+  return fmt::format("--{}{}", flag.name, rest);
+}
+
+}  // namespace
+
+Arguments parse_arguments(const std::vector<std::string>& words) {
+  Arguments arguments;
+  CLI::App app;
+  app.set_help_flag();
+  app.allow_extras();
+  app.add_flag_callback("--help", [&] { arguments.help = true; });
+  app.add_flag_callback("--version", [&] { arguments.version = true; });
+  for (const FlagInfo* flag : all_flags()) {
+    const auto keep = [&arguments, flag](const CLI::results_t& texts) {
+      arguments.flags[flag->name] = {texts.back(), fmt::format("-{}", flag->name)};
+      return true;
+    };
+    app.add_option(fmt::format("--{}", flag->name), CLI::callback_t(keep))->take_last();
+  }
+
+  std::vector<std::string> respelled;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const bool value_follows =
+        i + 1 < words.size() && !words[i + 1].empty() && !is_flag(words[i + 1]);
+    respelled.push_back(is_flag(words[i]) ? respell(words[i], value_follows) : words[i]);
+  }
+  std::reverse(respelled.begin(), respelled.end());  // CLI11 takes words from the back
+  try {
+    app.parse(respelled);
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  if (const auto stray = app.remaining(); !stray.empty()) {
+    throw UsageError(fmt::format(
+        "'{}' belongs to no flag; write flags as -key=value, lists with commas and no spaces, and "
+        "the command first",
+        excerpt(stray.front())));
+  }
+  return arguments;
+}
+
+}  // namespace fmha::cli

@@ -1,0 +1,87 @@
+#include "cli/cli.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ostream>
+
+#include "cli/arguments.hpp"
+#include "cli/commands.hpp"
+#include "cli/errors.hpp"
+#include "cli/version.hpp"
+#include "problem/text.hpp"
+
+namespace fmha::cli {
+namespace {
+
+struct Command {
+  std::string_view word;
+  int (*run)(const Invocation&);
+  std::string_view flags = {};  // those that it takes, separated by '|'; empty for all
+};
+
+constexpr Command kCommands[] = {
+    {"fwd", bench},
+    {"bwd", bench},
+    {"list", list, "backend|kernel-filter"},
+    {"info", info, "device"},
+};
+
+const Command& find_command(std::string_view word) {
+  std::vector<std::string> words;
+  for (const Command& command : kCommands) {
+    if (command.word == lower_case(word)) return command;
+    words.emplace_back(command.word);
+  }
+  throw UsageError(fmt::format("'{}' is not a command; use {}, or see --help", excerpt(word),
+                               alternatives(words)));
+}
+
+void check_flags_apply(const Command& command, const Flags& flags) {
+  if (command.flags.empty()) return;
+  const auto taken = split(command.flags, '|');
+  std::vector<std::string> names;
+  names.reserve(taken.size());
+  for (const std::string_view name : taken) names.push_back(fmt::format("-{}", name));
+  for (const auto& [name, value] : flags) {
+    if (std::count(taken.begin(), taken.end(), name) > 0) continue;
+    throw UsageError(fmt::format("{} does not apply to {}; use {}", value.source, command.word,
+                                 alternatives(names)));
+  }
+}
+
+int dispatch(const std::vector<std::string>& words, const Backends& backends,
+             const Console& console) {
+  const bool has_word = words.size() > 1 && !words[1].starts_with('-');
+  Arguments arguments = parse_arguments({words.begin() + (has_word ? 2 : 1), words.end()});
+  if (arguments.help || arguments.version) {
+    console.out << (arguments.help ? help_text() : version_line() + '\n');
+    return kExitSuccess;
+  }
+  if (!has_word) return bench({words, arguments.flags, backends, console});
+
+  const Command& command = find_command(words[1]);
+  check_flags_apply(command, arguments.flags);
+  if (command.run == bench) arguments.flags.try_emplace("direction", Value{words[1], "-direction"});
+  return command.run({words, arguments.flags, backends, console});
+}
+
+}  // namespace
+
+int run(const std::vector<std::string>& command, const Backends& backends, const Console& console) {
+  const auto report = [&](const char* kind, const std::exception& error, int status) {
+    console.err << kind << ": " << error.what() << '\n';
+    return status;
+  };
+  try {
+    return dispatch(command, backends, console);
+  } catch (const UsageError& error) {
+    return report("error", error, kExitUsage);
+  } catch (const Absent& error) {
+    return report("unavailable", error, kExitAbsent);
+  } catch (const std::exception& error) {
+    return report("error", error, kExitFailure);
+  }
+}
+
+}  // namespace fmha::cli

@@ -1,0 +1,25 @@
+// The subcommands. Each returns an exit status, or throws one of cli/errors.hpp.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/cli.hpp"
+#include "cli/flags.hpp"
+
+namespace fmha::cli {
+
+struct Invocation {
+  const std::vector<std::string>& command;
+  Flags flags;
+  const Backends& backends;
+  const Console& console;
+};
+
+int bench(const Invocation& call);
+int list(const Invocation& call);
+int info(const Invocation& call);
+
+std::string help_text();
+
+}  // namespace fmha::cli

@@ -1,0 +1,43 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ostream>
+
+#include "cli/job.hpp"
+#include "results/variation.hpp"
+
+namespace fmha::cli {
+
+void print_dry_run(const Job& job, std::ostream& out) {
+  constexpr std::size_t kAmountWidth = 10;
+  const Variation variation(job.problems);
+  const std::vector<Column> amounts = {{"GFLOP", Align::kRight, kAmountWidth},
+                                       {"memory", Align::kRight, kAmountWidth}};
+  std::vector<Column> columns = variation.columns();
+  const bool fits = row_width(columns) + kColumnGap + row_width(amounts) <= kPageWidth;
+  if (!fits) columns = {{"case", Align::kLeft}};
+  columns.insert(fits ? columns.end() : columns.begin(), amounts.begin(), amounts.end());
+
+  if (!variation.shared().empty()) out << wrap("problem:  ", variation.shared()) << '\n';
+  out << format_titles(columns);
+  double flops = 0;
+  double most_bytes = 0;
+  for (const Problem& problem : job.problems) {
+    const std::optional<std::string> fault = why_invalid(problem);
+    Cells figures = {"-", "-"};
+    if (!fault) {
+      figures = {format_figure(flop_count(problem) / 1e9), format_bytes(tensor_bytes(problem))};
+      flops += flop_count(problem);
+      most_bytes = std::max(most_bytes, tensor_bytes(problem));
+    }
+    Cells cells = fits ? variation.cells(problem) : Cells{variation.heading(problem)};
+    cells.insert(fits ? cells.end() : cells.begin(), figures.begin(), figures.end());
+    out << format_row(columns, cells);
+    if (fault) out << wrap("    invalid: ", *fault);
+  }
+  out << fmt::format("\n{}, {} GFLOP in one launch of each, at most {} of tensors; nothing ran\n",
+                     counted(job.problems.size(), "case"), format_figure(flops / 1e9),
+                     format_bytes(most_bytes));
+}
+
+}  // namespace fmha::cli

@@ -1,0 +1,88 @@
+#include "cli/flags.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+
+#include "cli/errors.hpp"
+#include "cli/settings.hpp"
+#include "problem/text.hpp"
+
+namespace fmha::cli {
+namespace {
+
+// The fewest insertions and deletions that turn `a` into `b`. A substitution counts as one of
+// each, so that a typo is not drawn to a one-letter flag with which it shares nothing.
+std::size_t distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t above = row[j];
+      row[j] = letter == b[j - 1] ? diagonal : std::min(above, row[j - 1]) + 1;
+      diagonal = above;
+    }
+  }
+  return row.back();
+}
+
+std::string_view nearest_flag(std::string_view name) {
+  std::string_view nearest;
+  double least = 2;
+  for (const FlagInfo* flag : all_flags()) {
+    const double share = static_cast<double>(distance(name, flag->name)) /
+                         static_cast<double>(name.size() + flag->name.size());
+    if (share >= least) continue;
+    least = share;
+    nearest = flag->name;
+  }
+  return nearest;
+}
+
+}  // namespace
+
+std::vector<const FlagInfo*> all_flags() {
+  std::vector<const FlagInfo*> flags = {&kDirectionFlag};
+  for (const ProblemFlag& flag : problem_flags()) flags.push_back(&flag.info);
+  for (const RunFlag& flag : run_flags()) flags.push_back(&flag.info);
+  return flags;
+}
+
+const FlagInfo& find_flag(std::string_view name) {
+  const std::string lower = lower_case(name);
+  for (const FlagInfo* flag : all_flags()) {
+    if (flag->name == lower || (!lower.empty() && flag->alias == lower)) return *flag;
+  }
+  throw UsageError(fmt::format("unknown flag -{}; the nearest is -{}, and --help lists them all",
+                               excerpt(name), nearest_flag(excerpt(lower))));
+}
+
+Flags overlay(Flags flags, const Flags& overrides) {
+  if (overrides.contains("b")) flags.erase("tokens");
+  for (const auto& [name, value] : overrides) flags[name] = value;
+  return flags;
+}
+
+std::optional<Value> chosen(const Flags& flags, const FlagInfo& flag) {
+  if (const auto given = flags.find(flag.name); given != flags.end()) return given->second;
+  const std::string variable(flag.variable);
+  const char* const text = std::getenv(variable.c_str());
+  if (text == nullptr || *text == '\0') return std::nullopt;
+  return Value{text, variable};
+}
+
+std::optional<Value> value_of(const Flags& flags, const FlagInfo& flag) {
+  if (auto value = chosen(flags, flag)) return value;
+  if (flag.fallback.empty()) return std::nullopt;
+  return Value{std::string(flag.fallback), fmt::format("-{}", flag.name)};
+}
+
+void refuse(const Value& value, std::string_view piece, std::string_view complaint) {
+  const std::string part = piece == value.text ? "" : fmt::format(": '{}'", excerpt(piece));
+  throw UsageError(fmt::format("{}={}{} {}", value.source, excerpt(value.text), part, complaint));
+}
+
+}  // namespace fmha::cli

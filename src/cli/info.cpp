@@ -1,0 +1,55 @@
+// `info`: this machine, and which backends work on it.
+#include <fmt/core.h>
+
+#include <ostream>
+
+#include "backends/registry.hpp"
+#include "cli/commands.hpp"
+#include "cli/errors.hpp"
+#include "cli/selection.hpp"
+#include "cli/version.hpp"
+#include "device/facts.hpp"
+#include "results/layout.hpp"
+
+namespace fmha::cli {
+namespace {
+
+std::string size(std::uint64_t bytes) { return format_bytes(static_cast<double>(bytes)); }
+
+std::string describe(const DeviceFacts& device, std::string_view processor) {
+  std::string text = fmt::format("{} ({})\n{}", device.name, device.arch,
+                                 counted(static_cast<std::size_t>(device.processors), processor));
+  if (device.clock_mhz > 0) text += fmt::format(" at up to {:.0f} MHz", device.clock_mhz);
+  text += fmt::format(", {} free of {}", size(device.free_bytes), size(device.memory_bytes));
+  if (device.l2_bytes > 0) text += fmt::format(", {} of L2", size(device.l2_bytes));
+  if (device.driver.empty()) return text;
+  return text + fmt::format("\ndriver {}, runtime {}", device.driver, device.runtime);
+}
+
+}  // namespace
+
+int info(const Invocation& call) {
+  const std::optional<int> device = read_settings(call.flags).device;
+  select_device(device);
+
+  std::ostream& out = call.console.out;
+  out << version_line() << "\n\n" << wrap("host:  ", describe(host_facts(), "thread"));
+  if (gpu_count() == 0) {
+    out << "GPU:   none found, so -backend=auto runs the cpu backend\n";
+  } else {
+    out << wrap("GPU:   ", fmt::format("{}\n-device={} of {}", describe(gpu_facts(), "SM"),
+                                       device.value_or(0), gpu_count()));
+  }
+
+  std::vector<Cells> rows;
+  for (const fmha_backend* backend : call.backends) {
+    const Availability state = probe(*backend);
+    rows.push_back({backend->name, state.available ? "ready" : "unavailable", state.note});
+  }
+  out << '\n'
+      << format_table({{"backend", Align::kLeft}, {"state", Align::kLeft}, {"note", Align::kLeft}},
+                      rows);
+  return kExitSuccess;
+}
+
+}  // namespace fmha::cli

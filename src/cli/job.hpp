@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "cli/commands.hpp"
+#include "cli/settings.hpp"
+#include "problem/problem.hpp"
+
+namespace fmha::cli {
+
+// What a command line asks to be run.
+struct Job {
+  Flags flags;  // the command line's, over those that the suite shares
+  Settings settings;
+  std::vector<Problem> problems;  // at least one is valid
+  std::vector<std::string> notes;
+};
+
+// Finds every fault of usage that needs no device, and throws UsageError. Changes no file.
+Job read_job(const Invocation& call);
+
+// The cases with their FLOPs and memory.
+void print_dry_run(const Job& job, std::ostream& out);
+
+// Throws the UsageError for a file that cannot be written.
+[[noreturn]] void refuse_output(std::string_view flag, std::string_view path,
+                                const std::error_code& cause);
+
+}  // namespace fmha::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <string>
+
+#include "cli/cli.hpp"
+
+namespace fmha::cli {
+
+// A bar on the last line of a terminal. On any other stream it writes nothing.
+class Progress {
+ public:
+  Progress(const Console& console, std::size_t cases) : console_(console), cases_(cases) {}
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress() { erase(); }
+
+  void show(const std::string& stage);
+
+  // Counts a case, and frees the line for its rows.
+  void advance();
+
+ private:
+  void erase();
+
+  const Console& console_;
+  std::size_t cases_;
+  std::size_t done_ = 0;
+  bool drawn_ = false;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace fmha::cli

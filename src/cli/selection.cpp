@@ -1,0 +1,77 @@
+#include "cli/selection.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "backends/registry.hpp"
+#include "cli/errors.hpp"
+#include "device/facts.hpp"
+#include "problem/text.hpp"
+#include "results/layout.hpp"
+
+namespace fmha::cli {
+namespace {
+
+const fmha_backend* find_backend(std::string_view name, const Backends& known) {
+  std::vector<std::string> names;
+  for (const fmha_backend* backend : known) {
+    if (lower_case(backend->name) == lower_case(name)) return backend;
+    names.emplace_back(backend->name);
+  }
+  names.insert(names.end(), {"all", "auto"});
+  throw UsageError(
+      fmt::format("-backend={} is not known; use {}", excerpt(name), alternatives(names)));
+}
+
+const fmha_backend* require(std::string_view name, const Backends& known) {
+  const fmha_backend* backend = find_backend(name, known);
+  const Availability state = probe(*backend);
+  if (state.available) return backend;
+  throw Absent(fmt::format("-backend={} cannot run here: {}; `fmha_bench info` shows what can",
+                           backend->name, state.note));
+}
+
+}  // namespace
+
+void check_backend_names(const std::vector<std::string>& names, const Backends& known) {
+  for (const std::string& name : names) {
+    if (lower_case(name) != "auto" && lower_case(name) != "all") find_backend(name, known);
+  }
+}
+
+void select_device(std::optional<int> device) {
+  const int count = gpu_count();
+  if (device && *device >= count) {
+    throw Absent(fmt::format("-device={}, but this machine has {}; {}", *device,
+                             counted(static_cast<std::size_t>(count), "GPU"),
+                             count > 0 ? "they are numbered from 0" : "leave the flag out"));
+  }
+  if (count > 0) select_gpu(device.value_or(0));
+}
+
+Backends select_backends(const Settings& settings, const Backends& known) {
+  select_device(settings.device);
+  if (settings.run.verify == Verify::kGpu && gpu_count() == 0) {
+    throw Absent("-v=2 checks on a GPU, and this machine has none; use -v=1");
+  }
+  Backends selected;
+  const auto add = [&](const fmha_backend* backend) {
+    if (std::count(selected.begin(), selected.end(), backend) == 0) selected.push_back(backend);
+  };
+  for (const std::string& name : settings.backends) {
+    if (lower_case(name) == "all") {
+      for (const fmha_backend* backend : known) {
+        if (probe(*backend).available) add(backend);
+      }
+    } else if (lower_case(name) == "auto") {
+      add(require(gpu_count() > 0 ? "native" : "cpu", known));
+    } else {
+      add(require(name, known));
+    }
+  }
+  if (selected.empty()) throw Absent("no backend can run here; `fmha_bench info` says why");
+  return selected;
+}
+
+}  // namespace fmha::cli

@@ -1,0 +1,156 @@
+#include "cli/settings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/kernel_filter.hpp"
+#include "problem/text.hpp"
+
+namespace fmha::cli {
+namespace {
+
+using Text = std::string_view;
+
+constexpr int kMostLaunches = 1'000'000;
+constexpr int kMostUnits = 65'535;  // of SMs and of GPUs
+constexpr bool kInRerun = true;
+
+// In the order of the enumerators.
+constexpr Text kVerifiers[] = {"0", "1", "2", "auto"};
+constexpr Text kTimers[] = {"gpu", "cpu", "graph"};
+constexpr Text kCaches[] = {"cold", "warm"};
+
+int parse_count(Text text, int least, int most) {
+  return static_cast<int>(parse_integer(text, least, most));
+}
+
+std::optional<int> parse_repeat(Text text) {
+  if (lower_case(text) == "auto") return std::nullopt;
+  return parse_count(text, 1, kMostLaunches);
+}
+
+double parse_tolerance(Text text) {
+  const double tolerance = parse_real(text);
+  if (tolerance < 0) throw BadValue("is negative; use 0 or more, such as 1e-2");
+  return tolerance;
+}
+
+std::vector<std::string> parse_names(Text text) {
+  if (text.ends_with(',')) text.remove_suffix(1);
+  const auto names = split(text, ',');
+  return {names.begin(), names.end()};
+}
+
+template <bool Settings::*Field>
+constexpr RunFlag switch_flag(Text name, Text meaning) {
+  return {{name, "0", meaning, FlagKind::kBoolean}, Topic::kOutput, [](Settings& s, Text text) {
+            s.*Field = parse_boolean(text);
+          }};
+}
+
+constexpr RunFlag kFlags[] = {
+    // Read before the others, which the suite may set.
+    {{"config", "", "a suite: a name from `list`, or a JSON file; other flags override it"},
+     Topic::kSuites,
+     [](Settings&, Text) {}},
+
+    {{"backend", "auto",
+      "a list of native, cudnn and cpu, or all that work here; auto: native with a GPU, else cpu"},
+     Topic::kKernels,
+     [](Settings& s, Text text) { s.backends = parse_names(text); }},
+    {{"kernel-filter", "", "run every kernel whose name has a match of this regular expression"},
+     Topic::kKernels,
+     [](Settings& s, Text text) { s.run.kernel_filter = parse_kernel_filter(text); }},
+    {{"sm-count", "0", "use at most this many SMs, or threads of the cpu backend; 0: all"},
+     Topic::kKernels,
+     [](Settings& s, Text text) { s.run.sm_count = parse_count(text, 0, kMostUnits); },
+     kInRerun},
+    {{"device", "", "which GPU, from 0"},
+     Topic::kKernels,
+     [](Settings& s, Text text) { s.device = parse_count(text, 0, kMostUnits); },
+     kInRerun},
+
+    {{"v", "auto",
+      "0 no check; 1 Eigen; 2 the GPU reference; auto: Eigen up to 1 TFLOP or with no GPU, else 2",
+      FlagKind::kBoolean},
+     Topic::kCheck,
+     [](Settings& s, Text text) {
+       s.run.verify = static_cast<Verify>(parse_choice(text, kVerifiers));
+     },
+     kInRerun},
+    {{"rtol", "", "relative tolerance; selects the allclose rule in place of the envelope"},
+     Topic::kCheck,
+     [](Settings& s, Text text) { s.run.rtol = parse_tolerance(text); },
+     kInRerun},
+    {{"atol", "", "absolute tolerance; likewise"},
+     Topic::kCheck,
+     [](Settings& s, Text text) { s.run.atol = parse_tolerance(text); },
+     kInRerun},
+
+    {{"warmup", "5", "untimed launches", FlagKind::kText, "", "CK_WARMUP"},
+     Topic::kTiming,
+     [](Settings& s, Text text) { s.run.warmup = parse_count(text, 0, kMostLaunches); },
+     kInRerun},
+    {{"repeat", "20", "timed launches; auto: until the median settles", FlagKind::kText, "",
+      "CK_REPEAT"},
+     Topic::kTiming,
+     [](Settings& s, Text text) { s.run.repeat = parse_repeat(text); },
+     kInRerun},
+    {{"timer", "gpu", "gpu (events), cpu (the host's clock) or graph"},
+     Topic::kTiming,
+     [](Settings& s, Text text) { s.run.timer = static_cast<Timer>(parse_choice(text, kTimers)); },
+     kInRerun},
+    {{"cache", "cold", "cold evicts the GPU's L2 before each launch; warm leaves it alone"},
+     Topic::kTiming,
+     [](Settings& s, Text text) { s.run.cold_cache = parse_choice(text, kCaches) == 0; },
+     kInRerun},
+
+    switch_flag<&Settings::kname>("kname", "show the kernel's name"),
+    switch_flag<&Settings::verbose>(
+        "verbose", "also shared memory, registers, workspace, spread and each tensor's error"),
+    switch_flag<&Settings::json>("json", "write fmha_fwd.json, fmha_bwd.json or fmha_bench.json"),
+    {{"jsonfile", "", "write the JSON here; - is stdout, and the table then goes to stderr"},
+     Topic::kOutput,
+     [](Settings& s, Text text) { s.jsonfile = text; }},
+    {{"dump", "", "write one problem's tensors to this safetensors file"},
+     Topic::kOutput,
+     [](Settings& s, Text text) { s.run.dump = text; }},
+    switch_flag<&Settings::dry_run>("dry-run", "only list the cases, with their FLOPs and memory"),
+};
+
+}  // namespace
+
+std::span<const RunFlag> run_flags() { return kFlags; }
+
+bool is_run_flag(std::string_view name) {
+  return std::ranges::any_of(kFlags, [&](const RunFlag& flag) { return flag.info.name == name; });
+}
+
+Settings read_settings(const Flags& flags) {
+  Settings settings;
+  for (const RunFlag& flag : kFlags) {
+    const std::optional<Value> value = value_of(flags, flag.info);
+    if (!value) continue;
+    try {
+      flag.set(settings, value->text);
+    } catch (const BadValue& complaint) {
+      refuse(*value, value->text, complaint.what());
+    }
+  }
+  settings.json |= !settings.jsonfile.empty();
+  return settings;
+}
+
+std::vector<std::string> rerun_flags(const Flags& flags) {
+  std::vector<std::string> words;
+  for (const RunFlag& flag : kFlags) {
+    const std::optional<Value> value = chosen(flags, flag.info);
+    if (flag.in_rerun && value) words.push_back(fmt::format("-{}={}", flag.info.name, value->text));
+  }
+  return words;
+}
+
+std::string to_text(Timer timer) { return std::string(kTimers[static_cast<int>(timer)]); }
+
+}  // namespace fmha::cli

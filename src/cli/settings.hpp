@@ -1,0 +1,45 @@
+// The one table of run flags: those that hold for a whole run, and do not sweep.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/flags.hpp"
+#include "run/run.hpp"
+
+namespace fmha::cli {
+
+struct Settings {
+  RunOptions run;
+  std::vector<std::string> backends;
+  std::optional<int> device;
+  bool kname = false;
+  bool verbose = false;
+  bool json = false;
+  std::string jsonfile;  // empty: named after the directions
+  bool dry_run = false;
+};
+
+enum class Topic { kSuites, kKernels, kCheck, kTiming, kOutput };
+
+struct RunFlag {
+  FlagInfo info;
+  Topic topic;
+  void (*set)(Settings& settings, std::string_view text);  // throws BadValue
+  bool in_rerun = false;  // the command that reruns one case repeats it
+};
+
+std::span<const RunFlag> run_flags();
+bool is_run_flag(std::string_view name);
+
+// Throws UsageError.
+Settings read_settings(const Flags& flags);
+
+// Those of `flags` and of the environment that a rerun of one case needs, as arguments.
+std::vector<std::string> rerun_flags(const Flags& flags);
+
+std::string to_text(Timer timer);
+
+}  // namespace fmha::cli

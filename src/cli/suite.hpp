@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/flags.hpp"
+
+namespace fmha::cli {
+
+struct Suite {
+  std::string description;
+  Flags shared;                         // run flags, and problem flags that a set may replace
+  std::vector<Flags> sets = {Flags{}};  // problem flags
+};
+
+struct BuiltInSuite {
+  std::string_view name;
+  std::string_view json;
+};
+
+// The files of configs/suites, compiled in.
+std::span<const BuiltInSuite> built_in_suites();
+
+// A built-in suite by its name, or else a file. Throws UsageError.
+Suite load_suite(const std::string& name_or_path);
+
+}  // namespace fmha::cli

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "cli/flags.hpp"
+#include "cli/suite.hpp"
+#include "problem/problem.hpp"
+
+namespace fmha::cli {
+
+inline constexpr std::size_t kMaxCases = 1'000'000;
+
+// For each set of the suite, the product of its lists, with `overrides` in place of its own flags.
+// The direction varies fastest, and a case that has already appeared is left out. A seed of 0
+// becomes `drawn_seed`. Throws UsageError before it makes any case.
+std::vector<Problem> expand(const Suite& suite, const Flags& overrides, std::uint64_t drawn_seed);
+
+}  // namespace fmha::cli

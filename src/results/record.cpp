@@ -1,0 +1,33 @@
+#include "results/record.hpp"
+
+#include <string_view>
+
+#include "problem/flags.hpp"
+
+namespace fmha {
+namespace {
+
+std::string regex_for_exactly(std::string_view name) {
+  constexpr std::string_view kSpecial = R"(\^$.|?*+()[]{})";
+  std::string pattern = "^";
+  for (const char c : name) {
+    if (kSpecial.find(c) != std::string_view::npos) pattern += '\\';
+    pattern += c;
+  }
+  return pattern + '$';
+}
+
+}  // namespace
+
+std::vector<std::string> rerun_command(const RunRecord& run, const Result& result) {
+  std::vector<std::string> words = problem_arguments(result.problem);
+  words.insert(words.begin(), run.command.front());
+  words.push_back("-backend=" + result.backend);
+  if (run.by_kernel && !result.kernel.empty()) {
+    words.push_back("-kernel-filter=" + regex_for_exactly(result.kernel));
+  }
+  words.insert(words.end(), run.rerun_flags.begin(), run.rerun_flags.end());
+  return words;
+}
+
+}  // namespace fmha

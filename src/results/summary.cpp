@@ -1,0 +1,77 @@
+#include "results/summary.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "problem/text.hpp"
+#include "results/layout.hpp"
+
+namespace fmha {
+namespace {
+
+constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
+
+double racing_time(const Result& result) {
+  const bool sound = result.status == Status::kPass || result.status == Status::kUnverified;
+  return sound && result.timing && result.timing->median > 0 ? result.timing->median : kNone;
+}
+
+}  // namespace
+
+double speed_ratio(const Result& result, const std::vector<Result>& peers) {
+  double best = kNone;
+  for (const Result& peer : peers) {
+    if (peer.backend != result.backend) best = std::fmin(best, racing_time(peer));
+  }
+  return best / racing_time(result);
+}
+
+void Summary::add(const std::vector<Result>& results) {
+  std::map<std::string, double> best_times;
+  for (const Result& result : results) {
+    Tally& tally = tallies_[result.status];
+    if (tally.count++ == 0) tally.first_message = result.message;
+    double& best = best_times.try_emplace(result.backend, kNone).first->second;
+    best = std::fmin(best, racing_time(result));
+  }
+
+  const auto first = best_times.extract(first_backend_);
+  if (first.empty()) return;
+  for (const auto& [peer, time] : best_times) {
+    const double ratio = time / first.mapped();
+    if (std::isnan(ratio)) continue;
+    Ratios& ratios = ratios_[{peer, results.front().problem.direction}];
+    ratios.least = ratios.count == 0 ? ratio : std::min(ratios.least, ratio);
+    ratios.most = std::max(ratios.most, ratio);
+    ratios.log_sum += std::log(ratio);
+    ++ratios.count;
+  }
+}
+
+std::size_t Summary::count(Status status) const {
+  return tallies_.contains(status) ? tallies_.at(status).count : 0;
+}
+
+std::string Summary::first_message(Status status) const {
+  return tallies_.contains(status) ? tallies_.at(status).first_message : "";
+}
+
+std::string Summary::text() const {
+  std::string text;
+  for (const auto& [key, ratios] : ratios_) {
+    text += wrap("", fmt::format("{}: {} over {}, geometric mean {:.3f} of {} ({:.2f} to {:.2f})",
+                                 to_text(key.second), first_backend_, key.first,
+                                 std::exp(ratios.log_sum / static_cast<double>(ratios.count)),
+                                 counted(ratios.count, "case"), ratios.least, ratios.most));
+  }
+  std::string counts;
+  for (const auto& [status, tally] : tallies_) {
+    counts += fmt::format("{}{} {}", counts.empty() ? "" : ", ", tally.count, to_text(status));
+  }
+  return text + counts + '\n';
+}
+
+}  // namespace fmha

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "results/result.hpp"
+
+namespace fmha {
+
+// How many times as fast `result` is as the fastest of `peers` from another backend. NaN unless
+// both were timed and neither failed: a wrong answer wins no race.
+double speed_ratio(const Result& result, const std::vector<Result>& peers);
+
+// Counts of a run's results, and how its first backend compares with each of the others.
+class Summary {
+ public:
+  explicit Summary(std::string first_backend) : first_backend_(std::move(first_backend)) {}
+
+  void add(const std::vector<Result>& results);  // those of one problem
+
+  std::size_t count(Status status) const;
+  std::string first_message(Status status) const;
+  std::string text() const;
+
+ private:
+  struct Tally {
+    std::size_t count = 0;
+    std::string first_message;
+  };
+  struct Ratios {
+    std::size_t count = 0;
+    double log_sum = 0, least = 0, most = 0;
+  };
+
+  std::string first_backend_;
+  std::map<Status, Tally> tallies_;
+  std::map<std::pair<std::string, Direction>, Ratios> ratios_;  // by peer
+};
+
+}  // namespace fmha

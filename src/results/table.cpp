@@ -1,0 +1,181 @@
+#include "results/table.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "results/summary.hpp"
+
+namespace fmha {
+namespace {
+
+constexpr std::string_view kIndent = "    ";
+constexpr std::size_t kFigureWidth = 7;
+constexpr std::size_t kStatusWidth = std::string_view("unsupported").size();
+
+// An unchecked result must not read as one with no error.
+double worst_z(const Result& result) {
+  double worst = std::numeric_limits<double>::quiet_NaN();
+  for (const TensorCheck& check : result.checks) worst = std::fmax(worst, check.max_z);
+  return worst;
+}
+
+struct Figure {
+  const char* title;
+  std::size_t rank;                // where room is short, the highest ranks are left out
+  double (*value)(const Result&);  // of a timed result
+};
+
+constexpr std::size_t kEssentialFigures = 2;
+constexpr Figure kFigures[] = {
+    {"ms", 0, [](const Result& r) { return r.timing->median; }},
+    {"TFLOP/s", 1, tflops},
+    {"GB/s", 5, gbps},
+    {"host us", 3, [](const Result& r) { return r.timing->host * 1e3; }},
+    {"wall ms", 2, [](const Result& r) { return r.timing->wall; }},
+    {"max z", 4, worst_z},
+};
+
+std::string describe(const DeviceFacts& device) {
+  if (device.driver.empty()) {
+    return fmt::format("{} ({}, {})", device.name, device.arch,
+                       counted(static_cast<std::size_t>(device.processors), "thread"));
+  }
+  return fmt::format("{} ({}, {} SMs), driver {}, runtime {}", device.name, device.arch,
+                     device.processors, device.driver, device.runtime);
+}
+
+std::string describe(const std::vector<BackendRecord>& backends) {
+  std::string text;
+  for (const auto& [name, version] : backends) {
+    text += (text.empty() ? "" : ", ") + name;
+    if (!version.empty()) text += " (" + version + ")";
+  }
+  if (backends.size() == 1) return text;
+  return fmt::format("{}; ratio is the speed of {} over {}", text, backends[0].name,
+                     backends.size() == 2 ? backends[1].name : "the fastest other");
+}
+
+std::string describe(const Method& method) {
+  return fmt::format("median of -repeat={} after -warmup={}, -timer={} -cache={}",
+                     method.repeat ? std::to_string(*method.repeat) : "auto", method.warmup,
+                     method.timer, method.cold_cache ? "cold" : "warm");
+}
+
+std::string details(const Result& result) {
+  const auto known = [](int value) { return value > 0 ? std::to_string(value) : "-"; };
+  std::string text;
+  if (const auto& time = result.timing) {
+    text += wrap(kIndent, fmt::format("shared memory bytes {}, registers {}, workspace {}",
+                                      known(result.shared_memory_bytes), known(result.registers),
+                                      format_bytes(static_cast<double>(result.workspace_bytes))));
+    text += wrap(kIndent,
+                 fmt::format("{}: {} to {} ms, median in {} to {} (95%); host {} us, wall {} ms",
+                             counted(time->samples.size(), "sample"), format_figure(time->min),
+                             format_figure(time->max), format_figure(time->ci95[0]),
+                             format_figure(time->ci95[1]), format_figure(time->host * 1e3),
+                             format_figure(time->wall)));
+  }
+  for (const TensorCheck& check : result.checks) {
+    text += wrap(
+        fmt::format("{}{:<4}", kIndent, check.name),
+        fmt::format("max error {:.2e}, max z {:.2f}, rms z {:.2f}, gain {:.2f}, values "
+                    "{:.3g} to {:.3g}",
+                    check.max_abs, check.max_z, check.rms_z, check.gain, check.min, check.max));
+  }
+  if (result.reference.empty()) return text;
+  return text + wrap(kIndent, fmt::format("checked by the {} reference in {:.2f} s",
+                                          result.reference, result.check_seconds));
+}
+
+}  // namespace
+
+Table::Table(const RunRecord& run, const std::vector<Problem>& problems, TableOptions options)
+    : run_(run), variation_(problems), options_(options), headings_(run.by_kernel) {
+  if (fit_columns()) return;
+  headings_ = true;
+  if (fit_columns()) return;
+  options_.kernel_width = 0;
+  fit_columns();
+}
+
+bool Table::fit_columns() {
+  for (figures_ = std::size(kFigures);; --figures_) {
+    choose_columns();
+    if (row_width(columns_) <= kPageWidth) return true;
+    if (figures_ == kEssentialFigures) return false;
+  }
+}
+
+void Table::choose_columns() {
+  columns_ = headings_ ? std::vector<Column>{} : variation_.columns();
+  std::size_t backend_width = 0;
+  for (const auto& backend : run_.backends) {
+    backend_width = std::max(backend_width, backend.name.size());
+  }
+  columns_.push_back({"backend", Align::kLeft, backend_width});
+  for (const Figure& figure : kFigures) {
+    if (figure.rank < figures_) columns_.push_back({figure.title, Align::kRight, kFigureWidth});
+  }
+  if (run_.backends.size() > 1) columns_.push_back({"ratio", Align::kRight, kFigureWidth});
+  columns_.push_back({"status", Align::kLeft, kStatusWidth});
+  if (options_.show_kernel) columns_.push_back({"kernel", Align::kLeft, options_.kernel_width});
+}
+
+std::string Table::head() const {
+  std::string text = wrap("device:   ", describe(run_.device));
+  text += wrap("backend:  ", describe(run_.backends));
+  text += wrap("timing:   ", describe(run_.method));
+  if (!variation_.shared().empty()) text += wrap("problem:  ", variation_.shared());
+  for (const std::string& note : run_.notes) text += wrap("note:     ", note);
+  return headings_ ? text : text + '\n' + format_titles(columns_);
+}
+
+std::string Table::rows(std::vector<Result> results) const {
+  if (results.empty()) return "";
+  if (run_.by_kernel) {
+    const auto time = [](const Result& r) { return r.timing ? r.timing->median : HUGE_VAL; };
+    std::stable_sort(results.begin(), results.end(),
+                     [&](const Result& a, const Result& b) { return time(a) < time(b); });
+  }
+  std::string text;
+  if (headings_) {
+    text = '\n' + wrap("", variation_.heading(results.front().problem)) + format_titles(columns_);
+  }
+  for (const Result& result : results) text += row(result, results) + remarks(result);
+  return text;
+}
+
+std::string Table::row(const Result& result, const std::vector<Result>& peers) const {
+  Cells cells = headings_ ? Cells{} : variation_.cells(result.problem);
+  cells.push_back(result.backend);
+  for (const Figure& figure : kFigures) {
+    if (figure.rank >= figures_) continue;
+    cells.push_back(result.timing ? format_figure(figure.value(result)) : "-");
+  }
+  if (run_.backends.size() > 1) {
+    const bool is_first = result.backend == run_.backends[0].name;
+    cells.push_back(is_first ? format_figure(speed_ratio(result, peers)) : "");
+  }
+  cells.push_back(to_text(result.status));
+  if (!options_.show_kernel) return format_row(columns_, cells);
+
+  const std::size_t room = kPageWidth - row_width({columns_.begin(), columns_.end() - 1});
+  const bool fits = kColumnGap + result.kernel.size() <= room;
+  cells.push_back(fits ? result.kernel : "");
+  return format_row(columns_, cells) + (fits ? "" : wrap(kIndent, result.kernel));
+}
+
+std::string Table::remarks(const Result& result) const {
+  std::string text;
+  if (!result.message.empty()) text += wrap(kIndent, result.message);
+  if (options_.verbose) text += details(result);
+  if (result.status == Status::kFail || result.status == Status::kError) {
+    text += wrap_command(std::string(kIndent) + "rerun: ", rerun_command(run_, result));
+  }
+  return text;
+}
+
+}  // namespace fmha
