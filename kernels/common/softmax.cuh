@@ -13,11 +13,6 @@ namespace fmha::kernels {
 template <Element Type>
 class Softmax {
  public:
-  // A thread's share of the sums of one block's weights.
-  struct Sums {
-    float halves[2] = {0, 0};
-  };
-
   // Begins new rows at their first block. `scale` is positive and includes log2(e).
   template <int Keys>
   FMHA_DEVICE Softmax(const Accumulator<Keys>& scores, float scale) : scale_(scale) {
@@ -28,23 +23,15 @@ class Softmax {
   template <int Keys>
   FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, Fragment<Keys>& weights) {
     const float offset[2] = {finite_offset(0), finite_offset(1)};
-    Sums sums;
-    exponentiate<0, Keys>(scores, offset, weights, sums);
-    add(sums);
+    add(exponentiate(scores, offset, weights));
   }
 
-  // Tries keys First to End of a block with the offsets as they are; `settle` must follow.
-  template <int First, int End, int Keys>
-  FMHA_DEVICE void attempt(const Accumulator<Keys>& scores, Fragment<Keys>& weights,
-                           Sums& sums) const {
-    exponentiate<First, End>(scores, offset_, weights, sums);
-  }
-
-  // Accepts the attempt, or redoes it with higher offsets. A row that has seen nothing yet has the
-  // offset -inf, and so fails with an infinite or NaN sum.
+  // Tries a block with the offsets as they are, and redoes it with higher ones if it must. A row
+  // that has seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum.
   template <int Keys, int HeadDim>
-  FMHA_DEVICE void settle(const Accumulator<Keys>& scores, Fragment<Keys>& weights,
-                          const Sums& sums, Accumulator<HeadDim>& output) {
+  FMHA_DEVICE void absorb(const Accumulator<Keys>& scores, Fragment<Keys>& weights,
+                          Accumulator<HeadDim>& output) {
+    const Sums sums = exponentiate(scores, offset_, weights);
     if (__builtin_expect(__all_sync(kWholeWarp, sums.halves[0] + sums.halves[1] <= kLimit), 1)) {
       add(sums);
       return;
@@ -76,6 +63,11 @@ class Softmax {
  private:
   static constexpr float kLimit = 32768;  // bounds every weight, within fp16's range
 
+  // A thread's share of the sums of one block's weights.
+  struct Sums {
+    float halves[2];
+  };
+
   FMHA_DEVICE float finite_offset(int half) const {
     return offset_[half] == -kInfinity ? 0 : offset_[half];
   }
@@ -97,17 +89,19 @@ class Softmax {
     }
   }
 
-  template <int First, int End, int Keys>
-  FMHA_DEVICE void exponentiate(const Accumulator<Keys>& scores, const float (&offset)[2],
-                                Fragment<Keys>& weights, Sums& sums) const {
+  template <int Keys>
+  FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, const float (&offset)[2],
+                                Fragment<Keys>& weights) const {
+    Sums sums;
 #pragma unroll
-    for (int i = First / 4; i < End / 4; ++i) {
+    for (int i = 0; i < weights.kCount; ++i) {
       const int half = i % 2;
       const float low = fast_exp2(fmaf(scores[2 * i], scale_, -offset[half]));
       const float high = fast_exp2(fmaf(scores[2 * i + 1], scale_, -offset[half]));
       sums.halves[half] = i < 2 ? low + high : sums.halves[half] + (low + high);
       weights.pairs[i] = pack<Type>(low, high);
     }
+    return sums;
   }
 
   float scale_;

@@ -70,8 +70,9 @@ const Instance& choose(std::span<const Instance* const> instances, const fmha_pr
   const auto rank = [&](const Instance* instance) {
     return std::pair(instance->head_dim, instance->family->cost(*instance, problem, gpu));
   };
-  return **std::min_element(candidates.begin(), candidates.end(),
-                            [&](const Instance* a, const Instance* b) { return rank(a) < rank(b); });
+  return **std::min_element(
+      candidates.begin(), candidates.end(),
+      [&](const Instance* a, const Instance* b) { return rank(a) < rank(b); });
 }
 
 }  // namespace fmha::kernels

@@ -38,8 +38,9 @@ struct Instance {
   int keys;
   double speed;  // in its main loop, relative to the other instances of its head dim
   Kernel main;
-  Kernel before;  // backward only
+  Kernel before;  // these three for backward only
   Kernel after;
+  Kernel gather;
 };
 
 std::span<const Instance* const> all_instances();

@@ -16,11 +16,6 @@ class Backward {
   static constexpr int kKeys = Tile.keys;
   static constexpr int kRowStages = Tile.row_stages;
   static constexpr int kKeyStages = Tile.key_stages;
-  static constexpr bool kTurns = Tile.turns;
-  static constexpr bool kEarlyDv = Tile.early_dv;
-  static constexpr bool kKeyRegs = Tile.k_regs;
-  static constexpr bool kDirect = Tile.direct;
-  static constexpr int kAblate = Tile.ablate;
   static constexpr int kConsumers = Layout::kConsumers;
   static constexpr int kConsumerWarps = kConsumers * kGroupWarps;
   static_assert(kKeys == kConsumers * kGroupRows);
@@ -33,10 +28,11 @@ class Backward {
   using RowStage = Cursor<kRowStages>;
   static_assert(GradientTile::kBytes <= Layout::kPieceBytes, "dK and dV leave as dQ does");
 
-  // One tile of keys, against every query head that reads it. No row blocks means that no work is
-  // left.
+  // One tile of keys, against a share of the query heads that read it. No row blocks means that no
+  // work is left.
   struct Work {
     Origin origin;
+    int share;  // over the whole batch
     Blocks rows;
 
     FMHA_DEVICE bool exists() const { return rows.end != 0; }
@@ -52,7 +48,7 @@ class Backward {
     float4 statistics[kRowStages][Layout::kStatistics / 4];
     Ring<kKeyStages> k_ring, v_ring;
     Ring<kRowStages> row_ring;
-    Ring<2> ds_ring;  // never released: whoever has seen one step's dS has finished with the last's
+    Ring<2> ds_ring;  // never released: whoever has posted a dS is done with the one before
     Ring<1> outbox_ring[kConsumers];
     Ring<2> work_ring;
     Work work[2];
@@ -61,6 +57,7 @@ class Backward {
     FMHA_DEVICE KeyTile v_at(KeyStage at) const { return {shared_address(v[at.slot])}; }
     FMHA_DEVICE RowTile q_at(RowStage at) const { return {shared_address(q[at.slot])}; }
     FMHA_DEVICE RowTile d_o_at(RowStage at) const { return {shared_address(d_o[at.slot])}; }
+    FMHA_DEVICE ScoreTile ds_at(Cursor<2> at) const { return {shared_address(ds[at.slot])}; }
 
     // For a whole warp.
     FMHA_DEVICE Work take_work(Cursor<2>& cursor) const {
@@ -81,12 +78,12 @@ class Backward {
       Work work = announce(static_cast<int>(blockIdx.x));
       wait_for_previous_launch();
       while (work.exists()) {
-        const int first_head = work.origin.head * params_.group_size;
+        const int first_head = work.share * params_.share_heads - work.origin.batch * params_.heads;
         int position = 0;
-        for (int head = 0; head < params_.group_size; ++head) {
+        for (int head = 0; head < params_.share_heads; ++head) {
           for (int block = work.rows.first; block < work.rows.end; ++block) {
-            if (head == params_.group_size - 1 && block == work.rows.end - 1) {
-              position = claim_tile(params_.schedule, static_cast<int>(gridDim.x));
+            if (head == params_.share_heads - 1 && block == work.rows.end - 1) {
+              position = claim_tile(params_.schedule);
             }
             load_rows(work.origin.batch, first_head + head, block);
             if (head == 0 && block == work.rows.first) load_keys(work.origin);
@@ -101,7 +98,9 @@ class Backward {
       Work work{};
       if (position < params_.schedule.order.count()) {
         const TileIndex index = params_.schedule.order.at(position);
-        work = {{index.head / params_.kv_heads, index.head % params_.kv_heads, index.tile * kKeys},
+        const int kv_head = index.head / params_.shares;
+        work = {{kv_head / params_.kv_heads, kv_head % params_.kv_heads, index.tile * kKeys},
+                index.head,
                 params_.band.touched(index.tile * kKeys, kKeys, kRows)};
         prefetch_tile<kDim>(params_.k, work.origin);
         prefetch_tile<kDim>(params_.v, work.origin);
@@ -132,8 +131,8 @@ class Backward {
       load_tile(shared_.q_at(at), params_.q, origin, full);
       load_tile(shared_.d_o_at(at), params_.d_o, origin, full);
       load_bytes(shared_address(shared_.statistics[at.slot]),
-                 Layout::statistics(params_, batch * params_.heads + head, block),
-                 kStatisticsBytes, full);
+                 Layout::statistics(params_, batch * params_.heads + head, block), kStatisticsBytes,
+                 full);
     }
 
     const BackwardParams& params_;
@@ -155,14 +154,14 @@ class Backward {
       Cursor<2> work_cursor;
       for (Work work = shared_.take_work(work_cursor); work.exists();
            work = shared_.take_work(work_cursor)) {
-        const int first_head =
-            work.origin.batch * params_.heads + work.origin.head * params_.group_size;
-        for (int head = first_head; head < first_head + params_.group_size; ++head) {
-          for (int block = work.rows.first; block < work.rows.end && !kDirect; ++block) {
+        const int first_head = work.share * params_.share_heads;
+        for (int head = first_head; head < first_head + params_.share_heads; ++head) {
+          for (int block = work.rows.first; block < work.rows.end; ++block) {
             float* sums = Layout::dq_piece(params_, head, block, group_);
-            send([&] { if (!(kAblate & 1)) add_floats(sums, outbox, Layout::kPieceBytes); });
+            send([&] { add_floats(sums, outbox, Layout::kPieceBytes); });
           }
         }
+        if (params_.shares > 1) continue;
         Origin origin = work.origin;
         origin.row += group_ * kGroupRows;
         send([&] { store_tile(params_.dv, origin, GradientTile{outbox}); });
@@ -191,7 +190,8 @@ class Backward {
   };
 
   // A warpgroup that owns 64 keys. Its scores are transposed, keys by rows, so that P and dS are
-  // already where the products for dV and dK want them.
+  // already where the products for dV and dK want them. dQ sums over the keys of both consumers, so
+  // dS also goes through shared memory, and dQ trails by a step so that neither waits for it.
   class Consumer {
    public:
     FMHA_DEVICE Consumer(const BackwardParams& params, Shared& shared, int warp)
@@ -199,7 +199,8 @@ class Backward {
           shared_(shared),
           group_(warp / kGroupWarps),
           warp_(warp % kGroupWarps),
-          turns_(group_) {}
+          // The shuffle keeps ptxas from reading the thread's index again in every step.
+          quarter_(__shfl_sync(kWholeWarp, lane_index() % 4, lane_index())) {}
 
     FMHA_DEVICE void run() {
       Cursor<2> work_cursor;
@@ -210,23 +211,21 @@ class Backward {
         const Blocks unmasked = key + kWarpRows <= params_.band.rows
                                     ? params_.band.interior(key, kWarpRows, kRows)
                                     : Blocks{};
-        const KeyStage keys = key_cursor_.next();
-        shared_.v_ring.full(keys).wait(keys.parity);
-        shared_.k_ring.full(keys).wait(keys.parity);
-        if constexpr (kKeyRegs) keys_ = read_rows(shared_.k_at(keys).from_row(group_ * kGroupRows + warp_ * kWarpRows));
+        rows_ = shared_.row_ring.wait_full(row_cursor_);
+        p_ = spread(read_statistics(Layout::kLse));
+        keys_ = key_cursor_.next();
+        shared_.v_ring.full(keys_).wait(keys_.parity);
+        shared_.k_ring.full(keys_).wait(keys_.parity);
 
-        const int steps = (work.rows.end - work.rows.first) * params_.group_size;
+        int steps = (work.rows.end - work.rows.first) * params_.share_heads;
         int block = work.rows.first;
-        for (int step = 0; step < steps; ++step) {
-          if constexpr (kDirect) direct_ = Layout::dq_piece(params_, work.origin.batch * params_.heads + work.origin.head, block, group_);
-          take_step(keys, {key, block * kRows, !unmasked.contains(block), step == 0,
-                           step == steps - 1});
+        take_step<true>({key, block * kRows, !unmasked.contains(block), steps == 1});
+        while (--steps > 0) {
           block = block + 1 == work.rows.end ? work.rows.first : block + 1;
+          take_step<false>({key, block * kRows, !unmasked.contains(block), steps == 1});
         }
-        post_gradient(round_to<Type>(dv_));
-        post_gradient(round_to<Type>(dk_, params_.scale));
+        finish_tile(work);
       }
-      if (kTurns) turns_.finish();
     }
 
    private:
@@ -234,125 +233,157 @@ class Backward {
       int key;  // the warp's first
       int row;
       bool masked;
-      bool first;
       bool last;
     };
 
-    FMHA_DEVICE void take_turn() const { if (kTurns) turns_.take(); }
-    FMHA_DEVICE void pass_turn() const { if (kTurns) turns_.pass(); }
-
-    FMHA_DEVICE void take_step(KeyStage keys, Step step) {
-      const RowStage rows = shared_.row_ring.wait_full(row_cursor_);
+    template <bool First>
+    FMHA_DEVICE void take_step(Step step) {
+      const RowStage rows = rows_;
       const RowTile q = shared_.q_at(rows);
       const RowTile d_o = shared_.d_o_at(rows);
-      const KeyTile k = shared_.k_at(keys);
       const int own_keys = group_ * kGroupRows;
 
-      Accumulator<kRows> p;
       Accumulator<kRows> dp;
-      take_turn();
-      if constexpr (kKeyRegs) issue_product<Type>(p, keys_, over_columns(q));
-      else issue_product<Type>(p, over_columns(k.from_row(own_keys)), over_columns(q));
-      issue_product<Type>(dp, over_columns(shared_.v_at(keys).from_row(own_keys)),
+      issue_sum<Type>(p_, over_columns(shared_.k_at(keys_).from_row(own_keys)), over_columns(q));
+      issue_product<Type>(dp, over_columns(shared_.v_at(keys_).from_row(own_keys)),
                           over_columns(d_o));
-      pass_turn();
-      wait_for<1>(p);
-      if (step.masked) hide(p, params_.band, step.key, step.row, params_.hidden_score);
-      with_statistic(rows, Layout::kLse, p, [&](int i, float lse) {
-        p[i] = fmaf(p[i], params_.scale_log2, -lse);
-        if (!(kAblate & 4)) p[i] = fast_exp2(p[i]);
-      });
+      wait_for<1>(p_);
+      if (step.masked) hide(p_, params_.band, step.key, step.row, params_.hidden_score);
+#pragma unroll
+      for (int i = 0; i < p_.kCount; ++i) p_[i] = fast_exp2(p_[i] * params_.scale_log2);
+      pin(p_);
+      const Statistics delta = read_statistics(Layout::kDelta);
+      // Besides its own job, this wait stops ptxas from lifting the next above the exponentials.
+      Cursor<2> old_ds;
+      if constexpr (!First) old_ds = shared_.ds_ring.wait_full(ds_read_);
 
-      Fragment<kRows> weights;
-      if constexpr (kEarlyDv) {
-        weights = round_to<Type>(p);
-        issue_sum<Type>(dv_, weights, over_rows(d_o), !step.first);
-        wait_for<1>(dp);
-      } else {
-        pin(p);
-        if (step.last) shared_.v_ring.full(keys).wait(keys.parity);
-        wait_for<0>(dp);
-        weights = round_to<Type>(p);
-      }
-      shared_.v_ring.empty(keys).arrive_for_warp_if(step.last);
-      with_statistic(rows, Layout::kDelta, dp,
-                     [&](int i, float delta) { dp[i] = p[i] * (dp[i] - delta); });
+      wait_for<0>(dp);
+      shared_.v_ring.empty(keys_).arrive_for_warp_if(step.last);
+      Fragment<kRows> weights = round_to<Type>(p_);
+#pragma unroll
+      for (int i = 0; i < dp.kCount; ++i)
+        dp[i] = p_[i] * (dp[i] - delta.values[dp.own_column_of(i)]);
       Fragment<kRows> ds = round_to<Type>(dp);
-
-      // dQ sums over the keys of both consumers, so dS also goes through shared memory.
-      const Cursor<2> scores = ds_cursor_.next();
-      const ScoreTile all_ds{shared_address(shared_.ds[scores.slot])};
-      write_transposed(all_ds.panel(group_), warp_, ds);
-      announce(shared_.ds_ring.full(scores));
-
-      Accumulator<Layout::kPieceRows> dq;
+      const Cursor<2> new_ds = ds_write_.next();
+      write_transposed(shared_.ds_at(new_ds).panel(group_), warp_, ds);
       pin(weights);
-      take_turn();
-      if constexpr (!kEarlyDv) issue_sum<Type>(dv_, weights, over_rows(d_o), !step.first);
-      issue_sum<Type>(dk_, ds, over_rows(q), !step.first);
-      shared_.ds_ring.full(scores).wait(scores.parity);
-      issue_product<Type>(dq, over_rows(k.panel(Layout::panel_of(group_))),
-                          over_columns(all_ds.from_row(Layout::row_of(group_))));
-      pass_turn();
-      wait_for<1>(dv_, dk_);
-      shared_.row_ring.release(rows);
+      pin(ds);
 
-      if constexpr (kDirect) {
-        wait_for<0>(dq);
-        shared_.k_ring.empty(keys).arrive_for_warp_if(step.last);
-        float4* to = reinterpret_cast<float4*>(direct_) + threadIdx.x % kGroupThreads;
-#pragma unroll
-        for (int i = 0; i < dq.kCount; i += 4)
-          asm volatile("red.global.add.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(to + i / 4 * kGroupThreads), "f"(dq[i]), "f"(dq[i+1]), "f"(dq[i+2]), "f"(dq[i+3]) : "memory");
-        return;
+      // Products with both factors in shared memory leave no bandwidth for loads and stores, so
+      // these wait for dV and dK, which take one factor from registers.
+      Accumulator<Layout::kPieceRows> dq;
+      const Ring<1>& outbox = shared_.outbox_ring[group_];
+      if constexpr (!First) {
+        issue_dq(dq, old_ds);
+        outbox.wait_empty(outbox_cursor_);
       }
-      const Cursor<1> at = shared_.outbox_ring[group_].wait_empty(outbox_cursor_);
-      wait_for<0>(dq);
-      shared_.k_ring.empty(keys).arrive_for_warp_if(step.last);
-      if (!(kAblate & 2)) Layout::write_piece(reinterpret_cast<float4*>(shared_.outbox[group_]), dq);
-      announce(shared_.outbox_ring[group_].full(at));
-    }
-
-    // Calls apply(i, statistic of its row of queries) for each of the thread's scores.
-    template <class Apply>
-    FMHA_DEVICE void with_statistic(RowStage rows, int which, Accumulator<kRows>& scores, Apply apply) const {
-      const float4* own = shared_.statistics[rows.slot] + which / 4 + lane_index() % 4;
-#pragma unroll
-      for (int i = 0; i < scores.kCount; i += 8) {
-        const float4 four = own[i / 2];
-        const float values[4] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-        for (int j = 0; j < 8; ++j) apply(i + j, values[scores.own_column_of(j)]);
+      issue_gradient<First>(dv_, weights, d_o);
+      issue_gradient<First>(dk_, ds, q);
+      if constexpr (!First) {
+        wait_for<2>(dq);
+        write_in_register_order(shared_.outbox[group_], dq);
       }
-    }
-
-    // Tells the tensor cores or the copy engine that this warp's writes are in shared memory.
-    static FMHA_DEVICE void announce(Barrier barrier) {
+      // After the last step nothing comes, and the statistics read here go unused.
+      if (!step.last) rows_ = shared_.row_ring.wait_full(row_cursor_);
+      const Statistics lse = read_statistics(Layout::kLse);
       fence_async_proxy();
       __syncwarp();
-      barrier.arrive_for_warp();
+      shared_.ds_ring.full(new_ds).arrive_for_warp();
+      if constexpr (!First) outbox.full({}).arrive_for_warp();
+      wait_for<0>(dv_, dk_);
+      shared_.row_ring.release(rows);
+      p_ = spread(lse);
+    }
+
+    FMHA_DEVICE void finish_tile(const Work& work) {
+      Accumulator<Layout::kPieceRows> dq;
+      issue_dq(dq, shared_.ds_ring.wait_full(ds_read_));
+      wait_for<0>(dq);
+      shared_.k_ring.release(keys_);
+      post([&](unsigned char* outbox) { write_in_register_order(outbox, dq); });
+      if (params_.shares == 1) {
+        post_gradient(round_to<Type>(dv_));
+        post_gradient(round_to<Type>(dk_, params_.scale));
+      } else {
+        const int piece = work.origin.row / kGroupRows + group_;
+        write_in_register_order(Layout::partial(params_, work.share, piece, Layout::kDk), dk_);
+        write_in_register_order(Layout::partial(params_, work.share, piece, Layout::kDv), dv_);
+      }
+    }
+
+    template <bool First>
+    FMHA_DEVICE void issue_gradient(Accumulator<kDim>& sum, Fragment<kRows>& left, RowTile right) {
+      if constexpr (First) {
+        issue_product<Type>(sum, left, over_rows(right));
+      } else {
+        issue_sum<Type>(sum, left, over_rows(right), true);
+      }
+    }
+
+    FMHA_DEVICE void issue_dq(Accumulator<Layout::kPieceRows>& dq, Cursor<2> ds) const {
+      issue_product<Type>(dq, over_rows(shared_.k_at(keys_).panel(Layout::panel_of(group_))),
+                          over_columns(shared_.ds_at(ds).from_row(Layout::row_of(group_))));
+    }
+
+    // A value for each of the thread's rows of queries.
+    struct Statistics {
+      float values[kRows / 4];
+    };
+
+    FMHA_DEVICE Statistics read_statistics(int which) const {
+      const float4* own = shared_.statistics[rows_.slot] + which / 4 + quarter_;
+      Statistics read;
+#pragma unroll
+      for (int i = 0; i < kRows / 4; i += 4) {
+        const float4 four = own[i];
+        read.values[i] = four.x;
+        read.values[i + 1] = four.y;
+        read.values[i + 2] = four.z;
+        read.values[i + 3] = four.w;
+      }
+      return read;
+    }
+
+    static FMHA_DEVICE Accumulator<kRows> spread(const Statistics& statistics) {
+      Accumulator<kRows> scores;
+#pragma unroll
+      for (int i = 0; i < scores.kCount; ++i)
+        scores[i] = statistics.values[scores.own_column_of(i)];
+      return scores;
+    }
+
+    // Fills the outbox and hands it to the courier.
+    template <class Write>
+    FMHA_DEVICE void post(Write write) {
+      const Ring<1>& ring = shared_.outbox_ring[group_];
+      const Cursor<1> at = ring.wait_empty(outbox_cursor_);
+      write(shared_.outbox[group_]);
+      fence_async_proxy();
+      __syncwarp();
+      ring.full(at).arrive_for_warp();
     }
 
     FMHA_DEVICE void post_gradient(const Fragment<kDim>& gradient) {
-      const Cursor<1> at = shared_.outbox_ring[group_].wait_empty(outbox_cursor_);
-      const GradientTile tile{shared_address(shared_.outbox[group_])};
-      write_rows(tile.from_row(warp_ * kWarpRows), gradient);
-      announce(shared_.outbox_ring[group_].full(at));
+      post([&](unsigned char* outbox) {
+        write_rows(GradientTile{shared_address(outbox)}.from_row(warp_ * kWarpRows), gradient);
+      });
     }
 
     const BackwardParams& params_;
     Shared& shared_;
     int group_;
     int warp_;  // within the group
-    Turns<kConsumers> turns_;
+    int quarter_;
     KeyStage key_cursor_;
+    KeyStage keys_;
     RowStage row_cursor_;
-    Cursor<2> ds_cursor_;
+    RowStage rows_;
+    Cursor<2> ds_write_;
+    Cursor<2> ds_read_;
     Cursor<1> outbox_cursor_;
-    Accumulator<kDim> dk_{};
-    Accumulator<kDim> dv_{};
-    Fragment<kDim> keys_;
-    float* direct_;
+    Accumulator<kRows> p_;  // between steps, what the next scores start from
+    Accumulator<kDim> dk_;
+    Accumulator<kDim> dv_;
   };
 
  public:

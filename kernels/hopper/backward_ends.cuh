@@ -1,5 +1,4 @@
-// The small kernels before and after attention backward. Each has a block per head and block of
-// rows.
+// The small kernels before and after attention backward.
 #pragma once
 
 #include "hopper/backward_layout.cuh"
@@ -41,12 +40,24 @@ class BackwardEnds {
     return a.x * b.x + a.y * b.y;
   }
 
+  // Stores a tile that the whole block has written.
+  template <int Rows>
+  static FMHA_DEVICE void send(const CUtensorMap& map, Origin origin, SharedTile<Rows, kDim> tile) {
+    fence_async_proxy();
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      store_tile(map, origin, tile);
+      commit_stores();
+      wait_for_stores_to_read();
+    }
+  }
+
  public:
   static constexpr int kThreads = kBackwardEndThreads;
   static_assert(kThreads == Layout::kConsumers * kGroupThreads);
 
-  // Writes the statistics and clears the sums of dQ. A row that is past the end or sees no key gets
-  // LSE = +inf, which makes all its weights 0.
+  // A block per head and block of rows. Writes the statistics and clears the sums of dQ. A row that
+  // is past the end or sees no key starts its scores as hidden, which makes all its weights 0.
   static FMHA_DEVICE void prepare(const BackwardParams& params) {
     constexpr int kRowThreads = kDim / 8;
     constexpr int kPassRows = kThreads / kRowThreads;
@@ -75,7 +86,7 @@ class BackwardEnds {
       const int row = place.origin.row + thread;
       const float lse = row < rows ? params.lse[int64_t{place.head} * rows + row] : -kInfinity;
       statistics[Layout::kLse + Layout::statistic_of(thread)] =
-          lse == -kInfinity ? kInfinity : lse * kLog2E;
+          lse == -kInfinity ? params.hidden_score : -lse / params.scale;
     }
 
     auto* sums = reinterpret_cast<float4*>(Layout::dq_piece(params, place.head, place.block, 0));
@@ -95,7 +106,7 @@ class BackwardEnds {
     }
   }
 
-  // Scales and rounds the sums, and stores them as dQ.
+  // A block per head and block of rows. Scales and rounds the sums, and stores them as dQ.
   static FMHA_DEVICE void finish(const BackwardParams& params) {
     using RowTile = SharedTile<kRows, kDim>;
     __shared__ __align__(1024) unsigned char staging[RowTile::kBytes];
@@ -103,17 +114,30 @@ class BackwardEnds {
     const Place place = place_from_end(params);
     const int group = warp_index() / kGroupWarps;
     wait_for_previous_launch();
-    const auto sums = Layout::read_piece(
-        reinterpret_cast<const float4*>(Layout::dq_piece(params, place.head, place.block, group)));
+    Accumulator<Layout::kPieceRows> sums{};
+    add_in_register_order(sums, Layout::dq_piece(params, place.head, place.block, group));
     write_transposed(tile.panel(Layout::panel_of(group)).from_row(Layout::row_of(group)),
                      warp_index() % kGroupWarps, round_to<Type>(sums, params.scale));
-    fence_async_proxy();
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      store_tile(params.dq, place.origin, tile);
-      commit_stores();
-      wait_for_stores_to_read();
+    send(params.dq, place.origin, tile);
+  }
+
+  // A warpgroup per KV head, 64 keys and gradient. Adds up the shares of dK and dV.
+  static FMHA_DEVICE void gather(const BackwardParams& params) {
+    using GradientTile = SharedTile<kGroupRows, kDim>;
+    __shared__ __align__(1024) unsigned char staging[GradientTile::kBytes];
+    const GradientTile tile{shared_address(staging)};
+    const int pieces = ceil_div(params.band.rows, kGroupRows);
+    const int which = static_cast<int>(blockIdx.x % 2);
+    const int piece = static_cast<int>(blockIdx.x / 2) % pieces;
+    const int head = static_cast<int>(blockIdx.x / 2) / pieces;
+    Accumulator<kDim> sums{};
+    for (int share = head * params.shares; share < (head + 1) * params.shares; ++share) {
+      add_in_register_order(sums, Layout::partial(params, share, piece, which));
     }
+    write_rows(tile.from_row(warp_index() * kWarpRows),
+               round_to<Type>(sums, which == Layout::kDk ? params.scale : 1));
+    send(which == Layout::kDk ? params.dk : params.dv,
+         {head / params.kv_heads, head % params.kv_heads, piece * kGroupRows}, tile);
   }
 };
 

@@ -1,5 +1,4 @@
-// The backward workspace. Both of its arrays hold one record per head and block of rows, in the
-// order in which the consumers' registers hold them.
+// The backward workspace. Its arrays hold values in the order of the consumers' registers.
 #pragma once
 
 #include "common/fragment.cuh"
@@ -8,13 +7,36 @@
 
 namespace fmha::kernels::hopper {
 
+// For a whole warpgroup. Neighbouring threads touch neighbouring 16 bytes.
+template <int Columns>
+FMHA_DEVICE void write_in_register_order(void* target, const Accumulator<Columns>& values) {
+  float4* own = static_cast<float4*>(target) + threadIdx.x % kGroupThreads;
+#pragma unroll
+  for (int i = 0; i < values.kCount; i += 4) {
+    own[i / 4 * kGroupThreads] = {values[i], values[i + 1], values[i + 2], values[i + 3]};
+  }
+}
+
+template <int Columns>
+FMHA_DEVICE void add_in_register_order(Accumulator<Columns>& sums, const float* source) {
+  const float4* own = reinterpret_cast<const float4*>(source) + threadIdx.x % kGroupThreads;
+#pragma unroll
+  for (int i = 0; i < sums.kCount; i += 4) {
+    const float4 four = __ldcs(own + i / 4 * kGroupThreads);
+    sums[i] += four.x;
+    sums[i + 1] += four.y;
+    sums[i + 2] += four.z;
+    sums[i + 3] += four.w;
+  }
+}
+
 template <BackwardTile Tile>
 struct BackwardLayout {
   static constexpr int kDim = Tile.head_dim;
   static constexpr int kRows = Tile.rows;
   static constexpr int kConsumers = 2;
 
-  // A record of statistics: LSE in base 2 for each row, then delta = rowsum(dO * O).
+  // A record of statistics: -LSE / scale for each row, then delta = rowsum(dO * O).
   static constexpr int kLse = 0;
   static constexpr int kDelta = kRows;
   static constexpr int kStatistics = 2 * kRows;
@@ -44,26 +66,13 @@ struct BackwardLayout {
     return params.dq_sums + (record(params, head, block) * kConsumers + group) * kPieceFloats;
   }
 
-  static FMHA_DEVICE void write_piece(float4* piece, const Accumulator<kPieceRows>& dq) {
-    float4* own = piece + threadIdx.x % kGroupThreads;
-#pragma unroll
-    for (int i = 0; i < dq.kCount; i += 4) {
-      own[i / 4 * kGroupThreads] = {dq[i], dq[i + 1], dq[i + 2], dq[i + 3]};
-    }
-  }
+  // Unscaled fp32 dK or dV of 64 keys, from one share of the query heads.
+  static constexpr int kDk = 0;
+  static constexpr int kDv = 1;
 
-  static FMHA_DEVICE Accumulator<kPieceRows> read_piece(const float4* piece) {
-    const float4* own = piece + threadIdx.x % kGroupThreads;
-    Accumulator<kPieceRows> dq;
-#pragma unroll
-    for (int i = 0; i < dq.kCount; i += 4) {
-      const float4 four = __ldcs(own + i / 4 * kGroupThreads);
-      dq[i] = four.x;
-      dq[i + 1] = four.y;
-      dq[i + 2] = four.z;
-      dq[i + 3] = four.w;
-    }
-    return dq;
+  static FMHA_DEVICE float* partial(const BackwardParams& params, int share, int piece, int which) {
+    const int64_t pieces = ceil_div(params.band.rows, Tile.keys) * kConsumers;
+    return params.partials + ((share * pieces + piece) * 2 + which) * kGroupRows * kDim;
   }
 
  private:

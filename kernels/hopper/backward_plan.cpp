@@ -8,9 +8,31 @@
 namespace fmha::kernels::hopper {
 namespace {
 
-Tiling tiling_of(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
-  return {band_of(problem).transposed(), static_cast<int>(problem.b * problem.h_k), instance.keys,
-          instance.rows, gpu.sm_count};
+// A tile of keys takes all its query heads in turn. Where that leaves SMs idle, the heads are
+// divided into equal shares, whose dK and dV are added up afterwards.
+struct Division {
+  int shares;
+  Tiling tiling;
+  double steps;
+};
+
+Division divide(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+  constexpr double kTileSteps = 1.5;  // what a tile costs beyond its own steps
+  constexpr double kShareSteps = 3;   // and its fp32 partials beyond that
+  constexpr int kMostTilesPerSm = 8;  // bounds the partials, whatever the problem
+  const int group_size = static_cast<int>(problem.h / problem.h_k);
+  Division best{0, {}, HUGE_VAL};
+  for (int shares = 1; shares <= group_size; ++shares) {
+    const Tiling tiling{band_of(problem).transposed(),
+                        static_cast<int>(problem.b * problem.h_k) * shares, instance.keys,
+                        instance.rows, gpu.sm_count};
+    if (shares > 1 && tiling.heads * tiling.tiles() > kMostTilesPerSm * gpu.sm_count) break;
+    if (group_size % shares != 0) continue;
+    const double steps =
+        estimate_steps(tiling, kTileSteps + (shares > 1 ? kShareSteps : 0), group_size / shares);
+    if (steps < best.steps) best = {shares, tiling, steps};
+  }
+  return best;
 }
 
 RowPointer row_pointer(const void* data, const fmha_strides& strides) {
@@ -23,27 +45,38 @@ class BackwardPlan final : public MappedPlan {
       : MappedPlan(instance, problem) {
     instance.before.load();
     instance.after.load();
-    const Tiling tiling = tiling_of(instance, problem, gpu);
-    params_.schedule = make_schedule(tiling, 1);
-    params_.band = tiling.band;
+    instance.gather.load();
+    const Division division = divide(instance, problem, gpu);
+    params_.schedule = make_schedule(division.tiling, division.shares);
+    params_.band = division.tiling.band;
     params_.heads = static_cast<int>(problem.h);
     params_.kv_heads = static_cast<int>(problem.h_k);
-    params_.group_size = params_.heads / params_.kv_heads;
+    params_.shares = division.shares;
+    params_.share_heads = params_.heads / params_.kv_heads / division.shares;
     params_.row_blocks = ceil_div(static_cast<int>(problem.s), instance.rows);
     params_.value_dim = static_cast<int>(problem.d_v);
     params_.scale = static_cast<float>(problem.scale);
     params_.scale_log2 = static_cast<float>(problem.scale * std::numbers::log2e);
     params_.hidden_score = problem.scale < 0 ? HUGE_VALF : -HUGE_VALF;
     records_ = static_cast<int>(problem.b) * params_.heads * params_.row_blocks;
+    if (division.shares > 1) {
+      gather_blocks_ =
+          2 * static_cast<int>(problem.b * problem.h_k) * ceil_div(params_.band.rows, kGroupRows);
+    }
   }
 
-  // For each row: the sums of dQ, LSE and delta.
   uint64_t workspace_bytes() const override {
-    return padded_rows() * (instance().head_dim + 2) * sizeof(float);
+    return (dq_floats() + partial_floats() + 2 * padded_rows()) * sizeof(float);
   }
 
  private:
   uint64_t padded_rows() const { return static_cast<uint64_t>(records_) * instance().rows; }
+  uint64_t dq_floats() const { return padded_rows() * instance().head_dim; }
+
+  uint64_t partial_floats() const {
+    const uint64_t tiles = params_.shares > 1 ? params_.schedule.order.count() : 0;
+    return 2 * tiles * instance().keys * instance().head_dim;
+  }
 
   void bind(const fmha_buffers& buffers, const Shapes& shapes) override {
     params_.q = make_tensor_map(buffers.q, shapes.q, instance().rows);
@@ -57,26 +90,25 @@ class BackwardPlan final : public MappedPlan {
     params_.d_o_rows = row_pointer(buffers.d_o, shapes.d_o.strides);
     params_.lse = buffers.lse;
     params_.dq_sums = static_cast<float*>(buffers.workspace);
-    params_.statistics = params_.dq_sums + padded_rows() * instance().head_dim;
+    params_.partials = params_.dq_sums + dq_floats();
+    params_.statistics = params_.partials + partial_floats();
   }
 
   void launch(cudaStream_t stream) override {
-    if (!getenv("MAIN_ONLY") || first_) instance().before.launch(records_, &params_, stream);
+    instance().before.launch(records_, &params_, stream);
     instance().main.launch(blocks(), &params_, stream, Start::kEarly);
-    if (!getenv("MAIN_ONLY")) instance().after.launch(records_, &params_, stream, Start::kEarly);
-    first_ = false;
+    instance().after.launch(records_, &params_, stream, Start::kEarly);
+    if (gather_blocks_ > 0) instance().gather.launch(gather_blocks_, &params_, stream);
   }
 
   BackwardParams params_{};
   int records_ = 0;
-  bool first_ = true;
+  int gather_blocks_ = 0;
 };
 
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
-  constexpr double kTileOverhead = 1;
   if (has_no_scores(problem)) return 0;
-  return estimate_steps(tiling_of(instance, problem, gpu), kTileOverhead) * instance.rows *
-         instance.keys / instance.speed;
+  return divide(instance, problem, gpu).steps * instance.rows * instance.keys / instance.speed;
 }
 
 std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
@@ -86,7 +118,7 @@ std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem
 
 }  // namespace
 
-const Family kBackwardFamily = {kArchitecture, kComputeCapability, kFeatures, FMHA_BACKWARD,
-                                check_limits,  cost,               plan};
+const Family kBackwardFamily = {
+    kArchitecture, kComputeCapability, kFeatures, FMHA_BACKWARD, check_limits, cost, plan};
 
 }  // namespace fmha::kernels::hopper

@@ -14,9 +14,6 @@ class Forward {
   static constexpr int kRows = Tile.rows;
   static constexpr int kKeys = Tile.keys;
   static constexpr int kSlots = Tile.slots;
-  static constexpr int kCluster = Tile.cluster;
-  static constexpr int kEarlyKeys = Tile.early_keys;
-  static constexpr bool kTurns = Tile.turns;
   static constexpr int kConsumers = kRows / kGroupRows;
   static_assert(kConsumers == 2 || kConsumers == 3);
   static_assert(kSlots >= 3, "a step holds K and V while the next Q waits");
@@ -52,8 +49,7 @@ class Forward {
         : params_(params), shared_(shared) {}
 
     FMHA_DEVICE void run() {
-      const int workers = static_cast<int>(gridDim.x) / kCluster;
-      int position = static_cast<int>(blockIdx.x) / kCluster;
+      int position = static_cast<int>(blockIdx.x);
       Origin values{};  // V trails K by one step
       bool values_due = false;
       while (position < params_.schedule.order.count()) {
@@ -62,9 +58,7 @@ class Forward {
         Origin keys{work.origin.batch, work.origin.head / params_.group_size, 0};
         for (int block = work.keys.first; block < work.keys.end; ++block) {
           // Claiming late keeps the load even; the answer arrives while the ring is full.
-          if (block == work.keys.end - 1) {
-            position = kCluster > 1 ? position + workers : claim_tile(params_.schedule, workers);
-          }
+          if (block == work.keys.end - 1) position = claim_tile(params_.schedule);
           keys.row = block * kKeys;
           load_keys(params_.k, keys);
           if (values_due) load_keys(params_.v, values);
@@ -79,13 +73,11 @@ class Forward {
     }
 
    private:
-    static FMHA_DEVICE int rank() { return static_cast<int>(blockIdx.x) % kCluster; }
-
     FMHA_DEVICE Work describe(int position) const {
       const TileIndex index = params_.schedule.order.at(position);
-      const int row = index.tile * kRows * kCluster;
-      return {{index.head / params_.heads, index.head % params_.heads, row + rank() * kRows},
-              params_.band.touched(row, kRows * kCluster, kKeys)};
+      const int row = index.tile * kRows;
+      return {{index.head / params_.heads, index.head % params_.heads, row},
+              params_.band.touched(row, kRows, kKeys)};
     }
 
     FMHA_DEVICE void load_queries(const Work& work) {
@@ -99,15 +91,8 @@ class Forward {
     FMHA_DEVICE void load_keys(const CUtensorMap& map, Origin origin) {
       const Slot slot = shared_.ring.wait_empty(cursor_);
       const Barrier full = shared_.ring.full(slot);
-      const KeyTile tile{shared_.at(slot)};
       full.expect(KeyTile::kBytes);
-      if constexpr (kCluster == 1) {
-        load_tile(tile, map, origin, full);
-      } else {
-        const int share = rank() * (kKeys / kCluster);
-        origin.row += share;
-        multicast_tile<kCluster>(tile.from_row(share), map, origin, full);
-      }
+      load_tile(KeyTile{shared_.at(slot)}, map, origin, full);
     }
 
     const ForwardParams& params_;
@@ -118,15 +103,13 @@ class Forward {
   class Consumer {
    public:
     FMHA_DEVICE Consumer(const ForwardParams& params, Shared& shared, int warp)
-        : params_(params), shared_(shared), warp_(warp), turns_(warp / kGroupWarps) {}
+        : params_(params), shared_(shared), warp_(warp) {}
 
     FMHA_DEVICE void run() {
       take_queries();
       Rows rows = next_;
       k_ = shared_.ring.wait_full(cursor_);
-      take_turn();
       issue_scores();
-      pass_turn();
       wait_for_scores<0>(rows, rows.keys.first);
       Softmax<Type> softmax(scores_, params_.scale);
       look_ahead(rows, rows.keys.first);
@@ -136,15 +119,9 @@ class Forward {
         for (int block = rows.keys.first + 1; block < rows.keys.end; ++block) {
           const Slot v = multiply(block > rows.keys.first + 1);
           wait_for_scores<1>(rows, block);
-          typename Softmax<Type>::Sums sums;
-          Fragment<kKeys> weights;  // P V still reads `weights_`
-          softmax.template attempt<0, kEarlyKeys>(scores_, weights, sums);
-          if (kEarlyKeys > 0) asm volatile("" : "+f"(sums.halves[0]), "+f"(sums.halves[1]));
           look_ahead(rows, block);
           wait_for_output(v);
-          softmax.template attempt<kEarlyKeys, kKeys>(scores_, weights, sums);
-          softmax.settle(scores_, weights, sums, output_);
-          weights_ = weights;
+          softmax.absorb(scores_, weights_, output_);
         }
         if (!next_.exists()) break;
 
@@ -160,12 +137,9 @@ class Forward {
         softmax = begun;
       }
 
-      take_turn();
       issue_output(rows.keys.end - rows.keys.first > 1);
-      pass_turn();
       wait_for_output(v_);
       store(softmax, rows.origin);
-      if (kTurns) turns_.finish();
       wait_for_stores_to_read();
     }
 
@@ -179,11 +153,6 @@ class Forward {
       FMHA_DEVICE bool exists() const { return keys.end != 0; }
     };
 
-    FMHA_DEVICE void take_turn() const { if (kTurns) turns_.take(); }
-    FMHA_DEVICE void pass_turn() const { if (kTurns) turns_.pass(); }
-
-    FMHA_DEVICE void release(Slot slot) const { shared_.ring.template release<kCluster>(slot); }
-
     FMHA_DEVICE void take_queries() {
       const Slot slot = shared_.ring.wait_full(cursor_);
       const Work work = shared_.work[slot.slot];
@@ -196,10 +165,10 @@ class Forward {
       for (int i = 0; i < queries_.kCount; ++i) queries_.pairs[i] ^= params_.negate;
       pin(queries_);
       __syncwarp();
-      release(slot);
+      shared_.ring.release(slot);
     }
 
-    // Gathers the next turn's operands while P V runs.
+    // Gathers the next products' operands while P V runs.
     FMHA_DEVICE void look_ahead(const Rows& rows, int block) {
       if (block == rows.keys.end - 1) take_queries();
       if (next_.exists()) k_ = shared_.ring.wait_full(cursor_);
@@ -214,20 +183,18 @@ class Forward {
       issue_sum<Type>(output_, weights_, over_rows(KeyTile{shared_.at(v_)}), add);
     }
 
-    // One turn at the tensor cores: the next scores, then P V for the last ones.
+    // Starts the next scores, then P V for the last ones.
     FMHA_DEVICE Slot multiply(bool add) {
       pin(weights_);
-      take_turn();
       issue_scores();
       issue_output(add);
-      pass_turn();
       return v_;
     }
 
     template <int Pending>
     FMHA_DEVICE void wait_for_scores(const Rows& rows, int block) {
       wait_for<Pending>(scores_);
-      release(k_);
+      shared_.ring.release(k_);
       if (!rows.unmasked.contains(block)) {
         hide(scores_, params_.band, rows.origin.row, block * kKeys, -kInfinity);
       }
@@ -235,7 +202,7 @@ class Forward {
 
     FMHA_DEVICE void wait_for_output(Slot v) {
       wait_for<0>(output_);
-      release(v);
+      shared_.ring.release(v);
     }
 
     // Each warp sends its own rows, so that none waits for another.
@@ -264,7 +231,6 @@ class Forward {
     const ForwardParams& params_;
     Shared& shared_;
     int warp_;
-    Turns<kConsumers> turns_;
     Slot cursor_;
     Slot k_;
     Slot v_;
@@ -287,9 +253,9 @@ class Forward {
       prefetch_map(params.k);
       prefetch_map(params.v);
       prefetch_map(params.o);
-      shared.ring.init(1, kCluster * kConsumers * kGroupWarps);
+      shared.ring.init(1, kConsumers * kGroupWarps);
     }
-    publish_barriers<kCluster>();
+    publish_barriers();
 
     if (warp < kGroupWarps) {
       give_up_registers<kConsumers == 2 ? 40 : 32>();
@@ -298,8 +264,6 @@ class Forward {
       claim_registers<kConsumers == 2 ? 232 : 160>();
       Consumer(params, shared, warp - kGroupWarps).run();
     }
-    // A block must outlive its neighbour's arrivals at its barriers.
-    if constexpr (kCluster > 1) sync_cluster();
   }
 };
 

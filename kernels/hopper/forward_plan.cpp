@@ -9,11 +9,9 @@
 namespace fmha::kernels::hopper {
 namespace {
 
-// A cluster works as one, on a tile of all its blocks' rows.
 Tiling tiling_of(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
-  const int cluster = instance.main.cluster;
-  return {band_of(problem), static_cast<int>(problem.b * problem.h), instance.rows * cluster,
-          instance.keys, std::max(1, gpu.sm_count / cluster)};
+  return {band_of(problem), static_cast<int>(problem.b * problem.h), instance.rows, instance.keys,
+          gpu.sm_count};
 }
 
 class ForwardPlan final : public MappedPlan {
@@ -31,10 +29,9 @@ class ForwardPlan final : public MappedPlan {
 
  private:
   void bind(const fmha_buffers& buffers, const Shapes& shapes) override {
-    const int key_share = instance().keys / instance().main.cluster;
     params_.q = make_tensor_map(buffers.q, shapes.q, instance().rows);
-    params_.k = make_tensor_map(buffers.k, shapes.k, key_share);
-    params_.v = make_tensor_map(buffers.v, shapes.v, key_share);
+    params_.k = make_tensor_map(buffers.k, shapes.k, instance().keys);
+    params_.v = make_tensor_map(buffers.v, shapes.v, instance().keys);
     params_.o = make_tensor_map(buffers.o, shapes.o, kWarpRows);
     params_.lse = write_lse_ ? buffers.lse : nullptr;
   }
@@ -48,7 +45,7 @@ class ForwardPlan final : public MappedPlan {
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
   constexpr double kTileOverhead = 0.3;
   if (has_no_scores(problem)) return 0;
-  return estimate_steps(tiling_of(instance, problem, gpu), kTileOverhead) * instance.rows *
+  return estimate_steps(tiling_of(instance, problem, gpu), kTileOverhead, 1) * instance.rows *
          instance.keys / instance.speed;
 }
 
@@ -59,7 +56,7 @@ std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem
 
 }  // namespace
 
-const Family kForwardFamily = {kArchitecture, kComputeCapability, kFeatures, FMHA_FORWARD,
-                               check_limits,  cost,               plan};
+const Family kForwardFamily = {
+    kArchitecture, kComputeCapability, kFeatures, FMHA_FORWARD, check_limits, cost, plan};
 
 }  // namespace fmha::kernels::hopper

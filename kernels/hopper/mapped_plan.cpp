@@ -18,7 +18,8 @@ void check_limits(const fmha_problem& problem) {
     throw Unsupported("-s, -s_k and b * h * max(s, s_k) / 64 must each be at most " +
                       std::to_string(kMaxLength));
   }
-  if (const double magnitude = std::abs(problem.scale); !(magnitude >= 1e-30 && magnitude <= 1e30)) {
+  if (const double magnitude = std::abs(problem.scale);
+      !(magnitude >= 1e-30 && magnitude <= 1e30)) {
     throw Unsupported("the magnitude of -scale must be from 1e-30 to 1e30");
   }
   const Shapes shapes(problem);
@@ -36,7 +37,7 @@ MappedPlan::MappedPlan(const Instance& instance, const fmha_problem& problem)
 
 Schedule MappedPlan::make_schedule(const Tiling& tiling, int sharing_heads) {
   const TileOrder order = order_tiles(tiling, sharing_heads);
-  blocks_ = std::min(tiling.workers, order.count()) * instance_.main.cluster;
+  blocks_ = std::min(tiling.workers, order.count());
   return {order, claimed_.get()};
 }
 

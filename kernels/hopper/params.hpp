@@ -19,10 +19,7 @@ struct ForwardTile {
   int head_dim = 0;
   int rows = 0;  // 64 for each consumer warpgroup
   int keys = 0;
-  int slots = 0;       // tiles of Q, K or V in shared memory
-  int cluster = 1;     // blocks that share K and V by multicast
-  int early_keys = 0;  // how much of the softmax runs under the warpgroup's own P V
-  int turns = 1;
+  int slots = 0;  // tiles of Q, K or V in shared memory
 };
 
 struct BackwardTile {
@@ -31,11 +28,6 @@ struct BackwardTile {
   int keys = 0;        // 64 for each consumer warpgroup
   int row_stages = 0;  // tiles of Q and dO in shared memory
   int key_stages = 0;  // tiles of K and V
-  int turns = 0;
-  int early_dv = 0;
-  int k_regs = 0;
-  int direct = 0;
-  int ablate = 0;
 };
 
 // Hands out the tiles past each block's first.
@@ -65,13 +57,15 @@ struct BackwardParams {
   CUtensorMap q, k, v, d_o, dq, dk, dv;
   RowPointer o_rows, d_o_rows;
   const float* lse;
-  float* statistics;  // per head and block of rows: LSE in base 2, then delta
+  float* statistics;  // per head and block of rows: what S and dP start from
   float* dq_sums;     // per head and block of rows, in the order of the consumers' registers
-  Schedule schedule;
-  Band band;  // keys against queries
+  float* partials;    // dK and dV of each share, where there are several
+  Schedule schedule;  // its heads are shares
+  Band band;          // keys against queries
   int heads;
   int kv_heads;
-  int group_size;
+  int shares;       // into which the query heads of a KV head are divided
+  int share_heads;  // query heads in each
   int row_blocks;
   int value_dim;
   float scale;

@@ -7,9 +7,9 @@ namespace fmha::kernels::hopper {
 
 // The position in the tile order that the caller works on next; past the end when none is left.
 // Each tile ends with one claim, so the counter wraps to zero with the launch's last and needs no
-// clearing. `workers` is how many positions were given out at launch.
-FMHA_DEVICE int claim_tile(const Schedule& schedule, int workers) {
-  return workers + static_cast<int>(atomicInc(schedule.claimed, schedule.order.count() - 1));
+// clearing. A block's first position is its own index.
+FMHA_DEVICE int claim_tile(const Schedule& schedule) {
+  return static_cast<int>(gridDim.x + atomicInc(schedule.claimed, schedule.order.count() - 1));
 }
 
 }  // namespace fmha::kernels::hopper

@@ -59,11 +59,10 @@ FMHA_DEVICE void write_rows(SharedTile<Rows, Columns> tile, const Fragment<Colum
 #pragma unroll
   for (int step = 0; step < Columns / 16; ++step) {
     const uint32_t* pairs = &fragment.pairs[4 * step];
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-            tile.matrix_row(step)),
-        "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-        : "memory");
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     tile.matrix_row(step)),
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                 : "memory");
   }
 }
 
@@ -76,11 +75,10 @@ FMHA_DEVICE void write_transposed(SharedTile<Rows, kPanelColumns> panel, int war
 #pragma unroll
   for (int step = 0; step < Count / 16; ++step) {
     const uint32_t* pairs = &fragment.pairs[4 * step];
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-            first + step * 16 * panel.kRowBytes),
-        "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-        : "memory");
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     first + step * 16 * panel.kRowBytes),
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                 : "memory");
   }
 }
 

@@ -40,30 +40,20 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
-  // One arrival for the calling warp, here or at the barrier's twin in each block of the cluster.
-  // A branch on the lane would make ptxas take the caller's whole loop for divergent, and keep its
-  // wgmma descriptors out of uniform registers.
-  template <int ClusterSize = 1>
+  // One arrival for the calling warp. A branch on the lane would make ptxas take the caller's whole
+  // loop for divergent, and keep its wgmma descriptors out of uniform registers.
   FMHA_DEVICE void arrive_for_warp() const {
-    if constexpr (ClusterSize == 1) {
-      asm volatile(
-          "{ .reg .pred p; elect.sync _|p, 0xffffffff;"
-          "@p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address)
-          : "memory");
-    } else {
-      asm volatile(
-          "{ .reg .pred p; .reg .b32 twin; setp.lt.s32 p, %2, %3;"
-          "mapa.shared::cluster.u32 twin, %0, %1;"
-          "@p mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(address),
-          "r"(lane_index() % ClusterSize), "r"(lane_index()), "n"(ClusterSize)
-          : "memory");
-    }
+    asm volatile(
+        "{ .reg .pred p; elect.sync _|p, 0xffffffff;"
+        "@p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address)
+        : "memory");
   }
 
   FMHA_DEVICE void arrive_for_warp_if(bool condition) const {
     asm volatile(
         "{ .reg .pred p; elect.sync _|p, 0xffffffff; setp.ne.and.b32 p, %1, 0, p;"
-        "@p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address), "r"(int{condition})
+        "@p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address),
+        "r"(int{condition})
         : "memory");
   }
 
@@ -127,59 +117,22 @@ class Ring {
   }
 
   // Called by each draining warp.
-  template <int ClusterSize = 1>
-  FMHA_DEVICE void release(Cursor<Slots> at) const {
-    empty(at).template arrive_for_warp<ClusterSize>();
-  }
+  FMHA_DEVICE void release(Cursor<Slots> at) const { empty(at).arrive_for_warp(); }
 
  private:
   uint64_t full_[Slots];
   uint64_t empty_[Slots];
 };
 
-// Warpgroups take the tensor cores in rotation, so that one computes its softmax while another
-// multiplies. Uses named barriers 1 to Groups.
-template <int Groups>
-class Turns {
- public:
-  FMHA_DEVICE explicit Turns(int group) : own_(1 + group), next_(1 + (group + 1) % Groups) {
-    if (group == Groups - 1) pass();
-  }
-
-  FMHA_DEVICE void take() const {
-    asm volatile("bar.sync %0, %1;" ::"r"(own_), "n"(2 * kGroupThreads) : "memory");
-  }
-
-  FMHA_DEVICE void pass() const {
-    asm volatile("bar.arrive %0, %1;" ::"r"(next_), "n"(2 * kGroupThreads) : "memory");
-  }
-
-  // Takes up the last pass, which would otherwise be pending at exit.
-  FMHA_DEVICE void finish() const {
-    if (own_ == 1) take();
-  }
-
- private:
-  int own_;
-  int next_;
-};
-
 // Orders this thread's writes to shared memory before the copy engine's and tensor cores' reads.
-FMHA_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
-FMHA_DEVICE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+FMHA_DEVICE void fence_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 // Makes initialised barriers visible to every thread and copy that will use them.
-template <int ClusterSize = 1>
 FMHA_DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  if constexpr (ClusterSize == 1) {
-    __syncthreads();
-  } else {
-    sync_cluster();
-  }
+  __syncthreads();
 }
 
 template <int Registers>

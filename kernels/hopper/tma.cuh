@@ -31,22 +31,6 @@ FMHA_DEVICE void load_tile(SharedTile<Rows, Columns> tile, const CUtensorMap& ma
   }
 }
 
-// Loads into the same place of every block in the cluster, and signals each one's barrier.
-template <int ClusterSize, int Rows, int Columns>
-FMHA_DEVICE void multicast_tile(SharedTile<Rows, Columns> tile, const CUtensorMap& map, Origin at,
-                                Barrier barrier) {
-#pragma unroll
-  for (int panel = 0; panel < tile.kPanels; ++panel) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(
-            tile.panel(panel).address),
-        "l"(&map), "r"(panel * kPanelColumns), "r"(at.row), "r"(at.head), "r"(at.batch),
-        "r"(barrier.address), "h"(static_cast<uint16_t>((1 << ClusterSize) - 1))
-        : "memory");
-  }
-}
-
 // Brings a tile into L2.
 template <int Columns>
 FMHA_DEVICE void prefetch_tile(const CUtensorMap& map, Origin at) {

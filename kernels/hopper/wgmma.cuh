@@ -80,6 +80,13 @@ FMHA_DEVICE void issue_sum(Accumulator<Columns>& d, Fragment<B::kDepth>& a, B b,
   issue_steps<Type, false>(d, a, b, add);
 }
 
+// Starts d += a b, for two Factors.
+template <Element Type, int Columns, class A, class B>
+FMHA_DEVICE void issue_sum(Accumulator<Columns>& d, A a, B b) {
+  pin(d);
+  issue_steps<Type, false>(d, a, b, true);
+}
+
 // Waits for all products but the Pending latest. `results` are those that this makes readable.
 template <int Pending, class... Results>
 FMHA_DEVICE void wait_for(Results&... results) {

@@ -10,8 +10,8 @@ namespace fmha::kernels::hopper {
 #define FMHA_NAMES_64 \
   "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15," \
   "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define FMHA_NAMES_80 FMHA_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
-#define FMHA_NAMES_96 FMHA_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define FMHA_NAMES_96 FMHA_NAMES_64 \
+  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define FMHA_NAMES_128 FMHA_NAMES_96 \
   ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 
@@ -19,8 +19,7 @@ namespace fmha::kernels::hopper {
   C(d[i]), C(d[(i) + 1]), C(d[(i) + 2]), C(d[(i) + 3]), \
   C(d[(i) + 4]), C(d[(i) + 5]), C(d[(i) + 6]), C(d[(i) + 7])
 #define FMHA_VALUES_64(C) FMHA_EIGHT(C, 0), FMHA_EIGHT(C, 8), FMHA_EIGHT(C, 16), FMHA_EIGHT(C, 24)
-#define FMHA_VALUES_80(C) FMHA_VALUES_64(C), FMHA_EIGHT(C, 32)
-#define FMHA_VALUES_96(C) FMHA_VALUES_80(C), FMHA_EIGHT(C, 40)
+#define FMHA_VALUES_96(C) FMHA_VALUES_64(C), FMHA_EIGHT(C, 32), FMHA_EIGHT(C, 40)
 #define FMHA_VALUES_128(C) FMHA_VALUES_96(C), FMHA_EIGHT(C, 48), FMHA_EIGHT(C, 56)
 
 // A descriptor's high word is the same for all our tiles: 1024 bytes from one group of 8 rows to
@@ -63,7 +62,6 @@ namespace fmha::kernels::hopper {
   }
 
 FMHA_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
-FMHA_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
 FMHA_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
 FMHA_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
 // clang-format on

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 namespace fmha::kernels {
 
@@ -28,23 +27,19 @@ TileOrder order_tiles(const Tiling& tiling, int sharing_heads) {
   const int last_steps = tiling.steps(tiles - 1);
   if (first_steps == last_steps) return {tiling.heads, tiles, 1, tiling.heads - 1, false};
 
-  // One tile a worker is in flight whatever the order. The last group gets several, since its
-  // short tiles must even out its long ones.
-  const double group = getenv("GROUP") ? atof(getenv("GROUP")) : 1;
-  const double last = getenv("LAST") ? atof(getenv("LAST")) : 2;
-  const int group_heads = ceil_div(ceil_div(int(group * tiling.workers), tiles), sharing_heads) * sharing_heads;
-  const int last_heads = std::min(ceil_div(int(last * tiling.workers), tiles), tiling.heads);
-  const int last_group = (tiling.heads - last_heads) / group_heads * group_heads;
-  return {tiling.heads, tiles, std::min(group_heads, tiling.heads), last_group,
-          last_steps > first_steps};
+  // The last group gets two tiles a worker, since its short tiles must even out its long ones.
+  // Larger groups were no faster, and lose K and V from L2.
+  const int last_heads = std::min(ceil_div(2 * tiling.workers, tiles), tiling.heads);
+  const int last_group = (tiling.heads - last_heads) / sharing_heads * sharing_heads;
+  return {tiling.heads, tiles, sharing_heads, last_group, last_steps > first_steps};
 }
 
-double estimate_steps(const Tiling& tiling, double tile_overhead) {
+double estimate_steps(const Tiling& tiling, double tile_overhead, int passes) {
   double total = 0;
   double longest = 0;
   double shortest = HUGE_VAL;
   for (int tile = 0; tile < tiling.tiles(); ++tile) {
-    const double steps = tiling.steps(tile) + tile_overhead;
+    const double steps = static_cast<double>(tiling.steps(tile)) * passes + tile_overhead;
     total += steps;
     longest = std::max(longest, steps);
     shortest = std::min(shortest, steps);

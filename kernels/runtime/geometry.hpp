@@ -28,7 +28,8 @@ struct Tiling {
 // `sharing_heads` neighbours read the same data, and are kept in one group.
 TileOrder order_tiles(const Tiling& tiling, int sharing_heads);
 
-// About how many steps the busiest worker takes, if a tile costs `tile_overhead` beyond its own.
-double estimate_steps(const Tiling& tiling, double tile_overhead);
+// About how many steps the busiest worker takes, if a tile makes `passes` over its columns and
+// costs `tile_overhead` beyond them.
+double estimate_steps(const Tiling& tiling, double tile_overhead, int passes);
 
 }  // namespace fmha::kernels

@@ -1,7 +1,6 @@
 #include "runtime/launch.hpp"
 
 #include <algorithm>
-#include <array>
 #include <stdexcept>
 #include <string>
 
@@ -40,23 +39,16 @@ int Kernel::registers() const {
 }
 
 void Kernel::launch(int blocks, const void* params, cudaStream_t stream, Start start) const {
-  std::array<cudaLaunchAttribute, 2> attributes{};
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(blocks);
   config.blockDim = dim3(threads);
   config.dynamicSmemBytes = shared_bytes;
   config.stream = stream;
-  config.attrs = attributes.data();
-  if (cluster > 1) {
-    cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
-    attribute.id = cudaLaunchAttributeClusterDimension;
-    attribute.val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
-  }
-  if (start == Start::kEarly) {
-    cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
-    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attribute.val.programmaticStreamSerializationAllowed = 1;
-  }
+  config.attrs = &early;
+  config.numAttrs = start == Start::kEarly ? 1 : 0;
   void* argument = const_cast<void*>(params);
   check(cudaLaunchKernelExC(&config, function, &argument), "launching a kernel");
 }

@@ -27,7 +27,6 @@ struct Kernel {
   const void* function = nullptr;
   int threads = 0;
   int shared_bytes = 0;  // dynamic
-  int cluster = 1;
 
   // Loads it on the current GPU and grants it its shared memory.
   void load() const;
