@@ -1,0 +1,10 @@
+add_library(fmha_device STATIC host_device.cpp host_facts.cpp host_memory.cpp)
+target_include_directories(fmha_device PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fmha_device PRIVATE fmt::fmt-header-only OpenMP::OpenMP_CXX)
+
+if(FMHA_CUDA)
+  target_sources(fmha_device PRIVATE cuda/chores.cu cuda/cuda_device.cpp cuda/facts.cpp)
+  target_link_libraries(fmha_device PRIVATE CUDA::cudart_static)
+else()
+  target_sources(fmha_device PRIVATE no_gpu.cpp)
+endif()

@@ -12,6 +12,8 @@ struct DeviceFacts {
   int processors = 0;           // SMs, or host threads
   double clock_mhz = 0;         // the highest; 0 where unknown
   std::uint64_t memory_bytes = 0, free_bytes = 0, l2_bytes = 0;
+  double peak_tflops = 0;  // of dense 16-bit matrix products; 0 where unknown
+  double peak_gbps = 0;    // of main memory; 0 where unknown
 };
 
 // 0 with no driver, no GPU, or in a build with no GPU code.

@@ -8,13 +8,13 @@
 #include <vector>
 
 #include "fmha/backend.h"
+#include "measure/method.hpp"
 #include "problem/problem.hpp"
 #include "results/result.hpp"
 
 namespace fmha {
 
 enum class Verify { kOff, kEigen, kGpu, kAuto };
-enum class Timer { kGpu, kCpu, kGraph };
 
 struct RunOptions {
   Verify verify = Verify::kAuto;
@@ -25,8 +25,10 @@ struct RunOptions {
   bool cold_cache = true;
   std::optional<std::string> kernel_filter;  // a regular expression; every match runs
   int sm_count = 0;
-  std::string dump;  // a safetensors file to write, or empty
+  std::string dump;                                        // a safetensors file to write, or empty
   std::function<void(const std::string& stage)> on_stage;  // for a progress bar; may be empty
+  double rest_ms = kRestMs;                                // between rounds on a GPU
+  bool guard_bands = true;  // without them a memory checker sees each buffer's true ends
 };
 
 // Device and host memory that the tensors of a problem take, for -dry-run.
@@ -36,11 +38,14 @@ double tensor_bytes(const Problem& problem);
 // of the same problem does not compute it again.
 class Runner {
  public:
-  Runner(std::vector<const fmha_backend*> backends, RunOptions options);
+  // Throws std::regex_error on a kernel filter that does not parse.
+  Runner(const std::vector<const fmha_backend*>& backends, RunOptions options);
   ~Runner();
 
   // One result per backend, or per backend and matching kernel under a kernel filter. The backends
   // share the input tensors and take turns at the timer. A failure is a result, not an exception.
+  // Matching kernels that cannot do the problem are left out, unless none can. A backend that lists
+  // no kernels ignores the filter.
   std::vector<Result> run(const Problem& problem);
 
  private:

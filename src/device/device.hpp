@@ -1,0 +1,100 @@
+// What the harness needs of any processor that runs a backend.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stdexcept>
+
+#include "device/facts.hpp"
+
+namespace fmha {
+
+class DeviceError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+class OutOfMemory : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Bytes in a device's memory. The host may not be able to read them.
+using Region = std::span<std::byte>;
+
+inline constexpr std::size_t kAlignment = 256;
+
+// One stream of work and the memory that it sees. Calls take effect in the order they are made, and
+// throw DeviceError.
+class Device {
+ public:
+  static constexpr int kMarks = 16;
+
+  virtual ~Device() = default;
+
+  virtual const DeviceFacts& facts() const = 0;
+  virtual std::uint64_t free_bytes() const = 0;
+  // False after an error that no later call can recover from.
+  virtual bool usable() const = 0;
+
+  // Aligned to kAlignment. Throws OutOfMemory.
+  virtual Region allocate(std::size_t bytes) = 0;
+  virtual void deallocate(Region region) noexcept = 0;
+
+  // These return when they are done.
+  virtual void upload(Region to, const std::byte* from) = 0;
+  virtual void download(std::byte* to, Region from) = 0;
+  // A hash of an aligned region's bytes and their places, the same on every device.
+  virtual std::uint64_t fingerprint(Region region) = 0;
+
+  // These are only enqueued, and take aligned regions.
+  virtual void fill(Region region, std::byte value) = 0;
+  virtual void flip_signs(Region region) = 0;  // of 16-bit floats
+
+  // Whether enqueued work may still be running when the call returns.
+  virtual bool asynchronous() const = 0;
+  virtual void* stream() = 0;  // as a backend's `run` takes it
+  virtual void wait() = 0;
+  virtual void wait_for_all_streams() = 0;
+
+  // Overwrites `eviction_bytes()` of scratch memory, which the first call allocates.
+  virtual void evict_cache() = 0;
+  virtual std::uint64_t eviction_bytes() const = 0;
+
+  // Nothing enqueued after `hold` starts before `release` or the time-out.
+  virtual void hold(double timeout_ms) = 0;
+  virtual void release() noexcept = 0;
+  virtual bool hold_timed_out() const = 0;  // of the last hold; ask after `wait`
+
+  // Enqueues a time stamp. `mark` is below kMarks. Ask for the distance after `wait`.
+  virtual void stamp(int mark) = 0;
+  virtual double elapsed_ms(int from_mark, int to_mark) const = 0;
+
+  // Records what `enqueue` enqueues as a graph, and returns a call that launches the graph.
+  virtual std::function<void()> capture(const std::function<void()>& enqueue) = 0;
+};
+
+std::unique_ptr<Device> open_host();
+std::unique_ptr<Device> open_gpu();  // the current one; throws DeviceError where there is none
+
+// Owns memory of a device, which must outlive it.
+class Allocation {
+ public:
+  Allocation(Device& device, std::size_t bytes)
+      : device_(device), region_(device.allocate(bytes)) {}
+  Allocation(const Allocation&) = delete;
+  Allocation& operator=(const Allocation&) = delete;
+  ~Allocation() { device_.deallocate(region_); }
+
+  Device& device() const { return device_; }
+  Region region() const { return region_; }
+
+ private:
+  Device& device_;
+  Region region_;
+};
+
+}  // namespace fmha

@@ -1,0 +1,84 @@
+// The host as a device: every call is done when it returns.
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstring>
+
+#include "device/device.hpp"
+#include "device/hash.hpp"
+#include "device/host_memory.hpp"
+
+namespace fmha {
+namespace {
+
+class HostDevice final : public Device {
+ public:
+  const DeviceFacts& facts() const override { return facts_; }
+  std::uint64_t free_bytes() const override { return free_host_bytes(); }
+  bool usable() const override { return true; }
+
+  Region allocate(std::size_t bytes) override { return {allocate_host(bytes).release(), bytes}; }
+  void deallocate(Region region) noexcept override { FreeHostMemory()(region.data()); }
+
+  void upload(Region to, const std::byte* from) override {
+    std::copy_n(from, to.size(), to.data());
+  }
+  void download(std::byte* to, Region from) override { std::copy_n(from.data(), from.size(), to); }
+
+  std::uint64_t fingerprint(Region region) override {
+    constexpr std::size_t kWord = sizeof(std::uint64_t);
+    constexpr std::size_t kWorthThreads = 1 << 16;
+    const std::size_t words = region.size() / kWord;
+    std::uint64_t sum = 0;
+#pragma omp parallel for reduction(+ : sum) if (words > kWorthThreads)
+    for (std::size_t i = 0; i < words; ++i) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, &region[i * kWord], kWord);
+      sum += hash_at(word, i);
+    }
+    for (std::size_t i = words * kWord; i < region.size(); ++i) {
+      sum += hash_at(std::to_integer<std::uint64_t>(region[i]), i);
+    }
+    return sum;
+  }
+
+  void fill(Region region, std::byte value) override {
+    std::fill(region.begin(), region.end(), value);
+  }
+
+  void flip_signs(Region region) override {
+    const std::span elements(reinterpret_cast<std::uint16_t*>(region.data()), region.size() / 2);
+    for (std::uint16_t& element : elements) element ^= 0x8000;
+  }
+
+  bool asynchronous() const override { return false; }
+  void* stream() override { return nullptr; }
+  void wait() override {}
+  void wait_for_all_streams() override {}
+
+  // One thread cannot empty the other cores' caches, so the host's are left alone.
+  void evict_cache() override {}
+  std::uint64_t eviction_bytes() const override { return 0; }
+
+  void hold(double /*timeout_ms*/) override {}
+  void release() noexcept override {}
+  bool hold_timed_out() const override { return false; }
+
+  void stamp(int mark) override { marks_.at(mark) = std::chrono::steady_clock::now(); }
+  double elapsed_ms(int from_mark, int to_mark) const override {
+    return std::chrono::duration<double, std::milli>(marks_.at(to_mark) - marks_.at(from_mark))
+        .count();
+  }
+
+  std::function<void()> capture(const std::function<void()>& enqueue) override { return enqueue; }
+
+ private:
+  DeviceFacts facts_ = host_facts();
+  std::array<std::chrono::steady_clock::time_point, kMarks> marks_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_host() { return std::make_unique<HostDevice>(); }
+
+}  // namespace fmha

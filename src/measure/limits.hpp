@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "device/facts.hpp"
+#include "problem/problem.hpp"
+
+namespace fmha {
+
+// Why the device cannot have done the problem in `ms`. Bandwidth counts only with a cold cache.
+std::optional<std::string> why_impossible(const Problem& problem, double ms,
+                                          const DeviceFacts& device, bool cold_cache);
+
+}  // namespace fmha

@@ -1,0 +1,123 @@
+#include "measure/stopwatch.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+#include "measure/statistics.hpp"
+
+namespace fmha {
+namespace {
+
+static_assert(2 * kRoundLaunches <= Device::kMarks);
+
+double host_ms_of(auto action) {
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
+
+class Hold {
+ public:
+  explicit Hold(Device& device) : device_(device) { device.hold(kHoldTimeoutMs); }
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+  ~Hold() { device_.release(); }
+
+ private:
+  Device& device_;
+};
+
+}  // namespace
+
+Stopwatch::Stopwatch(Device& device, Pacer& pacer, Call call, Timer timer, bool cold_cache)
+    : device_(device),
+      pacer_(pacer),
+      call_(std::move(call)),
+      timer_(timer),
+      cold_cache_(cold_cache) {}
+
+void Stopwatch::warm_up(int launches) {
+  if (cold_cache_) device_.evict_cache();
+  if (device_.asynchronous()) {
+    if (timer_ == Timer::kGraph) {
+      call_();  // what a first launch sets up may not be capturable
+      call_ = device_.capture(call_);
+    }
+    launches = std::max(launches, 1);
+  }
+  for (int i = 0; i < launches; ++i) call_();
+  device_.wait();
+  pacer_.end_burst();
+}
+
+void Stopwatch::time_round(int launches, const Call& before_last) {
+  if (device_.asynchronous()) pacer_.rest();
+  if (timer_ == Timer::kCpu) {
+    time_by_host_clock(launches, before_last);
+  } else {
+    time_by_stamps(launches, before_last);
+  }
+  pacer_.end_burst();
+}
+
+void Stopwatch::time_by_stamps(int launches, const Call& before_last) {
+  // The whole round is queued before any of it runs, so that no span waits for the host.
+  std::optional<Hold> hold;
+  if (!gave_up_holding_) hold.emplace(device_);
+  for (int i = 0; i < launches; ++i) {
+    prepare_launch(i + 1 == launches, before_last);
+    device_.stamp(2 * i);
+    call_();
+    device_.stamp(2 * i + 1);
+  }
+  hold.reset();
+  device_.wait();
+  gave_up_holding_ = gave_up_holding_ || device_.hold_timed_out();
+  for (int i = 0; i < launches; ++i) samples_.push_back(device_.elapsed_ms(2 * i, 2 * i + 1));
+}
+
+void Stopwatch::time_by_host_clock(int launches, const Call& before_last) {
+  for (int i = 0; i < launches; ++i) {
+    prepare_launch(i + 1 == launches, before_last);
+    device_.wait();
+    samples_.push_back(host_ms_of([&] {
+      call_();
+      device_.wait();
+    }));
+  }
+}
+
+void Stopwatch::prepare_launch(bool last, const Call& before_last) {
+  if (last) before_last();
+  if (cold_cache_) device_.evict_cache();
+}
+
+void Stopwatch::time_loop() {
+  if (!device_.asynchronous()) {  // the samples already are the host's time
+    const Timing calls = summarise(samples_);
+    host_ms_ = calls.median;
+    wall_ms_ = calls.mean;
+    return;
+  }
+  // Few enough that the launch queue never fills and makes the host wait.
+  std::vector<double> enqueues(std::min<std::size_t>(samples_.size(), 20));
+  pacer_.rest();
+  const double total = host_ms_of([&] {
+    for (double& enqueue : enqueues) enqueue = host_ms_of(std::cref(call_));
+    device_.wait();
+  });
+  pacer_.end_burst();
+  host_ms_ = summarise(enqueues).median;
+  wall_ms_ = total / static_cast<double>(enqueues.size());
+}
+
+Timing Stopwatch::timing() const {
+  Timing timing = summarise(samples_);
+  timing.host = host_ms_;
+  timing.wall = wall_ms_;
+  return timing;
+}
+
+}  // namespace fmha

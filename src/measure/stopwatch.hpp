@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "device/device.hpp"
+#include "measure/method.hpp"
+#include "measure/pacer.hpp"
+#include "results/result.hpp"
+
+namespace fmha {
+
+// Times one call on one device. Its methods leave the device idle, and pass on what the call
+// throws.
+class Stopwatch {
+ public:
+  using Call = std::function<void()>;
+
+  Stopwatch(Device& device, Pacer& pacer, Call call, Timer timer, bool cold_cache);
+
+  // An asynchronous device gets at least one launch, and needs it before any round: a first launch
+  // may load code and wait for the device, which a held stream would never allow.
+  void warm_up(int launches);
+
+  // At most kRoundLaunches. `before_last` may enqueue work, which is not timed.
+  void time_round(int launches, const Call& before_last);
+
+  // Measures `host` and `wall`, after the rounds.
+  void time_loop();
+
+  const std::vector<double>& samples() const { return samples_; }
+  Timing timing() const;
+
+  // Whether a hold ran into its time-out. Later rounds then do without one.
+  bool gave_up_holding() const { return gave_up_holding_; }
+
+ private:
+  void time_by_stamps(int launches, const Call& before_last);
+  void time_by_host_clock(int launches, const Call& before_last);
+  void prepare_launch(bool last, const Call& before_last);
+
+  Device& device_;
+  Pacer& pacer_;
+  Call call_;
+  Timer timer_;
+  bool cold_cache_;
+  bool gave_up_holding_ = false;
+  std::vector<double> samples_;
+  double host_ms_ = 0, wall_ms_ = 0;
+};
+
+}  // namespace fmha

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "run/devices.hpp"
+#include "run/oracle.hpp"
+#include "run/trial.hpp"
+
+namespace fmha {
+
+// A backend as the options offer it to every problem.
+struct Entrant {
+  const fmha_backend* backend = nullptr;
+  std::optional<std::string> why_absent;
+  std::optional<std::vector<fmha_kernel_info>>
+      kernels;  // those that pass the filter, if any applies
+};
+
+// One problem through all the entrants, on the same tensors and against the same reference.
+class Contest {
+ public:
+  Contest(const Problem& problem, const RunOptions& options, Devices& devices, Oracle& oracle);
+
+  std::vector<Result> run(const std::vector<Entrant>& entrants);
+
+ private:
+  void enter(const Entrant& entrant);
+  void conduct();
+  void check_memory();
+  void drop_needless_refusals();
+  void solve(Operands& operands);
+  bool forward_by_a_backend(Operands& operands);
+  void announce(const char* stage) const;
+  std::vector<Trial*> running();
+  std::size_t guard_bytes() const { return options_.guard_bands ? kGuardBytes : 0; }
+
+  const Problem& problem_;
+  const RunOptions& options_;
+  Devices& devices_;
+  Oracle& oracle_;
+  std::list<Trial> trials_;
+};
+
+}  // namespace fmha

@@ -1,0 +1,17 @@
+#include "run/devices.hpp"
+
+namespace fmha {
+
+Device& Devices::gpu() {
+  if (!lost_to_.empty()) {
+    throw DeviceError("not run: the GPU is unusable in this process after an error in " + lost_to_);
+  }
+  if (!gpu_) gpu_ = open_gpu();
+  return *gpu_;
+}
+
+void Devices::note_error(const std::string& culprit) {
+  if (gpu_ && lost_to_.empty() && !gpu_->usable()) lost_to_ = culprit;
+}
+
+}  // namespace fmha

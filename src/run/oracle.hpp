@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "reference/reference.hpp"
+#include "run/operands.hpp"
+#include "run/run.hpp"
+
+namespace fmha {
+
+// Chooses a reference, asks it, and keeps its last forward answer for the backward case.
+class Oracle {
+ public:
+  explicit Oracle(Verify verify) : verify_(verify) {}
+
+  // Frees what cannot serve this problem.
+  void turn_to(const Problem& problem);
+
+  // The memory that `solve` would take beyond what is held already.
+  reference::Footprint footprint(const Problem& problem) const;
+
+  void solve_forward(const Operands& operands);
+  void solve(const Operands& operands);  // in the operands' direction
+
+  // These describe the last answer.
+  const reference::Expected& expected(Role role) const;
+  const char* name() const { return answer_from_gpu_ ? "gpu" : "eigen"; }
+
+ private:
+  bool uses_gpu(const Problem& problem) const;
+
+  Verify verify_;
+  Problem solved_;
+  std::optional<reference::Forward> forward_;
+  std::optional<reference::Backward> backward_;
+  bool forward_from_gpu_ = false, answer_from_gpu_ = false;
+};
+
+}  // namespace fmha

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "measure/race.hpp"
+#include "measure/stopwatch.hpp"
+#include "run/devices.hpp"
+#include "run/examiner.hpp"
+#include "run/plan.hpp"
+#include "run/stage.hpp"
+
+namespace fmha {
+
+// One candidate's way through one problem: plan, start, rounds, finish. No step throws. One that
+// goes wrong ends the trial with a result that says why, and the later steps then do nothing.
+class Trial final : public Racer {
+ public:
+  Trial(Candidate candidate, const Problem& problem, const RunOptions& options, Devices& devices);
+
+  Device* device();  // null once the trial has ended, as it does where the device is absent or lost
+  void plan();
+  void start(Stage& stage, Examiner& examiner, Pacer& pacer);
+  void take(Round round) override;
+  void finish();
+
+  void stop(Status status, const std::string& reason);
+  void abandon();  // stops with the exception being handled
+
+  bool running() const override { return running_; }
+  const std::vector<double>& samples() const override { return stopwatch_->samples(); }
+  const Candidate& candidate() const { return candidate_; }
+  const Result& result() const { return result_; }
+  void charge_check(double seconds) { result_.check_seconds += seconds; }
+
+ private:
+  void attempt(const std::function<void()>& step);
+  void take_turn(const std::function<void()>& launches);
+  void restore_input();
+  void check_stage();
+  void examine();
+  bool examine_lse_apart();
+
+  Candidate candidate_;
+  const RunOptions& options_;
+  Devices& devices_;
+  Result result_;
+  bool running_ = true;
+  bool launched_ = false;
+  bool input_negated_ = false;
+  Stage* stage_ = nullptr;
+  Examiner* examiner_ = nullptr;
+  std::optional<Plan> plan_;
+  std::optional<Stopwatch> stopwatch_;
+};
+
+}  // namespace fmha

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "device/device.hpp"
+
+namespace fmha {
+
+// Repeated, it is a NaN in fp16, bf16 and fp32, so that reading it spoils the result.
+inline constexpr std::byte kPoison{0xFF};
+inline constexpr std::size_t kGuardBytes = std::size_t{16} << 10;
+
+// Device memory between two bands of poison, the second of which starts at its very last byte.
+class GuardedBuffer {
+ public:
+  // Poisons all of it. `guard_bytes` is a multiple of kAlignment.
+  GuardedBuffer(Device& device, std::size_t bytes, std::size_t guard_bytes = kGuardBytes);
+
+  Region contents() const;
+
+  void poison_contents();
+  void poison_all();
+
+  // Where the nearest changed byte of a band is, such as "at byte 6 past its end".
+  std::optional<std::string> breach() const;
+
+ private:
+  Allocation allocation_;
+  std::size_t guard_bytes_;
+};
+
+}  // namespace fmha

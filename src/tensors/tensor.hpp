@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "device/host_memory.hpp"
+#include "problem/problem.hpp"
+#include "tensors/element.hpp"
+
+namespace fmha {
+
+// Distances in elements. Columns are adjacent.
+struct Strides {
+  std::int64_t batch, head, row;
+};
+
+// A tensor without gaps, with the logical axes b, h, s, d.
+struct Shape {
+  std::int64_t batch = 0, heads = 0, rows = 0, columns = 0;
+  Element element = Element::kFp16;
+  Layout layout = Layout::kBhsd;
+
+  std::int64_t total_rows() const { return batch * heads * rows; }
+  std::int64_t elements() const { return total_rows() * columns; }
+  std::size_t row_bytes() const { return columns * size_of(element); }
+  std::size_t bytes() const { return elements() * size_of(element); }
+  Strides strides() const;
+};
+
+// A tensor in host memory, unset at first. Rows are numbered in b, h, s order whatever the layout.
+class Tensor {
+ public:
+  explicit Tensor(const Shape& shape) : shape_(shape), memory_(allocate_host(shape.bytes())) {}
+
+  const Shape& shape() const { return shape_; }
+  std::byte* data() { return memory_.get(); }
+  const std::byte* data() const { return memory_.get(); }
+  const std::byte* row(std::int64_t index) const { return data() + offset_of(index); }
+
+  // `values` holds whole rows.
+  void read_rows(std::int64_t first_row, std::span<float> values) const;
+  void write_rows(std::int64_t first_row, std::span<const float> values);
+
+  // Rounds `values`, which are in b, h, s, d order.
+  void assign(const double* values);
+
+ private:
+  std::size_t offset_of(std::int64_t row) const;
+  std::size_t adjacent_elements(std::size_t wanted) const;
+
+  Shape shape_;
+  HostMemory memory_;
+};
+
+// A run of whole rows that fits in a core's cache, with room for its values.
+struct Chunk {
+  std::int64_t index;
+  std::int64_t first_row, first_element;
+  std::span<float> values;
+};
+
+std::int64_t chunk_count(const Shape& shape);
+
+// Visits the chunks on all cores. The cut does not depend on the number of threads.
+void for_each_chunk(const Shape& shape, const std::function<void(const Chunk&)>& visit);
+
+}  // namespace fmha

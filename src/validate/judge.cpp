@@ -1,0 +1,114 @@
+#include "validate/judge.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <vector>
+
+#include "validate/tally.hpp"
+
+namespace fmha {
+namespace {
+
+constexpr double kMaxRmsZ = 1.25;
+constexpr double kMaxGain = 0.25;
+constexpr std::int64_t kLeastForStatistics = 4096;
+
+double unit_roundoff(Precision precision) {
+  return precision == Precision::kFp16 ? 0x1p-11 : 0x1p-8;
+}
+
+// Added up in order, so that the figures do not depend on the number of threads.
+Tally tally_all(const Tensor& got, const reference::Expected& want, const Rule& rule) {
+  std::vector<Tally> parts(chunk_count(got.shape()));
+  for_each_chunk(got.shape(), [&](const Chunk& chunk) {
+    got.read_rows(chunk.first_row, chunk.values);
+    parts[chunk.index] = tally(chunk, want, rule);
+  });
+  Tally total;
+  for (const Tally& part : parts) total.add(part);
+  return total;
+}
+
+TensorCheck figures(const std::string& name, const Tally& total, Precision precision) {
+  TensorCheck check;
+  check.name = name;
+  check.finite = total.finite;
+  if (total.compared > 0) {
+    check.max_abs = total.max_abs;
+    check.max_z = total.max_z;
+    check.rms_z = std::sqrt(total.z_squares / static_cast<double>(total.compared));
+    check.min = total.min;
+    check.max = total.max;
+  }
+  if (total.weight > 0) {
+    const double slope = std::abs(total.overlap) / total.weight - 6 / std::sqrt(total.weight);
+    check.gain = std::max(0.0, slope) / unit_roundoff(precision);
+  }
+  // A tensor of NaNs must not read as one without error.
+  if (!total.finite) check.max_abs = check.max_z = check.rms_z = HUGE_VAL;
+  return check;
+}
+
+std::string how_far(const Offence& worst, const Rule& rule) {
+  if (std::isnan(worst.got)) return " (unwritten elements are NaN too)";
+  if (std::isinf(worst.excess)) return "";
+  const double error = std::abs(worst.got - worst.want);
+  if (rule.allclose) {
+    return fmt::format(" (off by {:.3g} with -rtol={} -atol={})", error, rule.allclose->rtol,
+                       rule.allclose->atol);
+  }
+  return fmt::format(" ({:.3g} sigma)", error / worst.sigma);
+}
+
+std::string describe(const std::string& name, const Shape& shape, const Tally& total,
+                     const Offence& worst, const Rule& rule) {
+  const std::int64_t row = worst.index / shape.columns;
+  const std::int64_t head = row / shape.rows;
+  const std::string column =
+      shape.columns > 1 ? fmt::format(" col={}", worst.index % shape.columns) : "";
+  // An error of a few sigma in an fp32 tensor does not show in four digits.
+  const int digits = shape.element == Element::kFp32 ? 8 : 4;
+  return fmt::format(
+      "{}[b={} h={} row={}{}] = {:.{}g}, want {:.{}g}{}; every bad row is in {}..{}; {} of {} "
+      "elements",
+      name, head / shape.heads, head % shape.heads, row % shape.rows, column,
+      std::isnan(worst.got) ? std::abs(worst.got) : worst.got, digits, worst.want, digits,
+      how_far(worst, rule), total.first_bad_row, total.last_bad_row, total.offences,
+      shape.elements());
+}
+
+std::string complaint(const TensorCheck& check, const Shape& shape, const Tally& total,
+                      const Rule& rule) {
+  if (total.worst) return describe(check.name, shape, total, *total.worst, rule);
+  if (rule.allclose || !rule.zero_mean_inputs || shape.elements() < kLeastForStatistics) return "";
+  if (!(check.gain <= kMaxGain)) {
+    return fmt::format("{} is {:.2g}% too {} as a whole (gain {:.3g}, above {})", check.name,
+                       100 * std::abs(total.overlap) / total.weight,
+                       total.overlap > 0 ? "large" : "small", check.gain, kMaxGain);
+  }
+  if (!(check.rms_z <= kMaxRmsZ)) {
+    return fmt::format("{} has lost precision throughout (rms z {:.3g}, above {})", check.name,
+                       check.rms_z, kMaxRmsZ);
+  }
+  return "";
+}
+
+}  // namespace
+
+Verdict judge(const std::string& name, const Tensor& got, const reference::Expected& want,
+              const Rule& rule) {
+  const Shape& shape = got.shape();
+  if (shape.batch != want.batch || shape.heads != want.heads || shape.rows != want.rows ||
+      shape.columns != want.columns) {
+    throw std::invalid_argument(name + " and its reference differ in shape");
+  }
+  const Tally total = tally_all(got, want, rule);
+  Verdict verdict{figures(name, total, rule.precision), {}};
+  verdict.message = complaint(verdict.check, shape, total, rule);
+  verdict.check.passed = verdict.message.empty();
+  return verdict;
+}
+
+}  // namespace fmha

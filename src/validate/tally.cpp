@@ -1,0 +1,110 @@
+#include "validate/tally.hpp"
+
+#include <algorithm>
+
+namespace fmha {
+namespace {
+
+// Vectorised, and right only if every value is finite; if one is not, neither is `z_squares`.
+Tally sum_up(const float* got, const double* want, const float* sigma, std::int64_t count) {
+  double max_abs = 0;
+  double max_z = 0;
+  double z_squares = 0;
+  double overlap = 0;
+  double weight = 0;
+  double least = HUGE_VAL;
+  double most = -HUGE_VAL;
+#pragma omp simd reduction(max : max_abs, max_z, most) reduction(min : least) \
+    reduction(+ : z_squares, overlap, weight)
+  for (std::int64_t i = 0; i < count; ++i) {
+    const double value = got[i];
+    const double error = value - want[i];
+    const double per_sigma = 1.0 / sigma[i];
+    const double z = error * per_sigma;
+    const double signal = want[i] * per_sigma;
+    max_abs = std::abs(error) > max_abs ? std::abs(error) : max_abs;
+    max_z = std::abs(z) > max_z ? std::abs(z) : max_z;
+    least = value < least ? value : least;
+    most = value > most ? value : most;
+    z_squares += z * z;
+    overlap += z * signal;
+    weight += signal * signal;
+  }
+  Tally sums;
+  sums.compared = count;
+  sums.max_abs = max_abs;
+  sums.max_z = max_z;
+  sums.z_squares = z_squares;
+  sums.overlap = overlap;
+  sums.weight = weight;
+  sums.min = least;
+  sums.max = most;
+  return sums;
+}
+
+double limit_of(const Rule& rule, double want, double sigma) {
+  return rule.allclose ? rule.allclose->atol + rule.allclose->rtol * std::abs(want) : kMaxZ * sigma;
+}
+
+Tally examine(float got, const reference::Expected& expected, std::int64_t index,
+              const Rule& rule) {
+  const double want = expected.value[index];
+  const float sigma = expected.sigma[index];
+  Tally one;
+  double excess = HUGE_VAL;
+  if (std::isfinite(got) && std::isfinite(want)) {
+    one = sum_up(&got, &want, &sigma, 1);
+    const double limit = limit_of(rule, want, sigma);
+    if (one.max_abs <= limit) return one;
+    excess = one.max_abs / std::max(limit, 1e-200);
+  } else {
+    one.finite = got == want || (std::isnan(got) && std::isnan(want));
+    if (one.finite) return one;
+  }
+  one.offences = 1;
+  one.first_bad_row = one.last_bad_row = index / expected.columns % expected.rows;
+  one.worst = {index, got, want, sigma, excess};
+  return one;
+}
+
+bool all_within_limits(const Tally& sums, std::span<const float> got, const double* want,
+                       const Rule& rule) {
+  if (!std::isfinite(sums.z_squares)) return false;
+  if (!rule.allclose) return sums.max_z <= kMaxZ;
+  return std::equal(got.begin(), got.end(), want, [&](double value, double wanted) {
+    return std::abs(value - wanted) <= limit_of(rule, wanted, 0);
+  });
+}
+
+}  // namespace
+
+void Tally::add(const Tally& later) {
+  compared += later.compared;
+  max_abs = std::max(max_abs, later.max_abs);
+  max_z = std::max(max_z, later.max_z);
+  z_squares += later.z_squares;
+  overlap += later.overlap;
+  weight += later.weight;
+  min = std::min(min, later.min);
+  max = std::max(max, later.max);
+  finite = finite && later.finite;
+  offences += later.offences;
+  first_bad_row = std::min(first_bad_row, later.first_bad_row);
+  last_bad_row = std::max(last_bad_row, later.last_bad_row);
+  if (later.worst && (!worst || later.worst->excess > worst->excess)) worst = later.worst;
+}
+
+Tally tally(const Chunk& chunk, const reference::Expected& want, const Rule& rule) {
+  const std::int64_t first = chunk.first_element;
+  const Tally sums =
+      sum_up(chunk.values.data(), &want.value[first], &want.sigma[first], std::ssize(chunk.values));
+  if (all_within_limits(sums, chunk.values, &want.value[first], rule)) return sums;
+
+  Tally one_by_one;
+  for (std::int64_t i = 0; i < std::ssize(chunk.values); ++i) {
+    one_by_one.add(examine(chunk.values[i], want, first + i, rule));
+  }
+  return one_by_one;
+}
+
+}  // namespace fmha

@@ -1,0 +1,42 @@
+// What judging needs to know of a run of elements. Tallies of adjacent runs add up.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+
+#include "validate/judge.hpp"
+
+namespace fmha {
+
+inline constexpr double kMaxZ = 8;
+
+// An element that breaks the rule.
+struct Offence {
+  std::int64_t index = 0;
+  double got = 0, want = 0, sigma = 0;
+  double excess = 0;  // its error over its limit; infinite where either value is not finite
+};
+
+struct Tally {
+  // Over the elements where both values are finite.
+  std::int64_t compared = 0;
+  double max_abs = 0, max_z = 0;
+  double z_squares = 0;
+  double overlap = 0;  // of (got - want) want / sigma^2
+  double weight = 0;   // of want^2 / sigma^2
+  double min = HUGE_VAL, max = -HUGE_VAL;
+
+  bool finite = true;  // wherever the reference is, and equal to it elsewhere
+  std::int64_t offences = 0;
+  std::int64_t first_bad_row = std::numeric_limits<std::int64_t>::max(), last_bad_row = -1;
+  std::optional<Offence> worst;  // the first of equals
+
+  void add(const Tally& later);
+};
+
+// `chunk.values` holds what the backend gave.
+Tally tally(const Chunk& chunk, const reference::Expected& want, const Rule& rule);
+
+}  // namespace fmha
