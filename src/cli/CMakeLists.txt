@@ -25,7 +25,6 @@ add_library(fmha_cli STATIC
   help.cpp
   info.cpp
   job.cpp
-  kernel_filter.cpp
   list.cpp
   progress.cpp
   selection.cpp

@@ -4,14 +4,13 @@
 #include <algorithm>
 #include <ostream>
 
-#include "backends/registry.hpp"
 #include "cli/commands.hpp"
 #include "cli/errors.hpp"
-#include "cli/kernel_filter.hpp"
 #include "cli/selection.hpp"
 #include "cli/sweep.hpp"
 #include "problem/text.hpp"
 #include "results/layout.hpp"
+#include "run/kernel_filter.hpp"
 
 namespace fmha::cli {
 namespace {
@@ -25,8 +24,7 @@ bool is_named(const fmha_backend& backend, const std::vector<std::string>& names
 
 std::string kernel_table(const fmha_backend& backend, const std::optional<std::string>& filter) {
   std::vector<Cells> rows;
-  for (const fmha_kernel_info& kernel : list_kernels(backend)) {
-    if (filter && !filter_matches(*filter, kernel.name)) continue;
+  for (const fmha_kernel_info& kernel : matching_kernels(backend, filter.value_or(""))) {
     rows.push_back({kernel.name, kernel.architecture,
                     kernel.direction == FMHA_FORWARD ? "fwd" : "bwd",
                     kernel.input_type == FMHA_FP16 ? "fp16" : "bf16",

@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <stdexcept>
 
-#include "cli/kernel_filter.hpp"
 #include "problem/text.hpp"
+#include "run/kernel_filter.hpp"
 
 namespace fmha::cli {
 namespace {
@@ -34,6 +35,21 @@ double parse_tolerance(Text text) {
   const double tolerance = parse_real(text);
   if (tolerance < 0) throw BadValue("is negative; use 0 or more, such as 1e-2");
   return tolerance;
+}
+
+std::string parse_kernel_filter(Text text) {
+  constexpr std::size_t kLongest = 1000;  // std::regex recurses over the pattern
+  if (text.size() > kLongest) {
+    throw BadValue(fmt::format("is too long; use at most {} characters", kLongest));
+  }
+  std::string pattern(text);
+  try {
+    matching_kernels(fmha_backend{}, pattern);
+  } catch (const std::runtime_error& error) {
+    throw BadValue(
+        fmt::format("is not a regular expression ({}); use one such as 'fwd.*d128'", error.what()));
+  }
+  return pattern;
 }
 
 std::vector<std::string> parse_names(Text text) {
