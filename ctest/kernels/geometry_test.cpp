@@ -1,0 +1,135 @@
+#include "runtime/geometry.hpp"
+
+#include <gtest/gtest.h>
+
+#include <limits>
+#include <random>
+#include <set>
+#include <utility>
+#include <vector>
+
+namespace fmha::kernels {
+namespace {
+
+fmha_problem masked(int64_t s, int64_t s_k, int64_t left, int64_t right, fmha_alignment alignment) {
+  fmha_problem problem{};
+  problem.s = s;
+  problem.s_k = s_k;
+  problem.mask_left = left;
+  problem.mask_right = right;
+  problem.mask_alignment = alignment;
+  return problem;
+}
+
+std::vector<fmha_problem> drawn_problems() {
+  std::mt19937 random(7);
+  const auto below = [&](int end) { return static_cast<int64_t>(random() % end); };
+  const auto limit = [&] { return below(3) == 0 ? -1 : below(50); };
+  std::vector<fmha_problem> problems(400);
+  for (fmha_problem& problem : problems) {
+    problem = masked(1 + below(70), 1 + below(70), limit(), limit(),
+                     below(2) == 0 ? FMHA_TOP_LEFT : FMHA_BOTTOM_RIGHT);
+  }
+  return problems;
+}
+
+// The mask as the interface words it.
+bool sees(const fmha_problem& p, int64_t i, int64_t j) {
+  const int64_t centre = i + (p.mask_alignment == FMHA_BOTTOM_RIGHT ? p.s_k - p.s : 0);
+  return j < p.s_k && (p.mask_left < 0 || centre - p.mask_left <= j) &&
+         (p.mask_right < 0 || j <= centre + p.mask_right);
+}
+
+bool holds(const Band& band, int row, int column) {
+  return column >= band.first_column(row) && column < band.end_column(row);
+}
+
+constexpr int kRows = 8;
+constexpr int kWidth = 12;
+
+int visible_in_block(const fmha_problem& p, int row, int block) {
+  int count = 0;
+  for (int i = row; i < row + kRows && i < p.s; ++i) {
+    for (int j = block * kWidth; j < (block + 1) * kWidth; ++j) count += sees(p, i, j) ? 1 : 0;
+  }
+  return count;
+}
+
+TEST(Band, HoldsExactlyTheVisibleScoresAndSoDoesItsTranspose) {
+  for (const fmha_problem& p : drawn_problems()) {
+    const Band band = band_of(p);
+    for (int i = 0; i < p.s; ++i) {
+      for (int j = 0; j < p.s_k; ++j) {
+        ASSERT_EQ(holds(band, i, j), sees(p, i, j));
+        ASSERT_EQ(holds(band.transposed(), j, i), sees(p, i, j));
+      }
+    }
+  }
+}
+
+TEST(Band, TouchesTheBlocksWithAVisibleScoreOrElseTheFirst) {
+  for (const fmha_problem& p : drawn_problems()) {
+    for (int row = 0; row < p.s; row += kRows) {
+      std::vector<int> want;
+      for (int block = 0; int64_t{block} * kWidth < p.s_k; ++block) {
+        if (visible_in_block(p, row, block) > 0) want.push_back(block);
+      }
+      if (want.empty()) want = {0};
+      const Blocks got = band_of(p).touched(row, kRows, kWidth);
+      ASSERT_EQ(got.first, want.front());
+      ASSERT_EQ(got.end, want.back() + 1);
+    }
+  }
+}
+
+TEST(Band, InteriorIsTheBlocksWithNoHiddenScore) {
+  for (const fmha_problem& p : drawn_problems()) {
+    for (int row = 0; row + kRows <= p.s; row += kRows) {
+      const Blocks interior = band_of(p).interior(row, kRows, kWidth);
+      for (int block = 0; int64_t{block} * kWidth < p.s_k; ++block) {
+        ASSERT_EQ(interior.contains(block), visible_in_block(p, row, block) == kRows * kWidth);
+      }
+    }
+  }
+}
+
+TEST(Band, AWindowPastAnIntIsNoLimit) {
+  constexpr int64_t kHuge = std::numeric_limits<int64_t>::max();
+  const Band band = band_of(masked(kMaxLength, kMaxLength, kHuge, kHuge, FMHA_BOTTOM_RIGHT));
+  for (const int row : {0, kMaxLength - 1}) {
+    EXPECT_EQ(band.first_column(row), 0);
+    EXPECT_EQ(band.end_column(row), kMaxLength);
+  }
+}
+
+TEST(TileOrder, VisitsEveryTileOnce) {
+  for (const fmha_problem& p : drawn_problems()) {
+    for (const int sharing : {1, 3}) {
+      const Tiling tiling{band_of(p), 7 * sharing, kRows, kWidth, 5};
+      const TileOrder order = order_tiles(tiling, sharing);
+      std::set<std::pair<int, int>> seen;
+      for (int position = 0; position < order.count(); ++position) {
+        const TileIndex index = order.at(position);
+        ASSERT_TRUE(index.head >= 0 && index.head < tiling.heads);
+        ASSERT_TRUE(index.tile >= 0 && index.tile < tiling.tiles());
+        seen.emplace(index.head, index.tile);
+      }
+      ASSERT_EQ(seen.size(), static_cast<size_t>(tiling.heads) * tiling.tiles());
+    }
+  }
+}
+
+TEST(TileOrder, StartsACausalHeadWithItsLongestTileInBothDirections) {
+  const Band causal = band_of(masked(1024, 1024, -1, 0, FMHA_TOP_LEFT));
+  EXPECT_EQ(order_tiles({causal, 4, 128, 128, 132}, 1).at(0).tile, 7);
+  EXPECT_EQ(order_tiles({causal.transposed(), 4, 128, 128, 132}, 1).at(0).tile, 0);
+}
+
+TEST(EstimateSteps, RoundsEqualTilesUpToWholeWaves) {
+  const Band full = band_of(masked(1024, 1024, -1, -1, FMHA_TOP_LEFT));
+  // 17 heads of 8 tiles are 136 tiles, two waves of 132, and each tile is 3 passes of 8 steps.
+  EXPECT_EQ(estimate_steps({full, 17, 128, 128, 132}, 0, 3), 48);
+}
+
+}  // namespace
+}  // namespace fmha::kernels
