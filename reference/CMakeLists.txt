@@ -10,5 +10,10 @@ target_compile_definitions(fmha_reference_host PRIVATE EIGEN_DONT_PARALLELIZE)
 # Neither changes a result. They let the loops over scores vectorise.
 target_compile_options(fmha_reference_host PRIVATE -fno-math-errno -fno-trapping-math)
 
-add_library(fmha_reference STATIC gpu/absent.cpp)
+if(FMHA_CUDA)
+  add_library(fmha_reference STATIC gpu/twin.cu)
+  target_link_libraries(fmha_reference PRIVATE CUDA::cudart_static)
+else()
+  add_library(fmha_reference STATIC gpu/absent.cpp)
+endif()
 target_link_libraries(fmha_reference PUBLIC fmha_reference_host)

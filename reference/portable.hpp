@@ -51,7 +51,6 @@ struct Range {
   Index begin = 0, end = 0;
 
   FMHA_ANYWHERE Index size() const { return end - begin; }
-  FMHA_ANYWHERE bool contains(Index i) const { return begin <= i && i < end; }
 
   // The part that lies in `outer`.
   FMHA_ANYWHERE Range within(Range outer) const {
@@ -75,6 +74,11 @@ struct Range {
 struct Visibility {
   Index s = 0, s_k = 0;
   Index lowest = 0, highest = 0;
+
+  // False past the last query or key.
+  FMHA_ANYWHERE bool sees(Index query, Index key) const {
+    return query < s && key < s_k && lowest <= key - query && key - query <= highest;
+  }
 
   // What any of a non-empty range sees, or is seen by.
   FMHA_ANYWHERE Range keys_of(Range queries) const {

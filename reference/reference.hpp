@@ -47,6 +47,7 @@ struct Backward {
 
 // Eigen, blocked, on all cores. They throw std::invalid_argument on sizes that contradict each
 // other. Every sigma is positive and finite. Either backward takes either forward's result.
+// The last bits of dQ depend on the order in which threads finish.
 Forward forward(const Attention& attention);
 Backward backward(const Attention& attention, const Forward& forward);
 

@@ -100,6 +100,17 @@ void Tensor::read_row(Index head, Index i, double* out) const {
   reader(row(head, i), input.column_stride, columns, out);
 }
 
+std::unique_ptr<std::uint16_t[]> Tensor::pack(Range some_heads) const {
+  const Index count = columns > 0 ? some_heads.size() * rows : 0;
+  auto packed = std::make_unique_for_overwrite<std::uint16_t[]>(count * columns);
+#pragma omp parallel for if (count * columns > kParallelElements)
+  for (Index n = 0; n < count; ++n) {
+    const std::uint16_t* const from = row(some_heads.begin + n / rows, n % rows);
+    for (Index c = 0; c < columns; ++c) packed[n * columns + c] = from[c * input.column_stride];
+  }
+  return packed;
+}
+
 Setup::Setup(const Attention& a, Passes passes)
     : q{a.q, a.element, a.b, a.h, a.s, a.d},
       k{a.k, a.element, a.b, a.h_k, a.s_k, a.d},

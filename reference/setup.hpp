@@ -21,6 +21,9 @@ struct Tensor {
 
   // Writes `columns` numbers.
   void read_row(Index head, Index i, double* out) const;
+
+  // A dense copy of some heads.
+  std::unique_ptr<std::uint16_t[]> pack(Range some_heads) const;
 };
 
 // A checked problem, with its mask, its rounding model and the lengths of its rows.

@@ -1,0 +1,76 @@
+// The GPU twin against Eigen, on the emulator.
+#include <cuda_runtime.h>
+#include <gmock/gmock.h>
+
+#include "reference/gpu/slices.hpp"
+#include "sample.hpp"
+
+namespace fmha::reference::testing {
+namespace {
+
+void expect_same(const Answer& got, const Answer& want) {
+  for (const Which which : kAll) {
+    EXPECT_LT(distance(got.value[which], want.value[which]), 1e-11) << kNames[which];
+    const Ratios range = ratios(got.sigma[which], want.sigma[which]);
+    EXPECT_GT(range.least, 0.999) << kNames[which];
+    EXPECT_LT(range.greatest, 1.001) << kNames[which];
+  }
+}
+
+void expect_twin_agrees(const Sample& sample) {
+  SCOPED_TRACE(sample.describe());
+  const Encoded encoded(sample);
+  const Forward result = gpu_forward(encoded.attention);
+  expect_same(collect(result, gpu_backward(encoded.attention, result)), solve(sample));
+}
+
+TEST(ReferenceTwin, AgreesWithEigenOnRandomMasksGroupsAndEmptyAxes) {
+  for (const Shape& shape : random_shapes(24, 140, 40)) expect_twin_agrees(Sample(shape));
+}
+
+TEST(ReferenceTwin, AgreesWithEigenOnRowsWiderThanATask) {
+  expect_twin_agrees(Sample({.s = 65, .s_k = 63, .d = 200, .d_v = 129, .scale = 0.07}));
+}
+
+TEST(ReferenceTwin, AgreesWithEigenOnHardInputs) {
+  for (const Element element : {Element::kFp16, Element::kBf16}) {
+    for (const Fill fill : {Fill::kUniform, Fill::kSharp, Fill::kLow, Fill::kRamp}) {
+      expect_twin_agrees(
+          Sample({.element = element, .h = 2, .s = 30, .s_k = 300, .scale = 2}, fill));
+    }
+  }
+}
+
+TEST(ReferenceTwin, EitherBackwardTakesEitherForward) {
+  const Sample sample({.h = 2, .s = 20, .s_k = 30});
+  const Encoded encoded(sample);
+  const Forward from_eigen = forward(encoded.attention);
+  const Forward from_twin = gpu_forward(encoded.attention);
+  expect_same(collect(from_eigen, gpu_backward(encoded.attention, from_eigen)), solve(sample));
+  expect_same(collect(from_twin, backward(encoded.attention, from_twin)), solve(sample));
+}
+
+TEST(ReferenceTwin, KeepsToItsMemoryByWorkingInSlices) {
+  constexpr std::size_t kBytes = 40'000;
+  const Sample sample({.b = 3, .h = 6, .h_k = 3, .s = 20, .s_k = 30});
+  const Encoded encoded(sample);
+  emulator::memory = {};
+  const Forward result = gpu::sliced_forward(encoded.attention, kBytes);
+  expect_same(collect(result, gpu::sliced_backward(encoded.attention, result, kBytes)),
+              solve(sample));
+  EXPECT_LE(emulator::memory.peak, kBytes);
+  EXPECT_GT(emulator::memory.peak, kBytes / 2);
+}
+
+TEST(ReferenceTwin, SaysWhenMemoryRunsOutAndFreesWhatItHeld) {
+  const Encoded encoded(Sample({.s = 64, .s_k = 64}));
+  emulator::memory = {.capacity = 8192};
+  EXPECT_THAT(
+      [&] { gpu_forward(encoded.attention); },
+      ::testing::ThrowsMessage<std::runtime_error>(::testing::HasSubstr("bytes: out of memory")));
+  EXPECT_EQ(emulator::memory.used, 0U);
+  emulator::memory = {};
+}
+
+}  // namespace
+}  // namespace fmha::reference::testing

@@ -1,0 +1,160 @@
+#include <gtest/gtest.h>
+
+#include <cfloat>
+#include <cmath>
+#include <numeric>
+
+#include "brute_force.hpp"
+#include "reference/portable.hpp"
+
+namespace fmha::reference::testing {
+namespace {
+
+void expect_brute_force_values(const Sample& sample) {
+  SCOPED_TRACE(sample.describe());
+  const Answer got = solve(sample);
+  const Answer want = brute_force(sample);
+  for (const Which which : kAll) {
+    EXPECT_LT(distance(got.value[which], want.value[which]), 1e-11) << kNames[which];
+    for (const double sigma : got.sigma[which].values)
+      ASSERT_TRUE(sigma >= FLT_MIN && sigma < FLT_MAX);
+  }
+}
+
+TEST(ReferenceValues, DecodesEveryFp16NumberAsTheStandardDefinesIt) {
+  for (int bits = 0; bits < 0x7C00; ++bits) {
+    const int exponent = bits / 1024;
+    const double want =
+        exponent == 0 ? std::ldexp(bits, -24) : std::ldexp(1024 + bits % 1024, exponent - 25);
+    ASSERT_EQ(decode(Element::kFp16, bits), want);
+    ASSERT_EQ(decode(Element::kFp16, bits + 0x8000), -want);
+  }
+  EXPECT_EQ(decode(Element::kFp16, 0xFC00), -INFINITY);
+  EXPECT_TRUE(std::isnan(decode(Element::kFp16, 0x7C01)));
+}
+
+TEST(ReferenceValues, MatchBruteForceOnRandomMasksGroupsAndEmptyAxes) {
+  for (const Shape& shape : random_shapes(100, 70, 12)) expect_brute_force_values(Sample(shape));
+}
+
+TEST(ReferenceValues, MatchBruteForceAcrossSeveralTiles) {
+  for (const Shape& shape : random_shapes(12, 600, 3)) expect_brute_force_values(Sample(shape));
+  expect_brute_force_values(Sample({.h = 2, .s = 513, .s_k = 257, .d = 4, .d_v = 4}));
+}
+
+TEST(ReferenceValues, MatchBruteForceWhenScoresAreFarFromZero) {
+  for (const Fill fill : {Fill::kLow, Fill::kRamp, Fill::kSharp}) {
+    expect_brute_force_values(Sample({.s = 20, .s_k = 600, .scale = 4}, fill));
+  }
+}
+
+TEST(ReferenceValues, GradientsMatchFiniteDifferencesOfForward) {
+  constexpr double kStep = 0x1p-10;  // exact beside fp16 numbers below 2
+  Sample sample({.h = 4,
+                 .h_k = 2,
+                 .s = 6,
+                 .s_k = 5,
+                 .d = 3,
+                 .d_v = 2,
+                 .scale = 0.9,
+                 .shift = -1,
+                 .left = 3,
+                 .right = 0},
+                Fill::kUniform);
+  for (Grid* grid : {&sample.q, &sample.k, &sample.v}) {
+    for (double& x : grid->values) x = std::round((3 * x - 1.5) / kStep) * kStep;
+  }
+  const auto loss = [&] {
+    const Forward result = forward(Encoded(sample).attention);
+    return std::inner_product(sample.d_o.values.begin(), sample.d_o.values.end(),
+                              result.o.value.get(), 0.0);
+  };
+
+  const Answer answer = solve(sample);
+  for (const auto& [which, grid] :
+       {std::pair{kDq, &sample.q}, {kDk, &sample.k}, {kDv, &sample.v}}) {
+    for (std::size_t n = 0; n < grid->values.size(); ++n) {
+      grid->values[n] += kStep;
+      const double above = loss();
+      grid->values[n] -= 2 * kStep;
+      const double below = loss();
+      grid->values[n] += kStep;
+      EXPECT_NEAR(answer.value[which].values[n], (above - below) / (2 * kStep), 1e-6)
+          << kNames[which];
+    }
+  }
+}
+
+TEST(ReferenceValues, ASingleKeyPassesVAndDoThrough) {
+  const Sample sample({.b = 2, .d = 16, .d_v = 16}, Fill::kSharp);
+  const Answer answer = solve(sample);
+  EXPECT_LT(distance(answer.value[kO], sample.v), 1e-15);
+  EXPECT_LT(distance(answer.value[kDv], sample.d_o), 1e-15);
+  EXPECT_LT(distance(answer.value[kDq], sample.zeros()[kDq]), 1e-13);
+  EXPECT_LT(distance(answer.value[kDk], sample.zeros()[kDk]), 1e-13);
+}
+
+TEST(ReferenceValues, EqualScoresUnderACausalMaskGiveRunningMeans) {
+  Sample sample({.s = 700, .s_k = 700, .d = 2, .d_v = 1, .scale = 0.25, .right = 0},
+                Fill::kConstant);
+  const double score = 0.25 * 2 * sample.q.values[0] * sample.k.values[0];
+  std::iota(sample.v.values.begin(), sample.v.values.end(), 0.0);
+  const Answer answer = solve(sample);
+  for (int i = 0; i < 700; ++i) {
+    ASSERT_NEAR(answer.value[kO](0, i, 0), i / 2.0, 1e-10);
+    ASSERT_NEAR(answer.value[kLse](0, i, 0), score + std::log(i + 1), 1e-12);
+  }
+}
+
+TEST(ReferenceValues, RowsThatSeeNothingGiveZeroAndMinusInfinity) {
+  const Answer answer = solve(Sample({.s = 900, .s_k = 258, .shift = 258 - 900, .right = 0}));
+  for (Index i = 0; i < 900; ++i) {
+    const bool blind = i < 900 - 258;
+    ASSERT_EQ(answer.value[kLse](0, i, 0) == -INFINITY, blind);
+    ASSERT_EQ(answer.value[kO](0, i, 0) == 0, blind);
+    ASSERT_TRUE(!blind || answer.value[kDq](0, i, 0) == 0);
+  }
+}
+
+TEST(ReferenceValues, AHugeScalePicksTheBestKey) {
+  Sample sample({.s_k = 600, .d = 1, .d_v = 1, .scale = 1e30}, Fill::kUniform);
+  sample.k(0, 333, 0) = 2;
+  const Answer answer = solve(sample);
+  EXPECT_DOUBLE_EQ(answer.value[kO](0, 0, 0), sample.v(0, 333, 0));
+  EXPECT_DOUBLE_EQ(answer.value[kDv](0, 333, 0), sample.d_o(0, 0, 0));
+}
+
+TEST(ReferenceSizes, ContradictionsAreRefused) {
+  const Encoded good(Sample({.h = 8, .h_k = 2}));
+  const auto with = [&](auto member, auto value) {
+    Attention changed = good.attention;
+    changed.*member = value;
+    return changed;
+  };
+  EXPECT_THROW(forward(with(&Attention::h_k, 3)), std::invalid_argument);
+  EXPECT_THROW(forward(with(&Attention::h_k, 0)), std::invalid_argument);
+  EXPECT_THROW(forward(with(&Attention::s, -1)), std::invalid_argument);
+  EXPECT_THROW(forward(with(&Attention::s, INT64_MAX)), std::invalid_argument);
+  EXPECT_THROW(forward(with(&Attention::scale, NAN)), std::invalid_argument);
+  EXPECT_THROW(forward(with(&Attention::k, Input{})), std::invalid_argument);
+  EXPECT_THROW(backward(with(&Attention::d_o, Input{}), forward(good.attention)),
+               std::invalid_argument);
+  EXPECT_THROW(backward(good.attention, forward(with(&Attention::h, 2))), std::invalid_argument);
+}
+
+TEST(ReferenceSizes, TheFootprintIsLinearInTheLengthAndSaturates) {
+  Attention attention = Encoded(Sample({.d = 128, .d_v = 128})).attention;
+  attention.s = attention.s_k = 32768;
+  const Index results = Index{4} * 32768 * 128 * (8 + 4);
+  for (const auto ask : {footprint, gpu_footprint}) {
+    EXPECT_GT(ask(attention, Passes::kForwardAndBackward).host_bytes, results);
+    EXPECT_GT(ask(attention, Passes::kForward).host_bytes, results / 4);
+  }
+  EXPECT_LT(gpu_footprint(attention, Passes::kForwardAndBackward).device_bytes, Index{1} << 28);
+  attention.b = attention.h = attention.s = INT32_MAX;
+  EXPECT_EQ(footprint(attention, Passes::kForward).host_bytes, INT64_MAX);
+  EXPECT_EQ(gpu_footprint(attention, Passes::kForward).device_bytes, INT64_MAX);
+}
+
+}  // namespace
+}  // namespace fmha::reference::testing
