@@ -14,7 +14,9 @@ namespace {
 namespace fe = cudnn_frontend;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-enum Uid : std::int64_t { kQ = 1, kK, kV, kO, kLse, kDo, kDq, kDk, kDv };
+// The front end numbers its own tensors, such as the scale, from 1. Ours lie far above, because
+// every call binds all of them, also those that the graph does not have.
+enum Uid : std::int64_t { kQ = 1 << 20, kK, kV, kO, kLse, kDo, kDq, kDk, kDv };
 
 struct Layout {
   Uid uid;
