@@ -83,8 +83,10 @@ TableOptions table_options(const Settings& settings, const Backends& backends) {
 int conclude(const Summary& summary, std::ostream& err) {
   for (const Status status : {Status::kFail, Status::kError}) {
     if (summary.count(status) == 0) continue;
-    err << "error: " << counted(summary.count(status), "case") << " ended in " << to_text(status)
-        << "; the first: " << summary.first_message(status) << '\n';
+    err << fmt::format(
+        "{} ({}): {}\n", status == Status::kFail ? "FAIL" : "error",
+        summary.count(status) > 1 ? fmt::format("first of {}", summary.count(status)) : "1 case",
+        summary.first_message(status));
     return kExitFailure;
   }
   if (summary.count(Status::kPass) + summary.count(Status::kUnverified) > 0) return kExitSuccess;

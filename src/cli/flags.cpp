@@ -29,12 +29,18 @@ std::size_t distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// From 0 to 1. A longer or shorter form of a word, as "precision" is of "prec", counts as near.
+double unlikeness(std::string_view a, std::string_view b) {
+  const bool same_stem = std::min(a.size(), b.size()) > 2 && (a.starts_with(b) || b.starts_with(a));
+  return (same_stem ? 0.5 : 1) * static_cast<double>(distance(a, b)) /
+         static_cast<double>(a.size() + b.size());
+}
+
 std::string_view nearest_flag(std::string_view name) {
   std::string_view nearest;
   double least = 2;
   for (const FlagInfo* flag : all_flags()) {
-    const double share = static_cast<double>(distance(name, flag->name)) /
-                         static_cast<double>(name.size() + flag->name.size());
+    const double share = unlikeness(name, flag->name);
     if (share >= least) continue;
     least = share;
     nearest = flag->name;

@@ -14,7 +14,7 @@ ResultFile::ResultFile(std::string path, std::ostream& standard_output, const Ru
                        Clock::duration interval)
     : path_(std::move(path)), standard_output_(standard_output), run_(run), interval_(interval) {
   if (path_ == "-" || is_stream(path_)) return;
-  journal_ = path_ + ".journal";
+  journal_ = std::filesystem::weakly_canonical(path_).string() + ".journal";
   replace_file(journal_, {run_json(run_), "\n"});
   save(false);
 }

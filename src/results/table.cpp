@@ -130,7 +130,7 @@ std::string Table::head() const {
   text += wrap("timing:   ", describe(run_.method));
   if (!variation_.shared().empty()) text += wrap("problem:  ", variation_.shared());
   for (const std::string& note : run_.notes) text += wrap("note:     ", note);
-  return headings_ ? text : text + '\n' + format_titles(columns_);
+  return run_.by_kernel ? text : text + '\n' + format_titles(columns_);
 }
 
 std::string Table::rows(std::vector<Result> results) const {
@@ -141,9 +141,8 @@ std::string Table::rows(std::vector<Result> results) const {
                      [&](const Result& a, const Result& b) { return time(a) < time(b); });
   }
   std::string text;
-  if (headings_) {
-    text = '\n' + wrap("", variation_.heading(results.front().problem)) + format_titles(columns_);
-  }
+  if (headings_) text = '\n' + wrap("", variation_.heading(results.front().problem));
+  if (run_.by_kernel) text += format_titles(columns_);
   for (const Result& result : results) text += row(result, results) + remarks(result);
   return text;
 }

@@ -1,0 +1,144 @@
+#include <gmock/gmock.h>
+
+#include "program.hpp"
+
+namespace fmha::test {
+namespace {
+
+using testing::HasSubstr;
+
+// Exit 255 and one line that says `message`, with nothing run and nothing written.
+void expect_refusal(const std::string& arguments, const std::string& message) {
+  SCOPED_TRACE(arguments.substr(0, 100));
+  const Outcome outcome = run_program(arguments + " -json");
+  EXPECT_EQ(outcome.status, 255);
+  EXPECT_THAT(outcome.err, testing::StartsWith("error: "));
+  EXPECT_THAT(outcome.err, HasSubstr(message));
+  EXPECT_EQ(lines_of(outcome.err).size(), 1);
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_FALSE(std::filesystem::exists("fmha_bench.json"));
+}
+
+void expect_suite_refusal(const std::string& text, const std::string& message) {
+  write_text("my.json", text);
+  expect_refusal("-config=my.json", message);
+}
+
+std::string one_to(int last) {
+  std::string list;
+  for (int n = 1; n <= last; ++n) list += std::to_string(n) + ",";
+  return list;
+}
+
+class BadInput : public testing::Test {
+  ScratchDirectory scratch_;
+};
+
+TEST_F(BadInput, AnUnknownFlagGetsTheNearestKnownOne) {
+  expect_refusal("-repaet=3", "unknown flag -repaet; the nearest is -repeat");
+  expect_refusal("-hk=2", "the nearest is -h_k");
+  expect_refusal("--dry_run", "the nearest is -dry-run");
+  expect_refusal("-precision bf16", "the nearest is -prec");
+}
+
+TEST_F(BadInput, WordsOutOfPlace) {
+  expect_refusal("forward", "'forward' is not a command; use fwd, bwd, list or info");
+  expect_refusal("-s=1, 2", "'2' belongs to no flag");
+  expect_refusal("-s -b=2", "-s needs a value");
+  expect_refusal("-s= 5", "-s needs a value");
+  expect_refusal("list -s=5", "does not apply to list");
+}
+
+TEST_F(BadInput, KvHeadsThatDoNotDivideTheHeads) {
+  expect_refusal("-h=8 -h_k=3", "-h_k=3 does not divide -h=8; use 1, 2, 4 or 8");
+  expect_refusal("-h=8 -h_k=3,5 -dry-run", "-h_k=3 does not divide");
+}
+
+TEST_F(BadInput, NegativeAndOverflowingSizes) {
+  expect_refusal("-s=-5", "-s=-5 is out of range; use 0 to 2147483647");
+  expect_refusal("-b=0", "-b=0 is out of range; use 1 to 2147483647");
+  expect_refusal("-s_k=-2", "-s_k=-2 is out of range");
+  expect_refusal("-s=2147483648", "-s=2147483648 is out of range");
+  expect_refusal("-b=99999999999999999999999", "-b=99999999999999999999999 is out of range");
+  expect_refusal("-s=18014398509481984k", "is out of range");
+  expect_refusal("-b=2000000000 -h=2000000000 -s=2000000000", "overflow");
+}
+
+TEST_F(BadInput, ValuesThatDoNotParse) {
+  expect_refusal("-s=abc", "-s=abc is not a whole number");
+  expect_refusal("-s=128,12x", "-s=128,12x: '12x' is not a whole number");
+  expect_refusal("-s=1,,2", "-s=1,,2: '' is not a whole number");
+  expect_refusal("-s=0..8", "-s=0..8 is out of range");
+  expect_refusal("-s=8..4", "-s=8..4 runs downwards");
+  expect_refusal("-prec=fp64", "-prec=fp64 is not known; use fp16 or bf16");
+  expect_refusal("-mask=t:5", "-mask=t:5 is not a mask");
+  expect_refusal("-scale=nan", "-scale=nan is not a finite number");
+  expect_refusal("-seed=-1", "-seed=-1 is not a seed");
+  expect_refusal("-lse=2", "-lse=2 is not known; use 0 or 1");
+  expect_refusal("-repeat=0", "-repeat=0 is out of range");
+  expect_refusal("-rtol=-1", "-rtol=-1 is negative");
+  expect_refusal("-kernel-filter=(", "-kernel-filter=( is not a regular expression");
+  expect_refusal("-kernel-filter=" + std::string(1001, 'a'), "use at most 1000 characters");
+  expect_refusal("-backend=absent,nope", "-backend=nope is not known; use cpu, twin");
+}
+
+TEST_F(BadInput, ASweepPastTheLimitIsRefusedWithoutBeingExpanded) {
+  const std::string list = one_to(1000);
+  expect_refusal("-b=" + list + " -h=" + list + " -s=" + list + " -d=" + list,
+                 "2000000000000 cases: 1000 of -b x 1000 of -h");
+  expect_refusal("fwd -b=" + one_to(101) + " -s=" + one_to(9901), "1000001 cases");
+  // Each of the suite's two sets is within the limit.
+  expect_refusal("fwd -config=dense -b=" + list + " -s=" + one_to(300), "1200000 cases");
+}
+
+TEST_F(BadInput, BrokenConfigFiles) {
+  expect_refusal("-config=none.json", "-config=none.json cannot be read: No such file");
+  expect_refusal("-config=bord", "use board or dense");
+  expect_refusal("-config=.", "Is a directory");
+  expect_suite_refusal("", "my.json: parse error at line 1");
+  expect_suite_refusal("[{\"s\": 1},\n{\"s\": ", "my.json: parse error at line 2");
+  expect_suite_refusal(R"([{"s": 1e999}])", "my.json: number overflow");
+  expect_suite_refusal("[]", "my.json: there is no list of cases");
+  expect_suite_refusal("{}", "my.json: there is no list of cases");
+  expect_suite_refusal(R"({"case": []})", R"(my.json: unexpected "case")");
+  expect_suite_refusal("[{}, 5]", "my.json: case 2: found number");
+  expect_suite_refusal(R"([{}, {"s": "abc"}])", "my.json: case 2: -s=abc is not a whole number");
+  expect_suite_refusal(R"([{"s": 1.5}])", "-s=1.5 is not a whole number");
+  expect_suite_refusal(R"([{"s": null}])", "-s has null for a value");
+  expect_suite_refusal(R"([{"s": []}])", "-s has an empty list");
+  expect_suite_refusal(R"([{"s": 1, "S": 2}])", "-s is given twice");
+  expect_suite_refusal(R"([{"maks": 1}])", "case 1: unknown flag -maks; the nearest is -mask");
+  expect_suite_refusal(R"([{"repeat": 1}])", R"(move it to "flags")");
+  expect_suite_refusal(R"({"flags": {"config": "my.json"}})", "cannot name another");
+}
+
+TEST_F(BadInput, HugeAndDeepConfigFiles) {
+  expect_suite_refusal("[{}]" + std::string(1 << 20, ' '), "larger than 1 MiB");
+  const std::string deep = std::string(200'000, '[') + std::string(200'000, ']');
+  expect_suite_refusal(R"([{"s": )" + deep + "}]", "-s has array for a value");
+}
+
+TEST_F(BadInput, FilesThatCannotBeWritten) {
+  expect_refusal("-jsonfile=no/such/r.json", "-jsonfile=no/such/r.json cannot be written: No such");
+  expect_refusal("-jsonfile=.", "-jsonfile=. cannot be written: Is a directory");
+  expect_refusal("-dump=no/such/t.st", "-dump=no/such/t.st cannot be written");
+  expect_refusal("-dump=t.st -s=1,2", "-dump=t.st holds one problem");
+  expect_refusal("-dump=r.json -jsonfile=r.json", "is also the JSON file");
+}
+
+TEST_F(BadInput, ARefusalLeavesAnEarlierResultFileAsItWas) {
+  write_text("r.json", "earlier");
+  EXPECT_EQ(run_small("-jsonfile=r.json -h_k=3").status, 255);
+  EXPECT_EQ(run_small("-jsonfile=r.json -backend=absent").status, 77);
+  EXPECT_EQ(run_small("-jsonfile=r.json -dry-run").status, 0);
+  EXPECT_EQ(read_text("r.json"), "earlier");
+}
+
+TEST_F(BadInput, AProblemTooLargeForMemoryGetsTheBytesNeededAndFree) {
+  const Outcome outcome = run_small("-b=4096 -h=64 -s=1024k -d=128");
+  EXPECT_EQ(outcome.status, 255);
+  EXPECT_THAT(outcome.err, testing::ContainsRegex("^error: .*need.*[0-9].*free"));
+}
+
+}  // namespace
+}  // namespace fmha::test

@@ -1,0 +1,194 @@
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/flags.hpp"
+#include "device/facts.hpp"
+#include "program.hpp"
+
+namespace fmha::test {
+namespace {
+
+using Json = nlohmann::json;
+using testing::ContainsRegex;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+
+struct Report {
+  int status;
+  Json json;
+  std::string table;
+};
+
+Report report(const std::string& arguments) {
+  const Outcome outcome = run_small("-jsonfile=- " + arguments);
+  return {outcome.status, Json::parse(outcome.out), outcome.err};
+}
+
+std::vector<std::string> each(const Report& report, const char* key) {
+  std::vector<std::string> values;
+  for (const Json& result : report.json.at("results")) values.push_back(result.at(key));
+  return values;
+}
+
+TEST(EndToEnd, AnHonestBackendPassesAndEveryOutputSaysThatItRanOnTheHost) {
+  const Report run = report("-mask=b:20,3 -h_k=1");
+  EXPECT_EQ(run.status, 0);
+  EXPECT_THAT(each(run, "status"), ElementsAre("pass", "pass"));
+  EXPECT_THAT(each(run, "direction"), ElementsAre("fwd", "bwd"));
+  EXPECT_THAT(run.table, HasSubstr("not GPU timings"));
+  EXPECT_THAT(run.json.at("notes").dump(), HasSubstr("not GPU timings"));
+  EXPECT_EQ(run.json.at("results").at(0).at("time_ms").at("samples").size(), 2);
+}
+
+TEST(EndToEnd, WithNoGpuTheCpuBackendRunsAndTheGpuReferenceIsAbsent) {
+  if (gpu_count() > 0) GTEST_SKIP() << "this machine has a GPU";
+  const Report run = report("-backend=auto");
+  EXPECT_THAT(each(run, "backend"), ElementsAre("cpu", "cpu"));
+  EXPECT_THAT(run.table, HasSubstr("no GPU was found"));
+  EXPECT_EQ(run_small("-v=2").status, 77);
+}
+
+TEST(EndToEnd, ABackendThatZeroesDqFails) {
+  const Report run = report("-backend=zero_dq -prec=fp16,bf16");
+  EXPECT_EQ(run.status, 254);
+  EXPECT_THAT(each(run, "status"), ElementsAre("pass", "fail", "pass", "fail"));
+  const Json& checks = run.json.at("results").at(1).at("validation");
+  EXPECT_EQ(checks.at("dq").at("passed"), false);
+  EXPECT_EQ(checks.at("dk").at("passed"), true);
+  EXPECT_THAT(run.table, HasSubstr("rerun: fmha_bench bwd -b=1 -h=2 -s=70 -d=32"));
+}
+
+TEST(EndToEnd, ABackendWhoseScaleIsOnePerCentOffFails) {
+  const Report run = report("-backend=off_scale -prec=fp16,bf16 -s=200 -d=64");
+  EXPECT_EQ(run.status, 254);
+  EXPECT_THAT(each(run, "status"), ElementsAre("fail", "fail", "fail", "fail"));
+}
+
+TEST(EndToEnd, ABackendsErrorIsItsResultAndTheOthersGoOn) {
+  const Report run = report("-direction=fwd -backend=broken,cpu");
+  EXPECT_EQ(run.status, 254);
+  EXPECT_THAT(each(run, "status"), ElementsAre("error", "pass"));
+  EXPECT_THAT(run.table, HasSubstr("the launch was refused"));
+}
+
+TEST(EndToEnd, AnUncheckedCaseIsNeverAPass) {
+  const Report run = report("-backend=zero_dq -v=0");
+  EXPECT_EQ(run.status, 0);
+  EXPECT_THAT(each(run, "status"), ElementsAre("unverified", "unverified"));
+  EXPECT_TRUE(run.json.at("results").at(1).at("validation").empty());
+}
+
+TEST(EndToEnd, ASweepListsWhatCannotRunAndGoesOn) {
+  const Report run = report("-direction=fwd -h_k=3,1 -d=264,32");
+  EXPECT_EQ(run.status, 0);
+  EXPECT_THAT(each(run, "status"), ElementsAre("invalid", "invalid", "unsupported", "pass"));
+  EXPECT_THAT(run.table, HasSubstr("-h_k=3 does not divide -h=2"));
+}
+
+TEST(EndToEnd, ARunInWhichNothingIsSupportedFails) {
+  for (const char* arguments : {"-d=264", "-d=264 -h_k=1,3", "-kernel-filter=no_such_kernel"}) {
+    const Outcome outcome = run_small(arguments);
+    EXPECT_EQ(outcome.status, 254) << arguments;
+    EXPECT_THAT(outcome.err, testing::StartsWith("unsupported: "));
+  }
+}
+
+TEST(EndToEnd, WhatIsAbsentIsASkipAndNeverAFallBack) {
+  const Outcome outcome = run_small("-backend=cpu,absent");
+  EXPECT_EQ(outcome.status, 77);
+  EXPECT_THAT(outcome.err, HasSubstr("its library is missing"));
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_EQ(run_small("-device=999").status, 77);
+}
+
+TEST(EndToEnd, AllMeansEachBackendThatWorksHereOnce) {
+  EXPECT_THAT(each(report("-direction=fwd -backend=twin,all"), "backend"),
+              ElementsAre("twin", "cpu", "zero_dq", "off_scale", "broken"));
+}
+
+TEST(EndToEnd, TwoBackendsGetAGeometricMeanForEachDirection) {
+  const Outcome outcome = run_small("-backend=cpu,twin -mask=0,1");
+  EXPECT_THAT(outcome.out, ContainsRegex("fwd: cpu over twin, geometric mean [0-9.]+ of 2 cases"));
+  EXPECT_THAT(outcome.out, ContainsRegex("bwd: cpu over twin, geometric mean [0-9.]+ of 2 cases"));
+}
+
+TEST(EndToEnd, AResultsCommandRerunsThatOneCase) {
+  const Json first =
+      report("-mask=1,t:5,6 -seed=0 -kernel-filter=cpu -atol=1").json.at("results").at(3);
+  std::string command = first.at("command");
+  std::erase(command, '\'');
+  const Outcome outcome = run_program(command.substr(command.find(' ') + 1) + " -jsonfile=-");
+  const Json again = Json::parse(outcome.out).at("results");
+  ASSERT_EQ(again.size(), 1);
+  for (const char* key : {"id", "problem", "kernel", "command", "validation"}) {
+    EXPECT_EQ(again.at(0).at(key), first.at(key));
+  }
+}
+
+TEST(EndToEnd, TheJsonFileIsNamedAfterTheDirectionsAndNothingElseIsLeft) {
+  const ScratchDirectory scratch;
+  for (const char* arguments : {"", "-json", "-json -direction=fwd", "-json -direction=bwd",
+                                "-jsonfile=mine.json -dump=tensors.st"}) {
+    EXPECT_EQ(run_small(arguments).status, 0) << arguments;
+  }
+  EXPECT_THAT(scratch.files(), ElementsAre("fmha_bench.json", "fmha_bwd.json", "fmha_fwd.json",
+                                           "mine.json", "tensors.st"));
+}
+
+TEST(EndToEnd, ALongCaseOnTheHostGetsFewerRepeatsUnlessTheyWereChosen) {
+  const std::string flags = "fwd -backend=broken -b=1 -h=1 -s=8k -d=64 -v=0 -jsonfile=-";
+  const Outcome shortened = run_program(flags);
+  EXPECT_LT(Json::parse(shortened.out).at("method").at("repeat"), 20);
+  EXPECT_THAT(shortened.err, HasSubstr("fewer repeats"));
+  EXPECT_EQ(Json::parse(run_program(flags + " -repeat=20").out).at("method").at("repeat"), 20);
+  EXPECT_EQ(Json::parse(run_program(flags + " -s=64").out).at("method").at("repeat"), 20);
+}
+
+TEST(EndToEnd, OnlyATerminalGetsAProgressBar) {
+  const std::string flags = "fwd -backend=cpu -b=1 -h=1 -s=8,9 -d=8";
+  const Outcome terminal = run_program(flags, true);
+  EXPECT_THAT(terminal.err, HasSubstr("[##########          ] 1/2"));
+  EXPECT_THAT(terminal.err, testing::EndsWith("\r\x1b[K"));
+  EXPECT_EQ(run_program(flags).err, "");
+}
+
+TEST(Commands, ADryRunListsWorkAndNeedsNoDevice) {
+  const Outcome outcome = run_program("fwd -backend=absent -dry-run -h_k=8,3");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.out, ContainsRegex("fwd +8 +90.73 +[0-9.]+ MiB"));
+  EXPECT_THAT(outcome.out, HasSubstr("invalid: -h_k=3"));
+}
+
+TEST(Commands, HelpShowsEveryFlagWithinThePage) {
+  const Outcome help = run_program("--help");
+  EXPECT_EQ(help.status, 0);
+  EXPECT_LE(widest_line(help.out), 100);
+  for (const FlagInfo* flag : cli::all_flags()) {
+    EXPECT_THAT(help.out, HasSubstr(std::string("\n  -").append(flag->name) + "="));
+  }
+  EXPECT_EQ(run_program("fwd -?").out, help.out);
+}
+
+TEST(Commands, VersionNamesTheProgram) {
+  EXPECT_THAT(run_program("--version").out, ContainsRegex("^fmha_bench [0-9]+\\.[0-9]+\\.[0-9]+ "));
+}
+
+TEST(Commands, ListShowsTheChosenKernelsAndTheSuites) {
+  const std::string out = run_program("list -backend=cpu -kernel-filter=bwd").out;
+  EXPECT_THAT(out, HasSubstr("cpu_bwd_bf16"));
+  EXPECT_THAT(out, Not(HasSubstr("cpu_fwd")));
+  EXPECT_THAT(out, Not(HasSubstr("twin")));
+  EXPECT_THAT(out, ContainsRegex("dense +24 "));
+}
+
+TEST(Commands, InfoSaysWhyABackendCannotRun) {
+  const Outcome outcome = run_program("info");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.out, ContainsRegex("cpu +ready"));
+  EXPECT_THAT(outcome.out, ContainsRegex("absent +unavailable +its library is missing"));
+}
+
+}  // namespace
+}  // namespace fmha::test

@@ -1,0 +1,110 @@
+#include "problem/problem.hpp"
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <random>
+#include <set>
+
+#include "problem/flags.hpp"
+#include "problem/text.hpp"
+
+namespace fmha {
+namespace {
+
+using Index = std::int64_t;
+
+bool sees(const Problem& p, Index i, Index j) {
+  const Index centre = i + (p.mask.alignment == Alignment::kBottomRight ? p.s_k - p.s : 0);
+  return (p.mask.left < 0 || j >= centre - p.mask.left) &&
+         (p.mask.right < 0 || j <= centre + p.mask.right);
+}
+
+TEST(Mask, EverySpellingShowsTheKeysThatItsDefinitionDoes) {
+  // With 7 queries and 10 keys, the bottom-right diagonal is j = i + 3.
+  const std::pair<const char*, std::function<bool(Index, Index)>> spellings[] = {
+      {"0|n|no|residual|t:-1,-1|NO", [](Index, Index) { return true; }},
+      {"1|t|causal|t:-1,0|xt:0|xt:-4|Causal", [](Index i, Index j) { return j <= i; }},
+      {"2|b|b:-1,0|xb:0|xb:-1", [](Index i, Index j) { return j <= i + 3; }},
+      {"t:2,1|xt:4|g:3,2|T:2,1", [](Index i, Index j) { return i - 3 < j && j < i + 2; }},
+      {"b:2,2|xb:5", [](Index i, Index j) { return i + 1 <= j && j <= i + 5; }},
+      {"t:0,0|xt:1|g:1,1", [](Index i, Index j) { return i == j; }},
+      {"t:5,2147483647|t:5,-1|t:5,99999999999", [](Index i, Index j) { return j >= i - 5; }},
+  };
+  for (const auto& [texts, visible] : spellings) {
+    for (const std::string_view text : split(texts, '|')) {
+      Problem p;
+      p.s = 7;
+      p.s_k = 10;
+      p.mask = parse_mask(text);
+      for (Index n = 0; n < p.s * p.s_k; ++n) {
+        ASSERT_EQ(sees(p, n / p.s_k, n % p.s_k), visible(n / p.s_k, n % p.s_k)) << text << " " << n;
+      }
+      EXPECT_EQ(parse_mask(to_text(p.mask)), p.mask) << text;
+    }
+  }
+}
+
+TEST(Mask, MalformedSpellingsAreRefused) {
+  for (const char* text :
+       {"", "3", "t:", "t:1", "t:1,2,3", "t:a,b", "x:1", "xt:1,2", "g:0,1", "t:1:2"}) {
+    EXPECT_THROW(parse_mask(text), BadValue) << text;
+  }
+}
+
+TEST(Work, ScoresAndBytesEqualABruteForceCount) {
+  std::mt19937 random(7);
+  const auto draw = [&](Index least, Index most) {
+    return std::uniform_int_distribution<Index>(least, most)(random);
+  };
+  for (int trial = 0; trial < 2000; ++trial) {
+    Problem p;
+    p.b = 3, p.h = 4, p.h_k = 2, p.d = 16, p.d_v = 8;
+    p.s = draw(0, 20), p.s_k = draw(0, 20);
+    p.mask = {static_cast<Alignment>(draw(0, 1)), draw(-1, 12), draw(-1, 12)};
+    Index scores = 0;
+    std::set<Index> keys;
+    for (Index n = 0; n < p.s * p.s_k; ++n) {
+      if (!sees(p, n / p.s_k, n % p.s_k)) continue;
+      ++scores;
+      keys.insert(n % p.s_k);
+    }
+    ASSERT_EQ(flop_count(p), scores * 12 * 2 * 24) << problem_id(p);
+    ASSERT_EQ(byte_count(p), (12 * p.s + 6 * std::ssize(keys)) * 24 * 2) << problem_id(p);
+  }
+}
+
+TEST(Work, ALongWindowCountsOnlyItsVisibleScores) {
+  Problem p;
+  p.s = p.s_k = 32768;
+  p.mask = parse_mask("b:1023,0");
+  EXPECT_EQ(visible_scores(p), 33'030'656);
+}
+
+// ck_tile prints 453.66 TFlops and 272.63 GB/s at 0.2 ms, and 453.66 and 218.53 at 0.5 ms.
+TEST(Work, TheDefaultProblemHasCkTilesRates) {
+  Problem p;
+  EXPECT_NEAR(flop_count(p) / 0.2e9, 453.66, 0.005);
+  EXPECT_NEAR(byte_count(p) / 0.2e6, 272.63, 0.005);
+  p.direction = Direction::kBackward;
+  EXPECT_NEAR(flop_count(p) / 0.5e9, 453.66, 0.005);
+  EXPECT_NEAR(byte_count(p) / 0.5e6, 218.53, 0.005);
+}
+
+TEST(Id, HoldsTheShapeAndOnlyTheFlagsThatAreNotAtTheirDefault) {
+  Problem p;
+  EXPECT_EQ(problem_id(p), "fwd/b=2/h=8/s=3328/d=128");
+  p.direction = Direction::kBackward;
+  p.h_k = 2;
+  p.d = p.d_v = 64;
+  p.mask = parse_mask("xb:0");
+  EXPECT_EQ(problem_id(p), "bwd/b=2/h=8/h_k=2/s=3328/d=64/mask=2");
+}
+
+TEST(Command, QuotesWhatAShellWouldActOn) {
+  EXPECT_EQ(shell_command({"run", "-mask=t:1,2", "a b", "$(x)", "it's", ""}),
+            R"(run -mask=t:1,2 'a b' '$(x)' 'it'\''s' '')");
+}
+
+}  // namespace
+}  // namespace fmha

@@ -1,0 +1,47 @@
+// The whole program, run in this process with backends that the tests control.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/cli.hpp"
+
+namespace fmha::test {
+
+struct Outcome {
+  int status = 0;
+  std::string out, err;
+};
+
+// `cpu`; `twin`, the same under another name; `zero_dq` and `off_scale`, which are wrong; `broken`,
+// which reports an error; and `absent`, which cannot run anywhere.
+cli::Backends test_backends();
+
+// `arguments` are separated by single spaces.
+Outcome run_program(std::string_view arguments, bool interactive = false);
+
+// The same, after flags for a quick problem on the cpu backend.
+Outcome run_small(std::string_view arguments);
+
+// Makes a new, empty directory current for as long as it lives.
+class ScratchDirectory {
+ public:
+  ScratchDirectory();
+  ScratchDirectory(const ScratchDirectory&) = delete;
+  ScratchDirectory& operator=(const ScratchDirectory&) = delete;
+  ~ScratchDirectory();
+
+  std::vector<std::string> files() const;
+
+ private:
+  std::filesystem::path previous_, path_;
+};
+
+void write_text(const std::string& path, std::string_view text);
+std::string read_text(const std::string& path);
+std::vector<std::string> lines_of(const std::string& text);
+std::size_t widest_line(const std::string& text);
+
+}  // namespace fmha::test
