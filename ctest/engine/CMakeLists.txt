@@ -1,0 +1,9 @@
+add_library(fmha_tampered STATIC tampered.cpp)
+target_include_directories(fmha_tampered PUBLIC .)
+target_link_libraries(fmha_tampered PUBLIC fmha_interface)
+
+add_executable(fmha_engine_tests
+  dump_test.cpp measure_test.cpp runner_test.cpp tensors_test.cpp validate_test.cpp)
+target_link_libraries(fmha_engine_tests
+  PRIVATE fmha_run fmha_tampered nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX GTest::gmock_main)
+gtest_discover_tests(fmha_engine_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)

@@ -4,21 +4,11 @@
 
 namespace fmha {
 
-Stage::Stage(Device& device, Operands& operands, Direction direction, std::size_t guard_bytes)
-    : device_(device), operands_(operands), direction_(direction), guard_bytes_(guard_bytes) {
-  for (const Role role : roles_of(direction)) {
-    tensors_.try_emplace(role, device, operands[role].shape().bytes(), guard_bytes);
-  }
-  reset();
-}
-
-fmha_buffers Stage::buffers(std::uint64_t workspace_bytes) {
+fmha_buffers buffers_of(const std::map<Role, GuardedBuffer>& tensors,
+                        const GuardedBuffer& workspace) {
   const auto address = [&](Role role) -> void* {
-    return tensors_.contains(role) ? region(role).data() : nullptr;
+    return tensors.contains(role) ? tensors.at(role).contents().data() : nullptr;
   };
-  const GuardedBuffer& workspace =
-      workspaces_.try_emplace(workspace_bytes, device_, workspace_bytes, guard_bytes_)
-          .first->second;
   return {.struct_size = sizeof(fmha_buffers),
           .q = address(Role::kQ),
           .k = address(Role::kK),
@@ -30,6 +20,19 @@ fmha_buffers Stage::buffers(std::uint64_t workspace_bytes) {
           .dk = address(Role::kDk),
           .dv = address(Role::kDv),
           .workspace = workspace.contents().data()};
+}
+
+Stage::Stage(Device& device, Operands& operands, Direction direction, std::size_t guard_bytes)
+    : device_(device), operands_(operands), direction_(direction), guard_bytes_(guard_bytes) {
+  for (const Role role : roles_of(direction)) {
+    tensors_.try_emplace(role, device, operands[role].shape().bytes(), guard_bytes);
+  }
+  reset();
+}
+
+fmha_buffers Stage::buffers(std::uint64_t workspace_bytes) {
+  workspaces_.try_emplace(workspace_bytes, device_, workspace_bytes, guard_bytes_);
+  return buffers_of(tensors_, workspaces_.at(workspace_bytes));
 }
 
 void Stage::poison(std::uint64_t workspace_bytes) {

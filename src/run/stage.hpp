@@ -11,6 +11,10 @@
 
 namespace fmha {
 
+// Roles that are missing get null.
+fmha_buffers buffers_of(const std::map<Role, GuardedBuffer>& tensors,
+                        const GuardedBuffer& workspace);
+
 // One direction's tensors in a device's memory, which all the backends on that device share.
 class Stage {
  public:

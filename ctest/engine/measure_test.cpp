@@ -1,0 +1,254 @@
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <numeric>
+#include <thread>
+
+#include "measure/limits.hpp"
+#include "measure/race.hpp"
+#include "measure/statistics.hpp"
+#include "measure/stopwatch.hpp"
+
+namespace fmha {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Optional;
+
+TEST(Statistics, SummaryKeepsTheSamplesInOrder) {
+  const Timing timing = summarise({4, 1, 13, 2});
+  EXPECT_THAT(timing.samples, ElementsAre(4, 1, 13, 2));
+  EXPECT_EQ(timing.median, 3);
+  EXPECT_EQ(timing.mean, 5);
+  EXPECT_EQ(timing.min, 1);
+  EXPECT_EQ(timing.max, 13);
+  EXPECT_EQ(summarise({9, 5, 7}).median, 7);
+}
+
+TEST(Statistics, IntervalHasTheRanksOfTheSignTestTables) {
+  const struct {
+    int count, low, high;
+  } rows[] = {{1, 1, 1},   {5, 1, 5},   {6, 1, 6},     {9, 2, 8},
+              {20, 6, 15}, {25, 8, 18}, {100, 40, 61}, {10000, 4902, 5099}};
+  for (const auto& [count, low, high] : rows) {
+    std::vector<double> ranks(count);
+    std::iota(ranks.rbegin(), ranks.rend(), 1);
+    EXPECT_THAT(summarise(ranks).ci95, ElementsAre(low, high)) << count << " samples";
+  }
+}
+
+// Notes each call as a letter, and has a clock that an eviction moves by 100 and a launch by 2.
+class Diary final : public Device {
+ public:
+  const DeviceFacts& facts() const override { return facts_; }
+  std::uint64_t free_bytes() const override { return 0; }
+  bool usable() const override { return true; }
+  Region allocate(std::size_t /*bytes*/) override { return {}; }
+  void deallocate(Region /*region*/) noexcept override {}
+  void upload(Region /*to*/, const std::byte* /*from*/) override {}
+  void download(std::byte* /*to*/, Region /*from*/) override {}
+  std::uint64_t fingerprint(Region /*region*/) override { return 0; }
+  void fill(Region /*region*/, std::byte /*value*/) override {}
+  void flip_signs(Region /*region*/) override {}
+  bool asynchronous() const override { return true; }
+  void* stream() override { return nullptr; }
+  void wait() override { note('W', 0); }
+  void wait_for_all_streams() override {}
+  void evict_cache() override { note('E', 100); }
+  std::uint64_t eviction_bytes() const override { return 0; }
+  void hold(double /*timeout_ms*/) override { note('H', 1000); }
+  void release() noexcept override { note('R', 0); }
+  bool hold_timed_out() const override { return times_out; }
+  void stamp(int mark) override {
+    note('|', 0);
+    marks_.at(mark) = clock_;
+  }
+  double elapsed_ms(int from, int to) const override { return marks_.at(to) - marks_.at(from); }
+  std::function<void()> capture(const std::function<void()>& /*enqueue*/) override {
+    return [this] { note('g', 1); };
+  }
+
+  void note(char letter, double ms) {
+    text_ += letter;
+    clock_ += ms;
+  }
+  std::string take() { return std::exchange(text_, ""); }
+
+  bool times_out = false;
+
+ private:
+  DeviceFacts facts_;
+  std::string text_;
+  double clock_ = 0;
+  std::array<double, kMarks> marks_{};
+};
+
+class StopwatchTest : public ::testing::Test {
+ protected:
+  Stopwatch make(Timer timer, bool cold) {
+    return {device, pacer, [this] { device.note('k', 2); }, timer, cold};
+  }
+
+  Diary device;
+  Pacer pacer{0};
+  const Stopwatch::Call poison = [this] { device.note('P', 50); };
+};
+
+TEST_F(StopwatchTest, QueuesARoundUnderAHoldWithOnlyTheLaunchInEachSpan) {
+  Stopwatch watch = make(Timer::kGpu, true);
+  watch.time_round(3, poison);
+  EXPECT_EQ(device.take(), "HE|k|E|k|PE|k|RW");
+  EXPECT_THAT(watch.samples(), ElementsAre(2, 2, 2));
+}
+
+TEST_F(StopwatchTest, WarmCacheEvictsNothing) {
+  make(Timer::kGpu, false).time_round(2, poison);
+  EXPECT_EQ(device.take(), "H|k|P|k|RW");
+}
+
+TEST_F(StopwatchTest, LoadsTheLaunchAndTheEvictionBeforeAnyHoldEvenWithNoWarmUp) {
+  make(Timer::kGpu, true).warm_up(0);
+  EXPECT_EQ(device.take(), "EkW");
+  make(Timer::kGpu, false).warm_up(3);
+  EXPECT_EQ(device.take(), "kkkW");
+}
+
+TEST_F(StopwatchTest, GraphTimerLaunchesTheGraph) {
+  Stopwatch watch = make(Timer::kGraph, false);
+  watch.warm_up(0);
+  watch.time_round(1, poison);
+  EXPECT_EQ(device.take(), "kgWHP|g|RW");
+}
+
+TEST_F(StopwatchTest, CpuTimerWaitsOnBothSidesOfTheLaunch) {
+  make(Timer::kCpu, true).time_round(2, poison);
+  EXPECT_EQ(device.take(), "EWkWPEWkW");
+}
+
+TEST_F(StopwatchTest, ReleasesTheStreamWhenALaunchThrows) {
+  Stopwatch watch(
+      device, pacer, [] { throw DeviceError("refused"); }, Timer::kGpu, false);
+  EXPECT_THROW(watch.time_round(2, poison), DeviceError);
+  EXPECT_EQ(device.take(), "H|R");
+}
+
+TEST_F(StopwatchTest, StopsHoldingAfterATimeOut) {
+  Stopwatch watch = make(Timer::kGpu, false);
+  device.times_out = true;
+  watch.time_round(1, poison);
+  device.times_out = false;
+  watch.time_round(1, poison);
+  EXPECT_EQ(device.take(), "HP|k|RWP|k|W");
+  EXPECT_TRUE(watch.gave_up_holding());
+}
+
+TEST_F(StopwatchTest, RestsBetweenRounds) {
+  pacer = Pacer(30);
+  Stopwatch watch = make(Timer::kGpu, false);
+  const auto start = std::chrono::steady_clock::now();
+  watch.warm_up(1);
+  watch.time_round(1, poison);
+  watch.time_round(1, poison);
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(60));
+}
+
+TEST_F(StopwatchTest, SlowHostShowsInHostAndWallTimeAlone) {
+  const auto slow_launch = [&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    device.note('k', 2);
+  };
+  Stopwatch watch(device, pacer, slow_launch, Timer::kGpu, true);
+  watch.time_round(3, poison);
+  device.take();
+  watch.time_loop();
+  EXPECT_EQ(device.take(), "kkkW");
+  EXPECT_EQ(watch.timing().median, 2);
+  EXPECT_GE(watch.timing().host, 5);
+  EXPECT_GE(watch.timing().wall, 5);
+}
+
+struct Scripted final : Racer {
+  Scripted(char name, std::string& log, std::vector<double> cycle = {1})
+      : name(name), log(log), cycle(std::move(cycle)) {}
+
+  bool running() const override { return turns_left > 0; }
+  const std::vector<double>& samples() const override { return taken; }
+  void take(Round round) override {
+    log += name + std::to_string(round.launches) + (round.last ? "! " : " ");
+    if (--turns_left == 0) return;
+    for (int i = 0; i < round.launches; ++i) taken.push_back(cycle[taken.size() % cycle.size()]);
+  }
+
+  char name;
+  std::string& log;
+  std::vector<double> cycle, taken;
+  int turns_left = 1000;
+};
+
+TEST(Race, InterleavesRoundsOfEightAndRotatesWhoGoesFirst) {
+  std::string log;
+  Scripted a('a', log), b('b', log), c('c', log);
+  race({&a, &b, &c}, 20);
+  EXPECT_EQ(log, "a8 b8 c8 b8 c8 a8 c4! a4! b4! ");
+}
+
+TEST(Race, GoesOnWithoutThoseWhoDropOut) {
+  std::string log;
+  Scripted a('a', log), b('b', log);
+  a.turns_left = 1;
+  race({&a, &b}, std::nullopt);
+  EXPECT_EQ(log, "a2 b2 b8 b8! ");
+}
+
+TEST(Race, AutoGoesOnWhileAnyMedianIsUnsettledButNotForever) {
+  std::string log;
+  Scripted steady('a', log), noisy('b', log, {1, 1.1});
+  race({&steady, &noisy}, std::nullopt);
+  EXPECT_EQ(noisy.taken.size(), 210);
+  EXPECT_EQ(steady.taken.size(), 210);
+}
+
+TEST(Race, AutoTakesFewSamplesOfLaunchesThatLastSeconds) {
+  std::string log;
+  Scripted slow('a', log, {2000, 2500});
+  race({&slow}, std::nullopt);
+  EXPECT_EQ(log, "a2 a1! ");
+}
+
+DeviceFacts h100() {
+  DeviceFacts facts;
+  facts.peak_tflops = 1070;
+  facts.peak_gbps = 3350;
+  return facts;
+}
+
+TEST(Limits, MoreFlopsThanTheTensorCoresHaveIsImpossible) {
+  const Problem problem;  // 4 * 128 * 3328^2 * 16 = 90.73 GFLOP, or 0.0848 ms at the peak
+  EXPECT_EQ(why_impossible(problem, 0.085, h100(), true), std::nullopt);
+  EXPECT_THAT(why_impossible(problem, 0.084, h100(), false), Optional(HasSubstr("1080 TFLOP/s")));
+  EXPECT_EQ(why_impossible(problem, 0.001, DeviceFacts{}, true), std::nullopt);
+}
+
+TEST(Limits, BandwidthBindsOnlyAColdCache) {
+  Problem decode;  // K and V are 2^26 bytes, or 0.0200 ms at the peak
+  decode.s = 1;
+  decode.s_k = 8192;
+  EXPECT_EQ(why_impossible(decode, 0.021, h100(), true), std::nullopt);
+  EXPECT_THAT(why_impossible(decode, 0.019, h100(), true), Optional(HasSubstr("GB/s")));
+  EXPECT_EQ(why_impossible(decode, 0.019, h100(), false), std::nullopt);
+}
+
+TEST(Limits, RowsThatSeeNothingNeedNotBeRead) {
+  Problem blind;  // O is 2^26 bytes, and Q as much again
+  blind.s = 16384;
+  blind.mask = {Alignment::kBottomRight, -1, 0};
+  for (const int keys : {0, 8}) {
+    blind.s_k = keys;
+    EXPECT_EQ(why_impossible(blind, 0.021, h100(), true), std::nullopt);
+    EXPECT_NE(why_impossible(blind, 0.019, h100(), true), std::nullopt);
+  }
+}
+
+}  // namespace
+}  // namespace fmha

@@ -1,0 +1,215 @@
+// The timers and the guards on a real device, against backends that misbehave in known ways.
+#include <cuda_runtime_api.h>
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <thread>
+
+#include "device/device.hpp"
+#include "device/hash.hpp"
+#include "support.hpp"
+#include "tampered.hpp"
+
+namespace fmha::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr std::size_t kQueryBytes = std::size_t{2} * 8 * 256 * 128 * 2;  // also of O
+
+template <int Milliseconds>
+void sleep(void* /*unused*/) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(Milliseconds));
+}
+
+cudaStream_t stream_of(const Launch& launch) { return static_cast<cudaStream_t>(launch.stream); }
+
+void clear(const void* buffer, std::size_t offset, std::size_t bytes, const Launch& launch) {
+  char* const start = static_cast<char*>(const_cast<void*>(buffer)) + offset;
+  EXPECT_EQ(cudaMemsetAsync(start, 0, bytes, stream_of(launch)), cudaSuccess);
+}
+
+TEST(GpuDevice, SmallChoresGiveTheHostsBytes) {
+  const auto gpu = open_gpu();
+  const auto host = open_host();
+  for (const std::size_t size : {2, 4102, 20'000'022}) {
+    std::vector<std::byte> noise(size);
+    for (std::size_t i = 0; i < size; ++i) noise[i] = static_cast<std::byte>(hash_at(1, i));
+    const auto outcome = [&](Device& device) {
+      const Allocation memory(device, size);
+      device.upload(memory.region(), noise.data());
+      device.fill(memory.region().first(size / 3), std::byte{0xA5});
+      device.flip_signs(memory.region());
+      std::vector<std::byte> bytes(size);
+      device.download(bytes.data(), memory.region());
+      return std::pair(bytes, device.fingerprint(memory.region()));
+    };
+    EXPECT_TRUE(outcome(*gpu) == outcome(*host)) << size << " bytes";
+  }
+}
+
+TEST(GpuDevice, HoldLastsUntilItsReleaseOrItsTimeOut) {
+  const auto gpu = open_gpu();
+  for (const double timeout_ms : {1000, 5}) {
+    gpu->hold(timeout_ms);
+    sleep<50>(nullptr);
+    const bool held = cudaStreamQuery(static_cast<cudaStream_t>(gpu->stream())) != cudaSuccess;
+    gpu->release();
+    gpu->wait();
+    EXPECT_EQ(held, timeout_ms > 50);
+    EXPECT_EQ(gpu->hold_timed_out(), timeout_ms < 50);
+  }
+}
+
+class Harness : public NativeTest {
+ protected:
+  Harness() { options.repeat = 8; }
+
+  Result run() { return Checker(&suspect.backend, options).run(problem); }
+
+  Timing timing() {
+    const Result result = run();
+    EXPECT_EQ(result.status, Status::kPass) << flags_of(problem, options);
+    EXPECT_EQ(result.message, "");
+    return result.timing.value();
+  }
+
+  void expect(Status status, const std::string& message) {
+    const Result result = run();
+    EXPECT_EQ(result.status, status) << result.message;
+    EXPECT_THAT(result.message, HasSubstr(message));
+  }
+
+  void after_each_launch(const std::function<void(const Launch&)>& fault) {
+    suspect.on_launch = [fault](const Launch& launch) {
+      launch.run_honestly();
+      fault(launch);
+    };
+  }
+
+  Problem problem{.s = 256, .s_k = 256, .mask = {}};
+  RunOptions options;
+  Tampered suspect{fmha_native_backend()};
+};
+
+TEST_F(Harness, EveryTimerPassesAndTheyAgree) {
+  problem.s = problem.s_k = 4096;
+  options.verify = Verify::kGpu;
+  for (const Direction direction : kDirections) {
+    problem.direction = direction;
+    options.timer = Timer::kGpu;
+    const Timing events = timing();
+    EXPECT_LT(events.host, events.median);
+    EXPECT_NEAR(events.wall / events.median, 1, 0.3);
+    options.timer = Timer::kGraph;
+    EXPECT_NEAR(timing().median / events.median, 1, 0.15);
+    options.timer = Timer::kCpu;  // adds the cost of launching and of waiting
+    EXPECT_NEAR(timing().median / events.median, 1.2, 0.3);
+  }
+}
+
+TEST_F(Harness, WorkOnTheStreamCountsForEveryTimer) {
+  after_each_launch([](const Launch& launch) {
+    EXPECT_EQ(cudaLaunchHostFunc(stream_of(launch), sleep<3>, nullptr), cudaSuccess);
+  });
+  for (const Timer timer : {Timer::kGpu, Timer::kCpu, Timer::kGraph}) {
+    options.timer = timer;
+    const Timing times = timing();
+    EXPECT_GE(times.min, 3);
+    EXPECT_GE(times.wall, 3);
+    EXPECT_LT(times.host, 1);
+  }
+}
+
+TEST_F(Harness, SlowHostDoesNotCountAsKernelTime) {
+  suspect.on_launch = [](const Launch& launch) {
+    sleep<3>(nullptr);
+    launch.run_honestly();
+  };
+  const Timing times = timing();
+  EXPECT_LT(times.median, 0.5);
+  EXPECT_GE(times.host, 3);
+}
+
+TEST_F(Harness, ColdCacheIsSlowerButTheEvictionIsNotTimed) {
+  // A copy that fits in L2, with nothing else in the span.
+  problem.s = 2048;
+  problem.s_k = 0;
+  options.verify = Verify::kOff;
+  suspect.on_launch = [](const Launch& launch) {
+    EXPECT_EQ(cudaMemcpyAsync(launch.buffers.o, launch.buffers.q, 8 * kQueryBytes,
+                              cudaMemcpyDeviceToDevice, stream_of(launch)),
+              cudaSuccess);
+  };
+  const double cold = run().timing.value().median;
+  options.cold_cache = false;
+  const double warm = run().timing.value().median;
+  const auto gpu = open_gpu();
+  EXPECT_GT(cold, warm);
+  EXPECT_LT(cold - warm, static_cast<double>(gpu->eviction_bytes()) / gpu->facts().peak_gbps / 1e6);
+}
+
+TEST_F(Harness, RepeatAutoSettlesOrReachesItsCap) {
+  options.repeat.reset();
+  const std::size_t count = timing().samples.size();
+  EXPECT_GE(count, 18);
+  EXPECT_LE(count, 210);
+}
+
+TEST_F(Harness, BackendThatWaitsForTheDeviceIsTimedWithAWarning) {
+  after_each_launch([](const Launch& launch) { cudaStreamSynchronize(stream_of(launch)); });
+  expect(Status::kPass, "could not be held");
+}
+
+TEST_F(Harness, TimeBelowThePhysicalLimitIsAnError) {
+  problem = {};
+  options.verify = Verify::kOff;
+  suspect.on_launch = [](const Launch&) {};
+  expect(Status::kError, "above this device's limit");
+}
+
+TEST_F(Harness, WorkLeftOnAnotherStreamIsAnError) {
+  const auto other = open_gpu();
+  options.warmup = 1;
+  options.repeat = 1;
+  suspect.on_launch = [&](const Launch& launch) {
+    EXPECT_EQ(cudaLaunchHostFunc(static_cast<cudaStream_t>(other->stream()), sleep<100>, nullptr),
+              cudaSuccess);
+    launch.run(other->stream());
+  };
+  expect(Status::kError, "changed after the timed span");
+}
+
+TEST_F(Harness, ZeroedDqFails) {
+  problem.direction = Direction::kBackward;
+  after_each_launch([](const Launch& launch) { clear(launch.buffers.dq, 0, kQueryBytes, launch); });
+  expect(Status::kFail, "dq[b=");
+}
+
+TEST_F(Harness, ScaleOnePercentOffFails) {
+  suspect.on_prepare = [](fmha_problem& asked) { asked.scale *= 1.01; };
+  expect(Status::kFail, "o[b=");
+}
+
+TEST_F(Harness, StrayWritesFail) {
+  after_each_launch([](const Launch& launch) { clear(launch.buffers.o, kQueryBytes, 2, launch); });
+  expect(Status::kFail, "wrote outside o");
+  after_each_launch([](const Launch& launch) { clear(launch.buffers.k, 4096, 2, launch); });
+  expect(Status::kFail, "changed its input k");
+}
+
+TEST_F(Harness, LaunchErrorUnderAHoldIsAResultAndTheGpuGoesOn) {
+  options.warmup = 1;
+  after_each_launch([](const Launch& launch) {
+    if (launch.number == 3) throw std::runtime_error("too many resources");
+  });
+  Checker check(&suspect.backend, options);
+  const Result result = check.run(problem);
+  EXPECT_EQ(result.status, Status::kError);
+  EXPECT_EQ(result.message, "too many resources");
+  suspect.on_launch = &Launch::run_honestly;
+  check.expect_pass(problem);
+}
+
+}  // namespace
+}  // namespace fmha::testing

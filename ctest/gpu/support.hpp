@@ -1,0 +1,62 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "run/run.hpp"
+
+namespace fmha::testing {
+
+inline constexpr Direction kDirections[] = {Direction::kForward, Direction::kBackward};
+inline constexpr Mask kNoMask = {};
+inline constexpr Mask kCausal = {Alignment::kTopLeft, -1, 0};
+inline constexpr Mask kCausalBottomRight = {Alignment::kBottomRight, -1, 0};
+
+// FMHA_REQUIRE_GPU=1: what would be skipped for want of the right GPU fails instead.
+bool gpu_required();
+
+// For tests of the native kernels, which need a GPU of their architecture.
+class NativeTest : public ::testing::Test {
+ protected:
+  void SetUp() override;
+};
+
+// As few launches as a check needs, and no waiting between them.
+RunOptions quick_options();
+
+// The command line that reruns a case.
+std::string flags_of(const Problem& problem, const RunOptions& options);
+
+// While it lives, failures name the case, and a case that hangs ends the process with its name.
+class CaseScope {
+ public:
+  explicit CaseScope(const std::string& flags);
+  CaseScope(const CaseScope&) = delete;
+  CaseScope& operator=(const CaseScope&) = delete;
+  ~CaseScope();
+
+ private:
+  ::testing::ScopedTrace trace_;
+};
+
+// Runs problems on one backend.
+class Checker {
+ public:
+  explicit Checker(const fmha_backend* backend, const RunOptions& options = quick_options());
+
+  Result run(const Problem& problem);
+
+  // Every output must be judged and pass. After a few failures it does no more.
+  void expect_pass(const Problem& problem);
+
+ private:
+  std::string flags(const Problem& problem) const;
+
+  std::string backend_;
+  RunOptions options_;
+  Runner runner_;
+  int failures_ = 0;
+};
+
+}  // namespace fmha::testing
