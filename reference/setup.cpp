@@ -71,14 +71,13 @@ Envelope envelope_of(const Attention& a, Index group) {
 // D inherits the truncation of O's sum, and G has that of dP's.
 double delta_truncation(const Setup& setup) { return truncation(setup.v.rows + setup.v.columns); }
 
-Expected allocate(const Tensor& like, Index columns) {
-  const auto count = static_cast<std::size_t>(row_count(like) * columns);
-  return {like.batch,
-          like.heads,
-          like.rows,
-          columns,
-          std::make_unique_for_overwrite<double[]>(count),
-          std::make_unique_for_overwrite<float[]>(count)};
+void allocate(Expected& x, const Tensor& like, Index columns) {
+  x.batch = like.batch;
+  x.heads = like.heads;
+  x.rows = like.rows;
+  x.columns = columns;
+  x.value = std::make_unique_for_overwrite<double[]>(row_count(like) * columns);
+  x.sigma = std::make_unique_for_overwrite<float[]>(row_count(like) * columns);
 }
 
 bool fits(const Expected& x, const Tensor& like, Index columns) {
@@ -147,13 +146,19 @@ Setup::Setup(const Attention& a, Passes passes)
 }
 
 Forward allocate_forward(const Setup& setup) {
-  return {allocate(setup.q, setup.v.columns), allocate(setup.q, 1),
-          std::make_unique_for_overwrite<double[]>(row_count(setup.q))};
+  Forward result;
+  allocate(result.o, setup.q, setup.v.columns);
+  allocate(result.lse, setup.q, 1);
+  result.value_energy = std::make_unique_for_overwrite<double[]>(row_count(setup.q));
+  return result;
 }
 
 Backward allocate_backward(const Setup& setup) {
-  return {allocate(setup.q, setup.q.columns), allocate(setup.k, setup.k.columns),
-          allocate(setup.v, setup.v.columns)};
+  Backward result;
+  allocate(result.dq, setup.q, setup.q.columns);
+  allocate(result.dk, setup.k, setup.k.columns);
+  allocate(result.dv, setup.v, setup.v.columns);
+  return result;
 }
 
 void finish_row(const Setup& setup, Index row, const SoftmaxSums& sums, Forward& forward) {
