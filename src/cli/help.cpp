@@ -41,11 +41,10 @@ Exit status:
   255  bad usage; or every case invalid or too large for memory
 )";
 
-constexpr std::pair<Topic, std::string_view> kHeadings[] = {{Topic::kSuites, kSweeps},
-                                                            {Topic::kKernels, "\nKernels:\n"},
-                                                            {Topic::kCheck, "\nCheck:\n"},
-                                                            {Topic::kTiming, "\nTiming:\n"},
-                                                            {Topic::kOutput, "\nOutput:\n"}};
+constexpr std::pair<Topic, std::string_view> kHeadings[] = {
+    {Topic::kSuites, kSweeps},       {Topic::kKernels, "\nKernels:\n"},
+    {Topic::kDevice, "\nDevice:\n"}, {Topic::kCheck, "\nCheck:\n"},
+    {Topic::kTiming, "\nTiming:\n"}, {Topic::kOutput, "\nOutput:\n"}};
 
 std::string entry(const FlagInfo& flag) {
   std::string meaning(flag.meaning);

@@ -31,7 +31,7 @@ std::string kernel_table(const fmha_backend& backend, const std::optional<std::s
                     fmt::format("{}/{}", kernel.d, kernel.d_v),
                     fmt::format("{}x{}", kernel.tile_rows, kernel.tile_keys), kernel.features});
   }
-  const std::string title = fmt::format("{}: {}\n", backend.name, counted(rows.size(), "kernel"));
+  std::string title = fmt::format("{}: {}\n", backend.name, counted(rows.size(), "kernel"));
   if (rows.empty()) return title;
   return title + format_table({{"kernel", Align::kLeft},
                                {"arch", Align::kLeft},

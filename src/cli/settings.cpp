@@ -15,7 +15,6 @@ using Text = std::string_view;
 
 constexpr int kMostLaunches = 1'000'000;
 constexpr int kMostUnits = 65'535;  // of SMs and of GPUs
-constexpr bool kInRerun = true;
 
 // In the order of the enumerators.
 constexpr Text kVerifiers[] = {"0", "1", "2", "auto"};
@@ -79,13 +78,11 @@ constexpr RunFlag kFlags[] = {
      Topic::kKernels,
      [](Settings& s, Text text) { s.run.kernel_filter = parse_kernel_filter(text); }},
     {{"sm-count", "0", "use at most this many SMs, or threads of the cpu backend; 0: all"},
-     Topic::kKernels,
-     [](Settings& s, Text text) { s.run.sm_count = parse_count(text, 0, kMostUnits); },
-     kInRerun},
+     Topic::kDevice,
+     [](Settings& s, Text text) { s.run.sm_count = parse_count(text, 0, kMostUnits); }},
     {{"device", "", "which GPU, from 0"},
-     Topic::kKernels,
-     [](Settings& s, Text text) { s.device = parse_count(text, 0, kMostUnits); },
-     kInRerun},
+     Topic::kDevice,
+     [](Settings& s, Text text) { s.device = parse_count(text, 0, kMostUnits); }},
 
     {{"v", "auto",
       "0 no check; 1 Eigen; 2 the GPU reference; auto: Eigen up to 1 TFLOP or with no GPU, else 2",
@@ -93,34 +90,27 @@ constexpr RunFlag kFlags[] = {
      Topic::kCheck,
      [](Settings& s, Text text) {
        s.run.verify = static_cast<Verify>(parse_choice(text, kVerifiers));
-     },
-     kInRerun},
+     }},
     {{"rtol", "", "relative tolerance; selects the allclose rule in place of the envelope"},
      Topic::kCheck,
-     [](Settings& s, Text text) { s.run.rtol = parse_tolerance(text); },
-     kInRerun},
+     [](Settings& s, Text text) { s.run.rtol = parse_tolerance(text); }},
     {{"atol", "", "absolute tolerance; likewise"},
      Topic::kCheck,
-     [](Settings& s, Text text) { s.run.atol = parse_tolerance(text); },
-     kInRerun},
+     [](Settings& s, Text text) { s.run.atol = parse_tolerance(text); }},
 
     {{"warmup", "5", "untimed launches", FlagKind::kText, "", "CK_WARMUP"},
      Topic::kTiming,
-     [](Settings& s, Text text) { s.run.warmup = parse_count(text, 0, kMostLaunches); },
-     kInRerun},
+     [](Settings& s, Text text) { s.run.warmup = parse_count(text, 0, kMostLaunches); }},
     {{"repeat", "20", "timed launches; auto: until the median settles", FlagKind::kText, "",
       "CK_REPEAT"},
      Topic::kTiming,
-     [](Settings& s, Text text) { s.run.repeat = parse_repeat(text); },
-     kInRerun},
+     [](Settings& s, Text text) { s.run.repeat = parse_repeat(text); }},
     {{"timer", "gpu", "gpu (events), cpu (the host's clock) or graph"},
      Topic::kTiming,
-     [](Settings& s, Text text) { s.run.timer = static_cast<Timer>(parse_choice(text, kTimers)); },
-     kInRerun},
+     [](Settings& s, Text text) { s.run.timer = static_cast<Timer>(parse_choice(text, kTimers)); }},
     {{"cache", "cold", "cold evicts the GPU's L2 before each launch; warm leaves it alone"},
      Topic::kTiming,
-     [](Settings& s, Text text) { s.run.cold_cache = parse_choice(text, kCaches) == 0; },
-     kInRerun},
+     [](Settings& s, Text text) { s.run.cold_cache = parse_choice(text, kCaches) == 0; }},
 
     switch_flag<&Settings::kname>("kname", "show the kernel's name"),
     switch_flag<&Settings::verbose>(
@@ -161,8 +151,11 @@ Settings read_settings(const Flags& flags) {
 std::vector<std::string> rerun_flags(const Flags& flags) {
   std::vector<std::string> words;
   for (const RunFlag& flag : kFlags) {
+    const bool bears_on_a_case =
+        flag.topic == Topic::kDevice || flag.topic == Topic::kCheck || flag.topic == Topic::kTiming;
     const std::optional<Value> value = chosen(flags, flag.info);
-    if (flag.in_rerun && value) words.push_back(fmt::format("-{}={}", flag.info.name, value->text));
+    if (bears_on_a_case && value)
+      words.push_back(fmt::format("-{}={}", flag.info.name, value->text));
   }
   return words;
 }

@@ -22,13 +22,13 @@ struct Settings {
   bool dry_run = false;
 };
 
-enum class Topic { kSuites, kKernels, kCheck, kTiming, kOutput };
+// The command that reruns one case repeats the flags of kDevice, kCheck and kTiming.
+enum class Topic { kSuites, kKernels, kDevice, kCheck, kTiming, kOutput };
 
 struct RunFlag {
   FlagInfo info;
   Topic topic;
   void (*set)(Settings& settings, std::string_view text);  // throws BadValue
-  bool in_rerun = false;  // the command that reruns one case repeats it
 };
 
 std::span<const RunFlag> run_flags();

@@ -47,7 +47,7 @@ std::optional<std::string> why_invalid(const Problem& problem) {
   }
 
   // An empty tensor still has strides, so a length of 0 counts as 1.
-  const std::int64_t rows = std::max<std::int64_t>({p.s, p.s_k, 1});
+  const auto rows = std::max<std::int64_t>({p.s, p.s_k, 1});
   const std::int64_t columns = std::max(p.d, p.d_v);
   const double elements = static_cast<double>(p.b * p.h) * static_cast<double>(rows * columns);
   if (elements >= 0x1p56) {
