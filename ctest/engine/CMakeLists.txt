@@ -6,4 +6,6 @@ add_executable(fmha_engine_tests
   dump_test.cpp measure_test.cpp runner_test.cpp tensors_test.cpp validate_test.cpp)
 target_link_libraries(fmha_engine_tests
   PRIVATE fmha_run fmha_tampered nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX GTest::gmock_main)
-gtest_discover_tests(fmha_engine_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
+# On a busy machine, threads that spin while they wait make these tests much slower.
+gtest_discover_tests(fmha_engine_tests DISCOVERY_MODE PRE_TEST
+  PROPERTIES LABELS unit ENVIRONMENT OMP_WAIT_POLICY=passive)

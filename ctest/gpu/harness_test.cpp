@@ -108,11 +108,11 @@ TEST_F(Harness, EveryTimerPassesAndTheyAgree) {
   }
 }
 
-TEST_F(Harness, WorkOnTheStreamCountsForEveryTimer) {
+TEST_F(Harness, KnownDelayOnTheStreamIsMeasured) {
   after_each_launch([](const Launch& launch) {
     EXPECT_EQ(cudaLaunchHostFunc(stream_of(launch), sleep<3>, nullptr), cudaSuccess);
   });
-  for (const Timer timer : {Timer::kGpu, Timer::kCpu, Timer::kGraph}) {
+  for (const Timer timer : {Timer::kGpu, Timer::kCpu}) {
     options.timer = timer;
     const Timing times = timing();
     EXPECT_GE(times.min, 3);

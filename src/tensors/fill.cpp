@@ -12,7 +12,9 @@ namespace {
 // The x that N(0,1) stays below with this probability.
 float normal_quantile(double probability) {
   double x = 0;
-  for (double step = 4; step > 1e-7; step /= 2) {
+  double step = 8;
+  for (int bit = 0; bit < 26; ++bit) {
+    step /= 2;
     x += std::erfc(-x / std::numbers::sqrt2) / 2 < probability ? step : -step;
   }
   return static_cast<float>(x);

@@ -81,17 +81,19 @@ std::unique_ptr<T[]> copy_part(const std::unique_ptr<T[]>& all, std::int64_t ind
 
 // A few keys cannot give the softmax of a row, so it comes from the forward result.
 Forward of_group(const Forward& whole, std::int64_t kv_head, std::int64_t group) {
-  const auto copy = [&](const Expected& x) {
-    const std::int64_t size = group * x.rows * x.columns;
-    return Expected{1,
-                    group,
-                    x.rows,
-                    x.columns,
-                    copy_part(x.value, kv_head, size),
-                    copy_part(x.sigma, kv_head, size)};
+  const auto copy = [&](const Expected& from, Expected& to) {
+    to.batch = 1;
+    to.heads = group;
+    to.rows = from.rows;
+    to.columns = from.columns;
+    to.value = copy_part(from.value, kv_head, group * from.rows * from.columns);
+    to.sigma = copy_part(from.sigma, kv_head, group * from.rows * from.columns);
   };
-  return {copy(whole.o), copy(whole.lse),
-          copy_part(whole.value_energy, kv_head, group * whole.o.rows)};
+  Forward part;
+  copy(whole.o, part.o);
+  copy(whole.lse, part.lse);
+  part.value_energy = copy_part(whole.value_energy, kv_head, group * whole.o.rows);
+  return part;
 }
 
 enum class Compare { kValues, kValuesAndSigmas };
