@@ -1,27 +1,65 @@
 add_library(fmha_interface INTERFACE)
 target_include_directories(fmha_interface INTERFACE include)
 
-add_library(fmha_kernels STATIC runtime/geometry.cpp)
-target_include_directories(fmha_kernels PRIVATE .)
-target_link_libraries(fmha_kernels PUBLIC fmha_interface)
-
-if(NOT FMHA_CUDA)
-  target_sources(fmha_kernels PRIVATE dispatch/absent.cpp)
-  return()
-endif()
-
-target_sources(fmha_kernels PRIVATE
+add_library(fmha_kernels STATIC
+  dispatch/backend.cpp
   dispatch/choice.cpp
-  dispatch/native.cpp
-  hopper/backward_plan.cpp
-  hopper/forward_plan.cpp
-  hopper/mapped_plan.cpp
-  hopper/tensor_map.cpp
-  runtime/empty_plan.cu
-  runtime/launch.cpp)
-target_link_libraries(fmha_kernels PRIVATE CUDA::cudart_static)
+  emulator/backends.cpp
+  emulator/block.cpp
+  emulator/fiber.cpp
+  emulator/instructions.cpp
+  portable/plans.cpp
+  portable/setup.cpp
+  runtime/geometry.cpp
+  runtime/shapes.cpp)
+target_include_directories(fmha_kernels PRIVATE .)
+target_link_libraries(fmha_kernels PUBLIC fmha_interface PRIVATE OpenMP::OpenMP_CXX)
 
 set(FMHA_INSTANCES "${PROJECT_SOURCE_DIR}/configs/instances.json" CACHE FILEPATH
     "The list of kernel instances to build")
 include(Instances.cmake)
-fmha_add_instances(fmha_kernels "${FMHA_INSTANCES}")
+
+foreach(lanes 32 64)
+  fmha_generate_instances(sources emu${lanes} cpp emu${lanes})
+  # -O2 would compile for twice as long, and the emulator spends its time elsewhere.
+  set_source_files_properties(${sources} PROPERTIES
+    COMPILE_DEFINITIONS FMHA_EMULATED_LANES=${lanes} COMPILE_OPTIONS "-O1;-fno-strict-aliasing")
+  target_sources(fmha_kernels PRIVATE ${sources})
+endforeach()
+
+if(FMHA_HIP)
+  target_sources(fmha_kernels PRIVATE dispatch/native.cpp runtime/gpu_machine.cpp)
+  target_link_libraries(fmha_kernels PRIVATE fmha::hip_runtime)
+  fmha_generate_instances(sources gpu hip ${FMHA_HIP_ARCHITECTURES})
+  fmha_add_hip_sources(fmha_kernels ${sources})
+elseif(FMHA_CUDA)
+  target_sources(fmha_kernels PRIVATE
+    dispatch/native.cpp
+    hopper/backward_plan.cpp
+    hopper/empty_plan.cu
+    hopper/forward_plan.cpp
+    hopper/persistent_plan.cpp
+    hopper/tensor_map.cpp
+    portable/tma_plan.cpp
+    runtime/gpu_machine.cpp)
+  target_link_libraries(fmha_kernels PRIVATE CUDA::cudart_static)
+
+  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^([0-9]+).*" "sm_\\1" OUTPUT_VARIABLE architectures)
+  list(TRANSFORM architectures REPLACE "^sm_90$" "sm_90a")
+  list(REMOVE_DUPLICATES architectures)
+  fmha_generate_instances(sources gpu cu ${architectures})
+  foreach(source IN LISTS sources)
+    get_source_file_property(own "${source}" FMHA_ARCHITECTURES)
+    list(TRANSFORM own REPLACE "sm_(.*)" "-gencode=arch=compute_\\1,code=sm_\\1")
+    set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "${own}")
+  endforeach()
+  if(sources)
+    add_library(fmha_cuda_instances OBJECT ${sources})
+    set_target_properties(fmha_cuda_instances PROPERTIES CUDA_ARCHITECTURES OFF)
+    target_include_directories(fmha_cuda_instances PRIVATE . include)
+    target_compile_options(fmha_cuda_instances PRIVATE ${FMHA_INSTANCE_FLAGS})
+    target_sources(fmha_kernels PRIVATE $<TARGET_OBJECTS:fmha_cuda_instances>)
+  endif()
+else()
+  target_sources(fmha_kernels PRIVATE dispatch/absent.cpp)
+endif()

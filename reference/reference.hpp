@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 namespace fmha::reference {
 
@@ -18,6 +19,13 @@ struct Input {
   std::int64_t column_stride = 1;
 };
 
+// The rows of one batch entry that attend to each other.
+struct Sequence {
+  std::int64_t batch = 0, first_query = 0, queries = 0, first_key = 0, keys = 0;
+  std::int64_t shift = 0, alibi_shift = 0;  // in place of the Attention's
+};
+
+// docs/features.md defines each of the features.
 struct Attention {
   Element element = Element::kFp16;
   std::int64_t b = 0, h = 0, h_k = 0, s = 0, s_k = 0, d = 0, d_v = 0;
@@ -26,9 +34,22 @@ struct Attention {
   std::int64_t shift = 0, left = -1, right = -1;
   Input q, k, v;
   Input d_o;  // backward only
+
+  // With none, each batch entry is one sequence of all its rows. Rows outside them are never read.
+  std::vector<Sequence> sequences;
+  double soft_cap = 0;
+  std::int64_t bias_columns = 0;
+  bool has_bias = false;  // elementwise
+  Input bias;
+  bool wants_dbias = false;
+  std::vector<float> slopes;  // ALiBi's: none, one per head, or one per sequence and head
+  std::int64_t alibi_shift = 0;
+  int drop_256ths = 0;
+  std::uint64_t drop_seed = 0, drop_offset = 0;
 };
 
-// A tensor as it should be, dense as b, h, s, d (LSE has one column).
+// A tensor as it should be, dense as b, h, s, d (LSE has one column). Rows outside all sequences
+// have the value 0 and an infinite sigma, and are not to be judged.
 struct Expected {
   std::int64_t batch = 0, heads = 0, rows = 0, columns = 0;
   std::unique_ptr<double[]> value;
@@ -43,11 +64,12 @@ struct Forward {
 
 struct Backward {
   Expected dq, dk, dv;
+  Expected dbias;  // b, h, s, bias_columns; empty unless wanted
 };
 
 // Eigen, blocked, on all cores. They throw std::invalid_argument on sizes that contradict each
-// other. Every sigma is positive and finite. Either backward takes either forward's result.
-// The last bits of dQ depend on the order in which threads finish.
+// other. Within the sequences every sigma is positive and finite. Either backward takes either
+// forward's result. The last bits of dQ depend on the order in which threads finish.
 Forward forward(const Attention& attention);
 Backward backward(const Attention& attention, const Forward& forward);
 
@@ -55,6 +77,10 @@ Backward backward(const Attention& attention, const Forward& forward);
 // error and in a build with no GPU code.
 Forward gpu_forward(const Attention& attention);
 Backward gpu_backward(const Attention& attention, const Forward& forward);
+
+// 1 where dropout keeps a weight, dense as b, h, s, longest sequence of keys; 0 outside the
+// sequences.
+std::vector<std::uint8_t> keep_mask(const Attention& attention);
 
 enum class Passes { kForward, kForwardAndBackward };
 

@@ -40,12 +40,22 @@ struct Band {
     return end < columns ? end : columns;
   }
 
-  // The blocks of `width` columns that any of `count` rows sees. Rows that see nothing get one
-  // block, wholly hidden, so that a pipeline needs no empty case.
-  FMHA_HOST_DEVICE constexpr Blocks touched(int row, int count, int width) const {
+  // The blocks of `width` columns that any of `count` rows sees.
+  FMHA_HOST_DEVICE constexpr Blocks reached(int row, int count, int width) const {
     const int first = first_column(row);
-    const int end = end_column((row + count < rows ? row + count : rows) - 1);
-    return first < end ? Blocks{first / width, ceil_div(end, width)} : Blocks{0, 1};
+    const int end = end_column(smaller(row + count, rows) - 1);
+    return first < end ? Blocks{first / width, ceil_div(end, width)} : Blocks{0, 0};
+  }
+
+  // The same, but rows that see nothing get one block, wholly hidden, so that a pipeline needs no
+  // empty case.
+  FMHA_HOST_DEVICE constexpr Blocks touched(int row, int count, int width) const {
+    const Blocks blocks = reached(row, count, width);
+    return {blocks.first, larger(blocks.end, 1)};
+  }
+
+  FMHA_HOST_DEVICE constexpr bool shows_whole(int row, int count, int column, int width) const {
+    return first_column(row + count - 1) <= column && column + width <= end_column(row);
   }
 
   // The blocks that all of `count` rows see whole, and that so need no mask.

@@ -1,28 +1,49 @@
-// Matrices spread over a warp's registers as the tensor cores want them. A warp holds 16 rows. A
-// thread holds rows lane / 4 and lane / 4 + 8 (its two "halves"), and of every 8 columns the pair
-// that starts at 2 (lane % 4).
+// Matrices spread over a warp's registers as the matrix cores want them. A warp holds 16 rows, and
+// four lanes share a row: each holds one run of neighbouring columns out of every four.
 #pragma once
 
 #include "common/band.hpp"
-#include "common/numeric.cuh"
+#include "target/target.cuh"
 
-namespace fmha::kernels {
+namespace fmha::kernels::inline FMHA_TARGET {
+
+// A lane's rows are its "halves": lane_row() and, where it has two, the row 8 below.
+#ifdef FMHA_AMD_LAYOUT
+inline constexpr int kHalves = 1;
+inline constexpr int kRun = 4;
+inline constexpr int kRowLaneStride = 16;
+FMHA_DEVICE int lane_row() { return lane_index() % 16; }
+FMHA_DEVICE int lane_column() { return lane_index() / 16 * kRun; }
+#else
+inline constexpr int kHalves = 2;
+inline constexpr int kRun = 2;
+inline constexpr int kRowLaneStride = 1;
+FMHA_DEVICE int lane_row() { return lane_index() / 4; }
+FMHA_DEVICE int lane_column() { return lane_index() % 4 * kRun; }
+#endif
 
 template <int Columns>
 struct Accumulator {
-  static constexpr int kCount = Columns / 2;
+  static constexpr int kCount = Columns * 16 / kLanes;
   float values[kCount];
 
-  static FMHA_DEVICE constexpr int half_of(int index) { return index / 2 % 2; }
+  static FMHA_DEVICE constexpr int half_of(int index) { return index / 2 % kHalves; }
 
-  // Which of the thread's Columns / 4 columns a value lies in.
-  static FMHA_DEVICE constexpr int own_column_of(int index) { return index / 4 * 2 + index % 2; }
+  // A value's column, less lane_column().
+  static FMHA_DEVICE constexpr int column_of(int index) {
+    return index / 4 * 4 * kRun + index % kRun;
+  }
+
+  // Which of the lane's Columns / 4 columns a value lies in.
+  static FMHA_DEVICE constexpr int own_column_of(int index) {
+    return index / 4 * kRun + index % kRun;
+  }
 
   FMHA_DEVICE float& operator[](int index) { return values[index]; }
   FMHA_DEVICE float operator[](int index) const { return values[index]; }
 
-  FMHA_DEVICE void scale_rows(const float (&factor)[2]) {
-#pragma unroll
+  FMHA_DEVICE void scale_rows(const float (&factor)[kHalves]) {
+    FMHA_UNROLL
     for (int i = 0; i < kCount; ++i) values[i] *= factor[half_of(i)];
   }
 };
@@ -30,14 +51,14 @@ struct Accumulator {
 // 16-bit values. pairs[i] lies where an accumulator has values 2 i and 2 i + 1.
 template <int Columns>
 struct Fragment {
-  static constexpr int kCount = Columns / 4;
+  static constexpr int kCount = Accumulator<Columns>::kCount / 2;
   uint32_t pairs[kCount];
 };
 
 template <Element Type, int Columns>
 FMHA_DEVICE Fragment<Columns> round_to(const Accumulator<Columns>& source, float factor = 1.0F) {
   Fragment<Columns> rounded;
-#pragma unroll
+  FMHA_UNROLL
   for (int i = 0; i < rounded.kCount; ++i) {
     rounded.pairs[i] = pack<Type>(source[2 * i] * factor, source[2 * i + 1] * factor);
   }
@@ -45,20 +66,20 @@ FMHA_DEVICE Fragment<Columns> round_to(const Accumulator<Columns>& source, float
 }
 
 FMHA_DEVICE float row_max(float value) {
-  value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, 1));
-  return fmaxf(value, __shfl_xor_sync(kWholeWarp, value, 2));
+  value = fast_max(value, shuffle_xor(value, kRowLaneStride));
+  return fast_max(value, shuffle_xor(value, 2 * kRowLaneStride));
 }
 
 FMHA_DEVICE float row_sum(float value) {
-  value += __shfl_xor_sync(kWholeWarp, value, 1);
-  return value + __shfl_xor_sync(kWholeWarp, value, 2);
+  value += shuffle_xor(value, kRowLaneStride);
+  return value + shuffle_xor(value, 2 * kRowLaneStride);
 }
 
-// A bit for each of this thread's first 32 columns that lies left of `column`.
+// A bit for each of this lane's first 32 columns that lies left of `column`.
 FMHA_DEVICE uint32_t own_columns_before(int column) {
-  const int offset = column - 2 * (lane_index() % 4);
-  const int count = 2 * (offset >> 3) + min(offset & 7, 2);
-  return __funnelshift_lc(~0U, 0, max(count, 0));
+  const int offset = column - lane_column();
+  const int count = ((offset & -4 * kRun) >> 2) + smaller(offset & (4 * kRun - 1), kRun);
+  return low_bits(larger(count, 0));
 }
 
 // Replaces what the band hides in the warp's scores, which start at (row, column). Testing bits
@@ -66,22 +87,23 @@ FMHA_DEVICE uint32_t own_columns_before(int column) {
 template <int Columns>
 FMHA_DEVICE void hide(Accumulator<Columns>& scores, const Band& band, int row, int column,
                       float hidden) {
-  static_assert(Columns <= 128, "a thread's columns must fit one word of bits");
-  uint32_t visible[2];
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int own_row = row + lane_index() / 4 + 8 * half;
+  static_assert(Columns <= 128, "a lane's columns must fit one word of bits");
+  uint32_t visible[kHalves];
+  FMHA_UNROLL
+  for (int half = 0; half < kHalves; ++half) {
+    const int own_row = row + lane_row() + 8 * half;
     visible[half] = own_columns_before(band.end_column(own_row) - column) &
                     ~own_columns_before(band.first_column(own_row) - column) &
                     -static_cast<uint32_t>(own_row < band.rows);
   }
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-#pragma unroll
+  FMHA_UNROLL
+  for (int half = 0; half < kHalves; ++half) {
+    FMHA_UNROLL
     for (int own = 0; own < Columns / 4; ++own) {
-      if ((visible[half] & (1U << own)) == 0) scores[own / 2 * 4 + 2 * half + own % 2] = hidden;
+      if ((visible[half] & (1U << own)) == 0)
+        scores[own / kRun * 4 + 2 * half + own % kRun] = hidden;
     }
   }
 }
 
-}  // namespace fmha::kernels
+}  // namespace fmha::kernels::inline FMHA_TARGET

@@ -1,8 +1,40 @@
+// Device code is compiled for one of four targets: by nvcc, by a HIP compiler, or by the host
+// compiler with FMHA_EMULATED_LANES set to 32 or 64. Each has a namespace of its own, since one
+// executable holds several.
 #pragma once
 
-#ifdef __CUDACC__
-#define FMHA_HOST_DEVICE __host__ __device__ __forceinline__
-#define FMHA_DEVICE __device__ __forceinline__
+#if defined(__CUDACC__) || defined(__HIP__)
+#define FMHA_HOST_DEVICE __attribute__((host, device, always_inline)) inline
+#define FMHA_DEVICE __attribute__((device, always_inline)) inline
+#define FMHA_UNROLL _Pragma("unroll")
 #else
 #define FMHA_HOST_DEVICE inline
+#define FMHA_DEVICE inline
+#define FMHA_UNROLL
 #endif
+
+#if !defined(FMHA_EMULATED_LANES)
+#define FMHA_TARGET gpu
+#elif FMHA_EMULATED_LANES == 32
+#define FMHA_TARGET emu32
+#else
+#define FMHA_TARGET emu64
+#endif
+
+#if defined(__HIP__) || (defined(FMHA_EMULATED_LANES) && FMHA_EMULATED_LANES == 64)
+#define FMHA_AMD_LAYOUT
+#endif
+
+namespace fmha::kernels {
+
+template <class Value>
+FMHA_HOST_DEVICE constexpr Value smaller(Value a, Value b) {
+  return a < b ? a : b;
+}
+
+template <class Value>
+FMHA_HOST_DEVICE constexpr Value larger(Value a, Value b) {
+  return a > b ? a : b;
+}
+
+}  // namespace fmha::kernels

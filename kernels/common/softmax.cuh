@@ -8,54 +8,80 @@
 
 #include "common/fragment.cuh"
 
-namespace fmha::kernels {
+namespace fmha::kernels::inline FMHA_TARGET {
 
+// Of a warp's 16 rows. `scale` is positive, includes log2(e), and is the same in every call.
 template <Element Type>
 class Softmax {
  public:
-  // Begins new rows at their first block. `scale` is positive and includes log2(e).
+  FMHA_DEVICE Softmax() {
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) offset_[half] = -kInfinity;
+  }
+
+  // Raises the offsets to cover a block. By itself this is only for the rows' first.
   template <int Keys>
-  FMHA_DEVICE Softmax(const Accumulator<Keys>& scores, float scale) : scale_(scale) {
-    raise_offsets(scores);
+  FMHA_DEVICE void cover(const Accumulator<Keys>& scores, float scale) {
+    float highest[4] = {scores[0], scores[1], scores[2], scores[3]};
+    FMHA_UNROLL
+    for (int i = 4; i < scores.kCount; ++i) highest[i % 4] = fast_max(highest[i % 4], scores[i]);
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      float score = highest[2 * half];
+      FMHA_UNROLL
+      for (int i = 1; i < kRun; ++i) score = fast_max(score, highest[2 * half + i]);
+      offset_[half] = fast_max(offset_[half], row_max(score) * scale);
+    }
   }
 
   // Takes a block that the offsets are known to cover.
   template <int Keys>
-  FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, Fragment<Keys>& weights) {
-    const float offset[2] = {finite_offset(0), finite_offset(1)};
-    add(exponentiate(scores, offset, weights));
+  FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, float scale,
+                                  Fragment<Keys>& weights) {
+    float offset[kHalves];
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) offset[half] = finite_offset(half);
+    add(exponentiate(scores, scale, offset, weights));
   }
 
-  // Tries a block with the offsets as they are, and redoes it with higher ones if it must. A row
-  // that has seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum.
+  // Takes any block, as an ordinary online softmax does.
   template <int Keys, int HeadDim>
-  FMHA_DEVICE void absorb(const Accumulator<Keys>& scores, Fragment<Keys>& weights,
-                          Accumulator<HeadDim>& output) {
-    const Sums sums = exponentiate(scores, offset_, weights);
-    if (__builtin_expect(__all_sync(kWholeWarp, sums.halves[0] + sums.halves[1] <= kLimit), 1)) {
-      add(sums);
-      return;
-    }
-    float correction[2] = {offset_[0], offset_[1]};
-    raise_offsets(scores);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
+  FMHA_DEVICE void absorb_raising(const Accumulator<Keys>& scores, float scale,
+                                  Fragment<Keys>& weights, Accumulator<HeadDim>& output) {
+    float correction[kHalves];
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) correction[half] = offset_[half];
+    cover(scores, scale);
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
       correction[half] = fast_exp2(correction[half] - finite_offset(half));
       sum_[half] *= correction[half];
     }
     output.scale_rows(correction);
-    absorb_covered(scores, weights);
+    absorb_covered(scores, scale, weights);
   }
 
-  // Normalises the output, and gives the natural log-sum-exp of the thread's two rows.
+  // Tries a block with the offsets as they are, and takes it only if they will do. A row that has
+  // seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum.
+  template <int Keys>
+  FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, float scale,
+                              Fragment<Keys>& weights) {
+    const Sums sums = exponentiate(scores, scale, offset_, weights);
+    const float both = kHalves == 1 ? sums[0] : sums[0] + sums[kHalves - 1];
+    if (__builtin_expect(!all_lanes(both <= kLimit), 0)) return false;
+    add(sums);
+    return true;
+  }
+
+  // Normalises the output, and gives the natural log-sum-exp of the lane's rows.
   template <int HeadDim>
-  FMHA_DEVICE void finish(Accumulator<HeadDim>& output, float (&lse)[2]) const {
-    float inverse[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
+  FMHA_DEVICE void finish(Accumulator<HeadDim>& output, float (&lse)[kHalves]) const {
+    float inverse[kHalves];
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
       const float sum = row_sum(sum_[half]);
-      inverse[half] = sum == 0 ? 0 : __fdividef(1, sum);
-      lse[half] = (offset_[half] + __log2f(sum)) * kLn2;
+      inverse[half] = sum == 0 ? 0 : fast_inverse(sum);
+      lse[half] = (offset_[half] + fast_log2(sum)) * kLn2;
     }
     output.scale_rows(inverse);
   }
@@ -63,50 +89,34 @@ class Softmax {
  private:
   static constexpr float kLimit = 32768;  // bounds every weight, within fp16's range
 
-  // A thread's share of the sums of one block's weights.
-  struct Sums {
-    float halves[2];
-  };
+  using Sums = Vector<float, kHalves>;  // a lane's share of the sums of one block's weights
 
   FMHA_DEVICE float finite_offset(int half) const {
     return offset_[half] == -kInfinity ? 0 : offset_[half];
   }
 
   FMHA_DEVICE void add(const Sums& sums) {
-    sum_[0] += sums.halves[0];
-    sum_[1] += sums.halves[1];
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) sum_[half] += sums[half];
   }
 
   template <int Keys>
-  FMHA_DEVICE void raise_offsets(const Accumulator<Keys>& scores) {
-    float highest[4] = {scores[0], scores[1], scores[2], scores[3]};
-#pragma unroll
-    for (int i = 4; i < scores.kCount; ++i) highest[i % 4] = fmaxf(highest[i % 4], scores[i]);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float score = row_max(fmaxf(highest[2 * half], highest[2 * half + 1]));
-      offset_[half] = fmaxf(offset_[half], score * scale_);
-    }
-  }
-
-  template <int Keys>
-  FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, const float (&offset)[2],
-                                Fragment<Keys>& weights) const {
+  static FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, float scale,
+                                       const float (&offset)[kHalves], Fragment<Keys>& weights) {
     Sums sums;
-#pragma unroll
+    FMHA_UNROLL
     for (int i = 0; i < weights.kCount; ++i) {
-      const int half = i % 2;
-      const float low = fast_exp2(fmaf(scores[2 * i], scale_, -offset[half]));
-      const float high = fast_exp2(fmaf(scores[2 * i + 1], scale_, -offset[half]));
-      sums.halves[half] = i < 2 ? low + high : sums.halves[half] + (low + high);
+      const int half = scores.half_of(2 * i);
+      const float low = fast_exp2(fused(scores[2 * i], scale, -offset[half]));
+      const float high = fast_exp2(fused(scores[2 * i + 1], scale, -offset[half]));
+      sums[half] = i < kHalves ? low + high : sums[half] + (low + high);
       weights.pairs[i] = pack<Type>(low, high);
     }
     return sums;
   }
 
-  float scale_;
-  float offset_[2] = {-kInfinity, -kInfinity};
-  float sum_[2] = {0, 0};
+  float offset_[kHalves];
+  float sum_[kHalves] = {};
 };
 
-}  // namespace fmha::kernels
+}  // namespace fmha::kernels::inline FMHA_TARGET

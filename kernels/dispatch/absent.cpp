@@ -7,7 +7,7 @@ namespace {
 
 fmha_status probe(fmha_message* message) {
   std::snprintf(message->text, sizeof message->text,
-                "this build has no GPU kernels; install the CUDA toolkit and build again");
+                "this build has no GPU kernels; install the CUDA toolkit or HIP, and build again");
   return FMHA_UNAVAILABLE;
 }
 
@@ -28,6 +28,7 @@ const fmha_backend* fmha_native_backend() {
                                             .kernel_info = nullptr,
                                             .prepare = prepare,
                                             .run = nullptr,
-                                            .release = nullptr};
+                                            .release = nullptr,
+                                            .report = nullptr};
   return &kBackend;
 }

@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <sstream>
 #include <string>
-#include <utility>
+#include <tuple>
 #include <vector>
+
+#include "common/band.hpp"
+#include "runtime/shapes.hpp"
 
 namespace fmha::kernels {
 namespace {
@@ -15,6 +19,29 @@ template <class Fits>
 void narrow(Candidates& candidates, Fits fits, const std::string& reason) {
   std::erase_if(candidates, [&](const Instance* instance) { return !fits(*instance); });
   if (candidates.empty()) throw Unsupported(reason);
+}
+
+// NVIDIA's code also runs on later minor versions, unless its name ends in "a".
+bool code_runs_on(const std::string& code, const std::string& gpu) {
+  if (code == gpu || code == gpu + "a") return true;
+  const size_t minor = gpu.size() - 1;
+  return gpu.starts_with("sm_") && code.size() == gpu.size() &&
+         code.starts_with(gpu.substr(0, minor)) && code[minor] <= gpu[minor];
+}
+
+void narrow_by_architecture(Candidates& candidates, const std::string& gpu) {
+  const auto runs = [&](const Instance& instance) {
+    std::istringstream list(instance.architectures);
+    for (std::string code; list >> code;) {
+      if (code_runs_on(code, gpu)) return true;
+    }
+    return false;
+  };
+  const std::string option = gpu.starts_with("sm_") ? "-DCMAKE_CUDA_ARCHITECTURES=" + gpu.substr(3)
+                                                    : "-DFMHA_HIP_ARCHITECTURES=" + gpu;
+  narrow(candidates, runs,
+         "this build has no code for " + gpu + "; configure it with " + option +
+             ", if docs/architectures.md lists that GPU");
 }
 
 void narrow_by_head_dim(Candidates& candidates, const char* flag, int64_t dim,
@@ -28,23 +55,44 @@ void narrow_by_head_dim(Candidates& candidates, const char* flag, int64_t dim,
           "; head dims are multiples of 8 up to " + std::to_string(largest));
 }
 
+void narrow_by_features(Candidates& candidates, const fmha_problem& p, const Gpu& gpu,
+                        const std::string& where) {
+  const struct {
+    bool needed;
+    fmha_feature feature;
+    const char* text;
+  } needs[] = {{p.sequence_count > 0, FMHA_FEATURE_SEQUENCES, "sequences of their own lengths"},
+               {p.bias_kind == FMHA_ELEMENTWISE_BIAS, FMHA_FEATURE_BIAS, "-bias=e"},
+               {p.bias_kind == FMHA_ALIBI, FMHA_FEATURE_ALIBI, "-bias=a"},
+               {p.soft_cap != 0, FMHA_FEATURE_SOFT_CAP, "-logits_soft_cap"},
+               {p.drop_256ths != 0, FMHA_FEATURE_DROPOUT, "-p_drop"},
+               {p.deterministic != 0 && p.direction == FMHA_BACKWARD, FMHA_FEATURE_DETERMINISTIC,
+                "-deterministic"},
+               {p.v.column != 1, FMHA_FEATURE_V_COLUMNS, "-vlayout=c"},
+               {p.scale < 0, FMHA_FEATURE_NEGATIVE_SCALE, "a negative -scale"},
+               {gpu.limited, FMHA_FEATURE_SM_COUNT, "-sm-count"}};
+  for (const auto& need : needs) {
+    if (!need.needed) continue;
+    narrow(
+        candidates,
+        [&](const Instance& instance) { return (instance.features & need.feature) != 0; },
+        "no instance for " + std::string(need.text) + where);
+  }
+}
+
 }  // namespace
 
-const Instance& choose(std::span<const Instance* const> instances, const fmha_problem& problem,
-                       const char* name, const Gpu& gpu) {
+const Instance& choose(Instances instances, const fmha_problem& problem, const char* name,
+                       const Gpu& gpu) {
   Candidates candidates(instances.begin(), instances.end());
+  std::string where = " on " + gpu.architecture;
   if (name != nullptr) {
     narrow(
         candidates, [&](const Instance& instance) { return std::strcmp(instance.name, name) == 0; },
         "no instance is called " + std::string(name));
+    where = " called " + std::string(name);
   }
-  const std::string where = " on sm_" + std::to_string(gpu.compute_capability);
-  narrow(
-      candidates,
-      [&](const Instance& instance) {
-        return instance.family->compute_capability == gpu.compute_capability;
-      },
-      "this build has no instance that runs" + where + "; the kernels need a Hopper GPU (sm_90a)");
+  narrow_by_architecture(candidates, gpu.architecture);
   narrow(
       candidates,
       [&](const Instance& instance) {
@@ -54,21 +102,16 @@ const Instance& choose(std::span<const Instance* const> instances, const fmha_pr
       "no instance for this direction and -prec" + where);
   narrow_by_head_dim(candidates, "-d", problem.d, where);
   narrow_by_head_dim(candidates, "-d_v", problem.d_v, where);
+  narrow_by_features(candidates, problem, gpu, where);
 
-  std::string reason;
-  std::erase_if(candidates, [&](const Instance* instance) {
-    try {
-      instance->family->check(problem);
-      return false;
-    } catch (const Unsupported& error) {
-      reason = error.what();
-      return true;
-    }
-  });
-  if (candidates.empty()) throw Unsupported(reason);
+  int smallest_tile = kMaxLength;
+  for (const Instance* instance : candidates)
+    smallest_tile = std::min({smallest_tile, instance->rows, instance->keys});
+  check_limits(problem, smallest_tile);
 
   const auto rank = [&](const Instance* instance) {
-    return std::pair(instance->head_dim, instance->family->cost(*instance, problem, gpu));
+    return std::tuple(instance->family->tier, instance->head_dim,
+                      instance->family->cost(*instance, problem, gpu));
   };
   return **std::min_element(
       candidates.begin(), candidates.end(),

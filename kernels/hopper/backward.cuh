@@ -401,7 +401,8 @@ class Backward {
       for (Ring<1>& ring : shared.outbox_ring) ring.init(kGroupWarps, 1);
       shared.work_ring.init(1, kConsumerWarps + kConsumers);
     }
-    publish_barriers();
+    fence_barrier_init();
+    sync_block();
     allow_next_launch();
 
     if (warp < kGroupWarps) {

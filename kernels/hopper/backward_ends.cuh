@@ -35,9 +35,9 @@ class BackwardEnds {
   }
 
   static FMHA_DEVICE float dot(uint32_t left, uint32_t right) {
-    const float2 a = unpack<Type>(left);
-    const float2 b = unpack<Type>(right);
-    return a.x * b.x + a.y * b.y;
+    const auto a = unpack<Type>(left);
+    const auto b = unpack<Type>(right);
+    return a[0] * b[0] + a[1] * b[1];
   }
 
   // Stores a tile that the whole block has written.

@@ -1,9 +1,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "hopper/empty_plan.hpp"
 #include "hopper/families.hpp"
-#include "hopper/mapped_plan.hpp"
-#include "runtime/empty_plan.hpp"
+#include "hopper/persistent_plan.hpp"
 
 namespace fmha::kernels::hopper {
 namespace {
@@ -39,13 +39,13 @@ RowPointer row_pointer(const void* data, const fmha_strides& strides) {
   return {static_cast<const uint16_t*>(data), strides.batch, strides.head, strides.row};
 }
 
-class BackwardPlan final : public MappedPlan {
+class BackwardPlan final : public PersistentPlan {
  public:
   BackwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
-      : MappedPlan(instance, problem) {
-    instance.before.load();
-    instance.after.load();
-    instance.gather.load();
+      : PersistentPlan(instance, problem) {
+    gpu_machine().load(instance.before);
+    gpu_machine().load(instance.after);
+    gpu_machine().load(instance.gather);
     const Division division = divide(instance, problem, gpu);
     params_.schedule = make_schedule(division.tiling, division.shares);
     params_.band = division.tiling.band;
@@ -70,35 +70,34 @@ class BackwardPlan final : public MappedPlan {
   }
 
  private:
-  uint64_t padded_rows() const { return static_cast<uint64_t>(records_) * instance().rows; }
-  uint64_t dq_floats() const { return padded_rows() * instance().head_dim; }
+  uint64_t padded_rows() const { return static_cast<uint64_t>(records_) * instance.rows; }
+  uint64_t dq_floats() const { return padded_rows() * instance.head_dim; }
 
   uint64_t partial_floats() const {
     const uint64_t tiles = params_.shares > 1 ? params_.schedule.order.count() : 0;
-    return 2 * tiles * instance().keys * instance().head_dim;
+    return 2 * tiles * instance.keys * instance.head_dim;
   }
 
-  void bind(const fmha_buffers& buffers, const Shapes& shapes) override {
-    params_.q = make_tensor_map(buffers.q, shapes.q, instance().rows);
-    params_.k = make_tensor_map(buffers.k, shapes.k, instance().keys);
-    params_.v = make_tensor_map(buffers.v, shapes.v, instance().keys);
-    params_.d_o = make_tensor_map(buffers.d_o, shapes.d_o, instance().rows);
-    params_.dq = make_tensor_map(buffers.dq, shapes.dq, instance().rows);
-    params_.dk = make_tensor_map(buffers.dk, shapes.dk, kGroupRows);
-    params_.dv = make_tensor_map(buffers.dv, shapes.dv, kGroupRows);
+  void run(const fmha_buffers& buffers, void* stream) override {
+    maps.update(params_.q, buffers.q, shapes.q, instance.rows);
+    maps.update(params_.k, buffers.k, shapes.k, instance.keys);
+    maps.update(params_.v, buffers.v, shapes.v, instance.keys);
+    maps.update(params_.d_o, buffers.d_o, shapes.d_o, instance.rows);
+    maps.update(params_.dq, buffers.dq, shapes.dq, instance.rows);
+    maps.update(params_.dk, buffers.dk, shapes.dk, kGroupRows);
+    maps.update(params_.dv, buffers.dv, shapes.dv, kGroupRows);
     params_.o_rows = row_pointer(buffers.o, shapes.o.strides);
     params_.d_o_rows = row_pointer(buffers.d_o, shapes.d_o.strides);
     params_.lse = buffers.lse;
     params_.dq_sums = static_cast<float*>(buffers.workspace);
     params_.partials = params_.dq_sums + dq_floats();
     params_.statistics = params_.partials + partial_floats();
-  }
 
-  void launch(cudaStream_t stream) override {
-    instance().before.launch(records_, &params_, stream);
-    instance().main.launch(blocks(), &params_, stream, Start::kEarly);
-    instance().after.launch(records_, &params_, stream, Start::kEarly);
-    if (gather_blocks_ > 0) instance().gather.launch(gather_blocks_, &params_, stream);
+    gpu_machine().launch(instance.before, records_, &params_, stream, Start::kInOrder);
+    gpu_machine().launch(instance.main, blocks, &params_, stream, Start::kEarly);
+    gpu_machine().launch(instance.after, records_, &params_, stream, Start::kEarly);
+    if (gather_blocks_ > 0)
+      gpu_machine().launch(instance.gather, gather_blocks_, &params_, stream, Start::kInOrder);
   }
 
   BackwardParams params_{};
@@ -118,7 +117,6 @@ std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem
 
 }  // namespace
 
-const Family kBackwardFamily = {
-    kArchitecture, kComputeCapability, kFeatures, FMHA_BACKWARD, check_limits, cost, plan};
+const Family kBackwardFamily = {kDesign, FMHA_BACKWARD, kTier, cost, plan};
 
 }  // namespace fmha::kernels::hopper

@@ -111,17 +111,20 @@ class Forward {
       k_ = shared_.ring.wait_full(cursor_);
       issue_scores();
       wait_for_scores<0>(rows, rows.keys.first);
-      Softmax<Type> softmax(scores_, params_.scale);
+      Softmax<Type> softmax;
+      softmax.cover(scores_, params_.scale);
       look_ahead(rows, rows.keys.first);
 
       while (true) {
-        softmax.absorb_covered(scores_, weights_);
+        softmax.absorb_covered(scores_, params_.scale, weights_);
         for (int block = rows.keys.first + 1; block < rows.keys.end; ++block) {
           const Slot v = multiply(block > rows.keys.first + 1);
           wait_for_scores<1>(rows, block);
           look_ahead(rows, block);
           wait_for_output(v);
-          softmax.absorb(scores_, weights_, output_);
+          if (!softmax.try_absorb(scores_, params_.scale, weights_)) {
+            softmax.absorb_raising(scores_, params_.scale, weights_, output_);
+          }
         }
         if (!next_.exists()) break;
 
@@ -130,7 +133,8 @@ class Forward {
         const Slot v = multiply(rows.keys.end - rows.keys.first > 1);
         rows = next_;
         wait_for_scores<1>(rows, rows.keys.first);
-        const Softmax<Type> begun(scores_, params_.scale);
+        Softmax<Type> begun;
+        begun.cover(scores_, params_.scale);
         look_ahead(rows, rows.keys.first);
         wait_for_output(v);
         store(softmax, finished);
@@ -255,7 +259,8 @@ class Forward {
       prefetch_map(params.o);
       shared.ring.init(1, kConsumers * kGroupWarps);
     }
-    publish_barriers();
+    fence_barrier_init();
+    sync_block();
 
     if (warp < kGroupWarps) {
       give_up_registers<kConsumers == 2 ? 40 : 32>();

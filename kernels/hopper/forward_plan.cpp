@@ -2,9 +2,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "hopper/empty_plan.hpp"
 #include "hopper/families.hpp"
-#include "hopper/mapped_plan.hpp"
-#include "runtime/empty_plan.hpp"
+#include "hopper/persistent_plan.hpp"
 
 namespace fmha::kernels::hopper {
 namespace {
@@ -14,10 +14,10 @@ Tiling tiling_of(const Instance& instance, const fmha_problem& problem, const Gp
           gpu.sm_count};
 }
 
-class ForwardPlan final : public MappedPlan {
+class ForwardPlan final : public PersistentPlan {
  public:
   ForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
-      : MappedPlan(instance, problem), write_lse_(problem.write_lse != 0) {
+      : PersistentPlan(instance, problem), write_lse_(problem.write_lse != 0) {
     const Tiling tiling = tiling_of(instance, problem, gpu);
     params_.band = tiling.band;
     params_.heads = static_cast<int>(problem.h);
@@ -28,15 +28,14 @@ class ForwardPlan final : public MappedPlan {
   }
 
  private:
-  void bind(const fmha_buffers& buffers, const Shapes& shapes) override {
-    params_.q = make_tensor_map(buffers.q, shapes.q, instance().rows);
-    params_.k = make_tensor_map(buffers.k, shapes.k, instance().keys);
-    params_.v = make_tensor_map(buffers.v, shapes.v, instance().keys);
-    params_.o = make_tensor_map(buffers.o, shapes.o, kWarpRows);
+  void run(const fmha_buffers& buffers, void* stream) override {
+    maps.update(params_.q, buffers.q, shapes.q, instance.rows);
+    maps.update(params_.k, buffers.k, shapes.k, instance.keys);
+    maps.update(params_.v, buffers.v, shapes.v, instance.keys);
+    maps.update(params_.o, buffers.o, shapes.o, kWarpRows);
     params_.lse = write_lse_ ? buffers.lse : nullptr;
+    gpu_machine().launch(instance.main, blocks, &params_, stream, Start::kInOrder);
   }
-
-  void launch(cudaStream_t stream) override { instance().main.launch(blocks(), &params_, stream); }
 
   ForwardParams params_{};
   bool write_lse_;
@@ -56,7 +55,6 @@ std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem
 
 }  // namespace
 
-const Family kForwardFamily = {
-    kArchitecture, kComputeCapability, kFeatures, FMHA_FORWARD, check_limits, cost, plan};
+const Family kForwardFamily = {kDesign, FMHA_FORWARD, kTier, cost, plan};
 
 }  // namespace fmha::kernels::hopper

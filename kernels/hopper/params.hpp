@@ -6,12 +6,12 @@
 #include <cstdint>
 
 #include "common/band.hpp"
+#include "common/shared_tile.hpp"
 #include "common/tile_order.hpp"
 
 namespace fmha::kernels::hopper {
 
-inline constexpr int kPanelColumns = 64;  // the width of a tensor map's box
-inline constexpr int kWarpRows = 16;      // of an accumulator
+inline constexpr int kWarpRows = 16;  // of an accumulator
 inline constexpr int kGroupRows = 64;
 inline constexpr int kBackwardEndThreads = 256;
 

@@ -1,7 +1,7 @@
 // Barriers and the other ways in which Hopper's warps, blocks and launches wait for each other.
 #pragma once
 
-#include "common/numeric.cuh"
+#include "target/target.cuh"
 
 namespace fmha::kernels::hopper {
 
@@ -15,8 +15,7 @@ FMHA_DEVICE uint32_t shared_address(const void* pointer) {
 // The block's dynamic shared memory, aligned as swizzled tiles need.
 template <class Storage>
 FMHA_DEVICE Storage& shared_storage() {
-  extern __shared__ __align__(1024) unsigned char dynamic_shared[];
-  return *reinterpret_cast<Storage*>(dynamic_shared);
+  return shared_at<Storage>(shared_base());
 }
 
 // True in one lane of a converged warp, the same one each time.
@@ -129,10 +128,10 @@ FMHA_DEVICE void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// Makes initialised barriers visible to every thread and copy that will use them.
-FMHA_DEVICE void publish_barriers() {
+// With a barrier of the block after it, makes initialised mbarriers visible to every thread and
+// copy.
+FMHA_DEVICE void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  __syncthreads();
 }
 
 template <int Registers>

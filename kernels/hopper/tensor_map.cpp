@@ -1,12 +1,12 @@
 #include "hopper/tensor_map.hpp"
 
 #include <cudaTypedefs.h>
+#include <cuda_runtime_api.h>
 
-#include <string>
+#include <algorithm>
+#include <stdexcept>
 
-#include "hopper/params.hpp"
-#include "runtime/launch.hpp"
-#include "runtime/plan.hpp"
+#include "common/shared_tile.hpp"
 
 namespace fmha::kernels::hopper {
 namespace {
@@ -17,37 +17,12 @@ constexpr int kElementBytes = 2;
 PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
   void* function = nullptr;
   cudaDriverEntryPointQueryResult found{};
-  check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                         cudaEnableDefault, &found),
-        "looking up cuTensorMapEncodeTiled");
-  if (found != cudaDriverEntryPointSuccess) {
+  const cudaError_t status = cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function,
+                                                              12000, cudaEnableDefault, &found);
+  if (status != cudaSuccess || found != cudaDriverEntryPointSuccess) {
     throw std::runtime_error("the driver has no cuTensorMapEncodeTiled; update it");
   }
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-}
-
-}  // namespace
-
-Shapes::Shapes(const fmha_problem& p)
-    : q{"q", p.b, p.h, p.s, p.d, p.q},
-      k{"k", p.b, p.h_k, p.s_k, p.d, p.k},
-      v{"v", p.b, p.h_k, p.s_k, p.d_v, p.v},
-      o{"o", p.b, p.h, p.s, p.d_v, p.o},
-      d_o{"do", p.b, p.h, p.s, p.d_v, p.d_o},
-      dq{"dq", p.b, p.h, p.s, p.d, p.dq},
-      dk{"dk", p.b, p.h_k, p.s_k, p.d, p.dk},
-      dv{"dv", p.b, p.h_k, p.s_k, p.d_v, p.dv} {}
-
-void check_copyable(const TensorShape& shape) {
-  const auto fits = [](int64_t stride) {
-    return stride >= 0 && stride % 8 == 0 && stride < (int64_t{1} << 40) / kElementBytes;
-  };
-  const fmha_strides& strides = shape.strides;
-  if (strides.column != 1 || !fits(strides.row) || !fits(strides.head) || !fits(strides.batch)) {
-    throw Unsupported(std::string(shape.name) +
-                      " needs contiguous rows, and other strides that are multiples of 8 elements "
-                      "below 2^39");
-  }
 }
 
 CUtensorMap make_tensor_map(const void* data, const TensorShape& shape, int box_rows) {
@@ -70,6 +45,24 @@ CUtensorMap make_tensor_map(const void* data, const TensorShape& shape, int box_
                              " (error " + std::to_string(status) + ")");
   }
   return map;
+}
+
+}  // namespace
+
+void MapCache::update(CUtensorMap& map, const void* data, const TensorShape& shape, int box_rows) {
+  if (std::ranges::count(built_for_, std::pair<const CUtensorMap*, const void*>(&map, data)) > 0) {
+    ++hits_;
+    return;
+  }
+  ++misses_;
+  map = make_tensor_map(data, shape, box_rows);
+  std::erase_if(built_for_, [&](const auto& entry) { return entry.first == &map; });
+  built_for_.emplace_back(&map, data);
+}
+
+std::string MapCache::report() const {
+  return "TMA descriptor cache: " + std::to_string(hits_) + " hits, " + std::to_string(misses_) +
+         " misses";
 }
 
 }  // namespace fmha::kernels::hopper

@@ -2,28 +2,27 @@
 
 #include <cuda.h>
 
-#include "fmha/backend.h"
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runtime/shapes.hpp"
 
 namespace fmha::kernels::hopper {
 
-// A b, h, s, d tensor of 16-bit values.
-struct TensorShape {
-  const char* name;
-  int64_t batch, heads, rows, columns;
-  fmha_strides strides;
+// Keeps a plan's tensor maps up to date, and builds one only when its buffer has changed.
+class MapCache {
+ public:
+  // Makes `map` copy `box_rows` by one panel, swizzled as a SharedTile. A map stays at its address,
+  // and keeps its shape and box.
+  void update(CUtensorMap& map, const void* data, const TensorShape& shape, int box_rows);
+
+  std::string report() const;
+
+ private:
+  std::vector<std::pair<const CUtensorMap*, const void*>> built_for_;
+  uint64_t hits_ = 0;
+  uint64_t misses_ = 0;
 };
-
-// The tensors of a problem.
-struct Shapes {
-  TensorShape q, k, v, o, d_o, dq, dk, dv;
-
-  explicit Shapes(const fmha_problem& problem);
-};
-
-// Throws Unsupported unless the copy engine can address the tensor.
-void check_copyable(const TensorShape& shape);
-
-// A map for copies of `box_rows` by one panel, swizzled as a SharedTile.
-CUtensorMap make_tensor_map(const void* data, const TensorShape& shape, int box_rows);
 
 }  // namespace fmha::kernels::hopper

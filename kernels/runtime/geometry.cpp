@@ -5,15 +5,15 @@
 
 namespace fmha::kernels {
 
-Band band_of(const fmha_problem& problem) {
-  const int64_t shift = problem.mask_alignment == FMHA_BOTTOM_RIGHT ? problem.s_k - problem.s : 0;
-  const int64_t unlimited = problem.s + problem.s_k;
+Band band_of(const fmha_problem& problem, int64_t queries, int64_t keys) {
+  const int64_t shift = problem.mask_alignment == FMHA_BOTTOM_RIGHT ? keys - queries : 0;
+  const int64_t unlimited = queries + keys;
   const auto reach = [&](int64_t limit) {
     return limit < 0 ? unlimited : std::min(limit, unlimited);
   };
-  return {static_cast<int>(problem.s), static_cast<int>(problem.s_k),
-          static_cast<int>(std::max(shift - reach(problem.mask_left), -problem.s)),
-          static_cast<int>(std::min(shift + reach(problem.mask_right), problem.s_k))};
+  return {static_cast<int>(queries), static_cast<int>(keys),
+          static_cast<int>(std::max(shift - reach(problem.mask_left), -queries)),
+          static_cast<int>(std::min(shift + reach(problem.mask_right), keys))};
 }
 
 int Tiling::steps(int tile) const {

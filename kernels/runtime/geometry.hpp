@@ -10,7 +10,10 @@
 namespace fmha::kernels {
 
 // Queries against keys. Both lengths are at most kMaxLength.
-Band band_of(const fmha_problem& problem);
+Band band_of(const fmha_problem& problem, int64_t queries, int64_t keys);
+inline Band band_of(const fmha_problem& problem) {
+  return band_of(problem, problem.s, problem.s_k);
+}
 
 // A persistent launch, whose tiles are `tile_rows` of the band's rows and take a step for every
 // `step_columns` of its columns that they touch.

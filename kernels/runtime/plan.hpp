@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 #include <stdexcept>
+#include <string>
 
 #include "fmha/backend.h"
 
@@ -20,7 +19,8 @@ class Plan {
  public:
   virtual ~Plan() = default;
   virtual uint64_t workspace_bytes() const { return 0; }
-  virtual void run(const fmha_buffers& buffers, cudaStream_t stream) = 0;
+  virtual void run(const fmha_buffers& buffers, void* stream) = 0;
+  virtual std::string report() const { return ""; }
 };
 
 }  // namespace fmha::kernels

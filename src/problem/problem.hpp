@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace fmha {
 
@@ -14,6 +15,8 @@ enum class Precision { kFp16, kBf16 };
 enum class Layout { kBshd = 0, kBhsd = 1 };  // the values of -iperm and -operm
 enum class Alignment { kTopLeft, kBottomRight };
 enum class Init { kNormal, kUniform, kUniformInteger, kNormalInteger, kTrigonometric };
+
+enum class Bias { kNone, kMatrix, kMatrixPerHead, kMatrixPerEntry, kAlibi, kAlibiPerEntry };
 
 // Query i sees key j when i + shift - left <= j <= i + shift + right; -1 is no limit.
 struct Mask {
@@ -42,6 +45,20 @@ struct Problem {
   bool lse = false;
   Init init = Init::kNormal;
   std::uint64_t seed = 11939;
+  bool v_by_columns = false;
+  double logits_soft_cap = 0;
+  Bias bias = Bias::kNone;
+  bool dbias = false;
+  double p_drop = 0;
+  std::uint64_t drop_seed = 1;
+  std::uint64_t drop_offset = 0;
+  bool drop_prefs = false;
+  bool deterministic = false;
+  bool group_mode = false;
+  // The rows of each sequence that count, and that it occupies. Each is empty or has b entries. In
+  // group mode the first two are never empty, and s and s_k are only nominal.
+  std::vector<std::int64_t> seqlens_q = {}, seqlens_k = {};
+  std::vector<std::int64_t> s_qpad = {}, s_kpad = {};
 
   bool operator==(const Problem&) const = default;
 };
@@ -49,6 +66,25 @@ struct Problem {
 // Why no backend could run it, naming the flags and the way out. In a valid problem every tensor
 // has fewer than 2^56 elements, so sizes in bytes and their sums fit in 64 bits.
 std::optional<std::string> why_invalid(const Problem& problem);
+
+// The sizes of the tensors, padding included. In group mode b is 1.
+struct Extents {
+  std::int64_t b, s, s_k;
+  std::int64_t longest_keys;  // a bias's columns: s_k in batch mode, else the longest sequence's
+};
+
+Extents extents_of(const Problem& problem);
+
+// Where a sequence lies in the tensors.
+struct Sequence {
+  std::int64_t batch, first_query, queries, first_key, keys;
+};
+
+// Empty where each batch entry is one sequence of all its rows.
+std::vector<Sequence> sequences_of(const Problem& problem);
+
+// p_drop in 256ths, to nearest: at least 1 unless p_drop is 0, and at most 255.
+int drop_256ths(const Problem& problem);
 
 double softmax_scale(const Problem& problem);
 

@@ -29,6 +29,20 @@ typedef enum fmha_direction { FMHA_FORWARD = 0, FMHA_BACKWARD = 1 } fmha_directi
 typedef enum fmha_type { FMHA_FP16 = 0, FMHA_BF16 = 1 } fmha_type;
 typedef enum fmha_alignment { FMHA_TOP_LEFT = 0, FMHA_BOTTOM_RIGHT = 1 } fmha_alignment;
 typedef enum fmha_memory { FMHA_DEVICE_MEMORY = 0, FMHA_HOST_MEMORY = 1 } fmha_memory;
+typedef enum fmha_bias { FMHA_NO_BIAS = 0, FMHA_ELEMENTWISE_BIAS = 1, FMHA_ALIBI = 2 } fmha_bias;
+
+/* What a kernel may or may not take. Every kernel of the project takes all masks and GQA. */
+typedef enum fmha_feature {
+  FMHA_FEATURE_SEQUENCES = 1,
+  FMHA_FEATURE_BIAS = 2, /* elementwise, with its gradient */
+  FMHA_FEATURE_ALIBI = 4,
+  FMHA_FEATURE_SOFT_CAP = 8,
+  FMHA_FEATURE_DROPOUT = 16,
+  FMHA_FEATURE_DETERMINISTIC = 32,
+  FMHA_FEATURE_V_COLUMNS = 64, /* v.column is not 1 */
+  FMHA_FEATURE_NEGATIVE_SCALE = 128,
+  FMHA_FEATURE_SM_COUNT = 256
+} fmha_feature;
 
 /* Why a call did not return FMHA_OK: one NUL-terminated line for the user. */
 typedef struct fmha_message {
@@ -39,6 +53,13 @@ typedef struct fmha_message {
 typedef struct fmha_strides {
   int64_t batch, head, row, column;
 } fmha_strides;
+
+/* The rows of one batch entry of the tensors that attend to each other. Either count may be 0. */
+typedef struct fmha_sequence {
+  int64_t batch;
+  int64_t first_query, queries;
+  int64_t first_key, keys;
+} fmha_sequence;
 
 typedef struct fmha_problem {
   size_t struct_size;
@@ -59,6 +80,37 @@ typedef struct fmha_problem {
 
   fmha_strides q, k, v, o;
   fmha_strides d_o, dq, dk, dv; /* backward only */
+
+  /* With none, each batch entry is one sequence of all its rows. Otherwise b, s and s_k are only
+   * the tensors' extents (b is 1 where sequences are packed), and i, j and `shift` count within a
+   * sequence. Rows outside all sequences may hold NaN on input and anything on output. The array is
+   * in host memory, and valid only during `prepare`. */
+  int64_t sequence_count;
+  const fmha_sequence* sequences;
+
+  /* A score is x = scale q . k, then c tanh(x / c) for a `soft_cap` c > 0, then the bias is added.
+   *
+   * An elementwise bias has the output type and may hold -inf. Score (i, j) takes it from row
+   * first_query + i and column j, of `bias_columns`. Its batch and head strides may be 0.
+   *
+   * ALiBi adds -slope |i + shift - j|. For this `shift` is s_k - s wherever both mask limits are
+   * absent. Sequence n takes its slope from alibi_slopes[n * alibi_stride + head]. */
+  double soft_cap;
+  fmha_bias bias_kind;
+  int32_t write_dbias; /* backward also writes `dbias`, 0 where the mask hides a score */
+  int64_t bias_columns;
+  fmha_strides bias, dbias;
+  int64_t alibi_stride;
+
+  /* Dropout discards `drop_256ths` / 256 of the weights, 0 to 255, and scales up the rest.
+   * docs/features.md defines which. With `drop_in_memory` the seed and offset here are 0, and the
+   * real ones are in `drop_state`. */
+  int32_t drop_256ths;
+  int32_t drop_in_memory;
+  uint64_t drop_seed, drop_offset;
+
+  int32_t deterministic; /* backward gives the same bits on every run */
+  int32_t reserved;      /* 0 */
 } fmha_problem;
 
 /* Each pointer is aligned to 256 bytes, and may be null where its tensor has no elements. */
@@ -70,6 +122,10 @@ typedef struct fmha_buffers {
   const void* d_o;
   void *dq, *dk, *dv; /* dk and dv have h_k heads */
   void* workspace;    /* holds anything on entry */
+  const void* bias;
+  void* dbias; /* b, h, s, bias_columns */
+  const float* alibi_slopes;
+  const uint64_t* drop_state; /* seed, offset */
 } fmha_buffers;
 
 typedef struct fmha_options {
@@ -87,18 +143,23 @@ typedef struct fmha_plan_info {
   uint64_t workspace_bytes;
   int32_t shared_memory_bytes; /* of the main kernel; 0 where unknown */
   int32_t registers;           /* per thread at launch; 0 where unknown */
+  int32_t own_dropout; /* it draws another mask than the documented one, so nothing can judge it */
 } fmha_plan_info;
 
 /* The strings live as long as the backend. */
 typedef struct fmha_kernel_info {
   size_t struct_size;
   const char* name;
-  const char* architecture; /* "sm_90a", "host" */
-  const char* features;     /* free text for `list` */
+  const char* architecture; /* "sm_90a", "sm_80 sm_86", "host" */
+  const char* features;     /* free text for `list`, beyond `feature_bits` */
   fmha_direction direction;
   fmha_type input_type;
   int32_t d, d_v;               /* the largest that it takes */
   int32_t tile_rows, tile_keys; /* queries and keys in one tile of scores */
+  uint32_t feature_bits;        /* of fmha_feature */
+  int32_t threads;              /* of a block; this and the next are 0 where unknown */
+  int32_t shared_memory_bytes;
+  const char* never_run_on; /* those of its architectures whose hardware it has not met, or null */
 } fmha_kernel_info;
 
 typedef struct fmha_backend {
@@ -121,16 +182,23 @@ typedef struct fmha_backend {
   fmha_status (*prepare)(const fmha_problem* problem, const fmha_options* options, fmha_plan** plan,
                          fmha_plan_info* info, fmha_message* message);
 
-  /* Enqueues all the work on `stream` (a cudaStream_t) without waiting for the device. Calls on one
-   * plan must not overlap, on the host or on the device. */
+  /* Enqueues all the work on `stream` (a cudaStream_t or hipStream_t) without waiting for the
+   * device. Calls on one plan must not overlap, on the host or on the device. */
   fmha_status (*run)(fmha_plan* plan, const fmha_buffers* buffers, void* stream,
                      fmha_message* message);
 
   void (*release)(fmha_plan* plan);
+
+  /* A line about the plan's runs so far, for `-verbose`, or an empty one. May be null. */
+  void (*report)(const fmha_plan* plan, fmha_message* message);
 } fmha_backend;
 
 /* The project's own GPU kernels. In a build without them, `probe` gives FMHA_UNAVAILABLE. */
 const fmha_backend* fmha_native_backend(void);
+
+/* The portable kernels on the host, lane by lane, with NVIDIA's and with AMD's fragment layouts. */
+const fmha_backend* fmha_emu32_backend(void);
+const fmha_backend* fmha_emu64_backend(void);
 
 #ifdef __cplusplus
 }

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "runtime/empty_plan.hpp"
-#include "runtime/launch.hpp"
+#include "hopper/empty_plan.hpp"
+#include "runtime/machine.hpp"
 
 namespace fmha::kernels {
 namespace {
@@ -34,22 +34,23 @@ Kernel fill_kernel() {
 }
 
 template <class Value>
-void launch(const Fill<Value>& what, cudaStream_t stream) {
+void launch(const Fill<Value>& what, void* stream) {
   constexpr int64_t kMaxBlocks = 4096;
   if (what.count() == 0) return;
   const Kernel kernel = fill_kernel<Value>();
-  kernel.launch(static_cast<int>(std::min(what.count() / kernel.threads + 1, kMaxBlocks)), &what,
-                stream);
+  gpu_machine().launch(kernel,
+                       static_cast<int>(std::min(what.count() / kernel.threads + 1, kMaxBlocks)),
+                       &what, stream, Start::kInOrder);
 }
 
 class EmptyPlan final : public Plan {
  public:
   explicit EmptyPlan(const fmha_problem& problem) : problem_(problem) {
-    fill_kernel<uint16_t>().load();
-    fill_kernel<float>().load();
+    gpu_machine().load(fill_kernel<uint16_t>());
+    gpu_machine().load(fill_kernel<float>());
   }
 
-  void run(const fmha_buffers& buffers, cudaStream_t stream) override {
+  void run(const fmha_buffers& buffers, void* stream) override {
     const fmha_problem& p = problem_;
     const auto clear = [&](void* data, fmha_strides strides, int64_t heads, int64_t rows,
                            int64_t columns) {

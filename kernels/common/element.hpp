@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/portability.hpp"
+
+namespace fmha::kernels {
+
+enum class Element { kFp16, kBf16 };
+
+inline constexpr float kInfinity = __builtin_huge_valf();
+inline constexpr float kLog2E = 1.4426950408889634F;
+inline constexpr float kLn2 = 0.6931471805599453F;
+
+// Values that move as one access.
+template <class Value, int Count>
+struct alignas(sizeof(Value) * Count) Vector {
+  Value values[Count];
+
+  FMHA_HOST_DEVICE Value& operator[](int index) { return values[index]; }
+  FMHA_HOST_DEVICE Value operator[](int index) const { return values[index]; }
+};
+
+using Piece = Vector<uint32_t, 4>;  // eight 16-bit values
+
+// To nearest even, for targets with no instruction for it.
+FMHA_HOST_DEVICE uint32_t round_to_bf16(float value) {
+  const auto bits = __builtin_bit_cast(uint32_t, value);
+  return __builtin_isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+FMHA_HOST_DEVICE Vector<float, 2> unpack_bf16(uint32_t pair) {
+  return {{__builtin_bit_cast(float, pair << 16), __builtin_bit_cast(float, pair & 0xffff0000U)}};
+}
+
+}  // namespace fmha::kernels

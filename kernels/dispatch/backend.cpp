@@ -1,0 +1,119 @@
+#include "dispatch/backend.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+
+#include "dispatch/choice.hpp"
+
+struct fmha_plan {  // NOLINT(readability-identifier-naming): the C interface names it
+  std::unique_ptr<fmha::kernels::Plan> plan;
+};
+
+namespace fmha::kernels {
+namespace {
+
+// A caller's struct may be older and smaller than ours; what it lacks reads as zero.
+template <class Struct>
+Struct read_sized(const Struct* given) {
+  Struct own{};
+  if (given != nullptr) std::memcpy(&own, given, std::min(given->struct_size, sizeof own));
+  return own;
+}
+
+template <class Struct>
+void write_sized(Struct* given, Struct own) {
+  own.struct_size = given->struct_size;
+  std::memcpy(given, &own, std::min(given->struct_size, sizeof own));
+}
+
+template <class Action>
+fmha_status guarded(fmha_message* message, fmha_status on_error, Action action) {
+  try {
+    action();
+    return FMHA_OK;
+  } catch (const std::exception& error) {
+    std::snprintf(message->text, sizeof message->text, "%s", error.what());
+    return dynamic_cast<const Unsupported*>(&error) != nullptr ? FMHA_UNSUPPORTED : on_error;
+  }
+}
+
+void check_shape(const fmha_problem& p) {
+  if (p.b < 0 || p.h < 1 || p.h_k < 1 || p.h % p.h_k != 0 || p.s < 0 || p.s_k < 0 ||
+      p.sequence_count < 0) {
+    throw Unsupported("sizes must not be negative, and h_k must divide h");
+  }
+  if (p.drop_256ths < 0 || p.drop_256ths > 255)
+    throw Unsupported("drop_256ths must be from 0 to 255");
+  const auto within = [](int64_t first, int64_t count, int64_t end) {
+    return first >= 0 && count >= 0 && count <= end - first;
+  };
+  for (const fmha_sequence& one : std::span(p.sequences, p.sequence_count)) {
+    if (!within(one.batch, 1, p.b) || !within(one.first_query, one.queries, p.s) ||
+        !within(one.first_key, one.keys, p.s_k)) {
+      throw Unsupported("a sequence lies outside the tensors");
+    }
+  }
+}
+
+}  // namespace
+
+fmha_status probe(const Machine& machine, fmha_message* message) {
+  message->text[0] = '\0';
+  return guarded(message, FMHA_UNAVAILABLE, [&] { machine.current_gpu(); });
+}
+
+int describe(Instances instances, size_t index, fmha_kernel_info* info) {
+  if (index >= instances.size()) return 0;
+  const Instance& instance = *instances[index];
+  write_sized(info, {.struct_size = 0,
+                     .name = instance.name,
+                     .architecture = instance.architectures,
+                     .features = instance.family->design,
+                     .direction = instance.family->direction,
+                     .input_type = instance.type,
+                     .d = instance.head_dim,
+                     .d_v = instance.head_dim,
+                     .tile_rows = instance.rows,
+                     .tile_keys = instance.keys,
+                     .feature_bits = instance.features,
+                     .threads = instance.main.threads,
+                     .shared_memory_bytes = instance.main.shared_bytes,
+                     .never_run_on = instance.never_run_on});
+  return 1;
+}
+
+fmha_status prepare(const Machine& machine, Instances instances, const fmha_problem* given_problem,
+                    const fmha_options* given_options, fmha_plan** plan, fmha_plan_info* info,
+                    fmha_message* message) {
+  if (const fmha_status status = probe(machine, message); status != FMHA_OK) return status;
+  return guarded(message, FMHA_ERROR, [&] {
+    const fmha_problem problem = read_sized(given_problem);
+    const fmha_options options = read_sized(given_options);
+    check_shape(problem);
+    Gpu gpu = machine.current_gpu();
+    gpu.limited = options.sm_count > 0 && options.sm_count < gpu.sm_count;
+    if (gpu.limited) gpu.sm_count = options.sm_count;
+    const Instance& instance = choose(instances, problem, options.kernel, gpu);
+    std::unique_ptr<Plan> made = instance.family->plan(instance, problem, gpu);
+    write_sized(info, {.struct_size = 0,
+                       .kernel = instance.name,
+                       .workspace_bytes = made->workspace_bytes(),
+                       .shared_memory_bytes = instance.main.shared_bytes,
+                       .registers = machine.registers(instance.main),
+                       .own_dropout = 0});
+    *plan = new fmha_plan{std::move(made)};
+  });
+}
+
+fmha_status run(fmha_plan* plan, const fmha_buffers* buffers, void* stream, fmha_message* message) {
+  return guarded(message, FMHA_ERROR, [&] { plan->plan->run(read_sized(buffers), stream); });
+}
+
+void release(fmha_plan* plan) { delete plan; }
+
+void report(const fmha_plan* plan, fmha_message* message) {
+  std::snprintf(message->text, sizeof message->text, "%s", plan->plan->report().c_str());
+}
+
+}  // namespace fmha::kernels

@@ -1,0 +1,33 @@
+// A machine and its instances behind the C interface.
+#pragma once
+
+#include "dispatch/instance.hpp"
+
+namespace fmha::kernels {
+
+fmha_status probe(const Machine& machine, fmha_message* message);
+int describe(Instances instances, size_t index, fmha_kernel_info* info);
+fmha_status prepare(const Machine& machine, Instances instances, const fmha_problem* given_problem,
+                    const fmha_options* given_options, fmha_plan** plan, fmha_plan_info* info,
+                    fmha_message* message);
+fmha_status run(fmha_plan* plan, const fmha_buffers* buffers, void* stream, fmha_message* message);
+void release(fmha_plan* plan);
+void report(const fmha_plan* plan, fmha_message* message);
+
+template <const Machine& (*GetMachine)(), Instances (*GetInstances)()>
+constexpr fmha_backend make_backend(const char* name, fmha_memory memory) {
+  return {.struct_size = sizeof(fmha_backend),
+          .problem_size = sizeof(fmha_problem),
+          .interface_version = FMHA_INTERFACE_VERSION,
+          .memory = memory,
+          .name = name,
+          .probe = [](auto... arguments) { return probe(GetMachine(), arguments...); },
+          .kernel_info = [](auto... arguments) { return describe(GetInstances(), arguments...); },
+          .prepare =
+              [](auto... arguments) { return prepare(GetMachine(), GetInstances(), arguments...); },
+          .run = run,
+          .release = release,
+          .report = report};
+}
+
+}  // namespace fmha::kernels

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <csetjmp>
+#include <memory>
+
+namespace fmha::kernels::emulator {
+
+// A place where a thread of the host can stop and go on later.
+struct Context {
+  std::jmp_buf registers{};
+
+  // Stops here and goes on at `other`.
+  void switch_to(Context& other);
+};
+
+// A context with its own stack. The first switch to it calls `body`, which never returns.
+class Fiber : public Context {
+ public:
+  explicit Fiber(void (*body)());
+
+ private:
+  static void begin();
+
+  void (*body_)();
+  std::unique_ptr<char[]> stack_;
+};
+
+}  // namespace fmha::kernels::emulator

@@ -1,0 +1,25 @@
+// GPU instructions for lanes of the emulator. target/nvidia.cuh and target/amd.cuh have the real
+// ones.
+#pragma once
+
+#include "common/element.hpp"
+
+namespace fmha::kernels::emulator {
+
+uint32_t narrow(Element type, float value);
+float widen(Element type, uint32_t bits);
+
+void sync_warp();
+float shuffle_xor(float value, int lanes);
+bool all_lanes(bool condition);
+int uniform(int value);  // a fault unless all lanes give the same
+
+void atomic_add(float* target, float value);
+int take_ticket(int* counter);
+void publish(int* counter, int value);
+
+void ldmatrix(bool transposed, uint32_t* pairs, uint32_t address);
+void mma(Element type, float* d, const uint32_t* a, const uint32_t* b);
+void mfma(Element type, float* d, const uint32_t* a, const uint32_t* b);
+
+}  // namespace fmha::kernels::emulator

@@ -1,0 +1,132 @@
+// Backward's workspace, and the small kernels that fill it before and drain it after. Each takes
+// one head and block of rows at a time.
+#pragma once
+
+#include "portable/copy.cuh"
+#include "portable/product.cuh"
+
+namespace fmha::kernels::inline FMHA_TARGET {
+
+template <Element Type, Tile Shape>
+class PortableEnds {
+  static constexpr int kDim = Shape.head_dim;
+  static constexpr int kRows = Shape.rows;
+  static constexpr bool kGeneral = Shape.general != 0;
+
+ public:
+  static constexpr int kThreads = Shape.warps * kLanes;
+  using RowTile = SharedTile<kRows, kDim>;
+  using DqPart = Part<kRows, kDim, Shape.warps>;
+  using Statistics = Vector<float, 2>;  // LSE in base 2, delta
+
+  // There are fewer than 2^31, since these kernels have a tile for each.
+  static FMHA_DEVICE int record_of(const Params& params, const Sequence& sequence, int head,
+                                   int block) {
+    return sequence.first_block * params.heads + head * ceil_div(sequence.band.rows, kRows) + block;
+  }
+
+  static FMHA_DEVICE Statistics* statistics(const BackwardParams& params, int record) {
+    return reinterpret_cast<Statistics*>(params.statistics) + int64_t{record} * kRows;
+  }
+
+  // Calls visit(sums, values) for every kAddWidth of the thread's values of dQ.
+  template <class Visit>
+  static FMHA_DEVICE void for_own_sums(const BackwardParams& params, int record,
+                                       typename DqPart::Matrix& dq, Visit visit) {
+    constexpr int kCount = Accumulator<DqPart::kColumns>::kCount;
+    float* own =
+        params.dq_sums + int64_t{record} * kRows * kDim + size_t{thread_index()} * kAddWidth;
+    FMHA_UNROLL
+    for (int i = 0; i < dq.kStrips * kCount; i += kAddWidth) {
+      visit(own + int64_t{i} * kThreads, &dq.strips[i / kCount][i % kCount]);
+    }
+  }
+
+  // Writes the statistics, and clears the sums of dQ, the turns and dbias.
+  static FMHA_DEVICE void prepare(const BackwardParams& params) {
+    if (params.turns != nullptr && block_index() == 0 && thread_index() == 0) *params.ticket = 0;
+    for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
+      const Place place(params, params.row_grid, position);
+      const int record = record_of(params, place.sequence, place.head, place.tile);
+      write_statistics(params, place, statistics(params, record));
+      auto* sums =
+          reinterpret_cast<Vector<float, 4>*>(params.dq_sums + int64_t{record} * kRows * kDim);
+      FMHA_UNROLL
+      for (int i = 0; i < kRows * kDim / 4; i += kThreads) sums[i + thread_index()] = {};
+      if (params.turns != nullptr && thread_index() == 0) params.turns[record] = 0;
+      if (kGeneral && params.dbias.data != nullptr) {
+        clear(
+            place.queries(params.dbias, place.head, params.bias_columns).from(place.tile * kRows));
+      }
+    });
+  }
+
+  // Scales and rounds the sums, and stores them as dQ.
+  static FMHA_DEVICE void finish(const BackwardParams& params) {
+    for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
+      const Place place(params, params.row_grid, position);
+      typename DqPart::Matrix dq;
+      for_own_sums(params, record_of(params, place.sequence, place.head, place.tile), dq,
+                   [](const float* sums, float* values) {
+                     const auto read = *reinterpret_cast<const Vector<float, kAddWidth>*>(sums);
+                     FMHA_UNROLL
+                     for (int i = 0; i < kAddWidth; ++i) values[i] = read[i];
+                   });
+      const RowTile tile{shared_base()};
+      DqPart(warp_index()).template write<Type>(tile, dq, params.scale);
+      sync_block();
+      store<kThreads>(place.queries(params.dq, place.head, params.dim).from(place.tile * kRows),
+                      tile);
+    });
+  }
+
+ private:
+  static FMHA_DEVICE float dot(const uint16_t* left, const uint16_t* right) {
+    const Piece a = *reinterpret_cast<const Piece*>(left);
+    const Piece b = *reinterpret_cast<const Piece*>(right);
+    float sum = 0;
+    FMHA_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const auto x = unpack<Type>(a[i]);
+      const auto y = unpack<Type>(b[i]);
+      sum += x[0] * y[0] + x[1] * y[1];
+    }
+    return sum;
+  }
+
+  // Eight lanes share a row. One that is past the end or sees no key gets LSE = +inf, which makes
+  // all its weights 0.
+  static FMHA_DEVICE void write_statistics(const BackwardParams& params, const Place& place,
+                                           Statistics* target) {
+    const int first = place.tile * kRows;
+    const Rows o = place.queries(params.o, place.head, params.value_dim).from(first);
+    const Rows d_o = place.queries(params.d_o, place.head, params.value_dim).from(first);
+    const int own_column = static_cast<int>(thread_index() % 8 * 8);
+    FMHA_UNROLL
+    for (int pass = 0; pass < kRows; pass += kThreads / 8) {
+      const int row = pass + static_cast<int>(thread_index() / 8);
+      float delta = 0;
+      FMHA_UNROLL
+      for (int panel = 0; panel < kDim; panel += kPanelColumns) {
+        const int column = panel + own_column;
+        if (row < o.count && column < o.columns)
+          delta += dot(o.from(row).data + column, d_o.from(row).data + column);
+      }
+      const float lse = row < o.count ? place.lse(params)[first + row] : -kInfinity;
+      FMHA_UNROLL
+      for (int lanes = 4; lanes > 0; lanes /= 2) delta += shuffle_xor(delta, lanes);
+      if (own_column == 0) target[row] = {{lse == -kInfinity ? kInfinity : lse * kLog2E, delta}};
+    }
+  }
+
+  static FMHA_DEVICE void clear(const Rows& rows) {
+    for (int row = 0; row < smaller(rows.count, kRows); ++row) {
+      for (int column = static_cast<int>(thread_index()); column < rows.columns;
+           column += kThreads) {
+        rows.from(row).data[column] = 0;
+      }
+    }
+  }
+};
+
+}  // namespace fmha::kernels::inline FMHA_TARGET

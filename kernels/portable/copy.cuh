@@ -1,0 +1,72 @@
+// A block's copies between tensors and shared tiles. Past the ends of a sequence or of the head
+// dim, loads give zeros and stores write nothing.
+#pragma once
+
+#include "common/shared_tile.hpp"
+#include "portable/place.cuh"
+
+namespace fmha::kernels::inline FMHA_TARGET {
+
+// Calls move(shared address, global address, inside) for the thread's 16-byte pieces.
+template <int Threads, int TileRows, int Columns, class Move>
+FMHA_DEVICE void for_own_pieces(SharedTile<TileRows, Columns> tile, const Rows& rows, Move move) {
+  constexpr int kPassRows = Threads / 8;
+  static_assert(TileRows % kPassRows == 0 && kPassRows % 8 == 0);
+  const int own_row = static_cast<int>(thread_index() / 8);
+  const int own_piece = static_cast<int>(thread_index() % 8);
+  const uint32_t first = tile.piece(own_row, own_piece);
+  uint16_t* data = rows.data + own_row * rows.stride + int64_t{8} * own_piece;
+  FMHA_UNROLL
+  for (int row = 0; row < TileRows; row += kPassRows) {
+    FMHA_UNROLL
+    for (int panel = 0; panel < tile.kPanels; ++panel) {
+      const int column = panel * kPanelColumns;
+      move(first + row * tile.kRowBytes + panel * tile.kPanelBytes, data + column,
+           row < rows.count - own_row && column < rows.columns - 8 * own_piece);
+    }
+    data += kPassRows * rows.stride;
+  }
+}
+
+// The tile is there after wait_for_copies() and a barrier.
+template <int Threads, class Target>
+FMHA_DEVICE void start_load(Target tile, const Rows& rows) {
+  for_own_pieces<Threads>(tile, rows, [](uint32_t shared, const uint16_t* global, bool inside) {
+    copy_async(shared, global, inside);
+  });
+}
+
+// Columns of a tensor have no alignment, so they go value by value.
+template <int Threads, int TileRows, int Columns>
+FMHA_DEVICE void load_by_columns(SharedTile<TileRows, Columns> tile, const Rows& rows,
+                                 int64_t column_stride) {
+  for (int i = static_cast<int>(thread_index()); i < TileRows * Columns; i += Threads) {
+    const int row = i % TileRows;
+    const int column = i / TileRows;
+    const uint32_t piece =
+        tile.panel(column / kPanelColumns).piece(row, column % kPanelColumns / 8);
+    shared_at<uint16_t>(piece + column % 8 * 2) =
+        row < rows.count && column < rows.columns
+            ? rows.data[row * rows.stride + column * column_stride]
+            : 0;
+  }
+}
+
+// For V, which a general instance takes in either layout.
+template <int Threads, bool General, class Target>
+FMHA_DEVICE void start_value_load(Target tile, const Rows& rows, int64_t column_stride) {
+  if (General && column_stride != 1) {
+    load_by_columns<Threads>(tile, rows, column_stride);
+  } else {
+    start_load<Threads>(tile, rows);
+  }
+}
+
+template <int Threads, class Source>
+FMHA_DEVICE void store(const Rows& rows, Source tile) {
+  for_own_pieces<Threads>(tile, rows, [](uint32_t shared, uint16_t* global, bool inside) {
+    if (inside) *reinterpret_cast<Piece*>(global) = shared_at<Piece>(shared);
+  });
+}
+
+}  // namespace fmha::kernels::inline FMHA_TARGET

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "dispatch/instance.hpp"
+#include "portable/params.hpp"
+
+namespace fmha::kernels::portable {
+
+extern const Family kForwardFamily;
+extern const Family kTmaForwardFamily;
+extern const Family kBackwardFamily;
+
+// The copy engine would bring in the NaN that may lie past a sequence.
+constexpr uint32_t features_of(const Tile& tile) {
+  constexpr uint32_t kPlain = FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_DETERMINISTIC;
+  constexpr uint32_t kGeneral = kPlain | FMHA_FEATURE_BIAS | FMHA_FEATURE_ALIBI |
+                                FMHA_FEATURE_SOFT_CAP | FMHA_FEATURE_DROPOUT |
+                                FMHA_FEATURE_V_COLUMNS | FMHA_FEATURE_NEGATIVE_SCALE |
+                                FMHA_FEATURE_SM_COUNT;
+  return tile.tma != 0 ? FMHA_FEATURE_DETERMINISTIC : tile.general != 0 ? kGeneral : kPlain;
+}
+
+}  // namespace fmha::kernels::portable

@@ -1,0 +1,115 @@
+// Attention forward on any matrix cores. A block takes a tile of queries, and each warp some strips
+// of it, through the keys that they see.
+#pragma once
+
+#include "common/softmax.cuh"
+#include "portable/copy.cuh"
+#include "portable/dropout.cuh"
+#include "portable/product.cuh"
+#include "portable/scoring.cuh"
+
+namespace fmha::kernels::inline FMHA_TARGET {
+
+template <Element Type, Tile Shape, class Feed>
+class PortableForward {
+  static constexpr int kDim = Shape.head_dim;
+  static constexpr int kKeys = Shape.keys;
+  static constexpr bool kGeneral = Shape.general != 0;
+  static constexpr int kWarpRows = Shape.rows / Shape.warps;
+  static constexpr int kStrips = kWarpRows / 16;
+  using Bits = KeepBits<kWarpRows, kKeys>;
+
+ public:
+  using Arguments = typename Feed::Arguments;
+  static constexpr int kThreads = Shape.warps * kLanes;
+  static constexpr int kSharedBytes = Feed::kBytes + (kGeneral ? Shape.warps * Bits::kBytes : 0);
+
+  static FMHA_DEVICE void run(const Arguments& params) {
+    for_own_tiles<kGeneral>(params.row_grid,
+                            [&](int position) { PortableForward(params, position).run_tile(); });
+  }
+
+ private:
+  FMHA_DEVICE PortableForward(const Arguments& params, int position)
+      : params_(params),
+        place_(params, params.row_grid, position),
+        warp_(warp_index()),
+        row_(place_.tile * Shape.rows + warp_ * kWarpRows) {}
+
+  FMHA_DEVICE auto own_rows() const { return window(Feed::queries(), warp_ * kWarpRows, 0); }
+
+  FMHA_DEVICE void run_tile() {
+    const Band& band = place_.sequence.band;
+    const Blocks blocks = band.reached(place_.tile * Shape.rows, Shape.rows, kKeys);
+    if (blocks.first < blocks.end) {
+      const Feed feed(params_, place_, blocks);
+      const Blocks unmasked = band.interior(row_, kWarpRows, kKeys);
+      for (int block = blocks.first; block < blocks.end; ++block) {
+        Sums<kWarpRows, kKeys> scores;
+        add_product<Type, kDim, Sum::kOverColumns, Sum::kOverColumns>(
+            scores, own_rows(), window(feed.keys(block), 0, 0));
+        const auto values = window(feed.values(block), 0, 0);
+        Fragment<kKeys> weights[kStrips];
+        weigh(scores, block * kKeys, !unmasked.contains(block), block == blocks.first, weights);
+        add_product<Type>(output_, weights, values);
+      }
+    }
+    finish();
+  }
+
+  FMHA_DEVICE void weigh(Sums<kWarpRows, kKeys>& scores, int key, bool masked, bool first,
+                         Fragment<kKeys> (&weights)[kStrips]) {
+    const float scale = kGeneral ? kLog2E : params_.scale * kLog2E;
+    FMHA_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      Accumulator<kKeys>& own = scores.strips[strip];
+      const int row = row_ + 16 * strip;
+      if constexpr (kGeneral) {
+        Accumulator<kKeys> slope;
+        scale_scores(params_, own, slope);
+        add_bias<Type>(params_, place_, place_.head, row, key, own);
+      }
+      if (masked) hide(own, place_.sequence.band, row, key, -kInfinity);
+      if (first || !softmax_[strip].try_absorb(own, scale, weights[strip])) {
+        softmax_[strip].absorb_raising(own, scale, weights[strip], output_.strips[strip]);
+      }
+    }
+    if (kGeneral && has_dropout(params_)) {
+      const Bits bits(shared_base() + Feed::kBytes + warp_ * Bits::kBytes);
+      bits.draw(params_, place_, place_.head, row_, key);
+      FMHA_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip) bits.drop(strip, weights[strip]);
+    }
+  }
+
+  // O leaves through the place of Q, where a warp has read only its own rows.
+  FMHA_DEVICE void finish() {
+    FMHA_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      float lse[kHalves];
+      softmax_[strip].finish(output_.strips[strip], lse);
+      write_strip(own_rows(), 16 * strip,
+                  round_to<Type>(output_.strips[strip], kGeneral ? params_.dropout.rescale : 1));
+      FMHA_UNROLL
+      for (int half = 0; half < kHalves; ++half) {
+        const int row = row_ + 16 * strip + 8 * half + lane_row();
+        if (params_.lse != nullptr && lane_column() == 0 && row < place_.sequence.band.rows) {
+          place_.lse(params_)[row] = lse[half];
+        }
+      }
+    }
+    sync_block();
+    store<kThreads>(
+        place_.queries(params_.o, place_.head, params_.value_dim).from(place_.tile * Shape.rows),
+        Feed::queries());
+  }
+
+  const Arguments& params_;
+  Place place_;
+  int warp_;
+  int row_;  // the warp's first
+  Softmax<Type> softmax_[kStrips];
+  Sums<kWarpRows, kDim> output_;
+};
+
+}  // namespace fmha::kernels::inline FMHA_TARGET

@@ -1,0 +1,88 @@
+// What the host and the portable kernels agree on: tile shapes and launch parameters.
+#pragma once
+
+#include <cstdint>
+
+#include "common/band.hpp"
+#include "common/tile_order.hpp"
+
+namespace fmha::kernels::portable {
+
+struct Tile {
+  int head_dim = 0;
+  int rows = 0;
+  int keys = 0;
+  int warps = 0;
+  int resident = 1;  // blocks that an SM's registers must hold
+  int general = 0;   // 1 takes every feature, by run-time branches
+  int tma = 0;       // 1 loads by the copy engine; forward only
+};
+
+// 16-bit values. Strides count elements.
+struct Tensor {
+  uint16_t* data;
+  int64_t batch, head, row, column;
+};
+
+struct Sequence {
+  int index;
+  int batch;
+  int first_query;
+  int first_key;
+  Band band;        // queries against keys
+  int alibi_shift;  // query i is at no distance from key i + alibi_shift
+  int first_block;  // how many blocks of rows the earlier sequences have, per head
+};
+
+struct TileEntry {
+  int sequence;
+  int tile;
+};
+
+// The tiles of one launch. Without a table every batch entry is a sequence like the first, and the
+// order's heads count over the batch. With one, the order's tiles are its entries.
+struct Grid {
+  TileOrder order;
+  const TileEntry* table;
+  int heads;
+  int blocks;  // as launched: fewer than the tiles where the SMs are limited
+};
+
+struct Dropout {
+  int keep_256ths;  // 256 is no dropout
+  float rescale;
+  uint64_t seed, offset;
+  const uint64_t* state;  // replaces seed and offset unless null
+  uint64_t query_groups, key_groups;
+};
+
+struct Params {
+  Tensor q, k, v, o, bias;  // the bias has no data where there is none
+  float* lse;               // null where forward is not to write it
+  const float* slopes;      // null without ALiBi
+  int64_t slope_stride;
+  const Sequence* sequences;
+  Sequence first;
+  Grid row_grid;
+  int heads;
+  int group_size;  // query heads per KV head
+  int tensor_rows;
+  int dim;
+  int value_dim;
+  float scale;
+  float cap;  // 0 is none
+  Dropout dropout;
+};
+
+struct BackwardParams : Params {
+  Tensor d_o, dq, dk, dv, dbias;
+  int bias_columns;
+  Grid key_grid;
+  // Each has a record per head and block of rows.
+  float* dq_sums;     // in the order of the registers that add to them
+  float* statistics;  // LSE in base 2 and delta = rowsum(dO * O), for each row
+  int* turns;         // how many tiles of keys have added; null unless deterministic
+  int* ticket;
+};
+
+}  // namespace fmha::kernels::portable

@@ -1,0 +1,80 @@
+// From a block's position in its launch to its sequence, head and rows.
+#pragma once
+
+#include "portable/params.hpp"
+#include "target/target.cuh"
+
+namespace fmha::kernels::inline FMHA_TARGET {
+
+using portable::BackwardParams;
+using portable::Params;
+using portable::Sequence;
+using portable::Tensor;
+using portable::Tile;
+
+// Part of one head of a tensor: the rows that are left of a sequence, and the head dim.
+struct Rows {
+  uint16_t* data;
+  int64_t stride;
+  int count;
+  int columns;
+
+  FMHA_DEVICE Rows from(int row) const {
+    return {data + row * stride, stride, count - row, columns};
+  }
+};
+
+struct Place {
+  Sequence sequence;
+  int head;
+  int tile;
+
+  FMHA_DEVICE Place(const Params& params, const portable::Grid& grid, int position) {
+    const TileIndex index = grid.order.at(position);
+    if (grid.table != nullptr) {
+      const portable::TileEntry entry = grid.table[index.tile];
+      sequence = params.sequences[entry.sequence];
+      head = index.head;
+      tile = entry.tile;
+    } else {
+      sequence = params.first;
+      sequence.index = sequence.batch = index.head / grid.heads;
+      sequence.first_block = sequence.batch * params.row_grid.order.tiles;
+      head = index.head % grid.heads;
+      tile = index.tile;
+    }
+  }
+
+  FMHA_DEVICE Rows queries(const Tensor& tensor, int of_head, int columns) const {
+    return {start(tensor, of_head, sequence.first_query), tensor.row, sequence.band.rows, columns};
+  }
+
+  FMHA_DEVICE Rows keys(const Tensor& tensor, int of_head, int columns) const {
+    return {start(tensor, of_head, sequence.first_key), tensor.row, sequence.band.columns, columns};
+  }
+
+  FMHA_DEVICE float* lse(const Params& params) const {
+    return params.lse + (int64_t{sequence.batch} * params.heads + head) * params.tensor_rows +
+           sequence.first_query;
+  }
+
+ private:
+  FMHA_DEVICE uint16_t* start(const Tensor& tensor, int of_head, int row) const {
+    return tensor.data + sequence.batch * tensor.batch + of_head * tensor.head + row * tensor.row;
+  }
+};
+
+// Calls body(position) for the block's tiles. Only a general instance can have several.
+template <bool General, class Body>
+FMHA_DEVICE void for_own_tiles(const portable::Grid& grid, Body body) {
+  if constexpr (General) {
+    for (int position = block_index(); position < grid.order.count(); position += grid.blocks) {
+      body(position);
+      sync_block();
+    }
+  } else {
+    body(block_index());
+  }
+}
+
+}  // namespace fmha::kernels::inline FMHA_TARGET

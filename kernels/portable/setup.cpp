@@ -1,0 +1,143 @@
+#include "portable/setup.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/geometry.hpp"
+
+namespace fmha::kernels::portable {
+namespace {
+
+std::vector<Sequence> sequences_of(const fmha_problem& problem, int tile_rows) {
+  std::vector<fmha_sequence> given(problem.sequences, problem.sequences + problem.sequence_count);
+  if (given.empty()) given.push_back({0, 0, problem.s, 0, problem.s_k});
+  const bool unmasked = problem.mask_left < 0 && problem.mask_right < 0;
+  const bool shifted = unmasked || problem.mask_alignment == FMHA_BOTTOM_RIGHT;
+  std::vector<Sequence> sequences;
+  int blocks = 0;
+  for (const fmha_sequence& one : given) {
+    const Band band = band_of(problem, one.queries, one.keys);
+    sequences.push_back({static_cast<int>(sequences.size()), static_cast<int>(one.batch),
+                         static_cast<int>(one.first_query), static_cast<int>(one.first_key), band,
+                         shifted ? band.columns - band.rows : 0, blocks});
+    blocks += ceil_div(band.rows, tile_rows);
+  }
+  return sequences;
+}
+
+Dropout dropout_of(const fmha_problem& problem, const std::vector<Sequence>& sequences) {
+  Dropout dropout{};
+  dropout.keep_256ths = 256 - problem.drop_256ths;
+  dropout.rescale = 256.0F / static_cast<float>(dropout.keep_256ths);
+  dropout.seed = problem.drop_seed;
+  dropout.offset = problem.drop_offset;
+  const auto groups = [](int length) { return uint64_t{4} * ceil_div(length, 16); };
+  for (const Sequence& sequence : sequences) {
+    dropout.query_groups = std::max(dropout.query_groups, groups(sequence.band.rows));
+    dropout.key_groups = std::max(dropout.key_groups, groups(sequence.band.columns));
+  }
+  return dropout;
+}
+
+}  // namespace
+
+double cost(const Instance& instance, const fmha_problem& /*problem*/, const Gpu& /*gpu*/) {
+  return 1 / instance.speed;
+}
+
+Tensor tensor_of(const fmha_strides& strides) {
+  return {nullptr, strides.batch, strides.head, strides.row, strides.column};
+}
+
+void point(Tensor& tensor, const void* data) {
+  tensor.data = static_cast<uint16_t*>(const_cast<void*>(data));
+}
+
+Setup::Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Params& params)
+    : instance_(instance),
+      gpu_(std::move(gpu)),
+      uniform_(problem.sequence_count == 0),
+      batch_(static_cast<int>(problem.b)),
+      bias_kind_(problem.bias_kind),
+      wants_lse_(problem.write_lse != 0 || problem.direction == FMHA_BACKWARD),
+      drop_in_memory_(problem.drop_in_memory != 0),
+      sequences_(sequences_of(problem, instance.rows)) {
+  gpu_.machine->load(instance.main);
+  params.q = tensor_of(problem.q);
+  params.k = tensor_of(problem.k);
+  params.v = tensor_of(problem.v);
+  params.o = tensor_of(problem.o);
+  params.bias = tensor_of(problem.bias);
+  params.slope_stride = problem.alibi_stride;
+  params.sequences = uniform_ ? nullptr : upload(sequences_);
+  params.first = sequences_.front();
+  params.heads = static_cast<int>(problem.h);
+  params.group_size = static_cast<int>(problem.h / problem.h_k);
+  params.row_grid = make_grid(Over::kRows, params.heads, params.group_size);
+  params.tensor_rows = static_cast<int>(problem.s);
+  params.dim = static_cast<int>(problem.d);
+  params.value_dim = static_cast<int>(problem.d_v);
+  params.scale = static_cast<float>(problem.scale);
+  params.cap = static_cast<float>(problem.soft_cap);
+  params.dropout = dropout_of(problem, sequences_);
+}
+
+Grid Setup::key_grid(int kv_heads) { return make_grid(Over::kKeys, kv_heads, 1); }
+
+Grid Setup::make_grid(Over over, int heads, int sharing_heads) {
+  const auto tiling_of = [&](const Sequence& sequence) {
+    const int workers = 2 * gpu_.sm_count;
+    return over == Over::kRows
+               ? Tiling{sequence.band, batch_ * heads, instance_.rows, instance_.keys, workers}
+               : Tiling{sequence.band.transposed(), batch_ * heads, instance_.keys, instance_.rows,
+                        workers};
+  };
+  Grid grid{{}, nullptr, heads, 0};
+  if (uniform_) {
+    const Tiling tiling = tiling_of(sequences_.front());
+    if (tiling.heads > 0 && tiling.tiles() > 0) grid.order = order_tiles(tiling, sharing_heads);
+    grid.order.descending &= over == Over::kRows;
+  } else {
+    // Longest first. A sequence's tiles of keys all count as its first, which keeps their order.
+    std::vector<std::pair<int, TileEntry>> ranked;
+    for (const Sequence& sequence : sequences_) {
+      const Tiling tiling = tiling_of(sequence);
+      for (int tile = 0; tile < tiling.tiles(); ++tile) {
+        ranked.push_back({tiling.steps(over == Over::kRows ? tile : 0), {sequence.index, tile}});
+      }
+    }
+    std::stable_sort(ranked.begin(), ranked.end(),
+                     [](const auto& a, const auto& b) { return a.first > b.first; });
+    std::vector<TileEntry> table(ranked.size());
+    std::transform(ranked.begin(), ranked.end(), table.begin(),
+                   [](const auto& entry) { return entry.second; });
+    grid.order = {heads, static_cast<int>(table.size()), heads, 0, false};
+    grid.table = upload(table);
+  }
+  grid.blocks = gpu_.limited ? std::min(grid.order.count(), gpu_.sm_count) : grid.order.count();
+  return grid;
+}
+
+template <class Value>
+const Value* Setup::upload(const std::vector<Value>& table) {
+  if (table.empty()) return nullptr;
+  tables_.push_back(gpu_.machine->upload(table.data(), table.size() * sizeof(Value)));
+  return static_cast<const Value*>(tables_.back().get());
+}
+
+void Setup::bind(const fmha_buffers& buffers, Params& params) const {
+  point(params.q, buffers.q);
+  point(params.k, buffers.k);
+  point(params.v, buffers.v);
+  point(params.o, buffers.o);
+  point(params.bias, bias_kind_ == FMHA_ELEMENTWISE_BIAS ? buffers.bias : nullptr);
+  params.slopes = bias_kind_ == FMHA_ALIBI ? buffers.alibi_slopes : nullptr;
+  params.lse = wants_lse_ ? buffers.lse : nullptr;
+  params.dropout.state = drop_in_memory_ ? buffers.drop_state : nullptr;
+}
+
+void Setup::launch(const Kernel& kernel, const Grid& grid, const void* params, void* stream) const {
+  if (grid.blocks > 0) gpu_.machine->launch(kernel, grid.blocks, params, stream, Start::kInOrder);
+}
+
+}  // namespace fmha::kernels::portable

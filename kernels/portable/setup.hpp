@@ -1,0 +1,54 @@
+// The part of the launch parameters that both directions share.
+#pragma once
+
+#include <vector>
+
+#include "dispatch/instance.hpp"
+#include "portable/params.hpp"
+
+namespace fmha::kernels::portable {
+
+inline constexpr int kTier = 1;
+
+// The instances of a head dim have one shape of tile, or nearly.
+double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu);
+
+Tensor tensor_of(const fmha_strides& strides);
+void point(Tensor& tensor, const void* data);
+
+// Owns the tables that the parameters point to.
+class Setup {
+ public:
+  // Fills all of `params` but the buffers, and loads the instance's main kernel.
+  Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Params& params);
+
+  // Tiles of keys, with each head's in ascending order.
+  Grid key_grid(int kv_heads);
+
+  void bind(const fmha_buffers& buffers, Params& params) const;
+
+  // Does nothing for a grid with no tiles.
+  void launch(const Kernel& kernel, const Grid& grid, const void* params, void* stream) const;
+
+  const Instance& instance() const { return instance_; }
+
+ private:
+  enum class Over { kRows, kKeys };
+
+  Grid make_grid(Over over, int heads, int sharing_heads);
+
+  template <class Value>
+  const Value* upload(const std::vector<Value>& table);
+
+  const Instance& instance_;
+  Gpu gpu_;
+  bool uniform_;
+  int batch_;
+  fmha_bias bias_kind_;
+  bool wants_lse_;
+  bool drop_in_memory_;
+  std::vector<Sequence> sequences_;  // one stands for all in a uniform batch
+  std::vector<std::shared_ptr<void>> tables_;
+};
+
+}  // namespace fmha::kernels::portable

@@ -1,0 +1,98 @@
+// The thin warp layer: 16 x 16 factors read from shared memory, and their product.
+#pragma once
+
+#include "common/fragment.cuh"
+#include "common/shared_tile.hpp"
+
+namespace fmha::kernels::inline FMHA_TARGET {
+
+// A warp's part of a SharedTile. Offsets are added and flipped apart, so that those known at
+// compile time fold into the instruction.
+template <int PanelBytes>
+struct Window {
+  uint32_t base;
+  uint32_t flip;
+
+  // `row` and `column` are multiples of 16, and the lane's own offsets are below 16.
+  FMHA_DEVICE uint32_t at(int row, int column, uint32_t own_row, uint32_t own_column) const {
+    const uint32_t own = own_row * 128 + (own_column * 2 ^ own_row % 8 * 16);
+    return base + (own ^ flip ^ column % kPanelColumns * 2) +
+           (row * 128 + column / kPanelColumns * PanelBytes);
+  }
+};
+
+// `column` is a multiple of the window's width, which is a power of two.
+template <int Rows, int Columns>
+FMHA_DEVICE auto window(SharedTile<Rows, Columns> tile, uint32_t row, uint32_t column) {
+  return Window<tile.kPanelBytes>{tile.panel(column / kPanelColumns).from_row(row).address,
+                                  column % kPanelColumns * 2};
+}
+
+enum class Side { kLeft, kRight };
+
+// Along which of a tile's axes a product sums.
+enum class Sum { kOverColumns, kOverRows };
+
+#ifdef FMHA_AMD_LAYOUT
+
+// Lane l holds index l % 16 of the outer axis, and four values of the sum from 4 (l / 16) on.
+template <Side, Sum Axis, class Source>
+FMHA_DEVICE Fragment<16> read_factor(Source source, int outer, int depth) {
+  if constexpr (Axis == Sum::kOverColumns) {
+    const auto four =
+        shared_at<Vector<uint32_t, 2>>(source.at(outer, depth, lane_row(), lane_column()));
+    return {{four[0], four[1]}};
+  } else {
+    const auto value = [&](int i) -> uint32_t {
+      return shared_at<uint16_t>(source.at(depth, outer, lane_column() + i, lane_row()));
+    };
+    return {{value(0) | value(1) << 16, value(2) | value(3) << 16}};
+  }
+}
+
+// MFMA leaves a lane one column of its result. Swapping the factors makes that one row, which is
+// how the next product wants its left factor.
+template <Element Type>
+FMHA_DEVICE void multiply_add(float* sums, const uint32_t* left, const Fragment<16>& right) {
+  mfma<Type>(sums, right.pairs, left);
+}
+
+#else
+
+// The 8 x 8 quarters come in the order that mma wants: the outer axis first on the left, and the
+// sum's first on the right.
+template <Side Of, Sum Axis, class Source>
+FMHA_DEVICE Fragment<16> read_factor(Source source, int outer, int depth) {
+  const uint32_t lane = lane_index();
+  const uint32_t own_outer = Of == Side::kLeft ? lane & 8 : lane / 16 * 8;
+  const uint32_t own_depth = Of == Side::kLeft ? lane / 16 * 8 : lane & 8;
+  Fragment<16> factor;
+  if constexpr (Axis == Sum::kOverColumns) {
+    ldmatrix<false>(factor.pairs, source.at(outer, depth, own_outer + lane % 8, own_depth));
+  } else {
+    ldmatrix<true>(factor.pairs, source.at(depth, outer, own_depth + lane % 8, own_outer));
+  }
+  return factor;
+}
+
+template <Element Type>
+FMHA_DEVICE void multiply_add(float* sums, const uint32_t* left, const Fragment<16>& right) {
+  mma<Type>(sums, left, right.pairs);
+  mma<Type>(sums + 4, left, right.pairs + 2);
+}
+
+#endif
+
+// Writes the warp's 16 rows to the window's, from `row` on.
+template <class Target, int Columns>
+FMHA_DEVICE void write_strip(Target target, int row, const Fragment<Columns>& strip) {
+  using Values = Accumulator<Columns>;
+  FMHA_UNROLL
+  for (int i = 0; i < strip.kCount; ++i) {
+    const int column = Values::column_of(2 * i);
+    shared_at<uint32_t>(target.at(row, column / 16 * 16, lane_row() + 8 * Values::half_of(2 * i),
+                                  lane_column() + column % 16)) = strip.pairs[i];
+  }
+}
+
+}  // namespace fmha::kernels::inline FMHA_TARGET

@@ -1,0 +1,104 @@
+// CUDA and HIP, whose calls differ mostly in their prefix.
+#ifdef FMHA_WITH_HIP
+#include <hip/hip_runtime_api.h>
+#define FMHA_GPU(name) hip##name
+#else
+#include <cuda_runtime_api.h>
+#define FMHA_GPU(name) cuda##name
+#endif
+
+#include <cstring>
+#include <stdexcept>
+
+#include "runtime/machine.hpp"
+
+namespace fmha::kernels {
+namespace {
+
+using Stream = FMHA_GPU(Stream_t);
+
+void check(FMHA_GPU(Error_t) status, const char* action) {
+  if (status == FMHA_GPU(Success)) return;
+  static_cast<void>(
+      FMHA_GPU(GetLastError)());  // reported here, so the next caller must not find it
+  throw std::runtime_error(std::string(action) + ": " + FMHA_GPU(GetErrorString)(status));
+}
+
+class GpuMachine final : public Machine {
+ public:
+  Gpu current_gpu() const override {
+    int device = 0;
+    check(FMHA_GPU(GetDevice)(&device), "no usable GPU");
+#ifdef FMHA_WITH_HIP
+    hipDeviceProp_t properties{};
+    check(hipGetDeviceProperties(&properties, device), "no usable GPU");
+    const char* name = properties.gcnArchName;  // such as gfx90a:sramecc+:xnack-
+    return {this, std::string(name, std::strcspn(name, ":")), properties.multiProcessorCount};
+#else
+    const auto attribute = [&](cudaDeviceAttr which) {
+      int value = 0;
+      check(cudaDeviceGetAttribute(&value, which, device), "no usable GPU");
+      return value;
+    };
+    const int capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
+                           attribute(cudaDevAttrComputeCapabilityMinor);
+    return {this, "sm_" + std::to_string(capability), attribute(cudaDevAttrMultiProcessorCount)};
+#endif
+  }
+
+  void load([[maybe_unused]] const Kernel& kernel) const override {
+#ifndef FMHA_WITH_HIP
+    check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               kernel.shared_bytes),
+          "loading a kernel");
+#endif
+  }
+
+  int registers(const Kernel& kernel) const override {
+    FMHA_GPU(FuncAttributes) attributes{};
+    check(FMHA_GPU(FuncGetAttributes)(&attributes, kernel.function),
+          "reading a kernel's attributes");
+    return attributes.numRegs;
+  }
+
+  void launch(const Kernel& kernel, int blocks, const void* params, void* stream,
+              [[maybe_unused]] Start start) const override {
+    void* argument = const_cast<void*>(params);
+#ifdef FMHA_WITH_HIP
+    check(hipLaunchKernel(kernel.function, dim3(blocks), dim3(kernel.threads), &argument,
+                          kernel.shared_bytes, static_cast<Stream>(stream)),
+          "launching a kernel");
+#else
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(blocks);
+    config.blockDim = dim3(kernel.threads);
+    config.dynamicSmemBytes = kernel.shared_bytes;
+    config.stream = static_cast<Stream>(stream);
+    config.attrs = &early;
+    config.numAttrs = start == Start::kEarly ? 1 : 0;
+    check(cudaLaunchKernelExC(&config, kernel.function, &argument), "launching a kernel");
+#endif
+  }
+
+  std::shared_ptr<void> upload(const void* data, size_t bytes) const override {
+    void* memory = nullptr;
+    check(FMHA_GPU(Malloc)(&memory, bytes), "allocating a plan's tables");
+    std::shared_ptr<void> owner(memory, FMHA_GPU(Free));
+    check(FMHA_GPU(Memcpy)(memory, data, bytes, FMHA_GPU(MemcpyHostToDevice)),
+          "copying a plan's tables");
+    check(FMHA_GPU(StreamSynchronize)(nullptr), "copying a plan's tables");
+    return owner;
+  }
+};
+
+}  // namespace
+
+const Machine& gpu_machine() {
+  static const GpuMachine kMachine;
+  return kMachine;
+}
+
+}  // namespace fmha::kernels

@@ -1,0 +1,48 @@
+// What plans need of whatever runs their kernels: CUDA, HIP or the emulator.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+namespace fmha::kernels {
+
+// A kernel whose only parameter is a struct.
+struct Kernel {
+  const void* function = nullptr;
+  int threads = 0;
+  int shared_bytes = 0;  // dynamic
+};
+
+// Whether a kernel may start before the previous one has ended. If so it waits by itself.
+enum class Start { kInOrder, kEarly };
+
+class Machine;
+
+struct Gpu {
+  const Machine* machine;
+  std::string architecture;  // "sm_90", "gfx90a", "emu32"
+  int sm_count;              // that a kernel may use
+  bool limited = false;      // the caller has set that count
+};
+
+// Every call throws std::runtime_error on failure.
+class Machine {
+ public:
+  virtual ~Machine() = default;
+
+  virtual Gpu current_gpu() const = 0;
+
+  // Loads a kernel on the current GPU and grants it its shared memory.
+  virtual void load(const Kernel& kernel) const = 0;
+  virtual int registers(const Kernel& kernel) const = 0;
+  virtual void launch(const Kernel& kernel, int blocks, const void* params, void* stream,
+                      Start start) const = 0;
+
+  // A copy in the GPU's memory, ready for work on any stream.
+  virtual std::shared_ptr<void> upload(const void* data, size_t bytes) const = 0;
+};
+
+const Machine& gpu_machine();  // only in a build with GPU code
+
+}  // namespace fmha::kernels

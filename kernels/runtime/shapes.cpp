@@ -1,0 +1,68 @@
+#include "runtime/shapes.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "common/band.hpp"
+#include "runtime/plan.hpp"
+
+namespace fmha::kernels {
+namespace {
+
+void check_copyable(const TensorShape& shape) {
+  // The copy engine's strides are below 2^40 bytes.
+  const auto fits = [](int64_t stride) {
+    return stride >= 0 && stride % 8 == 0 && stride < int64_t{1} << 39;
+  };
+  const fmha_strides& strides = shape.strides;
+  if (shape.rows == 0) return;
+  if (strides.column != 1 || !fits(strides.row) || !fits(strides.head) || !fits(strides.batch)) {
+    throw Unsupported(std::string(shape.name) +
+                      " needs contiguous rows, and other strides that are multiples of 8 elements "
+                      "below 2^39");
+  }
+}
+
+void check_magnitude(const char* flag, double value) {
+  if (!(std::abs(value) >= 1e-18 && std::abs(value) <= 1e18)) {
+    throw Unsupported(std::string("the magnitude of ") + flag + " must be from 1e-18 to 1e18");
+  }
+}
+
+}  // namespace
+
+Shapes::Shapes(const fmha_problem& p)
+    : q{"q", p.b, p.h, p.s, p.d, p.q},
+      k{"k", p.b, p.h_k, p.s_k, p.d, p.k},
+      v{"v", p.b, p.h_k, p.s_k, p.d_v, p.v},
+      o{"o", p.b, p.h, p.s, p.d_v, p.o},
+      d_o{"do", p.b, p.h, p.s, p.d_v, p.d_o},
+      dq{"dq", p.b, p.h, p.s, p.d, p.dq},
+      dk{"dk", p.b, p.h_k, p.s_k, p.d, p.dk},
+      dv{"dv", p.b, p.h_k, p.s_k, p.d_v, p.dv} {}
+
+void check_limits(const fmha_problem& problem, int smallest_tile) {
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const double longest = real(std::max({problem.s, problem.s_k, problem.bias_columns}));
+  const double tiles = real(problem.h) * (real(problem.b) * std::ceil(longest / smallest_tile) +
+                                          real(problem.sequence_count));
+  if (longest > kMaxLength || tiles > kMaxLength) {
+    throw Unsupported("-s, -s_k and b * h * max(s, s_k) / " + std::to_string(smallest_tile) +
+                      " must each be at most " + std::to_string(kMaxLength));
+  }
+  check_magnitude("-scale", problem.scale);
+  if (problem.soft_cap != 0) check_magnitude("-logits_soft_cap", problem.soft_cap);
+  if (problem.bias_kind == FMHA_ELEMENTWISE_BIAS &&
+      (problem.bias.column != 1 || (problem.write_dbias != 0 && problem.dbias.column != 1))) {
+    throw Unsupported("bias and dbias need contiguous rows");
+  }
+  const Shapes shapes(problem);
+  for (const TensorShape& shape : {shapes.q, shapes.k, shapes.o}) check_copyable(shape);
+  if (problem.v.column == 1) check_copyable(shapes.v);
+  if (problem.direction == FMHA_FORWARD) return;
+  for (const TensorShape& shape : {shapes.d_o, shapes.dq, shapes.dk, shapes.dv})
+    check_copyable(shape);
+}
+
+}  // namespace fmha::kernels

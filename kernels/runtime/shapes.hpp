@@ -1,0 +1,25 @@
+#pragma once
+
+#include "fmha/backend.h"
+
+namespace fmha::kernels {
+
+// A b, h, s, d tensor of 16-bit values.
+struct TensorShape {
+  const char* name;
+  int64_t batch, heads, rows, columns;
+  fmha_strides strides;
+};
+
+// The tensors of a problem.
+struct Shapes {
+  TensorShape q, k, v, o, d_o, dq, dk, dv;
+
+  explicit Shapes(const fmha_problem& problem);
+};
+
+// Throws Unsupported where a problem is past what the kernels' 32-bit tile arithmetic, their fp32
+// scale or their 16-byte copies can take. Tiles have at least `smallest_tile` rows and keys.
+void check_limits(const fmha_problem& problem, int smallest_tile);
+
+}  // namespace fmha::kernels

@@ -1,0 +1,130 @@
+// AMD's CDNA 2 and 3. It uses compiler builtins alone, so that it needs no device library.
+#pragma once
+
+#include <hip/hip_runtime_api.h>
+
+#include "common/element.hpp"
+
+#define FMHA_KERNEL(name, Params, threads, blocks, body)                            \
+  __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name( \
+      const Params params) {                                                        \
+    body(params);                                                                   \
+  }
+
+// The compiler's host stubs call it, and HIP declares it only beside its device library.
+extern "C" hipError_t hipLaunchKernel(const void*, dim3, dim3, void**, size_t, hipStream_t);
+
+namespace fmha::kernels::inline FMHA_TARGET {
+
+inline constexpr int kLanes = 64;
+
+FMHA_DEVICE unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+FMHA_DEVICE int block_index() { return static_cast<int>(__builtin_amdgcn_workgroup_id_x()); }
+
+FMHA_DEVICE void sync_block() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+FMHA_DEVICE void sync_warp() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+FMHA_DEVICE float shuffle_xor(float value, int lanes) {
+  const int source = static_cast<int>(thread_index() % kLanes) ^ lanes;
+  return __builtin_bit_cast(
+      float, __builtin_amdgcn_ds_bpermute(4 * source, __builtin_bit_cast(int, value)));
+}
+
+FMHA_DEVICE bool all_lanes(bool condition) {
+  constexpr int kEqual = 32;  // LLVM's ICMP_EQ
+  return __builtin_amdgcn_uicmp(condition, 0, kEqual) == 0;
+}
+
+FMHA_DEVICE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
+FMHA_DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
+FMHA_DEVICE float fast_log2(float x) { return __builtin_log2f(x); }
+FMHA_DEVICE float fast_inverse(float x) { return __builtin_amdgcn_rcpf(x); }
+FMHA_DEVICE float fast_max(float a, float b) { return __builtin_fmaxf(a, b); }
+FMHA_DEVICE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+FMHA_DEVICE uint32_t low_bits(int count) { return count < 32 ? (1U << count) - 1 : ~0U; }
+
+using HalfPair = _Float16 __attribute__((ext_vector_type(2)));
+
+template <Element Type>
+FMHA_DEVICE uint32_t pack(float low, float high) {
+  if constexpr (Type == Element::kBf16) return round_to_bf16(low) | round_to_bf16(high) << 16;
+  return __builtin_bit_cast(uint32_t,
+                            HalfPair{static_cast<_Float16>(low), static_cast<_Float16>(high)});
+}
+
+template <Element Type>
+FMHA_DEVICE Vector<float, 2> unpack(uint32_t pair) {
+  if constexpr (Type == Element::kBf16) return unpack_bf16(pair);
+  const auto halves = __builtin_bit_cast(HalfPair, pair);
+  return {{static_cast<float>(halves.x), static_cast<float>(halves.y)}};
+}
+
+// Addresses count from the start of the block's dynamic LDS.
+FMHA_DEVICE uint32_t shared_base() { return 0; }
+
+template <class Value>
+FMHA_DEVICE Value& shared_at(uint32_t address) {
+  extern __attribute__((shared)) Piece dynamic_shared[];
+  return *reinterpret_cast<Value*>(reinterpret_cast<unsigned char*>(dynamic_shared) + address);
+}
+
+// CDNA has no 16-byte copy to LDS, so this goes through registers and is done when it returns.
+FMHA_DEVICE void copy_async(uint32_t target, const void* source, bool valid) {
+  Piece piece{};
+  if (valid) piece = *static_cast<const Piece*>(source);
+  shared_at<Piece>(target) = piece;
+}
+
+FMHA_DEVICE void wait_for_copies() {}
+
+inline constexpr int kAddWidth = 1;
+FMHA_DEVICE void add_to_global(float* target, const float* values) {
+  __hip_atomic_fetch_add(target, *values, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+FMHA_DEVICE int take_ticket(int* counter) {
+  return __hip_atomic_fetch_add(counter, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+FMHA_DEVICE void publish(int* counter, int value) {
+  __hip_atomic_store(counter, value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+FMHA_DEVICE void await(const int* counter, int value) {
+  while (__hip_atomic_load(counter, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_AGENT) != value) {
+    __builtin_amdgcn_s_sleep(1);
+  }
+}
+
+// d += a b, 16 x 16 x 16.
+template <Element Type>
+FMHA_DEVICE void mfma(float* d, const uint32_t* a, const uint32_t* b) {
+  using Words = uint32_t __attribute__((ext_vector_type(2)));
+  using Halves = _Float16 __attribute__((ext_vector_type(4)));
+  using Shorts = short __attribute__((ext_vector_type(4)));
+  using Floats = float __attribute__((ext_vector_type(4)));
+  const Words left{a[0], a[1]};
+  const Words right{b[0], b[1]};
+  Floats sums{d[0], d[1], d[2], d[3]};
+  if constexpr (Type == Element::kFp16) {
+    sums = __builtin_amdgcn_mfma_f32_16x16x16f16(__builtin_bit_cast(Halves, left),
+                                                 __builtin_bit_cast(Halves, right), sums, 0, 0, 0);
+  } else {
+    sums = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(
+        __builtin_bit_cast(Shorts, left), __builtin_bit_cast(Shorts, right), sums, 0, 0, 0);
+  }
+  FMHA_UNROLL
+  for (int i = 0; i < 4; ++i) d[i] = sums[i];
+}
+
+}  // namespace fmha::kernels::inline FMHA_TARGET

@@ -1,0 +1,72 @@
+// The host, with each lane a fiber of the emulator.
+#pragma once
+
+#include "emulator/block.hpp"
+#include "emulator/instructions.hpp"
+
+#define FMHA_KERNEL(name, Params, threads, blocks, body) \
+  void name(const void* params) { body(*static_cast<const Params*>(params)); }
+
+namespace fmha::kernels::inline FMHA_TARGET {
+
+inline constexpr int kLanes = FMHA_EMULATED_LANES;
+
+using emulator::all_lanes;
+using emulator::await;
+using emulator::block_index;
+using emulator::copy_async;
+using emulator::publish;
+using emulator::shuffle_xor;
+using emulator::sync_block;
+using emulator::sync_warp;
+using emulator::take_ticket;
+using emulator::thread_index;
+using emulator::uniform;
+using emulator::wait_for_copies;
+
+inline float fast_exp2(float x) { return __builtin_exp2f(x); }
+inline float fast_log2(float x) { return __builtin_log2f(x); }
+inline float fast_inverse(float x) { return 1 / x; }
+inline float fast_max(float a, float b) { return __builtin_fmaxf(a, b); }
+inline float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline uint32_t low_bits(int count) { return count < 32 ? (1U << count) - 1 : ~0U; }
+
+template <Element Type>
+uint32_t pack(float low, float high) {
+  return emulator::narrow(Type, low) | emulator::narrow(Type, high) << 16;
+}
+
+template <Element Type>
+Vector<float, 2> unpack(uint32_t pair) {
+  return {{emulator::widen(Type, pair & 0xffff), emulator::widen(Type, pair >> 16)}};
+}
+
+inline uint32_t shared_base() { return 0; }
+
+template <class Value>
+Value& shared_at(uint32_t address) {
+  return *static_cast<Value*>(emulator::shared_memory(address, sizeof(Value)));
+}
+
+// Both of the widths that the GPUs have are in use.
+inline constexpr int kAddWidth = kLanes == 32 ? 4 : 1;
+inline void add_to_global(float* target, const float* values) {
+  for (int i = 0; i < kAddWidth; ++i) emulator::atomic_add(target + i, values[i]);
+}
+
+template <bool Transposed>
+void ldmatrix(uint32_t* pairs, uint32_t address) {
+  emulator::ldmatrix(Transposed, pairs, address);
+}
+
+template <Element Type>
+void mma(float* d, const uint32_t* a, const uint32_t* b) {
+  emulator::mma(Type, d, a, b);
+}
+
+template <Element Type>
+void mfma(float* d, const uint32_t* a, const uint32_t* b) {
+  emulator::mfma(Type, d, a, b);
+}
+
+}  // namespace fmha::kernels::inline FMHA_TARGET
