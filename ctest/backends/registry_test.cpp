@@ -16,11 +16,12 @@ using testing::Field;
 using testing::Pointee;
 using testing::StrEq;
 
-TEST(Registry, ListsNativeCudnnAndCpuInThatOrder) {
+TEST(Registry, ListsTheGpuBackendsBeforeTheHostOnes) {
   const auto named = [](const char* name) {
     return Pointee(Field(&fmha_backend::name, StrEq(name)));
   };
-  EXPECT_THAT(built_in_backends(), ElementsAre(named("native"), named("cudnn"), named("cpu")));
+  EXPECT_THAT(built_in_backends(), ElementsAre(named("native"), named("cudnn"), named("cpu"),
+                                               named("emu32"), named("emu64")));
 }
 
 TEST(Registry, TheCpuBackendIsAlwaysThereAndWorksOnHostMemory) {

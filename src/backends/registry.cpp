@@ -3,7 +3,8 @@
 namespace fmha {
 
 std::vector<const fmha_backend*> built_in_backends() {
-  return {fmha_native_backend(), cudnn_backend(), cpu_backend()};
+  return {fmha_native_backend(), cudnn_backend(), cpu_backend(), fmha_emu32_backend(),
+          fmha_emu64_backend()};
 }
 
 Availability probe(const fmha_backend& backend) {

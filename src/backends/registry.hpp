@@ -10,7 +10,7 @@ namespace fmha {
 const fmha_backend* cpu_backend();
 const fmha_backend* cudnn_backend();
 
-// native, cudnn and cpu, whether or not they can work on this machine.
+// native, cudnn, cpu, emu32 and emu64, whether or not they can work on this machine.
 std::vector<const fmha_backend*> built_in_backends();
 
 struct Availability {

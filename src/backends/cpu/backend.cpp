@@ -48,6 +48,10 @@ void check(const fmha_problem& p) {
                     p.b, p.h, p.h_k, p.s, p.s_k));
   }
   if (!std::isfinite(p.scale)) throw std::invalid_argument("the scale must be finite");
+  if (p.sequence_count != 0 || p.soft_cap != 0 || p.bias_kind != FMHA_NO_BIAS ||
+      p.drop_256ths != 0) {
+    throw Unsupported("the cpu backend takes no sequences, soft cap, bias or dropout");
+  }
   check_head_dim("d", p.d);
   check_head_dim("d_v", p.d_v);
   const auto extent = [](std::int64_t size) { return std::max(1.0, static_cast<double>(size)); };

@@ -39,6 +39,11 @@ void check_support(const fmha_problem& p, const fmha_options& options) {
   if ((p.input_type != FMHA_FP16 && p.input_type != FMHA_BF16) || p.output_type != p.input_type) {
     throw Unsupported("the cudnn backend takes fp16 or bf16, the same for inputs and outputs");
   }
+  if (p.sequence_count != 0 || p.soft_cap != 0 || p.bias_kind != FMHA_NO_BIAS ||
+      p.drop_256ths != 0 || p.deterministic != 0) {
+    throw Unsupported(
+        "the cudnn backend takes no sequences, soft cap, bias, dropout or determinism");
+  }
   if (p.b < 1 || p.h < 1 || p.h_k < 1 || p.s < 1 || p.s_k < 2) {
     throw Unsupported(
         fmt::format("cuDNN needs at least one query and two keys, not -b={} -h={} -s={} -s_k={}",
