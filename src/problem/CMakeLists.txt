@@ -2,6 +2,12 @@
 add_library(fmha_quick_build INTERFACE)
 target_compile_options(fmha_quick_build INTERFACE $<$<CONFIG:Release>:-Og>)
 
-add_library(fmha_problem STATIC flags.cpp mask_text.cpp text.cpp validity.cpp work.cpp)
+add_library(fmha_problem STATIC
+  flags.cpp
+  mask_text.cpp
+  sequences.cpp
+  text.cpp
+  validity.cpp
+  work.cpp)
 target_include_directories(fmha_problem PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fmha_problem PRIVATE fmha_quick_build fmt::fmt-header-only)

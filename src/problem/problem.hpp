@@ -10,11 +10,17 @@ namespace fmha {
 // The largest value of any one size.
 inline constexpr std::int64_t kMaxSize = 2'147'483'647;
 
+// The most sequences that a list of lengths may have, given or drawn.
+inline constexpr std::int64_t kMaxSequences = 1 << 20;
+
 enum class Direction { kForward, kBackward };
 enum class Precision { kFp16, kBf16 };
 enum class Layout { kBshd = 0, kBhsd = 1 };  // the values of -iperm and -operm
 enum class Alignment { kTopLeft, kBottomRight };
-enum class Init { kNormal, kUniform, kUniformInteger, kNormalInteger, kTrigonometric };
+enum class Init { kNormal, kUniform, kUniformInteger, kNormalInteger, kTrigonometric, kFp8Range };
+
+// How one input is filled: by -init, or by one of CUTLASS example 77's styles.
+enum class Style { kAsInit, kNormal, kZeros, kOnes, kColumnMod4, kRowMod4, kUnset };
 
 enum class Bias { kNone, kMatrix, kMatrixPerHead, kMatrixPerEntry, kAlibi, kAlibiPerEntry };
 
@@ -59,6 +65,8 @@ struct Problem {
   // group mode the first two are never empty, and s and s_k are only nominal.
   std::vector<std::int64_t> seqlens_q = {}, seqlens_k = {};
   std::vector<std::int64_t> s_qpad = {}, s_kpad = {};
+  Style q_style = Style::kAsInit, k_style = Style::kAsInit;
+  Style v_style = Style::kAsInit, do_style = Style::kAsInit;
 
   bool operator==(const Problem&) const = default;
 };
@@ -67,7 +75,8 @@ struct Problem {
 // has fewer than 2^56 elements, so sizes in bytes and their sums fit in 64 bits.
 std::optional<std::string> why_invalid(const Problem& problem);
 
-// The sizes of the tensors, padding included. In group mode b is 1.
+// The sizes of the tensors, padding included. In group mode b is 1; in batch mode every entry has
+// the rows of the largest pad.
 struct Extents {
   std::int64_t b, s, s_k;
   std::int64_t longest_keys;  // a bias's columns: s_k in batch mode, else the longest sequence's
@@ -86,15 +95,23 @@ std::vector<Sequence> sequences_of(const Problem& problem);
 // p_drop in 256ths, to nearest: at least 1 unless p_drop is 0, and at most 255.
 int drop_256ths(const Problem& problem);
 
+// What scales the output: (256 - drop_256ths) / 256.
+double keep_probability(const Problem& problem);
+
+inline bool is_elementwise(Bias bias) {
+  return bias == Bias::kMatrix || bias == Bias::kMatrixPerHead || bias == Bias::kMatrixPerEntry;
+}
+
 double softmax_scale(const Problem& problem);
 
-// Unmasked scores of one head.
+// Unmasked scores of one head, over all sequences.
 double visible_scores(const Problem& problem);
 
 // 2 (d + d_v) per unmasked score forward, 2 (3 d + 2 d_v) backward.
 double flop_count(const Problem& problem);
 
-// Each input read once and each output written once, leaving out keys that no row sees.
+// Each input read once and each output written once, leaving out padding, keys that no row sees
+// and the bias of masked scores.
 double byte_count(const Problem& problem);
 
 }  // namespace fmha

@@ -15,7 +15,7 @@ namespace {
 // In the order of the enumerators.
 constexpr std::string_view kDirections[] = {"fwd", "bwd"};
 constexpr std::string_view kPrecisions[] = {"fp16", "bf16"};
-constexpr std::string_view kInits[] = {"nf", "uf|1", "ui|0", "ni", "tf|2"};
+constexpr std::string_view kInits[] = {"nf", "uf|1", "ui|0", "ni", "tf|2", "ufq|uf:q|3"};
 
 std::string first_spelling(std::string_view choice) { return std::string(split(choice, '|')[0]); }
 

@@ -27,10 +27,9 @@ std::vector<std::string> divisors_near(std::int64_t h, std::int64_t h_k) {
   return words;
 }
 
-}  // namespace
+using Fault = std::optional<std::string>;
 
-std::optional<std::string> why_invalid(const Problem& problem) {
-  const Problem& p = problem;
+Fault size_fault(const Problem& p) {
   const struct {
     const char* flag;
     std::int64_t value, least;
@@ -45,19 +44,103 @@ std::optional<std::string> why_invalid(const Problem& problem) {
     return fmt::format("-h_k={} does not divide -h={}; use {}", p.h_k, p.h,
                        alternatives(divisors_near(p.h, p.h_k)));
   }
+  return std::nullopt;
+}
 
+Fault feature_fault(const Problem& p) {
+  if (!(p.p_drop >= 0 && p.p_drop < 1)) {
+    return fmt::format("-p_drop={} is out of range; use at least 0 and less than 1", p.p_drop);
+  }
+  if (!(p.logits_soft_cap >= 0)) {
+    return fmt::format("-logits_soft_cap={} is negative; use 0 for none", p.logits_soft_cap);
+  }
+  if (p.dbias && !is_elementwise(p.bias)) {
+    return "-dbias=1 needs an elementwise bias; add -bias=e, e:1 or e:2, or leave -dbias out";
+  }
+  return std::nullopt;
+}
+
+// The query rows of a problem, or its keys, and the flags that set them.
+struct Side {
+  const char *size_flag, *effective_flag, *pad_flag;
+  std::int64_t size;
+  const std::vector<std::int64_t>&lengths, &pads;
+};
+
+Fault list_fault(const char* flag, const std::vector<std::int64_t>& list, std::int64_t b) {
+  if (std::ssize(list) != b) {
+    return fmt::format(
+        "-{} lists {} lengths, but the batch has {} sequences; give -b and every list the same "
+        "count",
+        flag, list.size(), b);
+  }
+  const auto [least, most] = std::ranges::minmax(list);
+  if (least >= 0 && most <= kMaxSize) return std::nullopt;
+  return fmt::format("-{} has the length {}; use 0 to {}", flag, least < 0 ? least : most,
+                     kMaxSize);
+}
+
+Fault side_fault(const Problem& p, const Side& side) {
+  const bool listed = p.group_mode || !side.lengths.empty();
+  if (listed && p.b > kMaxSequences) {
+    return fmt::format("-b={} is too many sequences of their own lengths; use at most {}", p.b,
+                       kMaxSequences);
+  }
+  const char* const flag = p.group_mode ? side.size_flag : side.effective_flag;
+  if (Fault fault = listed ? list_fault(flag, side.lengths, p.b) : Fault()) return fault;
+  if (listed && !p.group_mode && std::ranges::max(side.lengths) > side.size) {
+    return fmt::format("-{} has the length {}, more than -{}={}; use at most that", flag,
+                       std::ranges::max(side.lengths), side.size_flag, side.size);
+  }
+  if (side.pads.empty()) return std::nullopt;
+  if (Fault fault = list_fault(side.pad_flag, side.pads, p.b)) return fault;
+  for (std::size_t n = 0; n < side.pads.size(); ++n) {
+    const std::int64_t length = p.group_mode ? side.lengths[n] : side.size;
+    if (side.pads[n] >= length) continue;
+    return fmt::format(
+        "-{} gives sequence {} only {} rows, and -{} gives it {}; a pad includes its sequence, so "
+        "use at least {}",
+        side.pad_flag, n, side.pads[n], side.size_flag, length, length);
+  }
+  return std::nullopt;
+}
+
+Fault overflow_fault(const Problem& p) {
+  const Extents extents = extents_of(p);
+  const char* const longer = extents.s_k > extents.s ? "s_k" : "s";
+  const std::int64_t rows = std::max(extents.s, extents.s_k);
+  if (rows > kMaxSize) {
+    return fmt::format("the sequences of -{} take {} rows together; use at most {}", longer, rows,
+                       kMaxSize);
+  }
   // An empty tensor still has strides, so a length of 0 counts as 1.
-  const auto rows = std::max<std::int64_t>({p.s, p.s_k, 1});
+  const auto elements = [&](std::int64_t height, std::int64_t width) {
+    return static_cast<double>(extents.b * p.h) *
+           static_cast<double>(std::max<std::int64_t>(height, 1) * width);
+  };
   const std::int64_t columns = std::max(p.d, p.d_v);
-  const double elements = static_cast<double>(p.b * p.h) * static_cast<double>(rows * columns);
-  if (elements >= 0x1p56) {
+  if (elements(rows, columns) >= 0x1p56) {
     return fmt::format(
         "-b={} -h={} -{}={} -{}={} overflow: a tensor needs {:.3g} bytes, more than any memory; "
         "use smaller sizes",
-        p.b, p.h, p.s_k > p.s ? "s_k" : "s", std::max(p.s, p.s_k), p.d_v > p.d ? "d_v" : "d",
-        columns, 2 * elements);
+        p.b, p.h, longer, rows, p.d_v > p.d ? "d_v" : "d", columns, 2 * elements(rows, columns));
+  }
+  if (is_elementwise(p.bias) && elements(extents.s, extents.longest_keys) >= 0x1p56) {
+    return fmt::format("-bias overflows on -b={} -h={} -s={} -s_k={}; use smaller sizes", p.b, p.h,
+                       p.s, p.s_k);
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> why_invalid(const Problem& problem) {
+  const Problem& p = problem;
+  Fault fault = size_fault(p);
+  if (!fault) fault = feature_fault(p);
+  if (!fault) fault = side_fault(p, {"s", "q_eff_lens", "s_qpad", p.s, p.seqlens_q, p.s_qpad});
+  if (!fault) fault = side_fault(p, {"s_k", "kv_eff_lens", "s_kpad", p.s_k, p.seqlens_k, p.s_kpad});
+  return fault ? fault : overflow_fault(p);
 }
 
 }  // namespace fmha

@@ -22,7 +22,7 @@ struct Timing {
 
 // How one output tensor compares with the reference.
 struct TensorCheck {
-  std::string name;  // o, lse, dq, dk, dv
+  std::string name;  // o, lse, dq, dk, dv, dbias
   double max_abs = 0, max_z = 0, rms_z = 0, gain = 0, min = 0, max = 0;
   bool finite = true;
   bool passed = true;
@@ -38,6 +38,7 @@ struct Result {
   bool out_of_memory = false;  // kInvalid because it does not fit
   std::uint64_t workspace_bytes = 0;
   int shared_memory_bytes = 0, registers = 0;  // 0 where unknown
+  std::string report;                          // the backend's line about its runs, or empty
   std::optional<Timing> timing;
   std::string reference;  // what judged it: "eigen", "gpu", or empty
   double check_seconds = 0;
