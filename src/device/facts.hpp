@@ -7,9 +7,9 @@ namespace fmha {
 
 struct DeviceFacts {
   std::string name;
-  std::string arch;             // "sm_90", "x86_64"
+  std::string arch;             // "sm_90", "gfx90a", "x86_64"
   std::string driver, runtime;  // empty for the host
-  int processors = 0;           // SMs, or host threads
+  int processors = 0;           // SMs, compute units, or host threads
   double clock_mhz = 0;         // the highest; 0 where unknown
   std::uint64_t memory_bytes = 0, free_bytes = 0, l2_bytes = 0;
   double peak_tflops = 0;  // of dense 16-bit matrix products; 0 where unknown

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define FMHA_ANYWHERE __host__ __device__
+#if defined(__CUDACC__) || defined(__HIP__)
+#define FMHA_ANYWHERE __attribute__((host, device))
 #else
 #define FMHA_ANYWHERE
 #endif

@@ -1,11 +1,12 @@
-// Stands in for cuda/ in a build with no GPU code.
+// Stands in for gpu/ in a build with no GPU code.
 #include "device/device.hpp"
 
 namespace fmha {
 namespace {
 
 [[noreturn]] void refuse() {
-  throw DeviceError("this build has no GPU code; build again where the CUDA toolkit is installed");
+  throw DeviceError(
+      "this build has no GPU code; build again where the CUDA toolkit or ROCm is installed");
 }
 
 }  // namespace

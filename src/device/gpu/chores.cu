@@ -1,11 +1,14 @@
-#include "device/cuda/chores.hpp"
+#include "device/gpu/chores.hpp"
+
+#ifdef FMHA_WITH_HIP
+#include <hip/hip_runtime.h>
+#endif
 
 #include <algorithm>
 
-#include "device/cuda/check.hpp"
 #include "device/hash.hpp"
 
-namespace fmha::cuda {
+namespace fmha::gpu {
 namespace {
 
 constexpr int kThreads = 256;
@@ -14,17 +17,29 @@ constexpr std::size_t kMaxBlocks = 4096;
 __device__ std::size_t thread_index() { return std::size_t{blockIdx.x} * kThreads + threadIdx.x; }
 __device__ std::size_t thread_count() { return std::size_t{gridDim.x} * kThreads; }
 
-__device__ std::uint64_t nanoseconds() {
+#ifdef FMHA_WITH_HIP
+__device__ std::uint64_t ticks() { return __builtin_amdgcn_s_memrealtime(); }
+
+__device__ unsigned long long from_later_lane(unsigned long long value, int distance) {
+  return __shfl_down(value, distance);
+}
+#else
+__device__ std::uint64_t ticks() {
   std::uint64_t time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
   return time;
 }
 
+__device__ unsigned long long from_later_lane(unsigned long long value, int distance) {
+  return __shfl_down_sync(~0U, value, distance);
+}
+#endif
+
 __global__ void fill_kernel(std::uint8_t* data, std::size_t bytes, std::uint8_t value) {
   const unsigned word = value * 0x01010101U;
   const std::size_t vectors = bytes / sizeof(uint4);
   for (std::size_t i = thread_index(); i < vectors; i += thread_count()) {
-    reinterpret_cast<uint4*>(data)[i] = {word, word, word, word};
+    reinterpret_cast<uint4*>(data)[i] = make_uint4(word, word, word, word);
   }
   if (const std::size_t i = vectors * sizeof(uint4) + thread_index(); i < bytes) data[i] = value;
 }
@@ -45,33 +60,34 @@ __global__ void fingerprint_kernel(std::uint8_t* data, std::size_t bytes, std::u
     sum += hash_at(data[i], i);
   }
   for (int distance = warpSize / 2; distance > 0; distance /= 2) {
-    sum += __shfl_down_sync(~0U, sum, distance);
+    sum += from_later_lane(sum, distance);
   }
   if (threadIdx.x % warpSize == 0) atomicAdd(reinterpret_cast<unsigned long long*>(total), sum);
 }
 
-__global__ void gate_kernel(Gate* gate, std::uint64_t timeout_ns) {
-  const std::uint64_t deadline = nanoseconds() + timeout_ns;
+__global__ void gate_kernel(Gate* gate, std::uint64_t timeout) {
+  const std::uint64_t deadline = ticks() + timeout;
   while (gate->open == 0) {
-    if (nanoseconds() > deadline) {
+    if (ticks() > deadline) {
       gate->timed_out = 1;
       return;
     }
   }
 }
 
-// Unlike <<<>>> and cudaGetLastError, this cannot pick up an error that a backend left behind.
+// Unlike <<<>>> and GetLastError, this cannot pick up an error that a backend left behind.
 template <class... Arguments>
-void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, cudaStream_t stream,
+void launch(void (*kernel)(Arguments...), dim3 blocks, dim3 threads, Stream stream,
             Arguments... arguments) {
   void* pointers[] = {&arguments...};
-  check(cudaLaunchKernel(kernel, blocks, threads, pointers, 0, stream),
+  check(FMHA_GPU(LaunchKernel)(reinterpret_cast<const void*>(kernel), blocks, threads, pointers, 0,
+                               stream),
         "launching a kernel of the harness");
 }
 
 template <class... Arguments>
-void sweep(void (*kernel)(std::uint8_t*, std::size_t, Arguments...), Region region,
-           cudaStream_t stream, Arguments... arguments) {
+void sweep(void (*kernel)(std::uint8_t*, std::size_t, Arguments...), Region region, Stream stream,
+           Arguments... arguments) {
   if (region.empty()) return;
   const std::size_t blocks = std::min(region.size() / (sizeof(uint4) * kThreads) + 1, kMaxBlocks);
   launch(kernel, dim3(blocks), dim3(kThreads), stream,
@@ -79,33 +95,35 @@ void sweep(void (*kernel)(std::uint8_t*, std::size_t, Arguments...), Region regi
 }
 
 template <class Kernel>
-void load(Kernel* kernel) {
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, kernel),
-        "loading the harness's kernels (was this executable built for this GPU?)");
+void load(Kernel* kernel, const std::string& action) {
+  FMHA_GPU(FuncAttributes) attributes{};
+  check(FMHA_GPU(FuncGetAttributes)(&attributes, reinterpret_cast<const void*>(kernel)),
+        action.c_str());
 }
 
 }  // namespace
 
-void load_chores() {
-  load(fill_kernel);
-  load(flip_kernel);
-  load(fingerprint_kernel);
-  load(gate_kernel);
+void load_chores(const Model& model) {
+  const std::string action = "loading the harness's kernels (if this build has no code for " +
+                             model.architecture + ", configure it with " + model.build_option + ")";
+  load(fill_kernel, action);
+  load(flip_kernel, action);
+  load(fingerprint_kernel, action);
+  load(gate_kernel, action);
 }
 
-void fill(Region region, std::byte value, cudaStream_t stream) {
+void fill(Region region, std::byte value, Stream stream) {
   sweep(fill_kernel, region, stream, std::to_integer<std::uint8_t>(value));
 }
 
-void flip_signs(Region region, cudaStream_t stream) { sweep(flip_kernel, region, stream); }
+void flip_signs(Region region, Stream stream) { sweep(flip_kernel, region, stream); }
 
-void add_fingerprint(Region region, std::uint64_t* sum, cudaStream_t stream) {
+void add_fingerprint(Region region, std::uint64_t* sum, Stream stream) {
   sweep(fingerprint_kernel, region, stream, sum);
 }
 
-void wait_at(Gate* gate, double timeout_ms, cudaStream_t stream) {
-  launch(gate_kernel, dim3(1), dim3(1), stream, gate, static_cast<std::uint64_t>(timeout_ms * 1e6));
+void wait_at(Gate* gate, std::uint64_t timeout, Stream stream) {
+  launch(gate_kernel, dim3(1), dim3(1), stream, gate, timeout);
 }
 
-}  // namespace fmha::cuda
+}  // namespace fmha::gpu
