@@ -26,9 +26,7 @@ elseif(NOT FMHA_CUDA)
 endif()
 
 if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
-  find_program(nvcc nvcc NO_CACHE PATH_SUFFIXES bin
-    HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_HOME ENV CUDA_PATH
-    PATHS /usr/local/cuda)
+  include("${CMAKE_CURRENT_LIST_DIR}/FindNvcc.cmake")
   if(nvcc)
     set(CMAKE_CUDA_COMPILER "${nvcc}" CACHE FILEPATH "The CUDA compiler" FORCE)
   elseif(FMHA_CUDA MATCHES "^[Aa][Uu][Tt][Oo]$")

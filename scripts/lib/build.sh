@@ -1,10 +1,32 @@
 # shellcheck shell=bash
-# Configures and builds in build/. Everything here writes to stderr only.
+# Configures and builds in a preset's directory. Everything here writes to stderr only.
 
 # shellcheck source=scripts/lib/install.sh
 source "$(dirname "${BASH_SOURCE[0]}")/install.sh"
 
-build=$root/build
+has_amd_gpu() { [[ $("$(rocm_program rocm_agent_enumerator)" 2>/dev/null) == *gfx[1-9]* ]]; }
+
+has_cuda() {
+  nvidia-smi -L &>/dev/null &&
+    PATH=$PATH:${CUDA_HOME:-}/bin:/usr/local/cuda/bin have "${CUDACXX:-nvcc}"
+}
+
+use_preset() {
+  preset=$1
+  case $preset in
+    default) build=$root/build ;;
+    cpu | hip) build=$root/build-$preset ;;
+    *) die "FMHA_PRESET=$preset is no preset; use default, hip or cpu" ;;
+  esac
+}
+
+if [[ -n ${FMHA_PRESET:-} ]]; then
+  use_preset "$FMHA_PRESET"
+elif [[ -n $(rocm_program hipcc) ]] && ! has_cuda && has_amd_gpu; then
+  use_preset hip
+else
+  use_preset default
+fi
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)}
 
 # Not so for a build directory that was made under another path and copied here.
@@ -17,13 +39,14 @@ cache_is_ours() {
 configure() {
   if cache_is_ours && [[ -f $build/build.ninja || -f $build/Makefile ]]; then return 0; fi
   need_compiler_and_libraries
+  need_build_tool
   local options=()
   if ! cache_is_ours; then
     rm -rf "$build/CMakeCache.txt" "$build/CMakeFiles" "$build/build.ninja" "$build/Makefile" \
       "$build"/_deps/*-subbuild
     if have ninja && [[ -z ${CMAKE_GENERATOR:-} ]]; then options+=(-G Ninja); fi
   fi
-  cmake -S "$root" --preset default "${options[@]}" || die "CMake could not configure $build"
+  cmake -S "$root" --preset "$preset" "${options[@]}" || die "CMake could not configure $build"
 }
 
 # Runs a command once the tree is configured. Scripts that start together take turns.

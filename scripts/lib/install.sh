@@ -69,8 +69,27 @@ need_cmake() {
 need_compiler_and_libraries() {
   local packages=(libcli11-dev libeigen3-dev libfmt-dev libgmock-dev nlohmann-json3-dev)
   have "${CXX:-c++}" || packages+=(g++)
-  have ninja || packages+=(ninja-build)
   try_packages "${packages[@]}"
   have "${CXX:-c++}" || die "no C++ compiler (${CXX:-c++}); install g++ 12 or newer, or set CXX"
+}
+
+need_build_tool() {
+  have ninja || try_packages ninja-build
   have ninja || have make || die "no build tool; install ninja or make"
+}
+
+# Only for the checks: to run on a GPU, ROCm must suit its driver, which is for the user to choose.
+try_amd_compilers() {
+  case $(rocm_program hipcc) in
+    '' | /bin/* | /usr/bin/*) try_packages hipcc libamdhip64-dev clang-19 clang-tools-19 lld-19 ;;
+  esac
+}
+
+# Prints the path of one of ROCm's programs, or nothing.
+rocm_program() { PATH=${ROCM_PATH:+$ROCM_PATH/bin:}$PATH:/opt/rocm/bin command -v "$1" || true; }
+
+# Debian's package is of no use to a python3 that is not Debian's.
+need_jsonschema() {
+  python3 -c 'import jsonschema' 2>/dev/null || try_packages python3-jsonschema
+  python3 -c 'import jsonschema' 2>/dev/null || use_download jsonschema==4.23.0
 }

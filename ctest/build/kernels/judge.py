@@ -1,0 +1,91 @@
+"""Judges compiled kernels by what their compilers wrote. Usage: judge.py MANIFEST
+
+A line of MANIFEST holds an architecture, a depth (see CMakeLists.txt) and the path of an instance,
+to which .log is added for the compiler's messages and .out for the cubin or the assembly.
+"""
+
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass
+class Report:
+    """Of all the kernels of one instance."""
+
+    registers: int = 0
+    stack_bytes: int = 0
+    spills: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+
+def numbers(pattern: str, text: str) -> list[int]:
+    """Raises LookupError for none: a compiler that words its figures differently must not pass."""
+    found = [int(number) for number in re.findall(pattern, text)]
+    if not found:
+        raise LookupError(f"the compiler wrote nothing like '{pattern}'")
+    return found
+
+
+def read_ptxas(log: str) -> Report:
+    report = Report(
+        max(numbers(r"Used (\d+) registers", log)), max(numbers(r"(\d+) bytes stack frame", log))
+    )
+    for kind in ("stores", "loads"):
+        if spilled := sum(numbers(rf"(\d+) bytes spill {kind}", log)):
+            report.spills.append(f"{spilled} bytes of {kind}")
+    report.faults = re.findall(r"\(C75\d\d\).*", log)
+    return report
+
+
+def read_amd_assembly(text: str) -> Report:
+    report = Report(
+        max(numbers(r"\.vgpr_count:\s+(\d+)", text)),
+        max(numbers(r"\.private_segment_fixed_size:\s+(\d+)", text)),
+    )
+    for kind in ("vgpr", "sgpr"):
+        if spilled := sum(numbers(rf"\.{kind}_spill_count:\s+(\d+)", text)):
+            report.spills.append(f"{spilled} {kind.upper()}s")
+    if not re.search(r"^\s*v_mfma_", text, re.MULTILINE):
+        report.faults.append("no MFMA instruction in the assembly")
+    return report
+
+
+def judge(architecture: str, depth: str, stem: str) -> tuple[bool, str]:
+    log = Path(f"{stem}.log").read_text(encoding="utf-8")
+    output = Path(f"{stem}.out")
+    if not output.exists():
+        return False, "does not compile:\n" + log
+    if depth == "parsed":
+        return True, "parsed"
+    try:
+        if architecture.startswith("gfx"):
+            report = read_amd_assembly(output.read_text(encoding="utf-8"))
+        else:
+            report = read_ptxas(log)
+    except LookupError as error:
+        return False, str(error)
+
+    remarks = [f"{report.registers:3} registers"]
+    if report.stack_bytes:
+        remarks.append(f"{report.stack_bytes} bytes of stack")
+    if report.spills:
+        remarks.append("spills " + " and ".join(report.spills))
+    passed = not report.faults and not (report.spills and depth == "spill_free")
+    return passed, "; ".join(remarks + report.faults)
+
+
+def main(manifest: Path) -> int:
+    verdicts = []
+    for line in manifest.read_text(encoding="utf-8").splitlines():
+        architecture, depth, stem = line.split(" ", 2)
+        passed, remarks = judge(architecture, depth, stem)
+        print(f"{'ok' if passed else 'FAIL':4} {architecture:6} {Path(stem).name:40} {remarks}")
+        verdicts.append(passed)
+    print(f"{len(verdicts)} instances, {verdicts.count(False)} failed")
+    return 0 if verdicts and all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))
