@@ -284,7 +284,11 @@ TEST_F(RunnerTest, UncheckedBackwardGetsTheTrueLseWithOrWithoutAForwardKernel) {
 
 TEST_F(RunnerTest, FilterRunsEveryMatchThatFitsOnTheSameTensors) {
   const auto kernel = [](const char* name, fmha_direction direction, int d) {
-    return fmha_kernel_info{0, name, "host", "", direction, FMHA_FP16, d, d, 1, 1};
+    fmha_kernel_info info{};
+    info.name = name;
+    info.direction = direction;
+    info.d = info.d_v = d;
+    return info;
   };
   std::vector<std::string> names(24);
   for (std::size_t i = 0; i < names.size(); ++i) {

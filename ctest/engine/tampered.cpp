@@ -54,6 +54,7 @@ fmha_status prepare(const fmha_problem* given, const fmha_options* options, fmha
   const fmha_status status = owner.honest->prepare(&problem, &passed_on, &honest, info, message);
   if (status != FMHA_OK) return status;
   if (listed != owner.kernels.end()) info->kernel = listed->name;
+  if (owner.own_dropout) info->own_dropout = 1;
   info->workspace_bytes += owner.extra_workspace;
   *plan = reinterpret_cast<fmha_plan*>(new State{owner, problem, honest, 0});
   return FMHA_OK;
@@ -75,6 +76,11 @@ fmha_status run(fmha_plan* plan, const fmha_buffers* buffers, void* stream, fmha
   }
 }
 
+void report_runs(const fmha_plan* plan, fmha_message* message) {
+  std::snprintf(message->text, sizeof message->text, "%d launches",
+                reinterpret_cast<const State*>(plan)->launches);
+}
+
 void release(fmha_plan* plan) {
   const State* state = reinterpret_cast<State*>(plan);
   state->owner.honest->release(state->honest);
@@ -91,6 +97,7 @@ Tampered::Tampered(const fmha_backend* honest) : backend(*honest), honest(honest
   backend.prepare = slot == 0 ? prepare<0> : prepare<1>;
   backend.run = run;
   backend.release = release;
+  backend.report = report_runs;
 }
 
 Tampered::~Tampered() { *std::ranges::find(slots, this) = nullptr; }

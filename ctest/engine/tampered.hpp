@@ -19,7 +19,7 @@ struct Launch {
   void run_honestly() const { run(stream); }
 };
 
-// At most two exist at once.
+// At most two exist at once. Its report counts the plan's launches.
 class Tampered {
  public:
   explicit Tampered(const fmha_backend* honest);
@@ -35,6 +35,7 @@ class Tampered {
   // An exception becomes FMHA_ERROR.
   std::function<void(const Launch&)> on_launch = &Launch::run_honestly;
   std::uint64_t extra_workspace = 0;
+  bool own_dropout = false;
   std::vector<fmha_kernel_info>
       kernels;  // if not empty, listed and taken in the honest ones' place
 };

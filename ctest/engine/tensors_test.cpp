@@ -125,7 +125,7 @@ TEST(Fill, ValuesDoNotDependOnLayoutOrThreads) {
   for (const auto& [layout, count] : {std::pair(Layout::kBhsd, 1), std::pair(Layout::kBshd, 3)}) {
     Tensor tensor({2, 3, 401, 40, Element::kFp32, layout});
     omp_set_num_threads(count);
-    fill(tensor, source);
+    fill(tensor, source, Padding(tensor.shape()));
     omp_set_num_threads(threads);
     EXPECT_TRUE(values_of(tensor) == drawn(source, tensor.shape().elements()));
   }

@@ -7,22 +7,29 @@
 namespace fmha {
 namespace {
 
-double rows_seeing_a_key(const Problem& p) {
-  if (p.s_k == 0) return 0;
-  const auto real = [](std::int64_t size) { return static_cast<double>(size); };
-  const double shift = p.mask.alignment == Alignment::kBottomRight ? real(p.s_k - p.s) : 0;
-  const double begin = p.mask.right < 0 ? 0 : -shift - real(p.mask.right);
-  const double end = p.mask.left < 0 ? real(p.s) : real(p.s_k) - shift + real(p.mask.left);
-  return std::max(0.0, std::min(end, real(p.s)) - std::max(begin, 0.0));
+double real(std::int64_t size) { return static_cast<double>(size); }
+
+double rows_seeing_no_key(const Mask& mask, double queries, double keys) {
+  if (keys == 0) return queries;
+  const double shift = mask.alignment == Alignment::kBottomRight ? keys - queries : 0;
+  const double begin = mask.right < 0 ? 0 : -shift - real(mask.right);
+  const double end = mask.left < 0 ? queries : keys - shift + real(mask.left);
+  return queries - std::max(0.0, std::min(end, queries) - std::max(begin, 0.0));
 }
 
-// A kernel need not read the inputs of a row that sees no key.
-double unavoidable_bytes(const Problem& p) {
-  const double blind_rows =
-      static_cast<double>(p.b * p.h) * (static_cast<double>(p.s) - rows_seeing_a_key(p));
+// A kernel need not read the inputs of a row that sees no key, nor all of a bias.
+double unavoidable_bytes(Problem p) {
+  p.bias = Bias::kNone;
+  p.dbias = false;
+  const std::vector<Sequence> sequences = sequences_of(p);
+  double blind_rows =
+      sequences.empty() ? real(p.b) * rows_seeing_no_key(p.mask, real(p.s), real(p.s_k)) : 0;
+  for (const Sequence& one : sequences) {
+    blind_rows += rows_seeing_no_key(p.mask, real(one.queries), real(one.keys));
+  }
   const std::int64_t row_bytes =
       p.direction == Direction::kForward ? 2 * p.d : 2 * (p.d + 2 * p.d_v) + 4;
-  return byte_count(p) - blind_rows * static_cast<double>(row_bytes);
+  return byte_count(p) - blind_rows * real(p.h * row_bytes);
 }
 
 }  // namespace

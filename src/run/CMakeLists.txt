@@ -2,11 +2,14 @@ add_library(fmha_run STATIC
   budget.cpp
   contest.cpp
   devices.cpp
+  dump.cpp
   examiner.cpp
+  interface.cpp
   kernel_filter.cpp
   operands.cpp
   oracle.cpp
   plan.cpp
+  roles.cpp
   run.cpp
   stage.cpp
   trial.cpp)

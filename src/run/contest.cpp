@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <chrono>
 #include <set>
 
 #include "problem/text.hpp"
 #include "run/budget.hpp"
+#include "run/interface.hpp"
 
 namespace fmha {
 
@@ -38,10 +40,10 @@ void Contest::enter(const Entrant& entrant) {
     add("");
     return;
   }
-  const fmha_problem described = to_interface(problem_);
   const std::size_t before = trials_.size();
   for (const fmha_kernel_info& kernel : *entrant.kernels) {
-    if (kernel.direction == described.direction && kernel.input_type == described.input_type) {
+    if (kernel.direction == to_interface(problem_.direction) &&
+        kernel.input_type == to_interface(problem_.prec)) {
       add(kernel.name);
     }
   }
@@ -74,8 +76,7 @@ void Contest::conduct() {
   for (Trial* trial : running()) {
     Device* const device = trial->device();
     if (device == nullptr) continue;
-    const auto place =
-        stages.try_emplace(device, *device, operands, problem_.direction, guard_bytes());
+    const auto place = stages.try_emplace(device, *device, operands, problem_, guard_bytes());
     trial->start(place.first->second, examiner, pacer);
   }
   const std::vector<Trial*> started = running();
@@ -91,13 +92,14 @@ void Contest::check_memory() {
   }
   const double tensors = tensor_bytes(problem_);
   Budget budget;
-  budget.add(devices_.host(), options_.dump.empty() ? tensors : 2 * tensors);
+  budget.add(devices_.host(), tensors + (options_.dump.empty() ? 0 : dump_bytes(problem_)));
   for (const auto& [device, sizes] : workspaces) {
     budget.add(*device, tensors);
     for (const std::uint64_t bytes : sizes) budget.add(*device, static_cast<double>(bytes));
-    if (options_.cold_cache) budget.add(*device, static_cast<double>(device->eviction_bytes()));
+    if (options_.cold_cache || problem_.deterministic)
+      budget.add(*device, static_cast<double>(device->eviction_bytes()));
   }
-  if (options_.verify != Verify::kOff) {
+  if (needs_reference()) {
     const reference::Footprint bytes = oracle_.footprint(problem_);
     budget.add(devices_.host(), static_cast<double>(bytes.host_bytes));
     if (bytes.device_bytes > 0) budget.add(devices_.gpu(), static_cast<double>(bytes.device_bytes));
@@ -124,19 +126,18 @@ void Contest::drop_needless_refusals() {
 void Contest::solve(Operands& operands) {
   const bool backward = problem_.direction == Direction::kBackward;
   announce("reference");
-  if (options_.verify == Verify::kOff) {
+  if (!needs_reference()) {
     if (!backward || forward_by_a_backend(operands)) return;
     oracle_.solve_forward(operands);
   } else {
     const auto start = std::chrono::steady_clock::now();
     oracle_.solve(operands);
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
-    for (Trial* trial : running()) trial->charge_check(spent.count());
+    for (Trial* trial : running()) {
+      if (trial->judged()) trial->charge_check(spent.count());
+    }
   }
-  if (!backward) return;
-  for (const Role role : {Role::kO, Role::kLse}) {
-    operands[role].assign(oracle_.expected(role).value.get());
-  }
+  if (backward) oracle_.hand_over_forward(operands);
 }
 
 // Made-up values would do for an unchecked backward, but its power and so its speed depend on them.
@@ -147,10 +148,12 @@ bool Contest::forward_by_a_backend(Operands& operands) {
   for (Trial* trial : running()) {
     try {
       const Plan plan({trial->candidate().backend, "", options_.sm_count}, forward);
-      Stage stage(devices_.of(*trial->candidate().backend), operands, forward.direction,
-                  guard_bytes());
+      Stage stage(devices_.of(*trial->candidate().backend), operands, forward, guard_bytes());
       plan.run(stage.buffers(plan.info().workspace_bytes), stage.device().stream());
-      for (const Role role : outputs_of(forward.direction)) stage.fetch(role);
+      for (const Role role : outputs_of(forward)) {
+        stage.fetch(role);
+        operands.poison_padding(role);
+      }
       return true;
     } catch (const Unsupported&) {
       continue;
@@ -160,6 +163,8 @@ bool Contest::forward_by_a_backend(Operands& operands) {
   }
   return running().empty();
 }
+
+bool Contest::needs_reference() { return std::ranges::any_of(running(), &Trial::judged); }
 
 void Contest::announce(const char* stage) const {
   if (options_.on_stage) options_.on_stage(stage);

@@ -33,6 +33,7 @@ class Contest {
   void drop_needless_refusals();
   void solve(Operands& operands);
   bool forward_by_a_backend(Operands& operands);
+  bool needs_reference();
   void announce(const char* stage) const;
   std::vector<Trial*> running();
   std::size_t guard_bytes() const { return options_.guard_bands ? kGuardBytes : 0; }

@@ -1,135 +1,132 @@
 #include "run/operands.hpp"
 
-#include "run/run.hpp"
+#include <algorithm>
+#include <cstring>
+
+#include "tensors/alibi.hpp"
 #include "tensors/fill.hpp"
 
 namespace fmha {
 namespace {
 
-// Each direction's inputs come first, and its outputs next.
-constexpr Role kRoles[] = {Role::kQ,  Role::kK,  Role::kV,  Role::kO, Role::kLse,
-                           Role::kDo, Role::kDq, Role::kDk, Role::kDv};
+// Empty for a tensor that -init does not fill.
+std::optional<Source> source_of(const Problem& p, Role role) {
+  const auto styled = [&](Style style) {
+    return Source{p.init, p.seed, static_cast<std::uint64_t>(role), style};
+  };
+  switch (role) {
+    case Role::kQ:
+      return styled(p.q_style);
+    case Role::kK:
+      return styled(p.k_style);
+    case Role::kV:
+      return styled(p.v_style);
+    case Role::kBias:
+      return styled(Style::kAsInit);
+    case Role::kDo: {
+      Source source = styled(p.do_style);
+      source.fp8_limit = 1 / kFp8Max;  // or the gradients would overflow fp16
+      return source;
+    }
+    default:
+      return std::nullopt;
+  }
+}
+
+void fill_slopes(const Problem& p, Tensor& tensor) {
+  std::vector<float> factors(tensor.shape().elements(), 0.5F);
+  if (p.bias == Bias::kAlibiPerEntry) {
+    generate({Init::kUniform, p.seed, static_cast<std::uint64_t>(Role::kSlopes)}, 0, factors);
+  }
+  const std::vector<float> slopes = alibi_slopes(p.h);
+  for (std::size_t i = 0; i < factors.size(); ++i) {
+    factors[i] = (0.5F + factors[i]) * slopes[i % slopes.size()];
+  }
+  tensor.write_rows(0, factors);
+}
 
 }  // namespace
 
-const char* name_of(Role role) {
-  constexpr const char* kNames[] = {"q", "k", "v", "o", "lse", "do", "dq", "dk", "dv"};
-  return kNames[static_cast<int>(role)];
-}
-
-std::span<const Role> roles_of(Direction direction) {
-  return std::span(kRoles).first(direction == Direction::kForward ? 5 : 9);
-}
-
-std::span<const Role> inputs_of(Direction direction) {
-  return std::span(kRoles).first(direction == Direction::kForward ? 3 : 6);
-}
-
-std::span<const Role> outputs_of(Direction direction) {
-  return roles_of(direction).subspan(inputs_of(direction).size());
-}
-
-Shape shape_of(const Problem& p, Role role) {
-  const Element element = element_of(p.prec);
-  switch (role) {
-    case Role::kQ:
-    case Role::kDq:
-      return {p.b, p.h, p.s, p.d, element, p.iperm};
-    case Role::kK:
-    case Role::kDk:
-      return {p.b, p.h_k, p.s_k, p.d, element, p.iperm};
-    case Role::kV:
-    case Role::kDv:
-      return {p.b, p.h_k, p.s_k, p.d_v, element, p.iperm};
-    case Role::kO:
-    case Role::kDo:
-      return {p.b, p.h, p.s, p.d_v, element, p.operm};
-    case Role::kLse:
-      break;
-  }
-  return {p.b, p.h, p.s, 1, Element::kFp32, Layout::kBhsd};
-}
-
-double tensor_bytes(const Problem& problem) {
-  double bytes = 0;
-  for (const Role role : roles_of(problem.direction)) {
-    bytes += static_cast<double>(shape_of(problem, role).bytes());
-  }
-  return bytes;
-}
-
-fmha_problem to_interface(const Problem& p) {
-  const auto strides = [&](Role role) {
-    const Strides dense = shape_of(p, role).strides();
-    return fmha_strides{dense.batch, dense.head, dense.row, 1};
-  };
-  const bool forward = p.direction == Direction::kForward;
-  const fmha_type type = p.prec == Precision::kFp16 ? FMHA_FP16 : FMHA_BF16;
-  return {
-      .struct_size = sizeof(fmha_problem),
-      .direction = forward ? FMHA_FORWARD : FMHA_BACKWARD,
-      .input_type = type,
-      .output_type = type,
-      .write_lse = forward && p.lse ? 1 : 0,
-      .b = p.b,
-      .h = p.h,
-      .h_k = p.h_k,
-      .s = p.s,
-      .s_k = p.s_k,
-      .d = p.d,
-      .d_v = p.d_v,
-      .scale = softmax_scale(p),
-      .mask_left = p.mask.left,
-      .mask_right = p.mask.right,
-      .mask_alignment = p.mask.alignment == Alignment::kTopLeft ? FMHA_TOP_LEFT : FMHA_BOTTOM_RIGHT,
-      .q = strides(Role::kQ),
-      .k = strides(Role::kK),
-      .v = strides(Role::kV),
-      .o = strides(Role::kO),
-      .d_o = forward ? fmha_strides{} : strides(Role::kDo),
-      .dq = forward ? fmha_strides{} : strides(Role::kDq),
-      .dk = forward ? fmha_strides{} : strides(Role::kDk),
-      .dv = forward ? fmha_strides{} : strides(Role::kDv)};
-}
-
 reference::Attention to_reference(const Problem& p) {
+  const Extents extents = extents_of(p);
+  const bool bottom_right = p.mask.alignment == Alignment::kBottomRight;
+  const bool alibi_shifts = bottom_right || (p.mask.left < 0 && p.mask.right < 0);
   reference::Attention a;
   a.element = p.prec == Precision::kFp16 ? reference::Element::kFp16 : reference::Element::kBf16;
-  a.b = p.b;
+  a.b = extents.b;
   a.h = p.h;
   a.h_k = p.h_k;
-  a.s = p.s;
-  a.s_k = p.s_k;
+  a.s = extents.s;
+  a.s_k = extents.s_k;
   a.d = p.d;
   a.d_v = p.d_v;
   a.scale = softmax_scale(p);
-  a.shift = p.mask.alignment == Alignment::kBottomRight ? p.s_k - p.s : 0;
+  a.shift = bottom_right ? a.s_k - a.s : 0;
+  a.alibi_shift = alibi_shifts ? a.s_k - a.s : 0;
   a.left = p.mask.left;
   a.right = p.mask.right;
+  for (const Sequence& one : sequences_of(p)) {
+    const std::int64_t shift = one.keys - one.queries;
+    a.sequences.push_back({one.batch, one.first_query, one.queries, one.first_key, one.keys,
+                           bottom_right ? shift : 0, alibi_shifts ? shift : 0});
+  }
+  a.soft_cap = p.logits_soft_cap;
+  a.has_bias = is_elementwise(p.bias);
+  a.bias_columns = a.has_bias ? extents.longest_keys : 0;
+  a.wants_dbias = p.dbias && p.direction == Direction::kBackward;
+  a.drop_256ths = drop_256ths(p);
+  a.drop_seed = p.drop_seed;
+  a.drop_offset = p.drop_offset;
   return a;
 }
 
+bool has_zero_mean_inputs(const Problem& p) {
+  return std::ranges::all_of(inputs_of(p), [&](Role role) {
+    const std::optional<Source> source = source_of(p, role);
+    return !source || role == Role::kBias || is_zero_mean(*source);
+  });
+}
+
+std::optional<Role> unset_input(const Problem& p) {
+  for (const Role role : inputs_of(p)) {
+    if (const auto source = source_of(p, role); source && source->style == Style::kUnset) {
+      return role;
+    }
+  }
+  return std::nullopt;
+}
+
 Operands::Operands(const Problem& problem) : problem_(problem) {
-  for (const Role role : roles_of(problem.direction)) {
+  for (const Role role : roles_of(problem)) {
     Tensor& tensor = tensors_.emplace(role, shape_of(problem, role)).first->second;
-    if (role == Role::kQ || role == Role::kK || role == Role::kV || role == Role::kDo) {
-      fill(tensor, {problem.init, problem.seed, static_cast<std::uint64_t>(role)});
+    if (const std::optional<Source> source = source_of(problem, role)) {
+      fill(tensor, *source, padding_of(problem, role));
+    } else if (role == Role::kSlopes) {
+      fill_slopes(problem, tensor);
+    } else if (role == Role::kDropState) {
+      const std::uint64_t state[] = {problem.drop_seed, problem.drop_offset};
+      std::memcpy(tensor.data(), state, sizeof state);
     }
   }
 }
 
 reference::Attention Operands::attention() const {
   const auto input = [&](Role role) {
-    const Tensor& tensor = (*this)[role];
-    const Strides strides = tensor.shape().strides();
-    return reference::Input{reinterpret_cast<const std::uint16_t*>(tensor.data()), strides.batch,
-                            strides.head, strides.row};
+    const Strides strides = strides_of(problem_, role);
+    return reference::Input{reinterpret_cast<const std::uint16_t*>((*this)[role].data()),
+                            strides.batch, strides.head, strides.row, strides.column};
   };
   reference::Attention a = to_reference(problem_);
   a.q = input(Role::kQ);
   a.k = input(Role::kK);
   a.v = input(Role::kV);
   if (problem_.direction == Direction::kBackward) a.d_o = input(Role::kDo);
+  if (a.has_bias) a.bias = input(Role::kBias);
+  if (has_alibi(problem_)) {
+    const Tensor& slopes = (*this)[Role::kSlopes];
+    a.slopes.resize(slopes.shape().elements());
+    slopes.read_rows(0, a.slopes);
+  }
   return a;
 }
 

@@ -1,32 +1,24 @@
-// A problem's tensors: their shapes, their contents on the host, and how others are told of them.
+// A problem's tensors on the host, and how the reference is told of them.
 #pragma once
 
 #include <map>
-#include <span>
+#include <optional>
 
-#include "fmha/backend.h"
-#include "problem/problem.hpp"
 #include "reference/reference.hpp"
-#include "tensors/tensor.hpp"
+#include "run/roles.hpp"
 
 namespace fmha {
 
-// An input's number is also its random stream, so new roles go at the end.
-enum class Role { kQ, kK, kV, kO, kLse, kDo, kDq, kDk, kDv };
-
-const char* name_of(Role role);
-std::span<const Role> roles_of(Direction direction);
-std::span<const Role> inputs_of(Direction direction);
-std::span<const Role> outputs_of(Direction direction);
-
-Shape shape_of(const Problem& problem, Role role);
-
-fmha_problem to_interface(const Problem& problem);
-
-// The sizes, scale and mask, without any data.
+// The sizes and the features, without any data.
 reference::Attention to_reference(const Problem& problem);
 
-// Host copies of all the tensors. Q, K, V and dO are filled; the rest are unset at first.
+// Whether Q, K, V and dO are all random about a mean of zero.
+bool has_zero_mean_inputs(const Problem& problem);
+
+// The first input whose values were asked to be left unset.
+std::optional<Role> unset_input(const Problem& problem);
+
+// The inputs are filled, with NaN in their padding. O, LSE and the gradients are unset at first.
 class Operands {
  public:
   explicit Operands(const Problem& problem);
@@ -34,6 +26,8 @@ class Operands {
   const Problem& problem() const { return problem_; }
   Tensor& operator[](Role role) { return tensors_.at(role); }
   const Tensor& operator[](Role role) const { return tensors_.at(role); }
+
+  void poison_padding(Role role) { padding_of(problem_, role).poison((*this)[role]); }
 
   reference::Attention attention() const;
 

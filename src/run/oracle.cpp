@@ -14,7 +14,9 @@ constexpr double kMostEigenFlops = 1e12;
 Problem essence(Problem problem) {
   problem.direction = Direction::kForward;
   problem.iperm = problem.operm = Layout::kBhsd;
-  problem.lse = false;
+  problem.lse = problem.v_by_columns = problem.drop_prefs = false;
+  problem.dbias = problem.deterministic = false;
+  problem.do_style = Style::kAsInit;
   return problem;
 }
 
@@ -74,6 +76,13 @@ void Oracle::solve(const Operands& operands) {
   }
 }
 
+void Oracle::hand_over_forward(Operands& operands) const {
+  for (const Role role : {Role::kO, Role::kLse}) {
+    operands[role].assign(expected(role).value.get());
+    operands.poison_padding(role);
+  }
+}
+
 const reference::Expected& Oracle::expected(Role role) const {
   switch (role) {
     case Role::kO:
@@ -86,6 +95,8 @@ const reference::Expected& Oracle::expected(Role role) const {
       return backward_.value().dk;
     case Role::kDv:
       return backward_.value().dv;
+    case Role::kDbias:
+      return backward_.value().dbias;
     default:
       throw std::logic_error(std::string(name_of(role)) + " is not an output");
   }

@@ -22,6 +22,9 @@ class Oracle {
   void solve_forward(const Operands& operands);
   void solve(const Operands& operands);  // in the operands' direction
 
+  // Gives backward its O and LSE.
+  void hand_over_forward(Operands& operands) const;
+
   // These describe the last answer.
   const reference::Expected& expected(Role role) const;
   const char* name() const { return answer_from_gpu_ ? "gpu" : "eigen"; }

@@ -3,16 +3,21 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
+#include <span>
 
-#include "run/operands.hpp"
+#include "run/interface.hpp"
 
 namespace fmha {
 namespace {
 
+std::string line_of(const fmha_message& message) {
+  return {message.text, strnlen(message.text, sizeof message.text)};
+}
+
 std::string text_of(const fmha_message& message) {
-  const std::size_t length = strnlen(message.text, sizeof message.text);
-  return length > 0 ? std::string(message.text, length) : "the backend gave no reason";
+  return message.text[0] != '\0' ? line_of(message) : "the backend gave no reason";
 }
 
 void check_age(const fmha_backend& backend, const fmha_problem& problem) {
@@ -32,7 +37,8 @@ void check_age(const fmha_backend& backend, const fmha_problem& problem) {
 
 Plan::Plan(const Candidate& candidate, const Problem& problem)
     : backend_(*candidate.backend), handle_(nullptr, backend_.release) {
-  const fmha_problem described = to_interface(problem);
+  const InterfaceProblem owner(problem);
+  const fmha_problem& described = owner.get();
   check_age(backend_, described);
   const fmha_options options{
       .struct_size = sizeof options,
@@ -46,6 +52,7 @@ Plan::Plan(const Candidate& candidate, const Problem& problem)
   if (status != FMHA_OK) throw std::runtime_error(text_of(message));
   handle_.reset(plan);
   if (info_.kernel == nullptr) info_.kernel = "";
+  if (described.drop_256ths == 0) info_.own_dropout = 0;
 }
 
 void Plan::run(const fmha_buffers& buffers, void* stream) const {
@@ -53,6 +60,13 @@ void Plan::run(const fmha_buffers& buffers, void* stream) const {
   if (backend_.run(handle_.get(), &buffers, stream, &message) != FMHA_OK) {
     throw std::runtime_error(text_of(message));
   }
+}
+
+std::string Plan::report() const {
+  const bool has_field = backend_.struct_size > offsetof(fmha_backend, report);
+  fmha_message message{};
+  if (has_field && backend_.report != nullptr) backend_.report(handle_.get(), &message);
+  return line_of(message);
 }
 
 }  // namespace fmha

@@ -30,6 +30,7 @@ class Plan {
 
   const fmha_plan_info& info() const { return info_; }
   void run(const fmha_buffers& buffers, void* stream) const;
+  std::string report() const;  // of the runs so far; may be empty
 
  private:
   const fmha_backend& backend_;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <string_view>
+
 namespace fmha {
 
 fmha_buffers buffers_of(const std::map<Role, GuardedBuffer>& tensors,
@@ -19,12 +21,21 @@ fmha_buffers buffers_of(const std::map<Role, GuardedBuffer>& tensors,
           .dq = address(Role::kDq),
           .dk = address(Role::kDk),
           .dv = address(Role::kDv),
-          .workspace = workspace.contents().data()};
+          .workspace = workspace.contents().data(),
+          .bias = address(Role::kBias),
+          .dbias = address(Role::kDbias),
+          .alibi_slopes = static_cast<float*>(address(Role::kSlopes)),
+          .drop_state = static_cast<std::uint64_t*>(address(Role::kDropState))};
 }
 
-Stage::Stage(Device& device, Operands& operands, Direction direction, std::size_t guard_bytes)
-    : device_(device), operands_(operands), direction_(direction), guard_bytes_(guard_bytes) {
-  for (const Role role : roles_of(direction)) {
+Stage::Stage(Device& device, Operands& operands, const Problem& problem, std::size_t guard_bytes)
+    : device_(device),
+      operands_(operands),
+      direction_(problem.direction),
+      inputs_(inputs_of(problem)),
+      outputs_(outputs_of(problem)),
+      guard_bytes_(guard_bytes) {
+  for (const Role role : roles_of(problem)) {
     tensors_.try_emplace(role, device, operands[role].shape().bytes(), guard_bytes);
   }
   reset();
@@ -36,7 +47,7 @@ fmha_buffers Stage::buffers(std::uint64_t workspace_bytes) {
 }
 
 void Stage::poison(std::uint64_t workspace_bytes) {
-  for (const Role role : outputs_of(direction_)) tensors_.at(role).poison_contents();
+  for (const Role role : outputs_) tensors_.at(role).poison_contents();
   workspaces_.at(workspace_bytes).poison_contents();
 }
 
@@ -46,9 +57,24 @@ void Stage::negate_input() {
 
 std::vector<std::uint64_t> Stage::output_fingerprints() {
   std::vector<std::uint64_t> prints;
-  for (const Role role : outputs_of(direction_))
-    prints.push_back(device_.fingerprint(region(role)));
+  for (const Role role : outputs_) prints.push_back(device_.fingerprint(region(role)));
   return prints;
+}
+
+std::map<Role, std::uint64_t> Stage::output_digests() {
+  std::map<Role, std::uint64_t> digests;
+  for (const Role role : outputs_) {
+    const Padding padding = padding_of(operands_.problem(), role);
+    if (padding.none()) {
+      digests[role] = device_.fingerprint(region(role));
+      continue;
+    }
+    const Tensor& tensor = fetch(role);
+    padding.poison(operands_[role]);
+    digests[role] = std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(tensor.data()), tensor.shape().bytes()});
+  }
+  return digests;
 }
 
 const Tensor& Stage::fetch(Role role) {
@@ -78,7 +104,7 @@ std::optional<std::string> Stage::damage() {
 void Stage::reset() {
   for (auto& [role, buffer] : tensors_) buffer.poison_all();
   for (auto& [bytes, buffer] : workspaces_) buffer.poison_all();
-  for (const Role role : inputs_of(direction_)) {
+  for (const Role role : inputs_) {
     device_.upload(region(role), operands_[role].data());
     input_fingerprints_[role] = device_.fingerprint(region(role));
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/device.hpp"
+#include "fmha/backend.h"
 #include "run/operands.hpp"
 #include "tensors/guarded_buffer.hpp"
 
@@ -18,7 +19,8 @@ fmha_buffers buffers_of(const std::map<Role, GuardedBuffer>& tensors,
 // One direction's tensors in a device's memory, which all the backends on that device share.
 class Stage {
  public:
-  Stage(Device& device, Operands& operands, Direction direction, std::size_t guard_bytes);
+  // `problem` is that of the operands, or its forward pass.
+  Stage(Device& device, Operands& operands, const Problem& problem, std::size_t guard_bytes);
 
   Device& device() const { return device_; }
 
@@ -32,6 +34,9 @@ class Stage {
   void negate_input();
 
   std::vector<std::uint64_t> output_fingerprints();
+
+  // Hashes of the outputs that leave out their padding, where a backend may write anything.
+  std::map<Role, std::uint64_t> output_digests();
 
   // Brings a tensor back into the operands.
   const Tensor& fetch(Role role);
@@ -48,6 +53,7 @@ class Stage {
   Device& device_;
   Operands& operands_;
   Direction direction_;
+  std::vector<Role> inputs_, outputs_;
   std::size_t guard_bytes_;
   std::map<Role, GuardedBuffer> tensors_;
   std::map<std::uint64_t, GuardedBuffer> workspaces_;

@@ -1,15 +1,25 @@
 #include "run/trial.hpp"
 
+#include <fmt/core.h>
+
 #include <array>
 #include <utility>
 
 #include "measure/limits.hpp"
 
 namespace fmha {
+namespace {
+
+constexpr int kGpuReruns = 3;
+
+}  // namespace
 
 Trial::Trial(Candidate candidate, const Problem& problem, const RunOptions& options,
              Devices& devices)
-    : candidate_(std::move(candidate)), options_(options), devices_(devices) {
+    : candidate_(std::move(candidate)),
+      options_(options),
+      devices_(devices),
+      judged_(options.verify != Verify::kOff) {
   result_.problem = problem;
   result_.backend = candidate_.backend->name;
   result_.kernel = candidate_.kernel;
@@ -29,7 +39,16 @@ void Trial::plan() {
     result_.workspace_bytes = info.workspace_bytes;
     result_.shared_memory_bytes = info.shared_memory_bytes;
     result_.registers = info.registers;
+    if (const std::optional<Role> unset = unset_input(result_.problem)) {
+      forgo_check(fmt::format("{} is left unset", name_of(*unset)));
+    } else if (info.own_dropout != 0) {
+      forgo_check("the backend draws a dropout mask of its own, which the reference cannot know");
+    }
   });
+}
+
+void Trial::forgo_check(const std::string& reason) {
+  if (std::exchange(judged_, false)) remark(result_, "not checked: " + reason);
 }
 
 void Trial::start(Stage& stage, Examiner& examiner, Pacer& pacer) {
@@ -64,6 +83,7 @@ void Trial::take(Round round) {
       }
     });
     if (running_ && round.last) examine();
+    if (running_ && round.last) check_determinism();
   });
 }
 
@@ -82,6 +102,7 @@ void Trial::finish() {
       return stop(Status::kError, *reason);
     }
     result_.timing = timing;
+    result_.report = plan_->report();
     if (result_.status != Status::kFail && !result_.checks.empty()) result_.status = Status::kPass;
   });
   running_ = false;
@@ -128,16 +149,21 @@ void Trial::check_stage() {
 }
 
 void Trial::examine() {
-  if (!examiner_->wants_outputs()) return;
+  if (!judged_ && !examiner_->dump_due()) return;
   const Problem& problem = result_.problem;
-  bool has_lse = true;
+  Omissions omitted{.keep = plan_->info().own_dropout != 0};
   if (problem.direction == Direction::kBackward || problem.lse) {
-    examiner_->examine(*stage_, outputs_of(problem.direction), result_);
+    collect(outputs_of(problem));
   } else {
-    examiner_->examine(*stage_, std::array{Role::kO}, result_);
-    has_lse = examine_lse_apart();
+    collect(std::array{Role::kO});
+    omitted.lse = !examine_lse_apart();
   }
-  examiner_->dump(result_, has_lse);
+  examiner_->dump(result_, omitted);
+}
+
+void Trial::collect(std::span<const Role> roles) {
+  for (const Role role : roles) stage_->fetch(role);
+  if (judged_) examiner_->examine(roles, result_);
 }
 
 bool Trial::examine_lse_apart() {
@@ -155,8 +181,29 @@ bool Trial::examine_lse_apart() {
     stage_->poison(plan->info().workspace_bytes);
     plan->run(buffers, stage_->device().stream());
   });
-  if (running_) examiner_->examine(*stage_, std::array{Role::kLse}, result_);
+  if (running_) collect(std::array{Role::kLse});
   return running_;
+}
+
+// The stage holds the last timed launch's outputs. A cold cache changes who waits for whom.
+void Trial::check_determinism() {
+  if (!result_.problem.deterministic || result_.problem.direction == Direction::kForward) return;
+  Device& device = stage_->device();
+  const int reruns = device.asynchronous() ? kGpuReruns : 1;
+  const auto timed = stage_->output_digests();
+  for (int rerun = 0; rerun < reruns && running_; ++rerun) {
+    take_turn([&] {
+      stage_->poison(result_.workspace_bytes);
+      if (rerun % 2 == 1) device.evict_cache();
+      plan_->run(stage_->buffers(result_.workspace_bytes), device.stream());
+    });
+    for (const auto& [role, digest] : stage_->output_digests()) {
+      if (!running_ || digest == timed.at(role)) continue;
+      stop(Status::kFail, fmt::format("two launches gave different bits in {}, despite "
+                                      "-deterministic=1",
+                                      name_of(role)));
+    }
+  }
 }
 
 void Trial::abandon() {

@@ -29,6 +29,7 @@ class Trial final : public Racer {
 
   bool running() const override { return running_; }
   const std::vector<double>& samples() const override { return stopwatch_->samples(); }
+  bool judged() const { return judged_; }  // whether it needs the reference; ask after `plan`
   const Candidate& candidate() const { return candidate_; }
   const Result& result() const { return result_; }
   void charge_check(double seconds) { result_.check_seconds += seconds; }
@@ -38,14 +39,18 @@ class Trial final : public Racer {
   void take_turn(const std::function<void()>& launches);
   void restore_input();
   void check_stage();
+  void forgo_check(const std::string& reason);
   void examine();
+  void collect(std::span<const Role> roles);
   bool examine_lse_apart();
+  void check_determinism();
 
   Candidate candidate_;
   const RunOptions& options_;
   Devices& devices_;
   Result result_;
   bool running_ = true;
+  bool judged_;
   bool launched_ = false;
   bool input_negated_ = false;
   Stage* stage_ = nullptr;

@@ -15,6 +15,10 @@ void with_type(Element element, auto action) {
       return action(Eigen::bfloat16{});
     case Element::kFp32:
       return action(float{});
+    case Element::kUint8:
+      return action(std::uint8_t{});
+    case Element::kUint64:
+      return action(std::uint64_t{});
   }
 }
 

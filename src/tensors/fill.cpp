@@ -1,5 +1,6 @@
 #include "tensors/fill.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <numbers>
@@ -57,6 +58,32 @@ void wave(std::uint64_t phase, std::uint64_t position, std::span<float> values) 
   }
 }
 
+Source resolved(Source source) {
+  if (source.style == Style::kNormal) source.init = Init::kNormal;
+  return source;
+}
+
+bool is_drawn(Style style) { return style == Style::kAsInit || style == Style::kNormal; }
+
+// Zeros stand in for values left unset: whatever the memory held would make times vary.
+float pattern(Style style, std::int64_t row, std::int64_t column) {
+  if (style == Style::kColumnMod4) return static_cast<float>(column % 4);
+  if (style == Style::kRowMod4) return static_cast<float>(row % 4);
+  return style == Style::kOnes ? 1 : 0;
+}
+
+void fill_row(const Source& source, const Shape& logical, Padding::Row row,
+              std::span<float> values) {
+  if (is_drawn(source.style)) {
+    generate(resolved(source), row.logical * logical.columns, values.first(row.columns));
+  } else {
+    for (std::int64_t column = 0; column < row.columns; ++column) {
+      values[column] = pattern(source.style, row.logical % logical.rows, column);
+    }
+  }
+  std::ranges::fill(values.subspan(row.columns), NAN);
+}
+
 }  // namespace
 
 void generate(const Source& source, std::uint64_t first, std::span<float> values) {
@@ -73,20 +100,32 @@ void generate(const Source& source, std::uint64_t first, std::span<float> values
     case Init::kUniformInteger:
       return draw(key, first, values,
                   [](std::uint32_t bits) { return static_cast<float>(bits % 5) - 2; });
+    case Init::kFp8Range:
+      return draw(key, first, values, [&](std::uint32_t bits) {
+        return (static_cast<float>(bits >> 8) * 0x1p-23F - 1) * source.fp8_limit;
+      });
     case Init::kTrigonometric:
       return wave(key, first, values);
   }
 }
 
-void fill(Tensor& tensor, const Source& source) {
-  for_each_chunk(tensor.shape(), [&](const Chunk& chunk) {
-    generate(source, chunk.first_element, chunk.values);
-    tensor.write_rows(chunk.first_row, chunk.values);
+void fill(Tensor& tensor, const Source& source, const Padding& padding) {
+  if (padding.none() && is_drawn(source.style)) {
+    return for_each_chunk(tensor.shape(), [&](const Chunk& chunk) {
+      generate(resolved(source), chunk.first_element, chunk.values);
+      tensor.write_rows(chunk.first_row, chunk.values);
+    });
+  }
+  for_each_row(tensor.shape(), [&](std::int64_t row, std::span<float> values) {
+    fill_row(source, padding.logical_shape(), padding.row(row), values);
+    tensor.write_rows(row, values);
   });
 }
 
-bool is_zero_mean(Init init) {
-  return init == Init::kNormal || init == Init::kNormalInteger || init == Init::kUniformInteger;
+bool is_zero_mean(const Source& source) {
+  const Init init = resolved(source).init;
+  return is_drawn(source.style) &&
+         (init == Init::kNormal || init == Init::kNormalInteger || init == Init::kUniformInteger);
 }
 
 }  // namespace fmha

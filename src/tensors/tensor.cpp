@@ -1,6 +1,7 @@
 #include "tensors/tensor.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 namespace fmha {
@@ -11,13 +12,31 @@ std::int64_t rows_per_chunk(const Shape& shape) {
   return std::max<std::int64_t>(1, kChunkElements / shape.columns);
 }
 
+void copy_elements(Element element, std::int64_t count, const std::byte* from,
+                   std::int64_t from_stride, std::byte* to, std::int64_t to_stride) {
+  const std::size_t size = size_of(element);
+  if (from_stride == 1 && to_stride == 1) {
+    std::memcpy(to, from, count * size);
+    return;
+  }
+  for (std::int64_t i = 0; i < count; ++i) {
+    std::memcpy(to + i * to_stride * size, from + i * from_stride * size, size);
+  }
+}
+
 }  // namespace
 
 Strides Shape::strides() const {
   const std::int64_t length = std::max<std::int64_t>(rows, 1);  // keeps every stride positive
-  const std::int64_t entry = heads * length * columns;
-  if (layout == Layout::kBhsd) return {.batch = entry, .head = length * columns, .row = columns};
-  return {.batch = entry, .head = columns, .row = heads * columns};
+  const std::int64_t width = std::max<std::int64_t>(columns, 1);
+  const std::int64_t entry = heads * length * width;
+  const bool bhsd = layout == Layout::kBhsd;
+  if (by_columns) {
+    const Strides strides = {entry, bhsd ? length * width : length, 1,
+                             bhsd ? length : heads * length};
+    if (strides.column > 1) return strides;  // else it is one row, and stored as any other
+  }
+  return {entry, bhsd ? length * width : width, bhsd ? width : heads * width, 1};
 }
 
 std::size_t Tensor::offset_of(std::int64_t row) const {
@@ -29,20 +48,31 @@ std::size_t Tensor::offset_of(std::int64_t row) const {
 }
 
 std::size_t Tensor::adjacent_elements(std::size_t wanted) const {
-  return shape_.layout == Layout::kBhsd ? wanted : shape_.columns;
+  return shape_.layout == Layout::kBhsd && !shape_.by_columns ? wanted : shape_.columns;
+}
+
+void Tensor::copy_row(std::int64_t row, std::int64_t columns, std::byte* to) const {
+  copy_elements(shape_.element, columns, data() + offset_of(row), shape_.strides().column, to, 1);
 }
 
 void Tensor::read_rows(std::int64_t first_row, std::span<float> values) const {
   const std::size_t step = adjacent_elements(values.size());
-  for (std::size_t done = 0; done < values.size(); done += step) {
-    decode(shape_.element, row(first_row++), values.subspan(done, step));
+  std::vector<std::byte> gathered(shape_.by_columns ? shape_.row_bytes() : 0);
+  for (std::size_t done = 0; done < values.size(); done += step, ++first_row) {
+    if (shape_.by_columns) copy_row(first_row, shape_.columns, gathered.data());
+    decode(shape_.element, shape_.by_columns ? gathered.data() : data() + offset_of(first_row),
+           values.subspan(done, step));
   }
 }
 
 void Tensor::write_rows(std::int64_t first_row, std::span<const float> values) {
   const std::size_t step = adjacent_elements(values.size());
+  std::vector<std::byte> gathered(shape_.by_columns ? shape_.row_bytes() : 0);
   for (std::size_t done = 0; done < values.size(); done += step) {
-    encode(shape_.element, values.subspan(done, step), data() + offset_of(first_row++));
+    std::byte* const row = data() + offset_of(first_row++);
+    encode(shape_.element, values.subspan(done, step), shape_.by_columns ? gathered.data() : row);
+    if (!shape_.by_columns) continue;
+    copy_elements(shape_.element, shape_.columns, gathered.data(), 1, row, shape_.strides().column);
   }
 }
 
@@ -73,6 +103,16 @@ void for_each_chunk(const Shape& shape, const std::function<void(const Chunk&)>&
       visit({index, first, first * shape.columns, std::span(values).first(rows * shape.columns)});
     }
   }
+}
+
+void for_each_row(const Shape& shape,
+                  const std::function<void(std::int64_t row, std::span<float> values)>& visit) {
+  for_each_chunk(shape, [&](const Chunk& chunk) {
+    const std::int64_t end = chunk.first_row + std::ssize(chunk.values) / shape.columns;
+    for (std::int64_t row = chunk.first_row; row < end; ++row) {
+      visit(row, chunk.values.first(shape.columns));
+    }
+  });
 }
 
 }  // namespace fmha

@@ -10,9 +10,9 @@
 
 namespace fmha {
 
-// Distances in elements. Columns are adjacent.
+// Distances in elements.
 struct Strides {
-  std::int64_t batch, head, row;
+  std::int64_t batch, head, row, column;
 };
 
 // A tensor without gaps, with the logical axes b, h, s, d.
@@ -20,6 +20,7 @@ struct Shape {
   std::int64_t batch = 0, heads = 0, rows = 0, columns = 0;
   Element element = Element::kFp16;
   Layout layout = Layout::kBhsd;
+  bool by_columns = false;  // s and d change places in the layout
 
   std::int64_t total_rows() const { return batch * heads * rows; }
   std::int64_t elements() const { return total_rows() * columns; }
@@ -36,7 +37,9 @@ class Tensor {
   const Shape& shape() const { return shape_; }
   std::byte* data() { return memory_.get(); }
   const std::byte* data() const { return memory_.get(); }
-  const std::byte* row(std::int64_t index) const { return data() + offset_of(index); }
+
+  // The bytes of a row's leading columns.
+  void copy_row(std::int64_t row, std::int64_t columns, std::byte* to) const;
 
   // `values` holds whole rows.
   void read_rows(std::int64_t first_row, std::span<float> values) const;
@@ -64,5 +67,9 @@ std::int64_t chunk_count(const Shape& shape);
 
 // Visits the chunks on all cores. The cut does not depend on the number of threads.
 void for_each_chunk(const Shape& shape, const std::function<void(const Chunk&)>& visit);
+
+// Likewise, with room for the values of one row.
+void for_each_row(const Shape& shape,
+                  const std::function<void(std::int64_t row, std::span<float> values)>& visit);
 
 }  // namespace fmha

@@ -75,14 +75,13 @@ std::string describe(const std::string& name, const Shape& shape, const Tally& t
       "elements",
       name, head / shape.heads, head % shape.heads, row % shape.rows, column,
       std::isnan(worst.got) ? std::abs(worst.got) : worst.got, digits, worst.want, digits,
-      how_far(worst, rule), total.first_bad_row, total.last_bad_row, total.offences,
-      shape.elements());
+      how_far(worst, rule), total.first_bad_row, total.last_bad_row, total.offences, total.judged);
 }
 
 std::string complaint(const TensorCheck& check, const Shape& shape, const Tally& total,
                       const Rule& rule) {
   if (total.worst) return describe(check.name, shape, total, *total.worst, rule);
-  if (rule.allclose || !rule.zero_mean_inputs || shape.elements() < kLeastForStatistics) return "";
+  if (rule.allclose || !rule.zero_mean_inputs || total.judged < kLeastForStatistics) return "";
   if (!(check.gain <= kMaxGain)) {
     return fmt::format("{} is {:.2g}% too {} as a whole (gain {:.3g}, above {})", check.name,
                        100 * std::abs(total.overlap) / total.weight,

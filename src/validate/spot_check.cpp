@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "device/hash.hpp"
+#include "validate/excerpt.hpp"
 
 namespace fmha {
 namespace {
@@ -15,132 +16,157 @@ namespace {
 using reference::Attention;
 using reference::Expected;
 using reference::Forward;
-using reference::Input;
+using reference::Sequence;
 
 constexpr std::int64_t kSpotRows = 8;
 constexpr double kValueTolerance = 0.01;  // in sigmas
 constexpr double kSigmaTolerance = 0.1;   // relative
 
-// A run of rows in one head, which is counted through the batch.
-struct Spot {
-  std::int64_t head, first, rows;
-};
+// Sigma has floors that follow the largest element of each input, and so are lower in an excerpt.
+// They lie far below this share of a tensor's largest sigma.
+constexpr double kSigmaResolution = 0x1p-16;
 
-std::vector<Spot> choose_spots(const Expected& tensor, std::uint64_t seed) {
-  const std::int64_t heads = tensor.batch * tensor.heads;
-  const std::int64_t rows = std::min(kSpotRows, tensor.rows);
-  if (heads * rows == 0) return {};
+enum class Side { kQueries, kKeys };
+
+// The first rows, the last rows and a drawn run, as near as dropout lets an excerpt come.
+std::vector<Spot> choose_spots(const Attention& a, Side side, std::uint64_t seed) {
+  const auto length = side == Side::kQueries ? &Sequence::queries : &Sequence::keys;
+  const std::int64_t heads = side == Side::kQueries ? a.h : a.h_k;
+  std::vector<std::int64_t> filled;
+  for (std::int64_t n = 0; n < sequence_count(a); ++n) {
+    if (sequence_at(a, n).*length > 0) filled.push_back(n);
+  }
+  if (filled.empty()) return {};
+  const auto spot = [&](std::int64_t sequence, std::int64_t head, std::int64_t row) {
+    const std::int64_t end = sequence_at(a, sequence).*length;
+    std::int64_t first = std::max<std::int64_t>(0, std::min(row, end - kSpotRows));
+    if (a.drop_256ths > 0) first = side == Side::kKeys ? 0 : first - first % kDropoutBlock;
+    return Spot{sequence, head, first, std::min(kSpotRows, end - first)};
+  };
   const auto draw = [&](int index, std::int64_t choices) {
     return static_cast<std::int64_t>(hash_at(seed, index) % choices);
   };
-  return {{0, 0, rows},
-          {heads - 1, tensor.rows - rows, rows},
-          {draw(0, heads), draw(1, tensor.rows - rows + 1), rows}};
+  const std::int64_t drawn = filled[draw(0, std::ssize(filled))];
+  return {spot(filled.front(), 0, 0), spot(filled.back(), heads - 1, INT64_MAX),
+          spot(drawn, draw(1, heads), draw(2, sequence_at(a, drawn).*length))};
 }
 
-void advance(Input& input, std::int64_t heads, std::int64_t head, std::int64_t row) {
-  if (input.data == nullptr) return;
-  input.data +=
-      head / heads * input.batch_stride + head % heads * input.head_stride + row * input.row_stride;
+// Where rows of a sequence lie in a tensor.
+struct Place {
+  std::int64_t batch, head, row;
+
+  std::int64_t row_in(const Expected& x) const { return (batch * x.heads + head) * x.rows + row; }
+};
+
+Place place_of(const Attention& a, Side side, const Spot& spot) {
+  const Sequence own = sequence_at(a, spot.sequence);
+  return {own.batch, spot.head,
+          (side == Side::kQueries ? own.first_query : own.first_key) + spot.first};
 }
 
-// The problem that begins at this query head, query and key.
-Attention starting_at(Attention a, std::int64_t head, std::int64_t query, std::int64_t key) {
-  const std::int64_t kv_head = head / (a.h / a.h_k);
-  advance(a.q, a.h, head, query);
-  advance(a.d_o, a.h, head, query);
-  advance(a.k, a.h_k, kv_head, key);
-  advance(a.v, a.h_k, kv_head, key);
-  a.shift += query - key;
-  a.b = a.h_k = 1;
-  return a;
+// A few keys cannot give the softmax of a row, so it comes from the whole's forward result.
+Forward forward_of_group(const Attention& whole, const Forward& answer, const Attention& part,
+                         const Spot& spot) {
+  const Sequence own = sequence_at(whole, spot.sequence);
+  Forward result = reference::forward(part);
+  for (std::int64_t head = 0; head < part.h; ++head) {
+    const std::int64_t from =
+        Place{own.batch, spot.head * part.h + head, own.first_query}.row_in(answer.o);
+    const auto copy = [&](const auto& source, auto& target, std::int64_t columns) {
+      std::copy_n(source.get() + from * columns, own.queries * columns,
+                  target.get() + head * part.s * columns);
+    };
+    copy(answer.o.value, result.o.value, part.d_v);
+    copy(answer.o.sigma, result.o.sigma, part.d_v);
+    copy(answer.lse.value, result.lse.value, 1);
+    copy(answer.lse.sigma, result.lse.sigma, 1);
+    copy(answer.value_energy, result.value_energy, 1);
+  }
+  return result;
 }
 
-Attention of_queries(const Attention& whole, const Spot& spot) {
-  Attention part = starting_at(whole, spot.head, spot.first, 0);
-  part.h = 1;
-  part.s = spot.rows;
-  return part;
+float largest_sigma(const Expected& x) {
+  const std::int64_t count = x.batch * x.heads * x.rows * x.columns;
+  float largest = 0;
+#pragma omp parallel for reduction(max : largest)
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (x.sigma[i] > largest && x.sigma[i] < HUGE_VALF) largest = x.sigma[i];
+  }
+  return largest;
 }
 
-Attention of_keys(const Attention& whole, const Spot& spot) {
-  const std::int64_t group = whole.h / whole.h_k;
-  Attention part = starting_at(whole, spot.head * group, 0, spot.first);
-  part.h = group;
-  part.s_k = spot.rows;
-  return part;
-}
+// One tensor of the answer that is in doubt.
+class Doubted {
+ public:
+  // The sigmas of dK and dV grow with the number of keys, which differs in an excerpt.
+  Doubted(const char* name, const Expected& tensor, Side side)
+      : name_(name),
+        tensor_(tensor),
+        sigma_slack_(side == Side::kKeys ? HUGE_VAL : kSigmaResolution * largest_sigma(tensor)) {}
 
-template <class T>
-std::unique_ptr<T[]> copy_part(const std::unique_ptr<T[]>& all, std::int64_t index,
-                               std::int64_t size) {
-  auto part = std::make_unique_for_overwrite<T[]>(size);
-  std::copy_n(all.get() + index * size, size, part.get());
-  return part;
-}
+  void compare(Place place, std::int64_t rows, std::int64_t columns, const Expected& eigen) const {
+    for (std::int64_t row = 0; row < rows; ++row, ++place.row) {
+      for (std::int64_t column = 0; column < columns; ++column) {
+        const std::int64_t at = row * eigen.columns + column;
+        compare_element(place, column, eigen.value[at], eigen.sigma[at]);
+      }
+    }
+  }
 
-// A few keys cannot give the softmax of a row, so it comes from the forward result.
-Forward of_group(const Forward& whole, std::int64_t kv_head, std::int64_t group) {
-  const auto copy = [&](const Expected& from, Expected& to) {
-    to.batch = 1;
-    to.heads = group;
-    to.rows = from.rows;
-    to.columns = from.columns;
-    to.value = copy_part(from.value, kv_head, group * from.rows * from.columns);
-    to.sigma = copy_part(from.sigma, kv_head, group * from.rows * from.columns);
-  };
-  Forward part;
-  copy(whole.o, part.o);
-  copy(whole.lse, part.lse);
-  part.value_energy = copy_part(whole.value_energy, kv_head, group * whole.o.rows);
-  return part;
-}
-
-enum class Compare { kValues, kValuesAndSigmas };
-
-void compare(const char* name, const Expected& whole, const Spot& spot, const Expected& eigen,
-             Compare what) {
-  const std::int64_t start = (spot.head * whole.rows + spot.first) * whole.columns;
-  for (std::int64_t i = 0; i < spot.rows * whole.columns; ++i) {
-    const double value = whole.value[start + i];
-    const double sigma = whole.sigma[start + i];
-    const bool same_value = value == eigen.value[i] ||
-                            std::abs(value - eigen.value[i]) <= kValueTolerance * eigen.sigma[i];
-    const bool same_sigma = std::abs(sigma / eigen.sigma[i] - 1) <= kSigmaTolerance;
-    if (same_value && (same_sigma || what == Compare::kValues)) continue;
+ private:
+  void compare_element(Place place, std::int64_t column, double want, double want_sigma) const {
+    const std::int64_t at = place.row_in(tensor_) * tensor_.columns + column;
+    const double value = tensor_.value[at];
+    const double sigma = tensor_.sigma[at];
+    const bool same_value = value == want || std::abs(value - want) <= kValueTolerance * want_sigma;
+    const bool same_sigma =
+        std::abs(sigma - want_sigma) < kSigmaTolerance * want_sigma + sigma_slack_;
+    if (same_value && same_sigma) return;
     throw std::runtime_error(fmt::format(
         "the GPU reference has {}[b={} h={} row={} col={}] = {} with sigma {:.3g}, but Eigen has "
-        "{} "
-        "with sigma {:.3g}; use -v=1",
-        name, spot.head / whole.heads, spot.head % whole.heads, spot.first + i / whole.columns,
-        i % whole.columns, value, sigma, eigen.value[i], eigen.sigma[i]));
+        "{} with sigma {:.3g}; use -v=1",
+        name_, place.batch, place.head, place.row, column, value, sigma, want, want_sigma));
   }
-}
+
+  const char* name_;
+  const Expected& tensor_;
+  double sigma_slack_;
+};
 
 }  // namespace
 
 void spot_check(const Attention& attention, const Forward& forward, std::uint64_t seed) {
-  for (const Spot& spot : choose_spots(forward.o, seed)) {
-    const Forward eigen = reference::forward(of_queries(attention, spot));
-    compare("o", forward.o, spot, eigen.o, Compare::kValuesAndSigmas);
-    compare("lse", forward.lse, spot, eigen.lse, Compare::kValuesAndSigmas);
+  const Doubted o("o", forward.o, Side::kQueries);
+  const Doubted lse("lse", forward.lse, Side::kQueries);
+  for (const Spot& spot : choose_spots(attention, Side::kQueries, seed)) {
+    const Forward eigen = reference::forward(excerpt_of_queries(attention, spot));
+    const Place place = place_of(attention, Side::kQueries, spot);
+    o.compare(place, spot.rows, attention.d_v, eigen.o);
+    lse.compare(place, spot.rows, 1, eigen.lse);
   }
 }
 
 void spot_check(const Attention& attention, const Forward& forward,
                 const reference::Backward& backward, std::uint64_t seed) {
-  for (const Spot& spot : choose_spots(backward.dq, seed)) {
-    const Attention part = of_queries(attention, spot);
+  const Doubted dq("dq", backward.dq, Side::kQueries);
+  const Doubted dbias("dbias", backward.dbias, Side::kQueries);
+  for (const Spot& spot : choose_spots(attention, Side::kQueries, seed)) {
+    const Attention part = excerpt_of_queries(attention, spot);
     const reference::Backward eigen = reference::backward(part, reference::forward(part));
-    compare("dq", backward.dq, spot, eigen.dq, Compare::kValuesAndSigmas);
+    const Place place = place_of(attention, Side::kQueries, spot);
+    dq.compare(place, spot.rows, attention.d, eigen.dq);
+    if (!attention.wants_dbias) continue;
+    dbias.compare(place, spot.rows, sequence_at(attention, spot.sequence).keys, eigen.dbias);
   }
-  for (const Spot& spot : choose_spots(backward.dk, seed)) {
-    const Attention part = of_keys(attention, spot);
+  const Doubted dk("dk", backward.dk, Side::kKeys);
+  const Doubted dv("dv", backward.dv, Side::kKeys);
+  for (const Spot& spot : choose_spots(attention, Side::kKeys, seed)) {
+    const Attention part = excerpt_of_keys(attention, spot);
     const reference::Backward eigen =
-        reference::backward(part, of_group(forward, spot.head, part.h));
-    // The sigma of dK grows with the number of keys, which differs here.
-    compare("dk", backward.dk, spot, eigen.dk, Compare::kValues);
-    compare("dv", backward.dv, spot, eigen.dv, Compare::kValues);
+        reference::backward(part, forward_of_group(attention, forward, part, spot));
+    const Place place = place_of(attention, Side::kKeys, spot);
+    dk.compare(place, spot.rows, attention.d, eigen.dk);
+    dv.compare(place, spot.rows, attention.d_v, eigen.dv);
   }
 }
 

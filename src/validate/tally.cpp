@@ -76,9 +76,22 @@ bool all_within_limits(const Tally& sums, std::span<const float> got, const doub
   });
 }
 
+Tally tally_run(std::span<const float> got, std::int64_t first, const reference::Expected& want,
+                const Rule& rule) {
+  const Tally sums = sum_up(got.data(), &want.value[first], &want.sigma[first], std::ssize(got));
+  if (all_within_limits(sums, got, &want.value[first], rule)) return sums;
+
+  Tally one_by_one;
+  for (std::int64_t i = 0; i < std::ssize(got); ++i) {
+    one_by_one.add(examine(got[i], want, first + i, rule));
+  }
+  return one_by_one;
+}
+
 }  // namespace
 
 void Tally::add(const Tally& later) {
+  judged += later.judged;
   compared += later.compared;
   max_abs = std::max(max_abs, later.max_abs);
   max_z = std::max(max_z, later.max_z);
@@ -95,16 +108,18 @@ void Tally::add(const Tally& later) {
 }
 
 Tally tally(const Chunk& chunk, const reference::Expected& want, const Rule& rule) {
-  const std::int64_t first = chunk.first_element;
-  const Tally sums =
-      sum_up(chunk.values.data(), &want.value[first], &want.sigma[first], std::ssize(chunk.values));
-  if (all_within_limits(sums, chunk.values, &want.value[first], rule)) return sums;
-
-  Tally one_by_one;
-  for (std::int64_t i = 0; i < std::ssize(chunk.values); ++i) {
-    one_by_one.add(examine(chunk.values[i], want, first + i, rule));
+  const auto is_padding = [](float sigma) { return sigma == HUGE_VALF; };
+  const std::span sigmas(&want.sigma[chunk.first_element], chunk.values.size());
+  Tally total;
+  for (auto end = sigmas.begin();;) {
+    const auto begin = std::find_if_not(end, sigmas.end(), is_padding);
+    if (begin == sigmas.end()) return total;
+    end = std::find_if(begin, sigmas.end(), is_padding);
+    const std::int64_t offset = begin - sigmas.begin();
+    total.add(tally_run(chunk.values.subspan(offset, end - begin), chunk.first_element + offset,
+                        want, rule));
+    total.judged += end - begin;
   }
-  return one_by_one;
 }
 
 }  // namespace fmha

@@ -20,6 +20,8 @@ struct Offence {
 };
 
 struct Tally {
+  std::int64_t judged = 0;  // all but padding
+
   // Over the elements where both values are finite.
   std::int64_t compared = 0;
   double max_abs = 0, max_z = 0;
@@ -36,7 +38,7 @@ struct Tally {
   void add(const Tally& later);
 };
 
-// `chunk.values` holds what the backend gave.
+// `chunk.values` holds what the backend gave. An infinite sigma marks padding.
 Tally tally(const Chunk& chunk, const reference::Expected& want, const Rule& rule);
 
 }  // namespace fmha

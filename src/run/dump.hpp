@@ -1,0 +1,24 @@
+// The file that -dump writes.
+#pragma once
+
+#include <string>
+
+#include "results/result.hpp"
+#include "run/operands.hpp"
+
+namespace fmha {
+
+// What a backend's run leaves unknown.
+struct Omissions {
+  bool lse = false;
+  bool keep = false;
+};
+
+// The most host memory that `dump` takes.
+double dump_bytes(const Problem& problem);
+
+// The operands hold the outputs of the result's backend. Throws std::runtime_error.
+void dump(const std::string& path, const Operands& operands, const Result& result,
+          Omissions omitted);
+
+}  // namespace fmha

@@ -1,0 +1,92 @@
+#include "run/interface.hpp"
+
+#include "run/roles.hpp"
+
+namespace fmha {
+namespace {
+
+fmha_strides interface_strides(const Problem& p, Role role) {
+  const Strides strides = strides_of(p, role);
+  return {strides.batch, strides.head, strides.row, strides.column};
+}
+
+fmha_problem plain_attention(const Problem& p) {
+  const Extents extents = extents_of(p);
+  fmha_problem to{};
+  to.struct_size = sizeof to;
+  to.direction = to_interface(p.direction);
+  to.input_type = to.output_type = to_interface(p.prec);
+  to.b = extents.b;
+  to.h = p.h;
+  to.h_k = p.h_k;
+  to.s = extents.s;
+  to.s_k = extents.s_k;
+  to.d = p.d;
+  to.d_v = p.d_v;
+  to.scale = softmax_scale(p);
+  to.mask_left = p.mask.left;
+  to.mask_right = p.mask.right;
+  to.mask_alignment = p.mask.alignment == Alignment::kTopLeft ? FMHA_TOP_LEFT : FMHA_BOTTOM_RIGHT;
+  to.q = interface_strides(p, Role::kQ);
+  to.k = interface_strides(p, Role::kK);
+  to.v = interface_strides(p, Role::kV);
+  to.o = interface_strides(p, Role::kO);
+  if (p.direction == Direction::kForward) {
+    to.write_lse = p.lse ? 1 : 0;
+    return to;
+  }
+  to.d_o = interface_strides(p, Role::kDo);
+  to.dq = interface_strides(p, Role::kDq);
+  to.dk = interface_strides(p, Role::kDk);
+  to.dv = interface_strides(p, Role::kDv);
+  to.deterministic = p.deterministic ? 1 : 0;
+  return to;
+}
+
+void add_bias(const Problem& p, fmha_problem& to) {
+  if (has_alibi(p)) {
+    to.bias_kind = FMHA_ALIBI;
+    to.alibi_stride = strides_of(p, Role::kSlopes).batch;
+  }
+  if (!is_elementwise(p.bias)) return;
+  to.bias_kind = FMHA_ELEMENTWISE_BIAS;
+  to.bias_columns = extents_of(p).longest_keys;
+  to.bias = interface_strides(p, Role::kBias);
+  if (!p.dbias || p.direction == Direction::kForward) return;
+  to.write_dbias = 1;
+  to.dbias = interface_strides(p, Role::kDbias);
+}
+
+void add_dropout(const Problem& p, fmha_problem& to) {
+  to.drop_256ths = drop_256ths(p);
+  if (to.drop_256ths == 0) return;
+  if (p.drop_prefs) {
+    to.drop_in_memory = 1;
+  } else {
+    to.drop_seed = p.drop_seed;
+    to.drop_offset = p.drop_offset;
+  }
+}
+
+}  // namespace
+
+fmha_direction to_interface(Direction direction) {
+  return direction == Direction::kForward ? FMHA_FORWARD : FMHA_BACKWARD;
+}
+
+fmha_type to_interface(Precision precision) {
+  return precision == Precision::kFp16 ? FMHA_FP16 : FMHA_BF16;
+}
+
+InterfaceProblem::InterfaceProblem(const Problem& problem) : described_(plain_attention(problem)) {
+  for (const Sequence& one : sequences_of(problem)) {
+    sequences_.push_back({one.batch, one.first_query, one.queries, one.first_key, one.keys});
+  }
+  described_.sequence_count = std::ssize(sequences_);
+  described_.sequences = sequences_.empty() ? nullptr : sequences_.data();
+  described_.soft_cap = problem.logits_soft_cap;
+  add_bias(problem, described_);
+  add_dropout(problem, described_);
+}
+
+}  // namespace fmha

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "fmha/backend.h"
+#include "problem/problem.hpp"
+
+namespace fmha {
+
+fmha_direction to_interface(Direction direction);
+fmha_type to_interface(Precision precision);
+
+// A problem as a backend is told of it. The fields of a feature that it lacks are all 0, so that
+// an older backend can take it.
+class InterfaceProblem {
+ public:
+  explicit InterfaceProblem(const Problem& problem);
+  InterfaceProblem(const InterfaceProblem&) = delete;
+  InterfaceProblem& operator=(const InterfaceProblem&) = delete;
+
+  const fmha_problem& get() const { return described_; }
+
+ private:
+  std::vector<fmha_sequence> sequences_;
+  fmha_problem described_;
+};
+
+}  // namespace fmha

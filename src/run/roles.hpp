@@ -1,0 +1,32 @@
+// The tensors that a problem has: their names, shapes and padding.
+#pragma once
+
+#include <vector>
+
+#include "problem/problem.hpp"
+#include "tensors/padding.hpp"
+
+namespace fmha {
+
+// An input's number is also its random stream, so new roles go at the end.
+enum class Role { kQ, kK, kV, kO, kLse, kDo, kDq, kDk, kDv, kBias, kDbias, kSlopes, kDropState };
+
+const char* name_of(Role role);
+
+std::vector<Role> inputs_of(const Problem& problem);
+std::vector<Role> outputs_of(const Problem& problem);
+std::vector<Role> roles_of(const Problem& problem);  // both
+
+bool has_alibi(const Problem& problem);
+
+Shape shape_of(const Problem& problem, Role role);
+
+// Those of its shape, but 0 along an axis over which a bias or the slopes are shared.
+Strides strides_of(const Problem& problem, Role role);
+
+Padding padding_of(const Problem& problem, Role role);
+
+// For a tensor of that role which is stored with another number of columns.
+Padding padding_of(const Problem& problem, Role role, const Shape& stored);
+
+}  // namespace fmha
