@@ -8,7 +8,7 @@
 #define FMHA_KERNEL(name, Params, threads, blocks, body)                            \
   __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name( \
       const Params params) {                                                        \
-    body(params);                                                                   \
+    body(kernel_argument<Params>());                                                \
   }
 
 // The compiler's host stubs call it, and HIP declares it only beside its device library.
@@ -17,6 +17,19 @@ extern "C" hipError_t hipLaunchKernel(const void*, dim3, dim3, void**, size_t, h
 namespace fmha::kernels::inline FMHA_TARGET {
 
 inline constexpr int kLanes = 64;
+
+// Read where it lies. Given its name, clang copies it to scratch memory or holds it in more scalar
+// registers than there are. Only a C cast changes the address space.
+template <class Params>
+FMHA_DEVICE const Params& kernel_argument() {
+  return *(const Params*)__builtin_amdgcn_kernarg_segment_ptr();
+}
+
+// A pointer that might be to LDS gets slower instructions, and no atomic addition of floats.
+template <class Value>
+FMHA_DEVICE auto in_global(Value* pointer) {
+  return (__attribute__((address_space(1))) Value*)pointer;
+}
 
 FMHA_DEVICE unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 FMHA_DEVICE int block_index() { return static_cast<int>(__builtin_amdgcn_workgroup_id_x()); }
@@ -45,6 +58,8 @@ FMHA_DEVICE bool all_lanes(bool condition) {
 }
 
 FMHA_DEVICE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
+FMHA_DEVICE int afresh(int value) { return value; }
 
 FMHA_DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }
 FMHA_DEVICE float fast_log2(float x) { return __builtin_log2f(x); }
@@ -80,16 +95,18 @@ FMHA_DEVICE Value& shared_at(uint32_t address) {
 
 // CDNA has no 16-byte copy to LDS, so this goes through registers and is done when it returns.
 FMHA_DEVICE void copy_async(uint32_t target, const void* source, bool valid) {
-  Piece piece{};
-  if (valid) piece = *static_cast<const Piece*>(source);
-  shared_at<Piece>(target) = piece;
+  // A Piece, being a struct, would be copied by way of scratch memory.
+  using Words = uint32_t __attribute__((ext_vector_type(4)));
+  Words piece{};
+  if (valid) piece = *in_global(static_cast<const Words*>(source));
+  __builtin_memcpy(&shared_at<Piece>(target), &piece, sizeof piece);
 }
 
 FMHA_DEVICE void wait_for_copies() {}
 
 inline constexpr int kAddWidth = 1;
 FMHA_DEVICE void add_to_global(float* target, const float* values) {
-  __hip_atomic_fetch_add(target, *values, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  __hip_atomic_fetch_add(in_global(target), *values, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
 FMHA_DEVICE int take_ticket(int* counter) {
