@@ -4,14 +4,18 @@
 #include <cmath>
 #include <limits>
 #include <random>
+#include <utility>
 
+#include "backends/cpu/dropout.hpp"
 #include "backends/registry.hpp"
+#include "brute_force.hpp"
 #include "trial.hpp"
 
 namespace fmha::test {
 namespace {
 
 using testing::Each;
+using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsNan;
 
@@ -26,6 +30,11 @@ void expect_within_rounding(const char* name, fmha_type type, const Tensor& got,
   const double u = type == FMHA_FP16 ? 0x1p-11 : 0x1p-8;
   const double underflow = type == FMHA_FP16 ? 0x1p-25 : 0x1p-134;
   for (std::size_t i = 0; i < got.size(); ++i) {
+    if (std::isnan(want.value[i])) {
+      ASSERT_TRUE(std::isnan(got.get(i)))
+          << name << " element " << i << " is outside the sequences";
+      continue;
+    }
     const double bound = want.mass[i] == 0 ? 0 : 2 * u * want.mass[i] + underflow;
     ASSERT_NEAR(got.get(i), want.value[i], bound) << name << " element " << i;
   }
@@ -40,8 +49,11 @@ void expect_matches_brute_force(Trial trial) {
   expect_within_rounding("dq", trial.c.type, trial.dq, want.dq);
   expect_within_rounding("dk", trial.c.type, trial.dk, want.dk);
   expect_within_rounding("dv", trial.c.type, trial.dv, want.dv);
+  expect_within_rounding("dbias", trial.c.type, trial.dbias, want.dbias);
   for (std::size_t i = 0; i < want.lse.size(); ++i) {
-    if (std::isinf(want.lse[i])) {
+    if (std::isnan(want.lse[i])) {
+      ASSERT_TRUE(std::isnan(trial.lse[i])) << "lse " << i;
+    } else if (std::isinf(want.lse[i])) {
       ASSERT_EQ(trial.lse[i], want.lse[i]) << "lse " << i;
     } else {
       ASSERT_NEAR(trial.lse[i], want.lse[i], 1e-5 * (1 + std::abs(want.lse[i]))) << "lse " << i;
@@ -84,6 +96,72 @@ TEST(CpuBackend, MatchesBruteForceOnSeededShapesMasksAndLayouts) {
   for (unsigned seed = 1; seed <= 100 && !HasFailure(); ++seed) {
     expect_matches_brute_force(draw_case(seed));
   }
+}
+
+// Cuts the case's tensors into sequences with gaps between them: one per entry, or several in one.
+void draw_sequences(Case& c, bool packed) {
+  std::mt19937 random(c.seed);
+  const auto part_of = [&](std::int64_t rows) {
+    return random() % 5 == 0 ? 0
+                             : std::max(std::int64_t{0}, rows - static_cast<int>(random() % 20));
+  };
+  if (!packed) {
+    for (std::int64_t n = 0; n < c.b; ++n)
+      c.sequences.push_back({n, 0, part_of(c.s), 0, part_of(c.s_k)});
+    return;
+  }
+  c.sequences = {{0, 0, part_of(30), 3, part_of(21)},
+                 {0, 31, part_of(c.s), 25, part_of(c.s_k)},
+                 {0, 31 + c.s, part_of(25), 25 + c.s_k, part_of(40)}};
+  c.b = 1;
+  c.s += 56;
+  c.s_k += 65;
+}
+
+TEST(CpuBackend, MatchesBruteForceOnEveryCombinationOfFeatures) {
+  for (unsigned seed = 0; seed < 3 * 2 * 4 * 3 * 2 && !HasFailure(); ++seed) {
+    Case c = draw_case(1000 + seed);
+    unsigned digits = seed;
+    const auto next = [&](unsigned choices) {
+      return std::exchange(digits, digits / choices) % choices;
+    };
+    if (const unsigned layout = next(3); layout > 0) draw_sequences(c, layout == 2);
+    c.soft_cap = next(2) * 1.5;
+    const unsigned bias = next(4);
+    c.bias =
+        std::array{FMHA_NO_BIAS, FMHA_ALIBI, FMHA_ELEMENTWISE_BIAS, FMHA_ELEMENTWISE_BIAS}[bias];
+    c.dbias = bias == 3;
+    const unsigned dropout = next(3);
+    c.drop_256ths = std::array{0, 51, 200}[dropout];
+    c.drop_in_memory = dropout == 2;
+    c.shared_bias = next(2) == 1;
+    expect_matches_brute_force(c);
+  }
+}
+
+TEST(CpuBackend, ABiasOfMinusInfinityHidesLeadingTilesAndWholeRows) {
+  Trial trial({.s = 20, .s_k = 300, .soft_cap = 2, .bias = FMHA_ELEMENTWISE_BIAS, .dbias = true});
+  for (std::size_t i = 0; i < trial.bias.size(); ++i) {
+    if (i % 300 < 200 || i / 300 % 3 == 0) trial.bias.set(i, -HUGE_VAL);
+  }
+  expect_matches_brute_force(trial);
+}
+
+TEST(CpuBackend, TakesSoftCapsAndScalesBeyondFloat) {
+  for (const double cap : {1e-300, 50.0, 1e300}) {
+    for (const double scale : {-0.3, 0.0}) {
+      expect_matches_brute_force({.s = 20, .s_k = 150, .scale = scale, .soft_cap = cap});
+    }
+  }
+  expect_matches_brute_force({.s = 20, .s_k = 150, .scale = 1e300, .soft_cap = 3});
+}
+
+// The known answers that Philox's authors publish with Random123.
+TEST(CpuBackend, ItsGeneratorIsPhilox) {
+  EXPECT_THAT(cpu::philox({0, 0, 0, 0}, 0),
+              ElementsAre(0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8));
+  EXPECT_THAT(cpu::philox({0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}, 0x299f31d0a4093822),
+              ElementsAre(0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1));
 }
 
 TEST(CpuBackend, TakesEveryHeadDimThatIsAMultipleOfEight) {
@@ -178,7 +256,12 @@ TEST(CpuBackend, LeavesLseAloneUnlessAsked) {
 TEST(CpuBackend, GivesTheSameBitsOnAnyNumberOfThreads) {
   const int before = omp_get_max_threads();
   omp_set_num_threads(7);
-  Trial one({.h = 2, .s = 1000, .s_k = 1500, .left = 700});
+  Trial one({.h = 2,
+             .s = 1000,
+             .s_k = 1500,
+             .left = 700,
+             .sequences = {{0, 0, 700, 0, 1000}, {0, 701, 299, 1003, 497}},
+             .drop_256ths = 26});
   Trial many = one;
   run_both(one, 1);
   run_both(many, 7);
@@ -224,6 +307,28 @@ TEST_F(CpuPlan, RefusesSizesThatContradictOrOverflow) {
   EXPECT_EQ(prepare(), FMHA_UNSUPPORTED);
 }
 
+TEST_F(CpuPlan, RefusesSequencesThatLeaveTheTensorsOrOverlap) {
+  problem.s = problem.s_k = 10;
+  std::array<fmha_sequence, 2> sequences = {{{0, 0, 5, 0, 5}, {0, 5, 5, 5, 6}}};
+  problem.sequences = sequences.data();
+  problem.sequence_count = 2;
+  EXPECT_EQ(prepare(), FMHA_ERROR);
+  EXPECT_THAT(message.text, HasSubstr("6 keys from row 5"));
+  sequences[1] = {0, 4, 5, 5, 5};
+  EXPECT_EQ(prepare(), FMHA_ERROR);
+  EXPECT_THAT(message.text, HasSubstr("share queries from row 4"));
+}
+
+TEST_F(CpuPlan, RefusesABiasThatIsAbsentOrTooNarrow) {
+  problem.write_dbias = 1;
+  EXPECT_EQ(prepare(), FMHA_ERROR);
+  EXPECT_THAT(message.text, HasSubstr("needs an elementwise bias"));
+  problem.bias_kind = FMHA_ELEMENTWISE_BIAS;
+  problem.s_k = 2;
+  EXPECT_EQ(prepare(), FMHA_ERROR);
+  EXPECT_THAT(message.text, HasSubstr("bias_columns=1"));
+}
+
 TEST_F(CpuPlan, RunsTheNamedKernelOrNone) {
   ASSERT_EQ(prepare("cpu_bwd_fp16"), FMHA_OK);
   EXPECT_STREQ(info.kernel, "cpu_bwd_fp16");
@@ -232,6 +337,7 @@ TEST_F(CpuPlan, RunsTheNamedKernelOrNone) {
 
 TEST_F(CpuPlan, WorkspaceIsLinearInTheLength) {
   problem.s = problem.s_k = 1 << 20;
+  problem.deterministic = 1;
   ASSERT_EQ(prepare(), FMHA_OK);
   EXPECT_LE(info.workspace_bytes, sizeof(float) * problem.s * (problem.d + 2));
 }

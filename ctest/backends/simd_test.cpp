@@ -56,5 +56,17 @@ TEST(CpuExp2, IsExactAtItsEndsAndKeepsNan) {
   EXPECT_TRUE(std::isnan(cpu::exp2(cpu::splat(std::nanf("")))[0]));
 }
 
+TEST(CpuSoftCap, AgreesWithTheLibraryFromTinyToSaturated) {
+  for (int step = -4000; step <= 4000; ++step) {
+    const float x = std::copysign(std::exp2(8 - std::abs(static_cast<float>(step)) / 128),
+                                  static_cast<float>(step));
+    const cpu::Capped got = cpu::soft_cap(cpu::splat(x), 32);
+    const double y = x / 32;
+    const double slope = std::pow(std::cosh(y), -2);
+    ASSERT_NEAR(got.value[0], 32 * std::tanh(y), 0x1p-21 * std::abs(32 * std::tanh(y))) << x;
+    ASSERT_NEAR(got.slope[0], slope, 0x1p-21 * (1 + std::abs(y)) * slope) << x;
+  }
+}
+
 }  // namespace
 }  // namespace fmha::test

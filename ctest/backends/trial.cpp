@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 #include <random>
 #include <stdexcept>
 #include <tuple>
@@ -34,84 +33,6 @@ std::vector<double> all_sizes(fmha_type type) {
   return sizes;
 }
 
-bool sees(const Case& c, std::int64_t query, std::int64_t key) {
-  const std::int64_t ahead = key - query - (c.alignment == FMHA_BOTTOM_RIGHT ? c.s_k - c.s : 0);
-  return (c.left < 0 || -ahead <= c.left) && (c.right < 0 || ahead <= c.right);
-}
-
-// Rows are numbered through all batch entries and heads.
-class BruteForce {
- public:
-  explicit BruteForce(const Trial& trial)
-      : c_(trial.c),
-        q_(trial.q.values()),
-        k_(trial.k.values()),
-        v_(trial.v.values()),
-        d_o_(trial.d_o.values()),
-        answer_{zeros(d_o_), zeros(q_), zeros(k_), zeros(v_), {}} {}
-
-  Answer solve() {
-    for (std::int64_t row = 0; row < c_.b * c_.h * c_.s; ++row) solve_row(row);
-    return answer_;
-  }
-
- private:
-  using Values = std::vector<double>;
-
-  static Exact zeros(const Values& like) { return {Values(like.size()), Values(like.size())}; }
-
-  static double dot(const Values& a, std::int64_t i, const Values& b, std::int64_t j,
-                    std::int64_t n) {
-    return std::inner_product(a.data() + i * n, a.data() + (i + 1) * n, b.data() + j * n, 0.0);
-  }
-
-  static void add(Exact& to, std::int64_t i, double weight, double mass, const Values& from,
-                  std::int64_t j, std::int64_t n) {
-    for (std::int64_t x = 0; x < n; ++x) {
-      to.value[i * n + x] += weight * from[j * n + x];
-      to.mass[i * n + x] += mass * std::abs(from[j * n + x]);
-    }
-  }
-
-  void solve_row(std::int64_t row) {
-    const std::int64_t first_key = row / c_.s / (c_.h / c_.h_k) * c_.s_k;
-    std::vector<std::pair<std::int64_t, double>> scores;
-    double top = -kInfinity;
-    for (std::int64_t j = 0; j < c_.s_k; ++j) {
-      if (!sees(c_, row % c_.s, j)) continue;
-      scores.emplace_back(first_key + j, c_.scale * dot(q_, row, k_, first_key + j, c_.d));
-      top = std::max(top, scores.back().second);
-    }
-    double sum = 0;
-    for (const auto& [key, score] : scores) sum += std::exp(score - top);
-    answer_.lse.push_back(top + std::log(sum));
-
-    // An fp16 weight below the normal range is rounded as coarsely as the smallest normal one.
-    const double least = c_.type == FMHA_FP16 ? 0x1p-14 : 0x1p-126;
-    for (const auto& [key, score] : scores) {
-      const double p = std::exp(score - top) / sum;
-      add(answer_.o, row, p, p + least, v_, key, c_.d_v);
-      add(answer_.dv, key, p, p + least, d_o_, row, c_.d_v);
-    }
-    const double delta = dot(d_o_, row, answer_.o.value, row, c_.d_v);
-    double delta_mass = 0;
-    for (std::int64_t x = row * c_.d_v; x < (row + 1) * c_.d_v; ++x) {
-      delta_mass += std::abs(d_o_[x]) * answer_.o.mass[x];
-    }
-    for (const auto& [key, score] : scores) {
-      const double p = std::exp(score - top) / sum;
-      const double ds = p * (dot(d_o_, row, v_, key, c_.d_v) - delta);
-      const double mass = std::abs(c_.scale) * (std::abs(ds) + p * delta_mass + least);
-      add(answer_.dq, row, c_.scale * ds, mass, k_, key, c_.d);
-      add(answer_.dk, key, c_.scale * ds, mass, q_, row, c_.d);
-    }
-  }
-
-  Case c_;
-  Values q_, k_, v_, d_o_;
-  Answer answer_;
-};
-
 }  // namespace
 
 double decode(fmha_type type, std::uint16_t code) {
@@ -133,12 +54,21 @@ std::uint16_t encode(fmha_type type, double value) {
   return static_cast<std::uint16_t>(code + (std::signbit(value) ? 0x8000 : 0));
 }
 
+std::vector<fmha_sequence> sequences_of(const Case& c) {
+  if (!c.sequences.empty()) return c.sequences;
+  std::vector<fmha_sequence> entries(c.b);
+  for (std::int64_t n = 0; n < c.b; ++n) entries[n] = {n, 0, c.s, 0, c.s_k};
+  return entries;
+}
+
 std::string describe(const Case& c) {
   return fmt::format(
-      "{} b={} h={} h_k={} s={} s_k={} d={} d_v={} scale={} mask={}:{},{} storage={},{} seed={}",
+      "{} b={} h={} h_k={} s={} s_k={} d={} d_v={} scale={} mask={}:{},{} storage={},{} seed={} "
+      "sequences={} cap={} bias={} drop={}",
       c.type == FMHA_FP16 ? "fp16" : "bf16", c.b, c.h, c.h_k, c.s, c.s_k, c.d, c.d_v, c.scale,
       c.alignment == FMHA_TOP_LEFT ? 't' : 'b', c.left, c.right, static_cast<int>(c.inputs),
-      static_cast<int>(c.outputs), c.seed);
+      static_cast<int>(c.outputs), c.seed, c.sequences.size(), c.soft_cap, static_cast<int>(c.bias),
+      c.drop_256ths);
 }
 
 Tensor::Tensor(fmha_type type, Storage storage, std::int64_t b, std::int64_t h, std::int64_t rows,
@@ -182,11 +112,34 @@ Trial::Trial(const Case& c)
       dq(c.type, c.outputs, c.b, c.h, c.s, c.d),
       dk(c.type, c.outputs, c.b, c.h_k, c.s_k, c.d),
       dv(c.type, c.outputs, c.b, c.h_k, c.s_k, c.d_v),
+      bias(c.type, c.inputs, c.b, c.h, c.s, c.bias == FMHA_ELEMENTWISE_BIAS ? c.s_k : 0),
+      dbias(c.type, c.outputs, c.b, c.h, c.s, c.dbias ? c.s_k : 0),
       lse(c.b * c.h * c.s, std::numeric_limits<float>::quiet_NaN()) {
   std::mt19937 random(c.seed);
   std::normal_distribution<double> normal;
-  for (Tensor* input : {&q, &k, &v, &d_o}) {
-    for (std::size_t i = 0; i < input->size(); ++i) input->set(i, normal(random));
+  // Row `first` of the tensor and those after it, in a tensor whose rows are `width` long.
+  const auto fill = [&](Tensor& tensor, std::int64_t first, std::int64_t rows, std::int64_t columns,
+                        std::int64_t width) {
+    for (std::int64_t i = 0; i < rows * columns; ++i) {
+      tensor.set((first + i / columns) * width + i % columns, normal(random));
+    }
+  };
+  for (const fmha_sequence& sequence : sequences_of(c)) {
+    for (std::int64_t head = 0; head < c.h; ++head) {
+      const std::int64_t first = (sequence.batch * c.h + head) * c.s + sequence.first_query;
+      fill(q, first, sequence.queries, c.d, c.d);
+      fill(d_o, first, sequence.queries, c.d_v, c.d_v);
+      if (c.bias == FMHA_ELEMENTWISE_BIAS) {
+        fill(bias, c.shared_bias ? sequence.first_query : first, sequence.queries, sequence.keys,
+             c.s_k);
+      }
+      slopes.push_back(static_cast<float>(std::abs(normal(random)) / 16));
+    }
+    for (std::int64_t head = 0; head < c.h_k; ++head) {
+      const std::int64_t first = (sequence.batch * c.h_k + head) * c.s_k + sequence.first_key;
+      fill(k, first, sequence.keys, c.d, c.d);
+      fill(v, first, sequence.keys, c.d_v, c.d_v);
+    }
   }
 }
 
@@ -202,11 +155,24 @@ fmha_problem Trial::problem(fmha_direction direction) const {
   std::tie(p.q, p.k, p.v, p.o) = std::tuple(q.strides(), k.strides(), v.strides(), o.strides());
   std::tie(p.d_o, p.dq, p.dk, p.dv) =
       std::tuple(d_o.strides(), dq.strides(), dk.strides(), dv.strides());
+  p.sequence_count = std::ssize(c.sequences);
+  p.sequences = c.sequences.data();
+  std::tie(p.soft_cap, p.bias_kind, p.bias_columns) = std::tie(c.soft_cap, c.bias, c.s_k);
+  p.write_dbias = c.dbias && direction == FMHA_BACKWARD ? 1 : 0;
+  std::tie(p.bias, p.dbias) = std::tuple(bias.strides(), dbias.strides());
+  if (c.shared_bias) p.bias.batch = p.bias.head = 0;
+  p.alibi_stride = c.shared_bias ? 0 : c.h;
+  p.drop_256ths = c.drop_256ths;
+  p.drop_in_memory = c.drop_in_memory ? 1 : 0;
+  if (!c.drop_in_memory)
+    std::tie(p.drop_seed, p.drop_offset) = std::tie(drop_state[0], drop_state[1]);
   return p;
 }
 
 void Trial::run(const fmha_backend& backend, fmha_direction direction, int threads) {
-  const fmha_problem wanted = problem(direction);
+  fmha_problem wanted = problem(direction);
+  std::vector<fmha_sequence> lent = c.sequences;
+  wanted.sequences = lent.data();
   fmha_options options{};
   options.struct_size = sizeof options;
   options.sm_count = threads;
@@ -217,6 +183,7 @@ void Trial::run(const fmha_backend& backend, fmha_direction direction, int threa
   if (backend.prepare(&wanted, &options, &plan, &info, &message) != FMHA_OK) {
     throw std::runtime_error(message.text);
   }
+  std::fill(lent.begin(), lent.end(), fmha_sequence{});
 
   std::vector<std::uint8_t> workspace(info.workspace_bytes + 1, 0xff);
   fmha_buffers buffers{};
@@ -231,12 +198,14 @@ void Trial::run(const fmha_backend& backend, fmha_direction direction, int threa
   buffers.dk = dk.codes().data();
   buffers.dv = dv.codes().data();
   buffers.workspace = workspace.data();
+  buffers.bias = bias.codes().data();
+  buffers.dbias = dbias.codes().data();
+  buffers.alibi_slopes = slopes.data();
+  buffers.drop_state = c.drop_in_memory ? drop_state.data() : nullptr;
   const fmha_status status = backend.run(plan, &buffers, nullptr, &message);
   backend.release(plan);
   if (status != FMHA_OK) throw std::runtime_error(message.text);
   if (workspace.back() != 0xff) throw std::runtime_error("a write past the workspace");
 }
-
-Answer brute_force(const Trial& trial) { return BruteForce(trial).solve(); }
 
 }  // namespace fmha::test

@@ -1,6 +1,7 @@
-// Runs a host backend on seeded tensors, and works out by brute force what it should give.
+// Runs a host backend on seeded tensors.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -23,7 +24,17 @@ struct Case {
   fmha_alignment alignment = FMHA_TOP_LEFT;
   Storage inputs = Storage::kBhsd, outputs = Storage::kBhsd;
   unsigned seed = 1;
+  std::vector<fmha_sequence> sequences = {};
+  double soft_cap = 0;
+  fmha_bias bias = FMHA_NO_BIAS;
+  bool shared_bias = false;  // one matrix for all, or one slope per head
+  bool dbias = false;
+  int drop_256ths = 0;
+  bool drop_in_memory = false;
 };
+
+// Those listed, or else the batch entries.
+std::vector<fmha_sequence> sequences_of(const Case& c);
 
 std::string describe(const Case& c);
 
@@ -51,29 +62,18 @@ class Tensor {
 };
 
 struct Trial {
-  explicit Trial(const Case& c);  // with N(0,1) inputs
+  explicit Trial(const Case& c);  // with N(0,1) inputs in the sequences
 
+  // It points into this trial.
   fmha_problem problem(fmha_direction direction) const;
   // Backward reads the O and LSE that forward left. Throws unless the backend returns FMHA_OK.
   void run(const fmha_backend& backend, fmha_direction direction, int threads = 0);
 
   Case c;
   bool write_lse = true;
-  Tensor q, k, v, o, d_o, dq, dk, dv;
-  std::vector<float> lse;
+  Tensor q, k, v, o, d_o, dq, dk, dv, bias, dbias;
+  std::vector<float> lse, slopes;
+  std::array<std::uint64_t, 2> drop_state = {0x123456789abcdef0, 0xfedcba9876543210};
 };
-
-// Beside each exact value, the sum of its terms' sizes: rounding every term to relative precision u
-// moves the value by at most u times that.
-struct Exact {
-  std::vector<double> value, mass;
-};
-
-struct Answer {
-  Exact o, dq, dk, dv;
-  std::vector<double> lse;
-};
-
-Answer brute_force(const Trial& trial);
 
 }  // namespace fmha::test

@@ -1,9 +1,12 @@
 add_library(fmha_backends STATIC
   registry.cpp
+  sequences.cpp
   cpu/backend.cpp
   cpu/backward.cpp
+  cpu/dropout.cpp
   cpu/forward.cpp
   cpu/pass.cpp
+  cpu/scorer.cpp
   cpu/tensor.cpp
   cpu/tile.cpp
   cudnn/support.cpp)

@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <string_view>
+#include <utility>
 
 #include "backends/boundary.hpp"
 #include "backends/cpu/pass.hpp"
@@ -19,6 +20,11 @@ using backends::Unsupported;
 constexpr std::int32_t kMaxHeadDim = 256;
 constexpr double kMaxRows = 0x1p48;  // keeps every count of elements and bytes within 63 bits
 
+constexpr std::uint32_t kFeatures =
+    FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_BIAS | FMHA_FEATURE_ALIBI | FMHA_FEATURE_SOFT_CAP |
+    FMHA_FEATURE_DROPOUT | FMHA_FEATURE_DETERMINISTIC | FMHA_FEATURE_V_COLUMNS |
+    FMHA_FEATURE_NEGATIVE_SCALE | FMHA_FEATURE_SM_COUNT;
+
 struct Kernel {
   const char* name;
   fmha_direction direction;
@@ -32,6 +38,7 @@ constexpr std::array<Kernel, 4> kKernels = {{{"cpu_fwd_fp16", FMHA_FORWARD, FMHA
 
 struct Plan {
   fmha_problem problem;
+  backends::Sequences sequences;
   int threads;
 };
 
@@ -48,15 +55,32 @@ void check(const fmha_problem& p) {
                     p.b, p.h, p.h_k, p.s, p.s_k));
   }
   if (!std::isfinite(p.scale)) throw std::invalid_argument("the scale must be finite");
-  if (p.sequence_count != 0 || p.soft_cap != 0 || p.bias_kind != FMHA_NO_BIAS ||
-      p.drop_256ths != 0) {
-    throw Unsupported("the cpu backend takes no sequences, soft cap, bias or dropout");
-  }
   check_head_dim("d", p.d);
   check_head_dim("d_v", p.d_v);
   const auto extent = [](std::int64_t size) { return std::max(1.0, static_cast<double>(size)); };
-  if (extent(p.b) * extent(std::max(p.h, p.h_k)) * extent(std::max(p.s, p.s_k)) > kMaxRows) {
+  if (extent(std::max(p.b, p.sequence_count)) * extent(std::max(p.h, p.h_k)) *
+          extent(std::max(p.s, p.s_k)) >
+      kMaxRows) {
     throw Unsupported("the cpu kernels take at most 2^48 rows in a tensor");
+  }
+}
+
+void check_features(const fmha_problem& p, const backends::Sequences& sequences) {
+  if (!std::isfinite(p.soft_cap) || p.soft_cap < 0) {
+    throw std::invalid_argument(
+        fmt::format("soft_cap={} must be finite and not negative", p.soft_cap));
+  }
+  if (p.drop_256ths < 0 || p.drop_256ths > 255) {
+    throw std::invalid_argument(fmt::format("drop_256ths={} must be 0 to 255", p.drop_256ths));
+  }
+  const bool has_matrix = p.bias_kind == FMHA_ELEMENTWISE_BIAS;
+  if (p.write_dbias != 0 && !has_matrix) {
+    throw std::invalid_argument("write_dbias needs an elementwise bias");
+  }
+  if (has_matrix && p.bias_columns < sequences.most_keys()) {
+    throw std::invalid_argument(
+        fmt::format("bias_columns={} is less than the {} keys of a sequence", p.bias_columns,
+                    sequences.most_keys()));
   }
 }
 
@@ -80,13 +104,17 @@ int kernel_info(std::size_t index, fmha_kernel_info* info) {
   *info = {.struct_size = sizeof *info,
            .name = kernel.name,
            .architecture = "host",
-           .features = "causal, window, gqa, any strides",
+           .features = "any strides",
            .direction = kernel.direction,
            .input_type = kernel.type,
            .d = kMaxHeadDim,
            .d_v = kMaxHeadDim,
            .tile_rows = static_cast<std::int32_t>(is_forward ? kResident : kStreamed),
-           .tile_keys = static_cast<std::int32_t>(is_forward ? kStreamed : kResident)};
+           .tile_keys = static_cast<std::int32_t>(is_forward ? kStreamed : kResident),
+           .feature_bits = kFeatures,
+           .threads = 0,
+           .shared_memory_bytes = 0,
+           .never_run_on = nullptr};
   return 1;
 }
 
@@ -95,12 +123,14 @@ fmha_status prepare(const fmha_problem* problem, const fmha_options* options, fm
   return guarded(message, [&] {
     const fmha_options chosen = options != nullptr ? *options : fmha_options{};
     check(*problem);
+    backends::Sequences sequences(*problem);
+    check_features(*problem, sequences);
     info->kernel = choose(*problem, chosen.kernel).name;
     info->workspace_bytes =
         problem->direction == FMHA_BACKWARD ? backward_workspace_bytes(*problem) : 0;
     const int available = omp_get_max_threads();
     const int threads = chosen.sm_count > 0 ? std::min(chosen.sm_count, available) : available;
-    *plan = reinterpret_cast<fmha_plan*>(new Plan{*problem, threads});
+    *plan = reinterpret_cast<fmha_plan*>(new Plan{*problem, std::move(sequences), threads});
   });
 }
 
@@ -108,7 +138,7 @@ fmha_status run(fmha_plan* handle, const fmha_buffers* buffers, void* /*stream*/
                 fmha_message* message) {
   return guarded(message, [&] {
     const Plan& plan = *reinterpret_cast<const Plan*>(handle);
-    const Pass pass(plan.problem, *buffers, plan.threads);
+    const Pass pass(plan.problem, plan.sequences, *buffers, plan.threads);
     if (plan.problem.direction == FMHA_FORWARD) {
       forward(pass);
     } else {

@@ -8,16 +8,14 @@
 #include <numbers>
 #include <thread>
 
+#include "backends/cpu/dropout.hpp"
 #include "backends/cpu/pass.hpp"
+#include "backends/cpu/scorer.hpp"
 #include "backends/cpu/simd.hpp"
 #include "backends/cpu/tile.hpp"
 
 namespace fmha::cpu {
 namespace {
-
-std::int64_t query_tile_count(const fmha_problem& problem) {
-  return problem.b * problem.h * tile_count(problem.s, kStreamed);
-}
 
 struct QueryTile {
   Head head;
@@ -28,31 +26,38 @@ struct BackwardPass : Pass {
   explicit BackwardPass(const Pass& pass)
       : Pass(pass),
         d_o{buffers.d_o, {problem.output_type, problem.d_o, problem.d_v}},
+        dbias{buffers.dbias, {problem.output_type, problem.dbias, problem.bias_columns}},
         gradient_scale(static_cast<float>(std::clamp<double>(problem.scale, -FLT_MAX, FLT_MAX))),
         dq_sum(static_cast<float*>(buffers.workspace)),
         delta(dq_sum + problem.b * problem.h * problem.s * problem.d),
         turns(reinterpret_cast<std::uint32_t*>(delta + problem.b * problem.h * problem.s)) {}
 
-  QueryTile query_tile(std::int64_t index) const {
-    const std::int64_t tiles = tile_count(problem.s, kStreamed);
-    return {{index / tiles / problem.h, index / tiles % problem.h},
-            tile_at(index % tiles * kStreamed, kStreamed, problem.s)};
+  // Every sequence has as many tiles as the longest, of which some may be empty.
+  std::int64_t query_tile_count() const {
+    return sequences.size() * problem.h * tile_count(sequences.most_queries(), kStreamed);
   }
 
-  std::int64_t index_of(const QueryTile& tile) const {
-    const std::int64_t head = tile.head.batch * problem.h + tile.head.index;
-    return head * tile_count(problem.s, kStreamed) + tile.rows.begin / kStreamed;
+  QueryTile query_tile(std::int64_t index) const {
+    const std::int64_t tiles = tile_count(sequences.most_queries(), kStreamed);
+    const Sequence owner = sequence(index / tiles / problem.h);
+    return {owner.query_head(index / tiles % problem.h),
+            tile_at(index % tiles * kStreamed, kStreamed, owner.queries)};
+  }
+
+  std::int64_t first_row(const QueryTile& tile) const {
+    return row_index(tile.head, tile.rows.begin);
   }
 
   View dq_sum_of(const QueryTile& tile) const {
-    return {dq_sum + row_index(tile.head, tile.rows.begin) * problem.d, problem.d, 1};
+    return {dq_sum + first_row(tile) * problem.d, problem.d, 1};
   }
 
   Source d_o;
+  Sink dbias;
   float gradient_scale;
   float* dq_sum;         // dense as b, h, s, d
   float* delta;          // rowsum(dO * O)
-  std::uint32_t* turns;  // per query tile, how many key tiles have added to it
+  std::uint32_t* turns;  // at a query tile's first row, how many key tiles have added to it
 };
 
 class DeltaWorker {
@@ -63,10 +68,11 @@ class DeltaWorker {
   void run(std::int64_t task) {
     const fmha_problem& problem = pass_.problem;
     const QueryTile tile = pass_.query_tile(task);
+    if (tile.rows.size() <= 0) return;
     const Source o = {pass_.buffers.o, {problem.output_type, problem.o, problem.d_v}};
     o.read(tile.head, tile.rows, o_.view());
     pass_.d_o.read(tile.head, tile.rows, d_o_.view());
-    float* const delta = pass_.delta + pass_.row_index(tile.head, tile.rows.begin);
+    float* const delta = pass_.delta + pass_.first_row(tile);
     for (std::int64_t i = 0; i < tile.rows.size(); ++i) {
       // In the order of dP's sum, so that a row with one key gets a dS of exactly 0.
       float sum = 0;
@@ -74,7 +80,10 @@ class DeltaWorker {
       delta[i] = sum;
     }
     std::fill_n(pass_.dq_sum_of(tile).data, tile.rows.size() * problem.d, 0.0F);
-    pass_.turns[task] = 0;
+    pass_.turns[pass_.first_row(tile)] = 0;
+    // The middle step skips hidden tiles.
+    float zero = 0;
+    if (problem.write_dbias != 0) pass_.dbias.write(tile.head, tile.rows, View{&zero, 0, 0});
   }
 
  private:
@@ -87,6 +96,8 @@ class GradientWorker {
   explicit GradientWorker(const BackwardPass& pass)
       : pass_(pass),
         problem_(pass.problem),
+        scorer_(pass),
+        mask_(pass),
         k_(kResident, problem_.d),
         k_transposed_(problem_.d, kResident),
         v_transposed_(problem_.d_v, kResident),
@@ -100,9 +111,11 @@ class GradientWorker {
 
   void run(std::int64_t task) {
     // Neighbouring tasks differ in head where they can, so that they seldom wait for each other.
-    const std::int64_t kv_heads = problem_.b * problem_.h_k;
-    const Head kv_head = {task % kv_heads / problem_.h_k, task % problem_.h_k};
-    const Range keys = tile_at(task / kv_heads * kResident, kResident, problem_.s_k);
+    const std::int64_t kv_heads = pass_.sequences.size() * problem_.h_k;
+    const Sequence sequence = pass_.sequence(task % kv_heads / problem_.h_k);
+    const Head kv_head = sequence.key_head(task % problem_.h_k);
+    const Range keys = tile_at(task / kv_heads * kResident, kResident, sequence.keys);
+    if (keys.size() <= 0) return;
 
     pass_.k.read(kv_head, keys, k_.view());
     pass_.k.read(kv_head, keys, k_transposed_.transposed(), pass_.sign);
@@ -110,60 +123,93 @@ class GradientWorker {
     dk_transposed_.fill(0);
     dv_transposed_.fill(0);
 
-    const Range seeing = pass_.band.queries_seeing(keys);
+    const Range seeing = sequence.band.queries_seeing(keys);
     for (std::int64_t member = 0; member < pass_.group && seeing.size() > 0; ++member) {
-      const Head head = {kv_head.batch, kv_head.index * pass_.group + member};
+      const std::int64_t head = kv_head.index * pass_.group + member;
       for (std::int64_t row = seeing.begin / kStreamed * kStreamed; row < seeing.end;
            row += kStreamed) {
-        differentiate({head, tile_at(row, kStreamed, problem_.s)}, keys);
+        differentiate({sequence, head, tile_at(row, kStreamed, sequence.queries), keys});
       }
     }
 
     const Sink dk = {pass_.buffers.dk, {problem_.output_type, problem_.dk, problem_.d}};
     const Sink dv = {pass_.buffers.dv, {problem_.output_type, problem_.dv, problem_.d_v}};
     dk.write(kv_head, keys, dk_transposed_.transposed(), pass_.gradient_scale);
-    dv.write(kv_head, keys, dv_transposed_.transposed());
+    dv.write(kv_head, keys, dv_transposed_.transposed(), pass_.drop_gain);
   }
 
  private:
-  void differentiate(const QueryTile& tile, Range keys) {
+  void differentiate(const Block& block) {
+    const QueryTile tile = {block.query_head(), block.queries};
+    const Range keys = block.keys;
     const std::int64_t rows = tile.rows.size();
     pass_.q.read(tile.head, tile.rows, q_.view());
     pass_.d_o.read(tile.head, tile.rows, d_o_.view());
     multiply({rows, keys.size(), problem_.d}, q_.view(), k_transposed_, p_);
     multiply({rows, keys.size(), problem_.d_v}, d_o_.view(), v_transposed_, ds_);
-    for (std::int64_t i = 0; i < rows; ++i) weigh_row(tile, i, keys);
+    scorer_.score(block, p_);
+    weigh(block);
     multiply_add({problem_.d_v, keys.size(), rows}, d_o_.transposed(), p_, dv_transposed_);
     multiply_add({problem_.d, keys.size(), rows}, q_.transposed(), ds_, dk_transposed_);
     multiply({rows, problem_.d, keys.size()}, ds_.view(), k_, dq_);
-    add_dq_in_turn(tile, keys);
+    add_dq_in_turn(tile, keys, block.sequence.band);
   }
 
-  // Turns row i of S and dP into the rounded P and dS.
-  void weigh_row(const QueryTile& tile, std::int64_t i, Range keys) {
-    const std::int64_t query = tile.rows.begin + i;
-    p_.hide_outside(i, keys, pass_.band.keys_seen_by({query, query + 1}));
+  // Turns the scores and dP into the rounded P and dS. dbias is dS before the soft cap's slope.
+  void weigh(const Block& block) {
+    const std::int64_t rows = block.queries.size();
+    if (!pass_.drops && !pass_.caps && problem_.write_dbias == 0) {
+      for (std::int64_t i = 0; i < rows; ++i) weigh_row<true>(block, i);
+      return;
+    }
+    if (pass_.drops) mask_.draw(block);
+    for (std::int64_t i = 0; i < rows; ++i) weigh_row<false>(block, i);
+    if (problem_.write_dbias != 0) {
+      pass_.dbias.write(block.query_head(), block.queries, block.keys, ds_.view());
+    }
+    for (std::int64_t i = 0; i < rows; ++i) {
+      for (std::int64_t lane = 0; lane < block.keys.size(); lane += kLanes) {
+        Floats ds = load(ds_.row(i) + lane);
+        if (pass_.caps) ds *= load(scorer_.cap_slope(i) + lane);
+        store(round_to(problem_.input_type, ds), ds_.row(i) + lane);
+      }
+    }
+  }
+
+  // Unless the problem is plain, this also applies dropout and leaves dS unrounded.
+  template <bool Plain>
+  void weigh_row(const Block& block, std::int64_t i) {
+    const std::int64_t query = block.queries.begin + i;
+    const Range keys = block.keys;
+    p_.hide_outside(i, keys, block.sequence.band.keys_seen_by({query, query + 1}));
 
     const fmha_type type = problem_.input_type;
     const float scale = pass_.scale;
-    const float lse = pass_.buffers.lse[pass_.row_index(tile.head, query)];
+    const std::int64_t row = pass_.row_index(block.query_head(), query);
+    const float lse = pass_.buffers.lse[row];
     const float origin = lse == -kInfinity ? 0 : lse;
-    const float delta = pass_.delta[pass_.row_index(tile.head, query)];
+    const float delta = pass_.delta[row];
     float* const p = p_.row(i);
     float* const ds = ds_.row(i);
     for (std::int64_t lane = 0; lane < keys.size(); lane += kLanes) {
       // The rounding of a large LSE can leave a score above it.
       const Floats log_weight = at_most(load(p + lane) * scale - origin, Floats{});
       const Floats weight = exp2(log_weight * std::numbers::log2e_v<float>);
-      store(round_to(type, weight), p + lane);
-      store(round_to(type, weight * (load(ds + lane) - delta)), ds + lane);
+      if constexpr (Plain) {
+        store(round_to(type, weight), p + lane);
+        store(round_to(type, weight * (load(ds + lane) - delta)), ds + lane);
+      } else {
+        const Floats kept = pass_.drops ? load(mask_.row(i) + lane) : splat(1);
+        store(round_to(type, weight) * kept, p + lane);
+        store(weight * (load(ds + lane) * (kept * pass_.drop_gain) - delta), ds + lane);
+      }
     }
   }
 
-  void add_dq_in_turn(const QueryTile& tile, Range keys) {
-    const std::int64_t first_tile = pass_.band.keys_seen_by(tile.rows).begin / kResident;
+  void add_dq_in_turn(const QueryTile& tile, Range keys, const Band& band) {
+    const std::int64_t first_tile = band.keys_seen_by(tile.rows).begin / kResident;
     const auto mine = static_cast<std::uint32_t>(keys.begin / kResident - first_tile);
-    const std::atomic_ref<std::uint32_t> turn(pass_.turns[pass_.index_of(tile)]);
+    const std::atomic_ref<std::uint32_t> turn(pass_.turns[pass_.first_row(tile)]);
     while (turn.load(std::memory_order_acquire) != mine) std::this_thread::yield();
 
     float* const sum = pass_.dq_sum_of(tile).data;
@@ -176,6 +222,8 @@ class GradientWorker {
 
   const BackwardPass& pass_;
   const fmha_problem& problem_;
+  Scorer scorer_;
+  DropoutMask mask_;
   Tile k_, k_transposed_, v_transposed_, dk_transposed_, dv_transposed_;
   Tile q_, d_o_, dq_;
   Tile p_, ds_;  // S and dP at first
@@ -188,6 +236,7 @@ class DqWorker {
   void run(std::int64_t task) {
     const fmha_problem& problem = pass_.problem;
     const QueryTile tile = pass_.query_tile(task);
+    if (tile.rows.size() <= 0) return;
     const Sink dq = {pass_.buffers.dq, {problem.output_type, problem.dq, problem.d}};
     dq.write(tile.head, tile.rows, pass_.dq_sum_of(tile), pass_.gradient_scale);
   }
@@ -200,15 +249,15 @@ class DqWorker {
 
 std::uint64_t backward_workspace_bytes(const fmha_problem& problem) {
   const std::int64_t rows = problem.b * problem.h * problem.s;
-  return sizeof(float) * rows * (problem.d + 1) + sizeof(std::uint32_t) * query_tile_count(problem);
+  return rows * (sizeof(float) * (problem.d + 1) + sizeof(std::uint32_t));
 }
 
 void backward(const Pass& pass) {
-  const fmha_problem& problem = pass.problem;
   const BackwardPass job(pass);
-  run_tasks<DeltaWorker>(job, query_tile_count(problem));
-  run_tasks<GradientWorker>(job, problem.b * problem.h_k * tile_count(problem.s_k, kResident));
-  run_tasks<DqWorker>(job, query_tile_count(problem));
+  const std::int64_t key_tiles = tile_count(pass.sequences.most_keys(), kResident);
+  run_tasks<DeltaWorker>(job, job.query_tile_count());
+  run_tasks<GradientWorker>(job, pass.sequences.size() * pass.problem.h_k * key_tiles);
+  run_tasks<DqWorker>(job, job.query_tile_count());
 }
 
 }  // namespace fmha::cpu

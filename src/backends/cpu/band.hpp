@@ -28,10 +28,11 @@ constexpr Range tile_at(std::int64_t begin, std::int64_t tile, std::int64_t limi
   return {begin, std::min(begin + tile, limit)};
 }
 
-// Query i sees key j when lowest <= j - i <= highest.
+// Query i of a sequence sees key j when lowest <= j - i <= highest.
 class Band {
  public:
-  explicit Band(const fmha_problem& problem) : s_(problem.s), s_k_(problem.s_k) {
+  Band(const fmha_problem& problem, const fmha_sequence& sequence)
+      : s_(sequence.queries), s_k_(sequence.keys) {
     const std::int64_t shift = problem.mask_alignment == FMHA_BOTTOM_RIGHT ? s_k_ - s_ : 0;
     lowest_ = shift - reach(problem.mask_left);
     highest_ = shift + reach(problem.mask_right);

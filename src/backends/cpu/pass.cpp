@@ -5,26 +5,36 @@
 #include <numbers>
 
 namespace fmha::cpu {
-namespace {
 
 float positive_and_finite(double x) {
   using Limits = std::numeric_limits<float>;
   return static_cast<float>(std::clamp<double>(std::abs(x), Limits::min(), Limits::max()));
 }
 
-}  // namespace
-
-Pass::Pass(const fmha_problem& problem, const fmha_buffers& buffers, int threads)
+Pass::Pass(const fmha_problem& problem, const backends::Sequences& sequences,
+           const fmha_buffers& buffers, int threads)
     : problem(problem),
+      sequences(sequences),
       buffers(buffers),
       threads(threads),
-      band(problem),
       q{buffers.q, {problem.input_type, problem.q, problem.d}},
       k{buffers.k, {problem.input_type, problem.k, problem.d}},
       v{buffers.v, {problem.input_type, problem.v, problem.d_v}},
       group(problem.h / problem.h_k),
+      caps(problem.soft_cap > 0),
+      rescores(caps || problem.bias_kind != FMHA_NO_BIAS),
+      drops(problem.drop_256ths > 0),
+      drop_gain(256.0F / static_cast<float>(256 - problem.drop_256ths)),
       sign(static_cast<float>((problem.scale > 0) - (problem.scale < 0))),
-      scale(positive_and_finite(problem.scale)),
-      scale_log2(positive_and_finite(problem.scale * std::numbers::log2e)) {}
+      exact_scale(rescores ? 1 : std::abs(problem.scale)),
+      scale(positive_and_finite(exact_scale)),
+      scale_log2(positive_and_finite(exact_scale * std::numbers::log2e)) {}
+
+Sequence Pass::sequence(std::int64_t index) const {
+  const fmha_sequence rows = sequences[index];
+  const bool masked = problem.mask_left >= 0 || problem.mask_right >= 0;
+  const bool top_left = masked && problem.mask_alignment == FMHA_TOP_LEFT;
+  return {rows, index, Band(problem, rows), top_left ? 0 : rows.keys - rows.queries};
+}
 
 }  // namespace fmha::cpu

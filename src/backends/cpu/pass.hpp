@@ -10,6 +10,7 @@
 
 #include "backends/cpu/band.hpp"
 #include "backends/cpu/tensor.hpp"
+#include "backends/sequences.hpp"
 #include "fmha/backend.h"
 
 namespace fmha::cpu {
@@ -19,25 +20,61 @@ namespace fmha::cpu {
 inline constexpr std::int64_t kResident = 144;
 inline constexpr std::int64_t kStreamed = 128;
 
+struct Sequence : fmha_sequence {
+  Head query_head(std::int64_t head) const { return {batch, head, first_query}; }
+  Head key_head(std::int64_t head) const { return {batch, head, first_key}; }
+
+  std::int64_t index;
+  Band band;
+  std::int64_t alibi_shift;
+};
+
+// A tile of one query head's scores. The ranges count from the start of the sequence.
+struct Block {
+  Head query_head() const { return sequence.query_head(head); }
+
+  const Sequence& sequence;
+  std::int64_t head;
+  Range queries, keys;
+};
+
+// The size of x, brought into the normal floats.
+float positive_and_finite(double x);
+
 // One call's arguments.
 struct Pass {
-  Pass(const fmha_problem& problem, const fmha_buffers& buffers, int threads);
+  Pass(const fmha_problem& problem, const backends::Sequences& sequences,
+       const fmha_buffers& buffers, int threads);
+
+  Sequence sequence(std::int64_t index) const;
 
   // Where a query's LSE is, and anything else that is dense as b, h, s.
   std::int64_t row_index(Head head, std::int64_t row) const {
-    return (head.batch * problem.h + head.index) * problem.s + row;
+    return (head.batch * problem.h + head.index) * problem.s + head.first_row + row;
+  }
+
+  // A tile that is laid out as this direction's scores, indexed by query and then key.
+  View by_query(const Tile& tile) const {
+    return problem.direction == FMHA_FORWARD ? tile.transposed() : tile.view();
   }
 
   const fmha_problem& problem;
+  const backends::Sequences& sequences;
   const fmha_buffers& buffers;
   int threads;
-  Band band;
   Source q, k, v;
   std::int64_t group;  // query heads per KV head
 
+  bool caps;
+  bool rescores;  // a score is more than a scaled product
+  bool drops;
+  float drop_gain;  // 1 over the keep probability
+
   // The scale's sign goes into the resident operand, so that the largest product is the largest
-  // score. Its size is kept positive and finite, so that a hidden score stays -inf.
+  // score. The softmax applies its size, or 1 where a Scorer has done so. As a float that is kept
+  // positive and finite, so that a hidden score stays -inf.
   float sign;
+  double exact_scale;
   float scale;
   float scale_log2;
 };

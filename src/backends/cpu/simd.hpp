@@ -61,6 +61,23 @@ inline Floats exp2(Floats x) {
   return series * (x <= kUnderflow ? Floats{} : power) * 0x1p-64F;
 }
 
+struct Capped {
+  Floats value, slope;
+};
+
+// cap tanh(x / cap) and its derivative, each to a few units in its own last place.
+inline Capped soft_cap(Floats x, float cap) {
+  const Floats y = x / cap;
+  const Floats size = at_least(y, -y);
+  const Floats decay = exp2(size * (-2 * std::numbers::log2e_v<float>));
+  const Floats inverse = 1 / (1 + decay);
+  const Floats far = (y < 0 ? decay - 1 : 1 - decay) * inverse * cap;
+  // Near 0 that difference cancels, and five levels of tanh's continued fraction serve instead.
+  const Floats z = y * y;
+  const Floats near = x * ((945 + z * (105 + z)) / (945 + z * (420 + z * 15)));
+  return {size < 0.75F ? near : far, 4 * decay * inverse * inverse};
+}
+
 inline constexpr std::uint32_t kSignBit = 0x80000000;
 inline constexpr std::uint32_t kExponentBits = 0x7f800000;
 inline constexpr std::uint32_t kFp16Rebias = (127 - 15) << 23;

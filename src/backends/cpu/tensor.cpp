@@ -27,38 +27,44 @@ void scatter(Vector x, Scalar* to, std::int64_t step) {
   }
 }
 
-// Calls move(offset in the tensor, row of the tile, column) for each register of elements.
+// Calls move(offset in the tensor, row of the tile, column, on) for each register of elements.
+// `on` multiplies the steps between lanes. It is 0 for each element past the last whole register,
+// which thus fills a register by itself.
 template <class Move>
-void for_each_register(Format format, Head head, Range rows, Move move) {
-  const fmha_strides strides = format.strides;
-  const std::int64_t origin = head.batch * strides.batch + head.index * strides.head;
-  for (std::int64_t row = rows.begin; row < rows.end; ++row) {
-    for (std::int64_t column = 0; column < format.columns; column += kLanes) {
-      move(origin + row * strides.row + column * strides.column, row - rows.begin, column);
-    }
+void for_each_register(fmha_strides strides, Head head, Range rows, Range columns, Move move) {
+  const std::int64_t origin = head.batch * strides.batch + head.index * strides.head +
+                              (head.first_row + rows.begin) * strides.row +
+                              columns.begin * strides.column;
+  const std::int64_t whole = columns.size() / kLanes * kLanes;
+  for (std::int64_t i = 0; i < rows.size(); ++i) {
+    const std::int64_t row = origin + i * strides.row;
+    for (std::int64_t j = 0; j < whole; j += kLanes) move(row + j * strides.column, i, j, 1);
+    for (std::int64_t j = whole; j < columns.size(); ++j) move(row + j * strides.column, i, j, 0);
   }
 }
 
 }  // namespace
 
-void Source::read(Head head, Range rows, View to, float factor) const {
+void Source::read(Head head, Range rows, Range columns, View to, float factor) const {
   const auto* elements = static_cast<const std::uint16_t*>(data);
   const fmha_type type = format.type;
   const std::int64_t step = format.strides.column;
-  for_each_register(format, head, rows, [=](std::int64_t offset, std::int64_t i, std::int64_t j) {
-    const Floats values = widen(type, gather<Halves>(elements + offset, step));
-    scatter(values * factor, &to(i, j), to.column_step);
-  });
+  const auto move = [=](std::int64_t offset, std::int64_t i, std::int64_t j, std::int64_t on) {
+    const Floats values = widen(type, gather<Halves>(elements + offset, step * on));
+    scatter(values * factor, &to(i, j), to.column_step * on);
+  };
+  for_each_register(format.strides, head, rows, columns, move);
 }
 
-void Sink::write(Head head, Range rows, View from, float factor) const {
+void Sink::write(Head head, Range rows, Range columns, View from, float factor) const {
   auto* elements = static_cast<std::uint16_t*>(data);
   const fmha_type type = format.type;
   const std::int64_t step = format.strides.column;
-  for_each_register(format, head, rows, [=](std::int64_t offset, std::int64_t i, std::int64_t j) {
-    const auto values = gather<Floats>(&from(i, j), from.column_step);
-    scatter(narrow(type, values * factor), elements + offset, step);
-  });
+  const auto move = [=](std::int64_t offset, std::int64_t i, std::int64_t j, std::int64_t on) {
+    const auto values = gather<Floats>(&from(i, j), from.column_step * on);
+    scatter(narrow(type, values * factor), elements + offset, step * on);
+  };
+  for_each_register(format.strides, head, rows, columns, move);
 }
 
 }  // namespace fmha::cpu

@@ -9,23 +9,28 @@
 
 namespace fmha::cpu {
 
+// One head of a sequence, whose rows count from `first_row`.
 struct Head {
   std::int64_t batch;
   std::int64_t index;
+  std::int64_t first_row;
 };
 
 struct Format {
   fmha_type type;
   fmha_strides strides;
-  std::int64_t columns;  // a multiple of kGroup
+  std::int64_t columns;
 };
 
 struct Source {
   const void* data;
   Format format;
 
-  // Row `rows.begin + i` becomes row i of `to`, times `factor`.
-  void read(Head head, Range rows, View to, float factor = 1) const;
+  // Element (rows.begin + i, columns.begin + j) becomes to(i, j), times `factor`.
+  void read(Head head, Range rows, Range columns, View to, float factor = 1) const;
+  void read(Head head, Range rows, View to, float factor = 1) const {
+    read(head, rows, {0, format.columns}, to, factor);
+  }
 };
 
 struct Sink {
@@ -33,7 +38,10 @@ struct Sink {
   Format format;
 
   // The reverse, rounding to nearest even after the multiplication.
-  void write(Head head, Range rows, View from, float factor = 1) const;
+  void write(Head head, Range rows, Range columns, View from, float factor = 1) const;
+  void write(Head head, Range rows, View from, float factor = 1) const {
+    write(head, rows, {0, format.columns}, from, factor);
+  }
 };
 
 }  // namespace fmha::cpu
