@@ -30,7 +30,7 @@ struct SharedTile {
 
   // The address of 8 columns of a row, counted within the first panel.
   FMHA_HOST_DEVICE uint32_t piece(int row, int index) const {
-    return address + row * kRowBytes + (index ^ (row % 8)) * 16;
+    return address + row * kRowBytes + (index ^ (row & 7)) * 16;
   }
 };
 

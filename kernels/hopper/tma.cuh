@@ -4,6 +4,13 @@
 
 #include "hopper/shared_tile.cuh"
 
+// On sm_120 the cluster's form calls into the driver. Toolkits before that card lack the other.
+#if __CUDA_ARCH__ >= 1200
+#define FMHA_OWN_SHARED "shared::cta"
+#else
+#define FMHA_OWN_SHARED "shared::cluster"
+#endif
+
 namespace fmha::kernels::hopper {
 
 // Where a tile starts in a b, h, s, d tensor.
@@ -22,12 +29,12 @@ FMHA_DEVICE void load_tile(SharedTile<Rows, Columns> tile, const CUtensorMap& ma
                            Barrier barrier) {
 #pragma unroll
   for (int panel = 0; panel < tile.kPanels; ++panel) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile.panel(panel).address),
-        "l"(&map), "r"(panel * kPanelColumns), "r"(at.row), "r"(at.head), "r"(at.batch),
-        "r"(barrier.address)
-        : "memory");
+    asm volatile("cp.async.bulk.tensor.4d." FMHA_OWN_SHARED
+                 ".global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(tile.panel(panel).address),
+                 "l"(&map), "r"(panel * kPanelColumns), "r"(at.row), "r"(at.head), "r"(at.batch),
+                 "r"(barrier.address)
+                 : "memory");
   }
 }
 

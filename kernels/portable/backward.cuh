@@ -14,6 +14,7 @@ class PortableBackward {
   static constexpr int kDim = Shape.head_dim;
   static constexpr int kRows = Shape.rows;
   static constexpr int kKeys = Shape.keys;
+  static constexpr int kStages = Shape.stages;
   static constexpr bool kGeneral = Shape.general != 0;
 
   using Ends = PortableEnds<Type, Shape>;
@@ -21,7 +22,8 @@ class PortableBackward {
   using RowTile = SharedTile<kRows, kDim>;
   using ScoreTile = SharedTile<kRows, larger(kKeys, kPanelColumns)>;
   using ScorePart = Part<kRows, kKeys, Shape.warps>;
-  using KeyPart = Part<kKeys, kDim, Shape.warps>;
+  static constexpr int kTeamWarps = Shape.warps / 2;
+  using KeyPart = Part<kKeys, kDim, kTeamWarps>;
   using DqPart = typename Ends::DqPart;
   using Scores = typename ScorePart::Matrix;
   using Strip = Accumulator<ScorePart::kColumns>;
@@ -30,15 +32,18 @@ class PortableBackward {
 
   static FMHA_DEVICE KeyTile k() { return {shared_base()}; }
   static FMHA_DEVICE KeyTile v() { return {k().address + KeyTile::kBytes}; }
-  static FMHA_DEVICE RowTile q() { return {v().address + KeyTile::kBytes}; }
-  static FMHA_DEVICE RowTile d_o() { return {q().address + RowTile::kBytes}; }
-  static FMHA_DEVICE ScoreTile p() { return {d_o().address + RowTile::kBytes}; }
+  static FMHA_DEVICE ScoreTile p() { return {v().address + KeyTile::kBytes}; }
   static FMHA_DEVICE ScoreTile ds() { return {p().address + ScoreTile::kBytes}; }
+  static FMHA_DEVICE RowTile q(int stage) {
+    return {ds().address + ScoreTile::kBytes + 2 * stage * RowTile::kBytes};
+  }
+  static FMHA_DEVICE RowTile d_o(int stage) { return {q(stage).address + RowTile::kBytes}; }
 
  public:
   static constexpr int kThreads = Ends::kThreads;
-  static constexpr int kSharedBytes = 2 * (KeyTile::kBytes + RowTile::kBytes + ScoreTile::kBytes) +
-                                      (kGeneral ? Shape.warps * Bits::kBytes : 0);
+  static constexpr int kSharedBytes =
+      2 * (KeyTile::kBytes + kStages * RowTile::kBytes + ScoreTile::kBytes) +
+      (kGeneral ? Shape.warps * Bits::kBytes : 0);
 
   static FMHA_DEVICE void run(const BackwardParams& params) {
     for_own_tiles<kGeneral>(params.key_grid, [&](int position) {
@@ -48,88 +53,112 @@ class PortableBackward {
         sync_block();
         position = shared_at<int>(p().address);
       }
-      PortableBackward(params, uniform(position)).run_tile();
+      PortableBackward tile(params, uniform(position));
+      tile.accumulate();
+      tile.finish(Place(params, params.key_grid, afresh(position)));
     });
   }
 
  private:
+  struct OwnStatistics {
+    Statistics strips[Scores::kStrips][kHalves];
+  };
+
   struct Step {
     int head;
     int block;
+    int stage;
   };
 
   FMHA_DEVICE PortableBackward(const BackwardParams& params, int position)
       : params_(params), place_(params, params.key_grid, position), warp_(warp_index()) {}
 
-  FMHA_DEVICE Rows own_keys(const Tensor& tensor, int columns) const {
-    return place_.keys(tensor, place_.head, columns).from(place_.tile * kKeys);
+  static FMHA_DEVICE Rows own_keys(const Place& place, const Tensor& tensor, int columns) {
+    return place.keys(tensor, place.head, columns).from(place.tile * kKeys);
   }
 
-  FMHA_DEVICE void run_tile() {
+  // Rows go from last to first. Under a causal mask all tiles then start level, and in
+  // deterministic mode none waits for another to catch up.
+  FMHA_DEVICE void accumulate() {
     const Blocks blocks =
         place_.sequence.band.transposed().reached(place_.tile * kKeys, kKeys, kRows);
     if (blocks.first < blocks.end) {
-      Step step{place_.head * params_.group_size, blocks.first};
+      Step step{place_.head * params_.group_size, blocks.end - 1, 0};
       const int end_head = step.head + params_.group_size;
-      start_load<kThreads>(k(), own_keys(params_.k, params_.dim));
-      start_value_load<kThreads, kGeneral>(v(), own_keys(params_.v, params_.value_dim),
+      start_load<kThreads>(k(), own_keys(place_, params_.k, params_.dim));
+      start_value_load<kThreads, kGeneral>(v(), own_keys(place_, params_.v, params_.value_dim),
                                            params_.v.column);
       start_row_loads(step);
       while (step.head < end_head) {
-        const Step next = step.block + 1 < blocks.end ? Step{step.head, step.block + 1}
-                                                      : Step{step.head + 1, blocks.first};
+        const int stage = (step.stage + 1) & (kStages - 1);
+        const Step next = step.block > blocks.first ? Step{step.head, step.block - 1, stage}
+                                                    : Step{step.head + 1, blocks.end - 1, stage};
         const int record = Ends::record_of(params_, place_.sequence, step.head, step.block);
-        write_scores(step, record);
+        const OwnStatistics statistics = read_statistics(record);
+        wait_for_copies();
         sync_block();
-        add_key_gradients();
+        if (kStages == 2 && next.head < end_head) start_row_loads(next);
+        write_scores(step, statistics);
         sync_block();
-        if (next.head < end_head) start_row_loads(next);
-        add_query_gradient(step, record);
+        if constexpr (kStages == 2) {
+          add_query_gradient(step, record);
+          add_key_gradients(step);
+        } else {
+          add_key_gradients(step);
+          sync_block();
+          if (next.head < end_head) start_row_loads(next);
+          add_query_gradient(step, record);
+        }
         step = next;
       }
       sync_block();
     }
-    const KeyPart part(warp_);
-    part.template write<Type>(k(), dk_, params_.scale);
-    part.template write<Type>(v(), dv_, kGeneral ? params_.dropout.rescale : 1);
+  }
+
+  FMHA_DEVICE void finish(const Place& place) const {
+    const KeyPart part(warp_ % kTeamWarps);
+    const float factor = makes_dk() ? params_.scale : kGeneral ? params_.dropout.rescale : 1;
+    gradient_.template write<Type>(window(makes_dk() ? k() : v(), part.row, part.column), factor);
     sync_block();
-    store<kThreads>(own_keys(params_.dk, params_.dim), k());
-    store<kThreads>(own_keys(params_.dv, params_.value_dim), v());
+    store<kThreads>(own_keys(place, params_.dk, params_.dim), k());
+    store<kThreads>(own_keys(place, params_.dv, params_.value_dim), v());
   }
 
   FMHA_DEVICE void start_row_loads(Step step) const {
     const int row = step.block * kRows;
-    start_load<kThreads>(q(), place_.queries(params_.q, step.head, params_.dim).from(row));
-    start_load<kThreads>(d_o(),
+    start_load<kThreads>(q(step.stage),
+                         place_.queries(params_.q, step.head, params_.dim).from(row));
+    start_load<kThreads>(d_o(step.stage),
                          place_.queries(params_.d_o, step.head, params_.value_dim).from(row));
   }
 
-  // Leaves P and dS in shared memory.
-  FMHA_DEVICE void write_scores(Step step, int record) const {
-    const ScorePart part(warp_);
-    Statistics statistics[Scores::kStrips][kHalves];
+  FMHA_DEVICE OwnStatistics read_statistics(int record) const {
+    const Statistics* first = Ends::statistics(params_, record) + ScorePart(warp_).row + lane_row();
+    OwnStatistics own;
     FMHA_UNROLL
-    for (int i = 0; i < Scores::kStrips * kHalves; ++i) {
-      statistics[i / kHalves][i % kHalves] =
-          Ends::statistics(params_, record)[part.row + 16 / kHalves * i + lane_row()];
-    }
-    wait_for_copies();
-    sync_block();
+    for (int i = 0; i < Scores::kStrips * kHalves; ++i)
+      own.strips[i / kHalves][i % kHalves] = first[size_t{16} / kHalves * i];
+    return own;
+  }
 
+  // Leaves P and dS in shared memory.
+  FMHA_DEVICE void write_scores(Step step, const OwnStatistics& statistics) const {
+    const ScorePart part(warp_);
     Scores scores;
     Scores dp;
-    add_product<Type, kDim, Sum::kOverColumns, Sum::kOverColumns>(scores, window(q(), part.row, 0),
-                                                                  window(k(), part.column, 0));
-    add_product<Type, kDim, Sum::kOverColumns, Sum::kOverColumns>(dp, window(d_o(), part.row, 0),
-                                                                  window(v(), part.column, 0));
+    add_product<Type, kDim, Sum::kOverColumns, Sum::kOverColumns>(
+        scores, window(q(step.stage), part.row, 0), window(k(), part.column, 0));
+    add_product<Type, kDim, Sum::kOverColumns, Sum::kOverColumns>(
+        dp, window(d_o(step.stage), part.row, 0), window(v(), part.column, 0));
 
     const int row = step.block * kRows + part.row;
     const int key = place_.tile * kKeys + part.column;
     if (kGeneral && has_dropout(params_)) bits().draw(params_, place_, step.head, row, key);
     FMHA_UNROLL
     for (int strip = 0; strip < Scores::kStrips; ++strip) {
-      const auto weights = differentiate(scores.strips[strip], dp.strips[strip], statistics[strip],
-                                         step.head, strip, row + 16 * strip, key);
+      const auto weights =
+          differentiate(scores.strips[strip], dp.strips[strip], statistics.strips[strip], step.head,
+                        strip, row + 16 * strip, key);
       write_strip(window(p(), part.row, part.column), 16 * strip, weights);
       write_strip(window(ds(), part.row, part.column), 16 * strip,
                   round_to<Type>(dp.strips[strip]));
@@ -147,7 +176,7 @@ class PortableBackward {
       add_bias<Type>(params_, place_, head, row, key, scores);
     }
     if (!band.shows_whole(row, 16, key, ScorePart::kColumns))
-      hide(scores, band, row, key, -kInfinity);
+      hide(scores, band, row, afresh(key), -kInfinity);
     if (dropout) {
       FMHA_UNROLL
       for (int i = 0; i < dp.kCount; ++i)
@@ -174,24 +203,20 @@ class PortableBackward {
     return weights;
   }
 
-  FMHA_DEVICE Bits bits() const {
-    return Bits(ds().address + ScoreTile::kBytes + warp_ * Bits::kBytes);
-  }
+  FMHA_DEVICE Bits bits() const { return Bits(q(kStages).address + warp_ * Bits::kBytes); }
 
-  FMHA_DEVICE void add_key_gradients() {
-    const KeyPart part(warp_);
-    add_product<Type, kRows, Sum::kOverRows, Sum::kOverRows>(dv_, window(p(), 0, part.row),
-                                                             window(d_o(), 0, part.column));
-    add_product<Type, kRows, Sum::kOverRows, Sum::kOverRows>(dk_, window(ds(), 0, part.row),
-                                                             window(q(), 0, part.column));
+  // Half the warps make dK and half dV, so that each has one large part and reads a third less.
+  FMHA_DEVICE bool makes_dk() const { return warp_ < kTeamWarps; }
+
+  FMHA_DEVICE void add_key_gradients(Step step) {
+    const KeyPart part(warp_ % kTeamWarps);
+    add_product<Type, kRows, Sum::kOverRows, Sum::kOverRows>(
+        gradient_, window(makes_dk() ? ds() : p(), 0, part.row),
+        window(makes_dk() ? q(step.stage) : d_o(step.stage), 0, part.column));
   }
 
   // In deterministic mode the tiles of keys add to a block of rows in their own order.
   FMHA_DEVICE void add_query_gradient(Step step, int record) const {
-    const DqPart part(warp_);
-    typename DqPart::Matrix dq;
-    add_product<Type, kKeys, Sum::kOverColumns, Sum::kOverRows>(dq, window(ds(), part.row, 0),
-                                                                window(k(), 0, part.column));
     const auto turn = [&] {
       return place_.tile - place_.sequence.band.reached(step.block * kRows, kRows, kKeys).first;
     };
@@ -199,8 +224,17 @@ class PortableBackward {
       if (thread_index() == 0) await(params_.turns + record, turn());
       sync_block();
     }
-    Ends::for_own_sums(params_, record, dq,
-                       [](float* sums, const float* values) { add_to_global(sums, values); });
+    const DqPart part(warp_);
+    Fragment<kKeys> left[DqPart::kRows / 16];
+    read_strips(left, window(ds(), part.row, 0));
+    // A few columns at a time, so that their additions drain under the next ones' products.
+    FMHA_UNROLL
+    for (int column = 0; column < DqPart::kColumns; column += Ends::kBatchColumns) {
+      typename Ends::Batch dq;
+      add_product<Type>(dq, left, window(k(), 0, part.column), column);
+      Ends::for_own_sums(params_, record, column, dq,
+                         [](float* sums, const float* values) { add_to_global(sums, values); });
+    }
     if (params_.turns != nullptr) {
       sync_block();
       if (thread_index() == 0) publish(params_.turns + record, turn() + 1);
@@ -210,8 +244,7 @@ class PortableBackward {
   const BackwardParams& params_;
   Place place_;
   int warp_;
-  typename KeyPart::Matrix dk_;
-  typename KeyPart::Matrix dv_;
+  typename KeyPart::Matrix gradient_;  // dK or dV
 };
 
 }  // namespace fmha::kernels::inline FMHA_TARGET

@@ -29,16 +29,22 @@ class PortableEnds {
     return reinterpret_cast<Statistics*>(params.statistics) + int64_t{record} * kRows;
   }
 
-  // Calls visit(sums, values) for every kAddWidth of the thread's values of dQ.
+  static constexpr int kBatchColumns = smaller(DqPart::kColumns, 32);
+  using Batch = Sums<DqPart::kRows, kBatchColumns>;
+
+  // Calls visit(sums, values) for every kAddWidth of the thread's values in a batch of the warp's
+  // columns of dQ.
   template <class Visit>
-  static FMHA_DEVICE void for_own_sums(const BackwardParams& params, int record,
-                                       typename DqPart::Matrix& dq, Visit visit) {
-    constexpr int kCount = Accumulator<DqPart::kColumns>::kCount;
+  static FMHA_DEVICE void for_own_sums(const BackwardParams& params, int record, int column,
+                                       Batch& dq, Visit visit) {
+    constexpr int kCount = Accumulator<kBatchColumns>::kCount;
+    constexpr int kValues = Batch::kStrips * kCount;
     float* own =
         params.dq_sums + int64_t{record} * kRows * kDim + size_t{thread_index()} * kAddWidth;
     FMHA_UNROLL
-    for (int i = 0; i < dq.kStrips * kCount; i += kAddWidth) {
-      visit(own + int64_t{i} * kThreads, &dq.strips[i / kCount][i % kCount]);
+    for (int i = 0; i < kValues; i += kAddWidth) {
+      visit(own + int64_t{kThreads} * (column / kBatchColumns * kValues + i),
+            &dq.strips[i / kCount][i % kCount]);
     }
   }
 
@@ -65,15 +71,19 @@ class PortableEnds {
   static FMHA_DEVICE void finish(const BackwardParams& params) {
     for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
       const Place place(params, params.row_grid, position);
-      typename DqPart::Matrix dq;
-      for_own_sums(params, record_of(params, place.sequence, place.head, place.tile), dq,
-                   [](const float* sums, float* values) {
-                     const auto read = *reinterpret_cast<const Vector<float, kAddWidth>*>(sums);
-                     FMHA_UNROLL
-                     for (int i = 0; i < kAddWidth; ++i) values[i] = read[i];
-                   });
+      const int record = record_of(params, place.sequence, place.head, place.tile);
       const RowTile tile{shared_base()};
-      DqPart(warp_index()).template write<Type>(tile, dq, params.scale);
+      const DqPart part(warp_index());
+      FMHA_UNROLL
+      for (int column = 0; column < DqPart::kColumns; column += kBatchColumns) {
+        Batch dq;
+        for_own_sums(params, record, column, dq, [](const float* sums, float* values) {
+          const auto read = *reinterpret_cast<const Vector<float, kAddWidth>*>(sums);
+          FMHA_UNROLL
+          for (int i = 0; i < kAddWidth; ++i) values[i] = read[i];
+        });
+        dq.template write<Type>(window(tile, part.row, part.column + column), params.scale);
+      }
       sync_block();
       store<kThreads>(place.queries(params.dq, place.head, params.dim).from(place.tile * kRows),
                       tile);

@@ -12,8 +12,9 @@ template <int Threads, int TileRows, int Columns, class Move>
 FMHA_DEVICE void for_own_pieces(SharedTile<TileRows, Columns> tile, const Rows& rows, Move move) {
   constexpr int kPassRows = Threads / 8;
   static_assert(TileRows % kPassRows == 0 && kPassRows % 8 == 0);
-  const int own_row = static_cast<int>(thread_index() / 8);
-  const int own_piece = static_cast<int>(thread_index() % 8);
+  const unsigned thread = afresh(static_cast<int>(thread_index()));
+  const int own_row = static_cast<int>(thread / 8);
+  const int own_piece = static_cast<int>(thread % 8);
   const uint32_t first = tile.piece(own_row, own_piece);
   uint16_t* data = rows.data + own_row * rows.stride + int64_t{8} * own_piece;
   FMHA_UNROLL

@@ -15,6 +15,9 @@ class CopyFeed {
   using KeyTile = SharedTile<Shape.keys, Shape.head_dim>;
   static constexpr int kBytes = QueryTile::kBytes + 2 * KeyTile::kBytes;
 
+  // A block's first call, before it knows its place.
+  static FMHA_DEVICE void warm_up(const Params& /*params*/) {}
+
   // Starts on Q and the first K. `blocks` is not empty.
   FMHA_DEVICE CopyFeed(const Params& params, const Place& place, Blocks blocks)
       : k_(place.keys(params.k, place.head / params.group_size, params.dim)),

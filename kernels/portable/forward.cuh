@@ -25,65 +25,70 @@ class PortableForward {
   static constexpr int kSharedBytes = Feed::kBytes + (kGeneral ? Shape.warps * Bits::kBytes : 0);
 
   static FMHA_DEVICE void run(const Arguments& params) {
-    for_own_tiles<kGeneral>(params.row_grid,
-                            [&](int position) { PortableForward(params, position).run_tile(); });
+    Feed::warm_up(params);
+    for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
+      PortableForward tile(params);
+      tile.attend(Place(params, params.row_grid, position));
+      tile.finish(Place(params, params.row_grid, afresh(position)));
+    });
   }
 
  private:
-  FMHA_DEVICE PortableForward(const Arguments& params, int position)
-      : params_(params),
-        place_(params, params.row_grid, position),
-        warp_(warp_index()),
-        row_(place_.tile * Shape.rows + warp_ * kWarpRows) {}
+  FMHA_DEVICE explicit PortableForward(const Arguments& params)
+      : params_(params), warp_(warp_index()) {}
+
+  FMHA_DEVICE int first_row(const Place& place) const {
+    return place.tile * Shape.rows + warp_ * kWarpRows;
+  }
 
   FMHA_DEVICE auto own_rows() const { return window(Feed::queries(), warp_ * kWarpRows, 0); }
 
-  FMHA_DEVICE void run_tile() {
-    const Band& band = place_.sequence.band;
-    const Blocks blocks = band.reached(place_.tile * Shape.rows, Shape.rows, kKeys);
+  FMHA_DEVICE void attend(const Place& place) {
+    const Band& band = place.sequence.band;
+    const Blocks blocks = band.reached(place.tile * Shape.rows, Shape.rows, kKeys);
     if (blocks.first < blocks.end) {
-      const Feed feed(params_, place_, blocks);
-      const Blocks unmasked = band.interior(row_, kWarpRows, kKeys);
+      const Feed feed(params_, place, blocks);
+      const Blocks unmasked = band.interior(first_row(place), kWarpRows, kKeys);
       for (int block = blocks.first; block < blocks.end; ++block) {
         Sums<kWarpRows, kKeys> scores;
         add_product<Type, kDim, Sum::kOverColumns, Sum::kOverColumns>(
             scores, own_rows(), window(feed.keys(block), 0, 0));
         const auto values = window(feed.values(block), 0, 0);
         Fragment<kKeys> weights[kStrips];
-        weigh(scores, block * kKeys, !unmasked.contains(block), block == blocks.first, weights);
+        weigh(place, scores, block * kKeys, !unmasked.contains(block), block == blocks.first,
+              weights);
         add_product<Type>(output_, weights, values);
       }
     }
-    finish();
   }
 
-  FMHA_DEVICE void weigh(Sums<kWarpRows, kKeys>& scores, int key, bool masked, bool first,
-                         Fragment<kKeys> (&weights)[kStrips]) {
+  FMHA_DEVICE void weigh(const Place& place, Sums<kWarpRows, kKeys>& scores, int key, bool masked,
+                         bool first, Fragment<kKeys> (&weights)[kStrips]) {
     const float scale = kGeneral ? kLog2E : params_.scale * kLog2E;
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       Accumulator<kKeys>& own = scores.strips[strip];
-      const int row = row_ + 16 * strip;
+      const int row = first_row(place) + 16 * strip;
       if constexpr (kGeneral) {
         Accumulator<kKeys> slope;
         scale_scores(params_, own, slope);
-        add_bias<Type>(params_, place_, place_.head, row, key, own);
+        add_bias<Type>(params_, place, place.head, row, key, own);
       }
-      if (masked) hide(own, place_.sequence.band, row, key, -kInfinity);
+      if (masked) hide(own, place.sequence.band, afresh(row), key, -kInfinity);
       if (first || !softmax_[strip].try_absorb(own, scale, weights[strip])) {
         softmax_[strip].absorb_raising(own, scale, weights[strip], output_.strips[strip]);
       }
     }
     if (kGeneral && has_dropout(params_)) {
       const Bits bits(shared_base() + Feed::kBytes + warp_ * Bits::kBytes);
-      bits.draw(params_, place_, place_.head, row_, key);
+      bits.draw(params_, place, place.head, first_row(place), key);
       FMHA_UNROLL
       for (int strip = 0; strip < kStrips; ++strip) bits.drop(strip, weights[strip]);
     }
   }
 
   // O leaves through the place of Q, where a warp has read only its own rows.
-  FMHA_DEVICE void finish() {
+  FMHA_DEVICE void finish(const Place& place) {
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       float lse[kHalves];
@@ -92,22 +97,20 @@ class PortableForward {
                   round_to<Type>(output_.strips[strip], kGeneral ? params_.dropout.rescale : 1));
       FMHA_UNROLL
       for (int half = 0; half < kHalves; ++half) {
-        const int row = row_ + 16 * strip + 8 * half + lane_row();
-        if (params_.lse != nullptr && lane_column() == 0 && row < place_.sequence.band.rows) {
-          place_.lse(params_)[row] = lse[half];
+        const int row = first_row(place) + 16 * strip + 8 * half + lane_row();
+        if (params_.lse != nullptr && lane_column() == 0 && row < place.sequence.band.rows) {
+          place.lse(params_)[row] = lse[half];
         }
       }
     }
     sync_block();
     store<kThreads>(
-        place_.queries(params_.o, place_.head, params_.value_dim).from(place_.tile * Shape.rows),
+        place.queries(params_.o, place.head, params_.value_dim).from(place.tile * Shape.rows),
         Feed::queries());
   }
 
   const Arguments& params_;
-  Place place_;
   int warp_;
-  int row_;  // the warp's first
   Softmax<Type> softmax_[kStrips];
   Sums<kWarpRows, kDim> output_;
 };

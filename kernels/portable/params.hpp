@@ -14,6 +14,7 @@ struct Tile {
   int keys = 0;
   int warps = 0;
   int resident = 1;  // blocks that an SM's registers must hold
+  int stages = 1;    // of Q and dO, 1 or 2; backward only
   int general = 0;   // 1 takes every feature, by run-time branches
   int tma = 0;       // 1 loads by the copy engine; forward only
 };

@@ -14,15 +14,23 @@ struct Sums {
   // Adds the product of 16 columns of the left factor, which `left(strip)` points to, and the
   // matching 16 values of the right one.
   template <Element Type, Sum RightAxis, class Left, class Right>
-  FMHA_DEVICE void add_step(Left left, Right right, int depth) {
+  FMHA_DEVICE void add_step(Left left, Right right, int depth, int first_column = 0) {
     FMHA_UNROLL
     for (int column = 0; column < Columns; column += 16) {
-      const Fragment<16> factor = read_factor<Side::kRight, RightAxis>(right, column, depth);
+      const Fragment<16> factor =
+          read_factor<Side::kRight, RightAxis>(right, first_column + column, depth);
       FMHA_UNROLL
       for (int strip = 0; strip < kStrips; ++strip) {
         multiply_add<Type>(&strips[strip][column * 16 / kLanes], left(strip), factor);
       }
     }
+  }
+
+  template <Element Type, class Target>
+  FMHA_DEVICE void write(Target target, float factor) const {
+    FMHA_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip)
+      write_strip(target, 16 * strip, round_to<Type>(strips[strip], factor));
   }
 };
 
@@ -42,14 +50,30 @@ FMHA_DEVICE void add_product(Sums<Rows, Columns>& sums, Left left, Right right) 
   }
 }
 
+template <int Strips, int Depth, class Source>
+FMHA_DEVICE void read_strips(Fragment<Depth> (&strips)[Strips], Source source) {
+  FMHA_UNROLL
+  for (int depth = 0; depth < Depth; depth += 16) {
+    FMHA_UNROLL
+    for (int strip = 0; strip < Strips; ++strip) {
+      const Fragment<16> factor =
+          read_factor<Side::kLeft, Sum::kOverColumns>(source, 16 * strip, depth);
+      FMHA_UNROLL
+      for (int i = 0; i < factor.kCount; ++i)
+        strips[strip].pairs[depth * 8 / kLanes + i] = factor.pairs[i];
+    }
+  }
+}
+
 // sums += left right, for strips in registers and the rows of a window.
 template <Element Type, int Rows, int Columns, int Depth, class Right>
 FMHA_DEVICE void add_product(Sums<Rows, Columns>& sums, const Fragment<Depth> (&left)[Rows / 16],
-                             Right right) {
+                             Right right, int first_column = 0) {
   FMHA_UNROLL
   for (int depth = 0; depth < Depth; depth += 16) {
     sums.template add_step<Type, Sum::kOverRows>(
-        [&](int strip) { return &left[strip].pairs[depth * 8 / kLanes]; }, right, depth);
+        [&](int strip) { return &left[strip].pairs[depth * 8 / kLanes]; }, right, depth,
+        first_column);
   }
 }
 
@@ -82,15 +106,6 @@ struct Part {
   FMHA_DEVICE explicit Part(unsigned warp)
       : row(static_cast<int>(warp / kAcross * kRows)),
         column(static_cast<int>(warp % kAcross * kColumns)) {}
-
-  template <Element Type, class Target>
-  FMHA_DEVICE void write(Target tile, const Matrix& sums, float factor) const {
-    FMHA_UNROLL
-    for (int strip = 0; strip < sums.kStrips; ++strip) {
-      write_strip(window(tile, row, column), 16 * strip,
-                  round_to<Type>(sums.strips[strip], factor));
-    }
-  }
 };
 
 }  // namespace fmha::kernels::inline FMHA_TARGET

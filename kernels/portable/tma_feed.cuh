@@ -23,6 +23,13 @@ class TmaFeed {
   static constexpr int kTileBytes = QueryTile::kBytes + kSlots * KeyTile::kBytes;
   static constexpr int kBytes = kTileBytes + sizeof(Ring);
 
+  static FMHA_DEVICE void warm_up(const Arguments& params) {
+    if (thread_index() != 0) return;
+    hopper::prefetch_map(params.q_map);
+    hopper::prefetch_map(params.k_map);
+    hopper::prefetch_map(params.v_map);
+  }
+
   FMHA_DEVICE TmaFeed(const Arguments& params, const Place& place, Blocks blocks)
       : params_(params),
         batch_(place.sequence.batch),
@@ -31,8 +38,6 @@ class TmaFeed {
     if (thread_index() == 0) {
       ring().init(1, Shape.warps);
       hopper::fence_barrier_init();
-      hopper::prefetch_map(params.k_map);
-      hopper::prefetch_map(params.v_map);
       const hopper::Barrier first = ring().full({0});
       first.expect(QueryTile::kBytes + KeyTile::kBytes);
       hopper::load_tile(queries(), params.q_map, {batch_, place.head, place.tile * Shape.rows},

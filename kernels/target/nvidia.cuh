@@ -31,6 +31,13 @@ FMHA_DEVICE bool all_lanes(bool condition) { return __all_sync(kWholeWarp, condi
 // can live in uniform registers.
 FMHA_DEVICE int uniform(int value) { return __shfl_sync(kWholeWarp, value, 0); }
 
+// The same value, but the compiler cannot know. What follows from it is computed here and now,
+// rather than once before a loop and then held in registers.
+FMHA_DEVICE int afresh(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 FMHA_DEVICE float fast_exp2(float x) {
   float y;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
