@@ -49,6 +49,8 @@ def read_amd_assembly(text: str) -> Report:
             report.spills.append(f"{spilled} {kind.upper()}s")
     if not re.search(r"^\s*v_mfma_", text, re.MULTILINE):
         report.faults.append("no MFMA instruction in the assembly")
+    if "_atomic_cmpswap" in text:
+        report.faults.append("an atomic is a compare-and-swap loop")
     return report
 
 
@@ -72,7 +74,9 @@ def judge(architecture: str, depth: str, stem: str) -> tuple[bool, str]:
         remarks.append(f"{report.stack_bytes} bytes of stack")
     if report.spills:
         remarks.append("spills " + " and ".join(report.spills))
-    passed = not report.faults and not (report.spills and depth == "spill_free")
+    # What a compiler keeps on the stack from the start costs as much as what it spills there.
+    in_registers = not report.spills and not report.stack_bytes
+    passed = not report.faults and (in_registers or depth != "spill_free")
     return passed, "; ".join(remarks + report.faults)
 
 
