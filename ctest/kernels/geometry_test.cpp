@@ -74,6 +74,8 @@ TEST(Band, TouchesTheBlocksWithAVisibleScoreOrElseTheFirst) {
       for (int block = 0; int64_t{block} * kWidth < p.s_k; ++block) {
         if (visible_in_block(p, row, block) > 0) want.push_back(block);
       }
+      const Blocks reached = band_of(p).reached(row, kRows, kWidth);
+      ASSERT_EQ(reached.end - reached.first, want.size());
       if (want.empty()) want = {0};
       const Blocks got = band_of(p).touched(row, kRows, kWidth);
       ASSERT_EQ(got.first, want.front());
@@ -88,6 +90,8 @@ TEST(Band, InteriorIsTheBlocksWithNoHiddenScore) {
       const Blocks interior = band_of(p).interior(row, kRows, kWidth);
       for (int block = 0; int64_t{block} * kWidth < p.s_k; ++block) {
         ASSERT_EQ(interior.contains(block), visible_in_block(p, row, block) == kRows * kWidth);
+        ASSERT_EQ(band_of(p).shows_whole(row, kRows, block * kWidth, kWidth),
+                  interior.contains(block));
       }
     }
   }

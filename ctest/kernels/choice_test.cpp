@@ -1,0 +1,86 @@
+#include "dispatch/choice.hpp"
+
+#include <gmock/gmock.h>
+
+#include <string>
+
+namespace fmha::kernels {
+namespace {
+
+using ::testing::HasSubstr;
+
+double by_speed(const Instance& instance, const fmha_problem& /*problem*/, const Gpu& /*gpu*/) {
+  return 1 / instance.speed;
+}
+
+constexpr Family kFirst = {"", FMHA_FORWARD, 0, by_speed, nullptr};
+constexpr Family kSecond = {"", FMHA_FORWARD, 1, by_speed, nullptr};
+
+constexpr Instance made_up(const char* name, const char* architectures, const Family& family,
+                           int head_dim, double speed, uint32_t features = 0) {
+  return {{name, architectures, "", FMHA_FP16, head_dim, 64, 64, speed}, &family, features, {}};
+}
+
+class Choice : public ::testing::Test {
+ protected:
+  Choice() {
+    problem.b = problem.h = problem.h_k = 1;
+    problem.s = problem.s_k = 100;
+    problem.d = problem.d_v = 64;
+    problem.scale = 1;
+    problem.q = problem.k = problem.v = problem.o = {0, 0, 256, 1};
+  }
+
+  // The instance's name, or the reason that there is none.
+  std::string outcome(const char* architecture, const char* name = nullptr) const {
+    static constexpr Instance kSpecial = made_up("special", "sm_90a", kFirst, 128, 1);
+    static constexpr Instance kGeneral =
+        made_up("general", "sm_80 sm_90a", kSecond, 64, 1, FMHA_FEATURE_DROPOUT);
+    static constexpr Instance kPlain = made_up("plain", "sm_80 sm_90a", kSecond, 64, 2);
+    static constexpr Instance kWide = made_up("wide", "sm_80 sm_90a gfx90a", kSecond, 256, 9);
+    const Instance* const all[] = {&kWide, &kGeneral, &kPlain, &kSpecial};
+    try {
+      return choose(all, problem, name, {nullptr, architecture, 100}).name;
+    } catch (const Unsupported& reason) {
+      return reason.what();
+    }
+  }
+
+  fmha_problem problem{};
+};
+
+TEST_F(Choice, PrefersTheTierThenTheHeadDimThenTheSpeed) {
+  EXPECT_EQ(outcome("sm_90"), "special");
+  EXPECT_EQ(outcome("sm_80"), "plain");
+  problem.d_v = 136;
+  EXPECT_EQ(outcome("sm_90"), "wide");
+}
+
+TEST_F(Choice, FallsBackForAFeatureAndNamesOneThatNothingTakes) {
+  problem.drop_256ths = 26;
+  EXPECT_EQ(outcome("sm_90"), "general");
+  EXPECT_THAT(outcome("sm_90", "special"), HasSubstr("-p_drop"));
+  problem.soft_cap = 30;
+  EXPECT_THAT(outcome("sm_90"), HasSubstr("-logits_soft_cap"));
+}
+
+TEST_F(Choice, CodeRunsOnLaterMinorVersionsOnly) {
+  EXPECT_EQ(outcome("sm_86"), "plain");
+  EXPECT_THAT(outcome("sm_75"), HasSubstr("-DCMAKE_CUDA_ARCHITECTURES=75"));
+  EXPECT_THAT(outcome("sm_120"), HasSubstr("-DCMAKE_CUDA_ARCHITECTURES=120"));
+  EXPECT_EQ(outcome("gfx90a"), "wide");
+  EXPECT_THAT(outcome("gfx90c"), HasSubstr("-DFMHA_HIP_ARCHITECTURES=gfx90c"));
+}
+
+TEST_F(Choice, RefusesWhatIsPastTheLimits) {
+  problem.d = 264;
+  EXPECT_THAT(outcome("sm_90"), HasSubstr("multiples of 8 up to 256"));
+  problem.d = 64;
+  problem.k.row = 68;
+  EXPECT_THAT(outcome("sm_90"), HasSubstr("k needs contiguous rows"));
+  problem.s = 1'000'000'001;
+  EXPECT_THAT(outcome("sm_90"), HasSubstr("at most 1000000000"));
+}
+
+}  // namespace
+}  // namespace fmha::kernels
