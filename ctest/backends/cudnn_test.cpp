@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/boundary.hpp"
+#include "backends/cudnn/batch.hpp"
 #include "backends/cudnn/support.hpp"
 #include "trial.hpp"
 
@@ -13,13 +14,21 @@ namespace {
 using cudnn::check_support;
 using cudnn::diagonal_band;
 using cudnn::DiagonalBand;
+using cudnn::Side;
+using testing::ElementsAre;
 using testing::HasSubstr;
 
-fmha_problem problem_of(const Case& c) { return Trial(c).problem(FMHA_FORWARD); }
+// It points into the case.
+fmha_problem problem_of(const Case& c) {
+  fmha_problem problem = Trial(c).problem(FMHA_BACKWARD);
+  problem.sequences = c.sequences.data();
+  return problem;
+}
 
-std::string refusal(const fmha_problem& problem, const fmha_options& options = {}) {
+std::string refusal(const fmha_problem& problem, const fmha_options& options = {},
+                    const cudnn::Platform& platform = {91900, 9}) {
   try {
-    check_support(problem, options);
+    check_support(problem, options, platform);
     return "";
   } catch (const backends::Unsupported& reason) {
     return reason.what();
@@ -63,7 +72,8 @@ TEST(Cudnn, RefusesExactlyTheMasksThatLeaveAQueryWithNoKey) {
       for (std::int64_t j = 0; j < c.s_k; ++j) sees = sees || mask_shows(c, i, j);
       every_row_sees = every_row_sees && sees;
     }
-    ASSERT_EQ(refusal(problem_of(c)).empty(), every_row_sees) << describe(c);
+    const bool refused = refusal(problem_of(c)).find("see a key") != std::string::npos;
+    ASSERT_NE(refused, every_row_sees) << describe(c);
   }
 }
 
@@ -81,6 +91,101 @@ TEST(Cudnn, ItsBandShowsTheSameScoresAsTheMask) {
     }
   }
   EXPECT_GT(compared, 2000);
+}
+
+TEST(Cudnn, OneBandServesEverySequence) {
+  int compared = 0;
+  for (const Case& first : every_small_mask()) {
+    Case second = first;
+    second.s = second.s_k = 3;
+    Case both = first;
+    both.s = both.s_k = 8;
+    both.sequences = {{0, 0, first.s, 0, first.s_k}, {0, 5, 3, 5, 3}};
+    const fmha_problem problem = problem_of(both);
+    if (!refusal(problem).empty()) continue;
+    ++compared;
+    const DiagonalBand band = diagonal_band(problem);
+    for (const Case& c : {first, second}) {
+      for (std::int64_t n = 0; n < c.s * c.s_k; ++n) {
+        ASSERT_EQ(band_shows(band, c, n / c.s_k, n % c.s_k), mask_shows(c, n / c.s_k, n % c.s_k))
+            << describe(first);
+      }
+    }
+  }
+  EXPECT_GT(compared, 2000);
+}
+
+TEST(Cudnn, OffsetsCountElementsUpToEachSequence) {
+  Case c = {.h = 2,
+            .s = 10,
+            .s_k = 20,
+            .inputs = Storage::kBshd,
+            .sequences = {{0, 0, 3, 0, 7}, {0, 4, 5, 8, 9}}};
+  const fmha_problem problem = problem_of(c);
+  const cudnn::Batch batch(problem);
+  EXPECT_EQ(batch.rows(Side::kQueries), 5);
+  EXPECT_EQ(batch.rows(Side::kKeys), 9);
+  EXPECT_THAT(batch.lengths(Side::kQueries), ElementsAre(3, 5));
+  EXPECT_THAT(batch.lengths(Side::kKeys), ElementsAre(7, 9));
+  EXPECT_THAT(batch.offsets(Side::kQueries, problem.q), ElementsAre(0, 4 * 32, 9 * 32));
+  EXPECT_THAT(batch.offsets(Side::kKeys, problem.dk), ElementsAre(0, 8 * 16, 17 * 16));
+}
+
+TEST(Cudnn, EffectiveLengthsKeepTheShapeOfTheBias) {
+  const Case c = {.b = 2,
+                  .s = 10,
+                  .s_k = 20,
+                  .sequences = {{0, 0, 3, 0, 7}, {1, 0, 5, 0, 9}},
+                  .bias = FMHA_ELEMENTWISE_BIAS};
+  const fmha_problem problem = problem_of(c);
+  EXPECT_EQ(refusal(problem), "");
+  const cudnn::Batch batch(problem);
+  EXPECT_EQ(batch.rows(Side::kQueries), 10);
+  EXPECT_EQ(batch.rows(Side::kKeys), 20);
+  EXPECT_THAT(batch.offsets(Side::kQueries, problem.q), ElementsAre(0, 160, 160 + 5 * 16));
+}
+
+// cuDNN adds slope (j - i). A visible score's distance must therefore be i - j.
+TEST(Cudnn, TakesAlibiOnlyWhereItsDefinitionAgrees) {
+  int taken = 0;
+  for (Case c : every_small_mask()) {
+    c.bias = FMHA_ALIBI;
+    c.shared_bias = true;
+    if (!refusal(problem_of(c)).empty()) continue;
+    ++taken;
+    const bool shifted = c.alignment == FMHA_BOTTOM_RIGHT || (c.left < 0 && c.right < 0);
+    for (std::int64_t n = 0; n < c.s * c.s_k; ++n) {
+      const std::int64_t i = n / c.s_k;
+      const std::int64_t j = n % c.s_k;
+      if (!mask_shows(c, i, j)) continue;
+      ASSERT_EQ(std::abs(i + (shifted ? c.s_k - c.s : 0) - j), i - j) << describe(c);
+    }
+  }
+  EXPECT_GT(taken, 100);
+}
+
+TEST(Cudnn, SequencesDependOnTheVersionAndTheGpu) {
+  const Case c = {.s = 8, .s_k = 8, .sequences = {{0, 0, 8, 0, 5}, {0, 8, 0, 5, 3}}};
+  EXPECT_THAT(refusal(problem_of(c), {}, {92400, 9}), HasSubstr("needs cuDNN 9.25"));
+  EXPECT_EQ(refusal(problem_of(c), {}, {92500, 9}), "");
+  EXPECT_THAT(refusal(problem_of(c), {}, {92500, 8}), HasSubstr("sm_8x"));
+}
+
+TEST(Cudnn, RefusesTheCombinationsThatItLacksByFlag) {
+  const auto why = [](Case c) {
+    c.s = 8;
+    c.s_k = 9;
+    return refusal(problem_of(c));
+  };
+  EXPECT_THAT(why({.inputs = Storage::kPaddedColumnMajor}), HasSubstr("-vlayout=c"));
+  EXPECT_THAT(why({.right = 0, .bias = FMHA_ALIBI}), HasSubstr("-bias=a:1"));
+  EXPECT_THAT(why({.soft_cap = 1e39}), HasSubstr("-logits_soft_cap=1e+39"));
+  EXPECT_THAT(why({.soft_cap = 30, .bias = FMHA_ELEMENTWISE_BIAS, .dbias = true}),
+              HasSubstr("-dbias"));
+  EXPECT_THAT(why({.right = 0, .alignment = FMHA_BOTTOM_RIGHT, .drop_256ths = 9}),
+              HasSubstr("-p_drop"));
+  EXPECT_THAT(why({.sequences = {{0, 0, 4, 0, 4}, {0, 4, 4, 4, 4}}, .bias = FMHA_ELEMENTWISE_BIAS}),
+              HasSubstr("packed"));
 }
 
 TEST(Cudnn, ASquareCausalMaskIsTopLeftWhicheverWayItWasSpelled) {

@@ -9,6 +9,7 @@ add_library(fmha_backends STATIC
   cpu/scorer.cpp
   cpu/tensor.cpp
   cpu/tile.cpp
+  cudnn/batch.cpp
   cudnn/support.cpp)
 target_include_directories(fmha_backends PUBLIC ..)
 target_link_libraries(fmha_backends
@@ -24,7 +25,8 @@ if(FMHA_CUDNN_ABSENT)
   return()
 endif()
 
-target_sources(fmha_backends PRIVATE cudnn/backend.cpp cudnn/graph.cpp cudnn/library.cpp)
+target_sources(fmha_backends PRIVATE
+  cudnn/backend.cpp cudnn/constants.cpp cudnn/graph.cpp cudnn/library.cpp)
 target_link_libraries(fmha_backends
   PRIVATE fmha::cudnn_headers CUDA::cudart_static ${CMAKE_DL_LIBS})
 # As quick to compile as -O0, which would also keep unused functions that call more of cuDNN.

@@ -19,16 +19,17 @@ using backends::Unavailable;
 
 struct Plan {
   explicit Plan(const fmha_problem& problem)
-      : graph(problem, diagonal_band(problem)),
-        name(fmt::format("cudnn_{}_{}", library_version(), graph.engine_name())) {}
+      : graph(problem), name(fmt::format("cudnn_{}_{}", library_version(), graph.engine_name())) {}
 
   Graph graph;
   std::string name;
 };
 
-// Names the library, or throws Unavailable.
-std::string require_library_and_gpu() {
-  std::string library = "cuDNN " + library_version();
+std::string library_name() { return "cuDNN " + library_version(); }
+
+// Throws Unavailable without the library or a GPU for it.
+Platform require_platform() {
+  const std::string library = library_name();
   int device = 0;
   int major = 0;
   cudaError_t error = cudaGetDevice(&device);
@@ -40,22 +41,24 @@ std::string require_library_and_gpu() {
         fmt::format("{} has no GPU to run on: {}", library, cudaGetErrorString(error)));
   }
   if (major < 8) throw Unavailable(fmt::format("{} has attention for sm_80 and newer", library));
-  return library;
+  return {library_version_number(), major};
 }
 
 fmha_status probe(fmha_message* message) {
-  return guarded(message,
-                 [&] { backends::report(FMHA_OK, require_library_and_gpu().c_str(), message); });
+  return guarded(message, [&] {
+    require_platform();
+    backends::report(FMHA_OK, library_name().c_str(), message);
+  });
 }
 
 fmha_status prepare(const fmha_problem* problem, const fmha_options* options, fmha_plan** plan,
                     fmha_plan_info* info, fmha_message* message) {
   return guarded(message, [&] {
-    require_library_and_gpu();
-    check_support(*problem, options != nullptr ? *options : fmha_options{});
+    check_support(*problem, options != nullptr ? *options : fmha_options{}, require_platform());
     auto made = std::make_unique<Plan>(*problem);
     info->kernel = made->name.c_str();
     info->workspace_bytes = made->graph.workspace_bytes();
+    info->own_dropout = problem->drop_256ths > 0 ? 1 : 0;
     *plan = reinterpret_cast<fmha_plan*>(made.release());
   });
 }

@@ -5,7 +5,6 @@
 #include <memory>
 #include <string>
 
-#include "backends/cudnn/support.hpp"
 #include "fmha/backend.h"
 
 namespace fmha::cudnn {
@@ -13,7 +12,7 @@ namespace fmha::cudnn {
 class Graph {
  public:
   // For the current GPU. Throws backends::Unsupported with cuDNN's reason where it has no kernel.
-  Graph(const fmha_problem& problem, const DiagonalBand& band);
+  explicit Graph(const fmha_problem& problem);
   ~Graph();
 
   std::string engine_name() const;

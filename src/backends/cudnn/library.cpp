@@ -41,8 +41,10 @@ auto real(const char* name) {
 
 }  // namespace
 
+std::size_t library_version_number() { return cudnnGetVersion(); }
+
 std::string library_version() {
-  const std::size_t version = cudnnGetVersion();
+  const std::size_t version = library_version_number();
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 

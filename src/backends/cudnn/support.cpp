@@ -7,28 +7,36 @@
 #include <cstdint>
 
 #include "backends/boundary.hpp"
+#include "backends/sequences.hpp"
 
 namespace fmha::cudnn {
 namespace {
 
+using backends::Sequences;
 using backends::Unsupported;
 
 // cuDNN compares positions in a window as floats, which are exact this far.
 constexpr std::int64_t kMaxLength = std::int64_t{1} << 24;
+constexpr std::size_t kFirstWithEmptySequences = 92500;
 
-std::int64_t shift_of(const fmha_problem& p) {
-  return p.mask_alignment == FMHA_BOTTOM_RIGHT ? p.s_k - p.s : 0;
+std::int64_t shift_of(const fmha_problem& p, const fmha_sequence& sequence) {
+  return p.mask_alignment == FMHA_BOTTOM_RIGHT ? sequence.keys - sequence.queries : 0;
 }
 
-bool has_row_without_keys(const fmha_problem& p) {
-  const bool first_is_blind = p.mask_right >= 0 && p.mask_right < -shift_of(p);
-  const bool last_is_blind = p.mask_left >= 0 && p.mask_left < p.s + shift_of(p) - p.s_k;
-  return first_is_blind || last_is_blind;
+// Where none are listed, the first stands for all.
+std::int64_t distinct_sequences(const fmha_problem& p) {
+  return p.sequence_count > 0 ? p.sequence_count : 1;
 }
 
-}  // namespace
+bool has_row_without_keys(const fmha_problem& p, const fmha_sequence& sequence) {
+  const std::int64_t shift = shift_of(p, sequence);
+  const bool first_is_blind = p.mask_right >= 0 && p.mask_right < -shift;
+  const bool last_is_blind =
+      p.mask_left >= 0 && p.mask_left < sequence.queries + shift - sequence.keys;
+  return sequence.queries > 0 && (sequence.keys == 0 || first_is_blind || last_is_blind);
+}
 
-void check_support(const fmha_problem& p, const fmha_options& options) {
+void check_options(const fmha_options& options) {
   if (options.kernel != nullptr) {
     throw Unsupported(fmt::format("cuDNN picks its own kernel, and cannot run {}", options.kernel));
   }
@@ -36,45 +44,126 @@ void check_support(const fmha_problem& p, const fmha_options& options) {
     throw Unsupported(
         fmt::format("cuDNN's attention has no cap on SMs; drop -sm-count={}", options.sm_count));
   }
+}
+
+void check_tensors(const fmha_problem& p, const Sequences& sequences) {
   if ((p.input_type != FMHA_FP16 && p.input_type != FMHA_BF16) || p.output_type != p.input_type) {
     throw Unsupported("the cudnn backend takes fp16 or bf16, the same for inputs and outputs");
   }
-  if (p.sequence_count != 0 || p.soft_cap != 0 || p.bias_kind != FMHA_NO_BIAS ||
-      p.drop_256ths != 0 || p.deterministic != 0) {
-    throw Unsupported(
-        "the cudnn backend takes no sequences, soft cap, bias, dropout or determinism");
-  }
-  if (p.b < 1 || p.h < 1 || p.h_k < 1 || p.s < 1 || p.s_k < 2) {
+  const std::int64_t s = sequences.most_queries();
+  const std::int64_t s_k = sequences.most_keys();
+  if (p.b < 1 || p.h < 1 || p.h_k < 1 || s < 1 || s_k < 2) {
     throw Unsupported(
         fmt::format("cuDNN needs at least one query and two keys, not -b={} -h={} -s={} -s_k={}",
-                    p.b, p.h, p.s, p.s_k));
+                    sequences.size(), p.h, s, s_k));
   }
-  if (p.s > kMaxLength || p.s_k > kMaxLength) {
+  if (s > kMaxLength || s_k > kMaxLength) {
     throw Unsupported(fmt::format("the cudnn backend takes lengths up to {}, not -s={} -s_k={}",
-                                  kMaxLength, p.s, p.s_k));
+                                  kMaxLength, s, s_k));
   }
-  if (!(std::abs(p.scale) <= FLT_MAX)) {
-    throw Unsupported(fmt::format("cuDNN takes a scale that fits fp32, not -scale={}", p.scale));
+  if (p.v.column != 1) throw Unsupported("cuDNN reads V by rows only; drop -vlayout=c");
+}
+
+void check_sequences(const fmha_problem& p, const Sequences& sequences, const Platform& platform) {
+  for (std::int64_t n = 0; n < distinct_sequences(p); ++n) {
+    const fmha_sequence sequence = sequences[n];
+    if (has_row_without_keys(p, sequence)) {
+      throw Unsupported(fmt::format(
+          "cuDNN needs every query to see a key, and this mask leaves some of -s={} with none of "
+          "-s_k={}",
+          sequence.queries, sequence.keys));
+    }
+    if (sequence.queries == 0 && platform.version < kFirstWithEmptySequences) {
+      throw Unsupported(
+          fmt::format("sequence {} has no queries, which needs cuDNN 9.25 or newer", n));
+    }
+    const bool is_entry = sequence.batch == n && sequence.first_query == 0;
+    if (p.bias_kind == FMHA_ELEMENTWISE_BIAS && !is_entry) {
+      throw Unsupported(
+          "cuDNN has no bias for packed sequences; with -bias=e use -mode=0 and -q_eff_lens");
+    }
   }
-  if (has_row_without_keys(p)) {
+  const bool takes_packed_lse = platform.sm_major != 8 && platform.sm_major != 12;
+  if (p.sequence_count > 0 && p.direction == FMHA_BACKWARD && !takes_packed_lse) {
     throw Unsupported(fmt::format(
-        "cuDNN needs every query to see a key, and this mask leaves some of -s={} with none of "
-        "-s_k={}",
-        p.s, p.s_k));
+        "on sm_{}x cuDNN's backward cannot read the LSE of sequences; drop -mode=1, pads and "
+        "effective lengths",
+        platform.sm_major));
   }
 }
 
+void check_alibi(const fmha_problem& p, const DiagonalBand& band) {
+  if (p.mask_right != 0 || band.bottom_right) {
+    throw Unsupported(
+        "cuDNN's ALiBi is linear in j - i, which is -bias=a only under a top-left causal mask; "
+        "use -mask=1 or -mask=t:L,0");
+  }
+  if (p.alibi_stride != 0) {
+    throw Unsupported("cuDNN's ALiBi has one slope per head; use -bias=a, not -bias=a:1");
+  }
+}
+
+// The front end checks masks against other features only where no score modifier applies them.
+void check_scores(const fmha_problem& p) {
+  if (!(std::abs(p.scale) <= FLT_MAX)) {
+    throw Unsupported(fmt::format("cuDNN takes a scale that fits fp32, not -scale={}", p.scale));
+  }
+  if (p.soft_cap != 0 && !(p.soft_cap >= FLT_MIN && p.soft_cap <= FLT_MAX)) {
+    throw Unsupported(
+        fmt::format("cuDNN takes a soft cap that fits fp32, not -logits_soft_cap={}", p.soft_cap));
+  }
+  if (p.soft_cap != 0 && p.write_dbias != 0) {
+    throw Unsupported(
+        "cuDNN takes dbias only directly before the scale, with no soft cap between; drop -dbias "
+        "or -logits_soft_cap");
+  }
+  const DiagonalBand band = diagonal_band(p);
+  if (p.bias_kind == FMHA_ALIBI) check_alibi(p, band);
+  if (band.bottom_right && band.right_bound && (p.bias_kind != FMHA_NO_BIAS || p.drop_256ths > 0)) {
+    throw Unsupported(
+        "cuDNN takes no -bias or -p_drop under a bottom-right mask with unequal -s and -s_k; use a "
+        "top-left mask");
+  }
+  if (band.left_bound && p.sequence_count == 0 && p.s > p.s_k) {
+    throw Unsupported(fmt::format(
+        "cuDNN takes a window only with no more queries than keys, not -s={} -s_k={}", p.s, p.s_k));
+  }
+}
+
+}  // namespace
+
+void check_support(const fmha_problem& problem, const fmha_options& options,
+                   const Platform& platform) {
+  const Sequences sequences(problem);
+  check_options(options);
+  check_tensors(problem, sequences);
+  check_sequences(problem, sequences, platform);
+  check_scores(problem);
+}
+
 DiagonalBand diagonal_band(const fmha_problem& p) {
-  const std::int64_t shift = shift_of(p);
-  const bool left_hides = p.mask_left >= 0 && p.mask_left < p.s - 1 + shift;
-  const bool right_hides = p.mask_right >= 0 && p.mask_right < p.s_k - 1 - shift;
+  const Sequences sequences(p);
+  bool left_hides = false;
+  bool right_hides = false;
+  bool shifted = false;
+  for (std::int64_t n = 0; n < distinct_sequences(p); ++n) {
+    const fmha_sequence sequence = sequences[n];
+    if (sequence.queries == 0) continue;
+    const std::int64_t shift = shift_of(p, sequence);
+    left_hides |= p.mask_left >= 0 && p.mask_left < sequence.queries - 1 + shift;
+    right_hides |= p.mask_right >= 0 && p.mask_right < sequence.keys - 1 - shift;
+    shifted |= shift != 0;
+  }
+  // ALiBi needs a causal mask even where that hides nothing.
+  right_hides |= p.bias_kind == FMHA_ALIBI && p.mask_right == 0;
+
   DiagonalBand band;
   if (left_hides) band.left_bound = static_cast<int>(p.mask_left + 1);
   // A causal window keeps its right bound: older versions have no left bound without one.
   if (right_hides || (left_hides && p.mask_right == 0)) {
     band.right_bound = static_cast<int>(p.mask_right);
   }
-  band.bottom_right = shift != 0 && (left_hides || right_hides);
+  band.bottom_right = shifted && (left_hides || right_hides);
   return band;
 }
 

@@ -1,6 +1,7 @@
 // Which problems cuDNN's attention takes, and their masks in its terms.
 #pragma once
 
+#include <cstddef>
 #include <optional>
 
 #include "fmha/backend.h"
@@ -14,9 +15,15 @@ struct DiagonalBand {
   bool bottom_right = false;
 };
 
+struct Platform {
+  std::size_t version;  // 91900 is cuDNN 9.19.0
+  int sm_major;
+};
+
 // Throws backends::Unsupported for what is known to be out of cuDNN's reach. cuDNN itself may
 // refuse more, depending on its version and on the GPU.
-void check_support(const fmha_problem& problem, const fmha_options& options);
+void check_support(const fmha_problem& problem, const fmha_options& options,
+                   const Platform& platform);
 
 // The plainest band that hides what the problem's mask hides, since cuDNN picks its kernel by the
 // bounds that are set. Takes a problem that passed `check_support`.
