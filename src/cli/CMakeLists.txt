@@ -18,6 +18,7 @@ add_custom_target(fmha_version
 
 add_library(fmha_cli STATIC
   arguments.cpp
+  axes.cpp
   bench.cpp
   cli.cpp
   dry_run.cpp
@@ -26,9 +27,12 @@ add_library(fmha_cli STATIC
   info.cpp
   job.cpp
   list.cpp
+  printer.cpp
   progress.cpp
   selection.cpp
   settings.cpp
+  stress.cpp
+  stress_problems.cpp
   suite.cpp
   sweep.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/built_in_suites.cpp

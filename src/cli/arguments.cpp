@@ -29,12 +29,12 @@ std::string respell(std::string_view word, bool value_follows) {
   const FlagInfo& flag = find_flag(name);
   const std::string_view rest = word.substr(name.size());
   const bool bare = rest.empty() && !value_follows;
-  if (bare && flag.kind == FlagKind::kBoolean) return fmt::format("--{}=1", flag.name);
+  if (bare && flag.kind == FlagKind::kBoolean) return fmt::format("--{}=1", lower_case(name));
   if (bare || rest == "=") {
     throw UsageError(fmt::format("-{} needs a value ({}); write -{}=VALUE, or see --help", name,
                                  flag.meaning, name));
   }
-  return fmt::format("--{}{}", flag.name, rest);
+  return fmt::format("--{}{}", lower_case(name), rest);
 }
 
 }  // namespace
@@ -47,11 +47,9 @@ Arguments parse_arguments(const std::vector<std::string>& words) {
   app.add_flag_callback("--help", [&] { arguments.help = true; });
   app.add_flag_callback("--version", [&] { arguments.version = true; });
   for (const FlagInfo* flag : all_flags()) {
-    const auto keep = [&arguments, flag](const CLI::results_t& texts) {
-      arguments.flags[flag->name] = {texts.back(), fmt::format("-{}", flag->name)};
-      return true;
-    };
-    app.add_option(fmt::format("--{}", flag->name), CLI::callback_t(keep))->take_last();
+    for (const std::string_view spelling : spellings_of(*flag)) {
+      app.add_option(fmt::format("--{}", spelling))->take_last();
+    }
   }
 
   std::vector<std::string> respelled;
@@ -71,6 +69,11 @@ Arguments parse_arguments(const std::vector<std::string>& words) {
         "'{}' belongs to no flag; write flags as -key=value, lists with commas and no spaces, and "
         "the command first",
         excerpt(stray.front())));
+  }
+  for (const CLI::Option* option : app.parse_order()) {
+    const std::string& spelling = option->get_single_name();
+    if (spelling == "help" || spelling == "version") continue;
+    arguments.flags[find_flag(spelling).name] = read_value(spelling, option->results().back());
   }
   return arguments;
 }

@@ -3,19 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 #include <ctime>
 #include <ostream>
 
 #include "backends/registry.hpp"
 #include "cli/errors.hpp"
 #include "cli/job.hpp"
+#include "cli/printer.hpp"
 #include "cli/progress.hpp"
 #include "cli/selection.hpp"
 #include "cli/version.hpp"
 #include "results/result_file.hpp"
 #include "results/summary.hpp"
-#include "results/table.hpp"
 
 namespace fmha::cli {
 namespace {
@@ -24,13 +23,33 @@ bool on_host(const Backends& backends) {
   return std::ranges::all_of(backends, [](auto* b) { return b->memory == FMHA_HOST_MEMORY; });
 }
 
-// The default launch counts suit a GPU. On the host they would take minutes.
-void shorten_for_host(Job& job) {
-  constexpr double kLongFlops = 1e10;
-  constexpr std::pair<std::string_view, const char*> kFewer[] = {{"warmup", "0"}, {"repeat", "2"}};
-  const auto is_long = [](const Problem& p) { return flop_count(p) >= kLongFlops; };
-  if (std::ranges::none_of(job.problems, is_long)) return;
+// `all` means what works here in reasonable time, and an emulator takes about a second for each
+// launch of a GFLOP.
+void leave_out_slow_emulators(Job& job, Backends& backends) {
+  constexpr double kMostFlops = 1e9;
+  double flops = 0;
+  for (const Problem& problem : job.problems)
+    flops += why_invalid(problem) ? 0 : flop_count(problem);
+  const auto uninvited = [&](const fmha_backend* backend) {
+    return is_emulator(*backend) && !is_named(*backend, job.settings.backends);
+  };
+  if (flops <= kMostFlops || std::erase_if(backends, uninvited) == 0) return;
+  job.notes.emplace_back("above 1 GFLOP in all, -backend=all has only the emulators that you name");
+}
 
+bool is_slow(const Job& job, const Backends& backends) {
+  constexpr double kLongFlops = 1e10;
+  const auto is_long = [](const Problem& p) { return flop_count(p) >= kLongFlops; };
+  const auto is_named_emulator = [&](const fmha_backend* backend) {
+    return is_emulator(*backend) && is_named(*backend, job.settings.backends);
+  };
+  return std::ranges::any_of(backends, is_named_emulator) ||
+         (on_host(backends) && std::ranges::any_of(job.problems, is_long));
+}
+
+// The default launch counts suit a GPU. On the host they would take minutes.
+void shorten(Job& job) {
+  constexpr std::pair<std::string_view, const char*> kFewer[] = {{"warmup", "0"}, {"repeat", "2"}};
   std::string changes;
   for (const auto& [name, count] : kFewer) {
     if (chosen(job.flags, find_flag(name))) continue;
@@ -57,7 +76,8 @@ RunRecord describe_run(const Job& job, const Invocation& call, const Backends& b
                            .repeat = options.repeat},
                 .notes = job.notes,
                 .rerun_flags = rerun_flags(job.flags),
-                .by_kernel = options.kernel_filter.has_value()};
+                .by_kernel = options.kernel_filter.has_value(),
+                .format = job.settings.format};
   for (const fmha_backend* backend : backends) {
     run.backends.push_back({backend->name, probe(*backend).note});
     if (backend->memory != FMHA_HOST_MEMORY) continue;
@@ -68,19 +88,24 @@ RunRecord describe_run(const Job& job, const Invocation& call, const Backends& b
   return run;
 }
 
-TableOptions table_options(const Settings& settings, const Backends& backends) {
-  TableOptions options{
-      .show_kernel = settings.kname || settings.verbose || settings.run.kernel_filter,
-      .verbose = settings.verbose};
+// Says which backends ran nothing while others did. That fails the run if the backend was named and
+// lists kernels, because one of them may have been lost. A library's refusal is only its limit.
+int check_idle_backends(const Summary& summary, const Settings& settings, const Backends& backends,
+                        std::ostream& err) {
+  int status = kExitSuccess;
   for (const fmha_backend* backend : backends) {
-    for (const fmha_kernel_info& kernel : list_kernels(*backend)) {
-      options.kernel_width = std::max(options.kernel_width, std::strlen(kernel.name));
-    }
+    const std::optional<std::string> reason = summary.why_idle(backend->name);
+    if (!reason) continue;
+    const bool fails = is_named(*backend, settings.backends) && !list_kernels(*backend).empty();
+    err << fmt::format("{}: {} ran no case: {}\n", fails ? "unsupported" : "note", backend->name,
+                       *reason);
+    if (fails) status = kExitFailure;
   }
-  return options;
+  return status;
 }
 
-int conclude(const Summary& summary, std::ostream& err) {
+int conclude(const Summary& summary, const Settings& settings, const Backends& backends,
+             std::ostream& err) {
   for (const Status status : {Status::kFail, Status::kError}) {
     if (summary.count(status) == 0) continue;
     err << fmt::format(
@@ -89,7 +114,9 @@ int conclude(const Summary& summary, std::ostream& err) {
         summary.first_message(status));
     return kExitFailure;
   }
-  if (summary.count(Status::kPass) + summary.count(Status::kUnverified) > 0) return kExitSuccess;
+  if (summary.count(Status::kPass) + summary.count(Status::kUnverified) > 0) {
+    return check_idle_backends(summary, settings, backends, err);
+  }
   if (summary.count(Status::kUnsupported) == 0) {
     throw UsageError(summary.first_message(Status::kInvalid));
   }
@@ -108,20 +135,18 @@ Summary run_cases(const Job& job, const Backends& backends, const RunRecord& run
   options.on_stage = [&](const std::string& stage) { progress.show(stage); };
   Runner runner(backends, options);
 
-  std::ostream& out = settings.jsonfile == "-" ? console.err : console.out;
-  const Table table(run, job.problems, table_options(settings, backends));
+  Printer printer(job, backends, run, console);
   Summary summary(backends.front()->name);
-  out << table.head() << std::flush;
   for (const Problem& problem : job.problems) {
     const std::vector<Result> results = runner.run(problem);
     progress.advance();
     summary.add(results);
-    out << table.rows(results) << std::flush;
+    printer.print(results);
     if (!file) continue;
     for (const Result& result : results) file->add(result);
   }
   if (file) file->finish();
-  out << '\n' << summary.text() << std::flush;
+  printer.finish(summary);
   return summary;
 }
 
@@ -133,11 +158,13 @@ int bench(const Invocation& call) {
     print_dry_run(job, call.console.out);
     return kExitSuccess;
   }
-  const Backends backends = select_backends(job.settings, call.backends);
-  if (on_host(backends)) shorten_for_host(job);
+  Backends backends = select_backends(job.settings, call.backends);
+  leave_out_slow_emulators(job, backends);
+  if (is_slow(job, backends)) shorten(job);
   const RunRecord run = describe_run(job, call, backends);
   try {
-    return conclude(run_cases(job, backends, run, call.console), call.console.err);
+    return conclude(run_cases(job, backends, run, call.console), job.settings, backends,
+                    call.console.err);
   } catch (const std::system_error& error) {
     refuse_output("jsonfile", job.settings.jsonfile, error.code());
   }

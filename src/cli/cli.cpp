@@ -24,6 +24,7 @@ constexpr Command kCommands[] = {
     {"fwd", bench},
     {"bwd", bench},
     {"list", list, "backend|kernel-filter"},
+    {"stress", stress, "backend|kernel-filter|num-kernels|device|seed|v|verbose"},
     {"info", info, "device"},
 };
 

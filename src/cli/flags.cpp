@@ -57,13 +57,38 @@ std::vector<const FlagInfo*> all_flags() {
   return flags;
 }
 
+std::vector<std::string_view> spellings_of(const FlagInfo& flag) {
+  std::vector<std::string_view> spellings;
+  if (!flag.aliases.empty()) spellings = split(flag.aliases, '|');
+  spellings.insert(spellings.begin(), flag.name);
+  return spellings;
+}
+
 const FlagInfo& find_flag(std::string_view name) {
   const std::string lower = lower_case(name);
   for (const FlagInfo* flag : all_flags()) {
-    if (flag->name == lower || (!lower.empty() && flag->alias == lower)) return *flag;
+    if (std::ranges::count(spellings_of(*flag), lower) > 0) return *flag;
   }
   throw UsageError(fmt::format("unknown flag -{}; the nearest is -{}, and --help lists them all",
                                excerpt(name), nearest_flag(excerpt(lower))));
+}
+
+Value read_value(std::string_view spelling, std::string text, std::string_view place) {
+  const std::string name = lower_case(spelling);
+  const bool is_list = name == "varlen-q" || name == "varlen-k";
+  Value value{std::move(text), fmt::format("{}-{}", place, name),
+              is_list || name == "q" || name == "k"};
+  if (is_list && value.text.find(':') == std::string::npos) {
+    std::ranges::replace(value.text, ',', ':');
+    if (!value.text.ends_with(':')) value.text += ':';
+  }
+  if (name != "verify" && name != "skip-reference") return value;
+  try {
+    value.text = parse_boolean(value.text) == (name == "verify") ? "auto" : "0";
+  } catch (const BadValue& complaint) {
+    refuse(value, value.text, complaint.what());
+  }
+  return value;
 }
 
 Flags overlay(Flags flags, const Flags& overrides) {

@@ -13,7 +13,8 @@ namespace fmha::cli {
 
 struct Value {
   std::string text;
-  std::string source;  // how a message names it: "-s", "CK_REPEAT", "my.json: case 2: -s"
+  std::string source;            // how a message names it: "-s", "CK_REPEAT", "my.json: case 2: -s"
+  bool from_example_77 = false;  // a length in the spelling of CUTLASS's example 77
 };
 
 using Flags = std::map<std::string_view, Value>;  // by FlagInfo::name
@@ -24,8 +25,14 @@ inline constexpr FlagInfo kDirectionFlag = {"direction", "fwd,bwd",
 // The direction, the problem flags and the run flags.
 std::vector<const FlagInfo*> all_flags();
 
+// Its name, then its aliases.
+std::vector<std::string_view> spellings_of(const FlagInfo& flag);
+
 // The flag that `name`, with no dashes, spells. Throws a UsageError that names the nearest one.
 const FlagInfo& find_flag(std::string_view name);
+
+// What `text` means for the flag that `spelling` names. Messages put `place` before the flag.
+Value read_value(std::string_view spelling, std::string text, std::string_view place = {});
 
 // `flags`, with `overrides` in place of those of the same meaning.
 Flags overlay(Flags flags, const Flags& overrides);

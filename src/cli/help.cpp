@@ -1,7 +1,9 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "cli/commands.hpp"
 #include "cli/settings.hpp"
+#include "problem/text.hpp"
 #include "results/layout.hpp"
 
 namespace fmha::cli {
@@ -13,6 +15,7 @@ constexpr std::string_view kUsage =
 Usage:
   fmha_bench [fwd|bwd] [FLAGS]  run, check and time; with neither word, both directions
   fmha_bench list               the kernels and suites of this build
+  fmha_bench stress             every kernel that can run here, on problems made for it
   fmha_bench info               this machine, and the backends that work on it
   fmha_bench --help | --version
 
@@ -23,7 +26,8 @@ of a repeated flag wins. Flags are shown with their defaults.
 constexpr std::string_view kSweeps = R"(
 Sweeps and suites:
   A comma list on a problem flag sweeps it, and several lists give their product, up to 1,000,000
-  cases. In sizes k is 1024, and 512..16k doubles from 512 to 16384.
+  cases. In sizes k is 1024, and 512..16k doubles from 512 to 16384. With -mode=1, commas in -s,
+  -s_k and the pads list one batch instead. Colons always do: -s=100:200,300:0:50 is two batches.
 )";
 
 constexpr std::string_view kExamples = R"(
@@ -31,28 +35,36 @@ Examples:
   fmha_bench                                      the default problem, forward and backward
   fmha_bench fwd -s=512..16k -tokens=16k -mask=0,1 -prec=bf16
   fmha_bench bwd -h=32 -h_k=8 -mask=b:1023,0      grouped heads under a sliding window
+  fmha_bench -s=900:37:0:2k -mask=2 -bias=a -p_drop=0.1
+  fmha_bench fwd --q=4k --d=64 --mask=causal      example 77's -q and -k bring its -b and -h
   fmha_bench -config=board -backend=native,cudnn -jsonfile=board.json
   fmha_bench fwd -d=64 -kernel-filter=hopper      every matching kernel, fastest first
 
 Exit status:
   0    something ran, and nothing failed
   77   the device or library that was asked for is absent
-  254  a wrong result or a crash; or every case unsupported
+  254  a wrong result or a crash; or every case unsupported, in all or by a named backend's kernels
   255  bad usage; or every case invalid or too large for memory
 )";
 
 constexpr std::pair<Topic, std::string_view> kHeadings[] = {
-    {Topic::kSuites, kSweeps},       {Topic::kKernels, "\nKernels:\n"},
-    {Topic::kDevice, "\nDevice:\n"}, {Topic::kCheck, "\nCheck:\n"},
-    {Topic::kTiming, "\nTiming:\n"}, {Topic::kOutput, "\nOutput:\n"}};
+    {Topic::kSuites, kSweeps},
+    {Topic::kKernels, "\nKernels:\n"},
+    {Topic::kDevice, "\nDevice:\n"},
+    {Topic::kCheck, "\nCheck:\n"},
+    {Topic::kTiming, "\nTiming:\n"},
+    {Topic::kOutput, "\nOutput:\n"},
+    {Topic::kUnused, "\nTaken so that ck_tile's command lines work, with no effect:\n"}};
 
 std::string entry(const FlagInfo& flag) {
   std::string meaning(flag.meaning);
-  if (!flag.alias.empty()) meaning += fmt::format("; also spelled -{}", flag.alias);
+  if (!flag.aliases.empty()) {
+    meaning += fmt::format("; also -{}", fmt::join(split(flag.aliases, '|'), ", -"));
+  }
   if (!flag.variable.empty()) meaning += fmt::format("; {} replaces the default", flag.variable);
   const std::string spelling =
       fmt::format("-{}={}", flag.name, flag.fallback.empty() ? "..." : flag.fallback);
-  return wrap(fmt::format("  {:<19} ", spelling), meaning);
+  return wrap(fmt::format("  {:<21} ", spelling), meaning);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <random>
+#include <set>
 
 #include "cli/errors.hpp"
 #include "cli/selection.hpp"
@@ -13,12 +13,6 @@
 
 namespace fmha::cli {
 namespace {
-
-// Above 2^32, apart from the seeds that people type; below 2^53, so every JSON reader keeps it.
-std::uint64_t draw_seed() {
-  std::random_device entropy;
-  return std::uniform_int_distribution<std::uint64_t>(1ULL << 32, 1ULL << 40)(entropy);
-}
 
 void check_some_valid(const std::vector<Problem>& problems) {
   const auto valid = [](const Problem& problem) { return !why_invalid(problem); };
@@ -30,6 +24,16 @@ std::string default_jsonfile(const std::vector<Problem>& problems) {
   const bool alike =
       std::ranges::all_of(problems, [&](const Problem& p) { return p.direction == first; });
   return fmt::format("fmha_{}.json", alike ? to_text(first) : "bench");
+}
+
+void note_dropout(Job& job) {
+  constexpr std::size_t kMostNotes = 4;  // the JSON has every case's
+  std::set<double> noted;
+  for (const Problem& p : job.problems) {
+    if (p.p_drop == 0 || noted.size() == kMostNotes || !noted.insert(p.p_drop).second) continue;
+    job.notes.push_back(fmt::format("-p_drop={} keeps a weight with probability {}/256 = {}",
+                                    p.p_drop, 256 - drop_256ths(p), keep_probability(p)));
+  }
 }
 
 void check_output(std::string_view flag, const std::string& path) {
@@ -64,7 +68,12 @@ Job read_job(const Invocation& call) {
 
   Job job;
   job.flags = overlay(suite.shared, call.flags);
+  if (read_settings(job.flags).format == Format::kCk)
+    job.flags.try_emplace("cache", Value{"warm", ""});
   job.settings = read_settings(job.flags);
+  if (job.settings.num_kernels) {
+    throw UsageError("-num-kernels applies only to stress; use -kernel-filter to choose kernels");
+  }
   check_backend_names(job.settings.backends, call.backends);
 
   const std::uint64_t seed = draw_seed();
@@ -73,6 +82,7 @@ Job read_job(const Invocation& call) {
   if (std::ranges::any_of(job.problems, [&](const Problem& p) { return p.seed == seed; })) {
     job.notes.push_back(fmt::format("-seed=0 drew the seed {}", seed));
   }
+  note_dropout(job);
 
   Settings& settings = job.settings;
   if (settings.json && settings.jsonfile.empty())

@@ -2,45 +2,98 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <ostream>
 
 #include "cli/commands.hpp"
 #include "cli/errors.hpp"
 #include "cli/selection.hpp"
 #include "cli/sweep.hpp"
-#include "problem/text.hpp"
 #include "results/layout.hpp"
 #include "run/kernel_filter.hpp"
 
 namespace fmha::cli {
 namespace {
 
-bool is_named(const fmha_backend& backend, const std::vector<std::string>& names) {
-  return std::ranges::any_of(names, [&](const std::string& given) {
-    const std::string name = lower_case(given);
-    return name == "auto" || name == "all" || name == lower_case(backend.name);
-  });
+struct Feature {
+  fmha_feature bit;
+  char letter;
+  const char* flag;
+};
+
+constexpr Feature kFeatures[] = {{FMHA_FEATURE_SEQUENCES, 'g', "group mode and padding"},
+                                 {FMHA_FEATURE_BIAS, 'e', "-bias=e and -dbias"},
+                                 {FMHA_FEATURE_ALIBI, 'a', "-bias=a"},
+                                 {FMHA_FEATURE_SOFT_CAP, 'c', "-logits_soft_cap"},
+                                 {FMHA_FEATURE_DROPOUT, 'p', "-p_drop"},
+                                 {FMHA_FEATURE_DETERMINISTIC, 'd', "-deterministic"},
+                                 {FMHA_FEATURE_V_COLUMNS, 'v', "-vlayout=c"},
+                                 {FMHA_FEATURE_NEGATIVE_SCALE, 'n', "a negative -scale"},
+                                 {FMHA_FEATURE_SM_COUNT, 's', "-sm-count"}};
+
+std::string legend() {
+  std::string text = "Every kernel takes all masks and GQA; d/d_v are the largest. Features:\n";
+  constexpr std::size_t kPerLine = 3;
+  for (std::size_t i = 0; i < std::size(kFeatures); ++i) {
+    const bool last = i % kPerLine == kPerLine - 1 || i + 1 == std::size(kFeatures);
+    const std::string entry = fmt::format("  {}  {}", kFeatures[i].letter, kFeatures[i].flag);
+    text += last ? entry + '\n' : fmt::format("{:<30}", entry);
+  }
+  return text;
 }
 
-std::string kernel_table(const fmha_backend& backend, const std::optional<std::string>& filter) {
-  std::vector<Cells> rows;
-  for (const fmha_kernel_info& kernel : matching_kernels(backend, filter.value_or(""))) {
-    rows.push_back({kernel.name, kernel.architecture,
-                    kernel.direction == FMHA_FORWARD ? "fwd" : "bwd",
-                    kernel.input_type == FMHA_FP16 ? "fp16" : "bf16",
-                    fmt::format("{}/{}", kernel.d, kernel.d_v),
-                    fmt::format("{}x{}", kernel.tile_rows, kernel.tile_keys), kernel.features});
+Cells kernel_cells(const fmha_kernel_info& kernel) {
+  std::string letters;
+  for (const Feature& feature : kFeatures) {
+    letters += (kernel.feature_bits & feature.bit) != 0 ? feature.letter : '-';
   }
-  std::string title = fmt::format("{}: {}\n", backend.name, counted(rows.size(), "kernel"));
-  if (rows.empty()) return title;
-  return title + format_table({{"kernel", Align::kLeft},
-                               {"arch", Align::kLeft},
-                               {"dir", Align::kLeft},
-                               {"prec", Align::kLeft},
-                               {"d/d_v"},
-                               {"tile"},
-                               {"features", Align::kLeft}},
-                              rows);
+  return {kernel.name,
+          kernel.direction == FMHA_FORWARD ? "fwd" : "bwd",
+          kernel.input_type == FMHA_FP16 ? "fp16" : "bf16",
+          fmt::format("{}/{}", kernel.d, kernel.d_v),
+          fmt::format("{}x{}", kernel.tile_rows, kernel.tile_keys),
+          kernel.threads > 0 ? std::to_string(kernel.threads) : "-",
+          kernel.shared_memory_bytes > 0 ? format_bytes(kernel.shared_memory_bytes) : "-",
+          letters};
+}
+
+// What many kernels share is too long for a column.
+std::string heading(const fmha_kernel_info& kernel) {
+  std::string text = fmt::format("architecture: {}", kernel.architecture);
+  if (kernel.never_run_on != nullptr && *kernel.never_run_on != '\0') {
+    text += fmt::format("; never run on: {}", kernel.never_run_on);
+  }
+  if (kernel.features != nullptr && *kernel.features != '\0') {
+    text += fmt::format("\ndesign: {}", kernel.features);
+  }
+  return wrap("", text);
+}
+
+std::string kernel_tables(const fmha_backend& backend, const std::optional<std::string>& filter) {
+  const std::vector<fmha_kernel_info> kernels = matching_kernels(backend, filter.value_or(""));
+  std::vector<Column> columns = {{"kernel", Align::kLeft},
+                                 {"dir", Align::kLeft},
+                                 {"prec", Align::kLeft},
+                                 {"d/d_v"},
+                                 {"tile"},
+                                 {"threads"},
+                                 {"shared"},
+                                 {"features"}};
+  std::vector<std::string> headings;
+  std::map<std::string, std::vector<Cells>> groups;
+  for (const fmha_kernel_info& kernel : kernels) {
+    std::vector<Cells>& rows = groups[heading(kernel)];
+    if (rows.empty()) headings.push_back(heading(kernel));
+    rows.push_back(kernel_cells(kernel));
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      columns[i].width = std::max(columns[i].width, rows.back()[i].size());
+    }
+  }
+  std::string text = fmt::format("{}: {}\n", backend.name, counted(kernels.size(), "kernel"));
+  for (const std::string& title : headings) {
+    text += '\n' + title + format_table(columns, groups[title]);
+  }
+  return text;
 }
 
 std::string suite_table() {
@@ -57,12 +110,10 @@ std::string suite_table() {
 
 int list(const Invocation& call) {
   const Settings settings = read_settings(call.flags);
-  check_backend_names(settings.backends, call.backends);
-  for (const fmha_backend* backend : call.backends) {
-    if (!is_named(*backend, settings.backends)) continue;
-    call.console.out << kernel_table(*backend, settings.run.kernel_filter) << '\n';
+  for (const fmha_backend* backend : named_or_all(settings.backends, call.backends)) {
+    call.console.out << kernel_tables(*backend, settings.run.kernel_filter) << '\n';
   }
-  call.console.out << suite_table();
+  call.console.out << legend() << '\n' << suite_table();
   return kExitSuccess;
 }
 

@@ -40,6 +40,25 @@ void check_backend_names(const std::vector<std::string>& names, const Backends& 
   }
 }
 
+bool is_named(const fmha_backend& backend, const std::vector<std::string>& names) {
+  return std::ranges::count(names, lower_case(backend.name), lower_case) > 0;
+}
+
+Backends named_or_all(const std::vector<std::string>& names, const Backends& known) {
+  check_backend_names(names, known);
+  const auto has = [&](const char* word) {
+    return std::ranges::count(names, word, lower_case) > 0;
+  };
+  Backends chosen = known;
+  if (has("auto") || has("all")) return chosen;
+  std::erase_if(chosen, [&](const fmha_backend* backend) { return !is_named(*backend, names); });
+  return chosen;
+}
+
+bool is_emulator(const fmha_backend& backend) {
+  return &backend == fmha_emu32_backend() || &backend == fmha_emu64_backend();
+}
+
 void select_device(std::optional<int> device) {
   const int count = gpu_count();
   if (device && *device >= count) {
@@ -50,11 +69,15 @@ void select_device(std::optional<int> device) {
   if (count > 0) select_gpu(device.value_or(0));
 }
 
-Backends select_backends(const Settings& settings, const Backends& known) {
+void prepare_device(const Settings& settings) {
   select_device(settings.device);
   if (settings.run.verify == Verify::kGpu && gpu_count() == 0) {
     throw Absent("-v=2 checks on a GPU, and this machine has none; use -v=1");
   }
+}
+
+Backends select_backends(const Settings& settings, const Backends& known) {
+  prepare_device(settings);
   Backends selected;
   const auto add = [&](const fmha_backend* backend) {
     if (std::count(selected.begin(), selected.end(), backend) == 0) selected.push_back(backend);

@@ -13,8 +13,19 @@ namespace fmha::cli {
 // Throws UsageError for a name that is neither auto, all nor in `known`. Needs no device.
 void check_backend_names(const std::vector<std::string>& names, const Backends& known);
 
+// Whether `names` has the backend's own name.
+bool is_named(const fmha_backend& backend, const std::vector<std::string>& names);
+
+// Those of `known` that `names` has, or all of them for auto or all; whether or not they can work.
+Backends named_or_all(const std::vector<std::string>& names, const Backends& known);
+
+bool is_emulator(const fmha_backend& backend);
+
 // Makes the GPU current, where there is one. Throws Absent where `device` names one that is not.
 void select_device(std::optional<int> device);
+
+// The same for -device, and throws Absent where -v asks for a GPU and there is none.
+void prepare_device(const Settings& settings);
 
 // The backends of a run, each once and able to work, on the selected device. Throws Absent.
 Backends select_backends(const Settings& settings, const Backends& known);

@@ -20,6 +20,7 @@ constexpr int kMostUnits = 65'535;  // of SMs and of GPUs
 constexpr Text kVerifiers[] = {"0", "1", "2", "auto"};
 constexpr Text kTimers[] = {"gpu", "cpu", "graph"};
 constexpr Text kCaches[] = {"cold", "warm"};
+constexpr Text kFormats[] = {"table", "ck"};
 
 int parse_count(Text text, int least, int most) {
   return static_cast<int>(parse_integer(text, least, most));
@@ -64,6 +65,32 @@ constexpr RunFlag switch_flag(Text name, Text meaning) {
           }};
 }
 
+// A flag of ck_tile for something that is not here. Only the values that leave it off are taken.
+template <std::int64_t Least, std::int64_t Most>
+constexpr RunFlag unused_flag(Text name, Text fallback, Text meaning) {
+  return {{name, fallback, meaning}, Topic::kUnused, [](Settings&, Text text) {
+            const std::int64_t value = parse_integer(text, -kMaxSize, kMaxSize);
+            if (value >= Least && value <= Most) return;
+            throw BadValue(fmt::format(
+                "asks for split keys, a KV cache or RoPE, which no backend has; use {}", Most));
+          }};
+}
+
+void check_not_quantised(Settings& /*settings*/, Text text) {
+  constexpr Text kOff[] = {"0|n|auto|false|no|off"};
+  try {
+    parse_choice(text, kOff);
+  } catch (const BadValue&) {
+    throw BadValue("asks for fp8 scales, which no backend has; use 0");
+  }
+}
+
+constexpr RunFlag range_flag(Text name, Text fallback) {
+  return {{name, fallback, "any number, or auto"}, Topic::kUnused, [](Settings&, Text text) {
+            if (lower_case(text) != "auto") parse_real(text);
+          }};
+}
+
 constexpr RunFlag kFlags[] = {
     // Read before the others, which the suite may set.
     {{"config", "", "a suite: a name from `list`, or a JSON file; other flags override it"},
@@ -71,12 +98,16 @@ constexpr RunFlag kFlags[] = {
      [](Settings&, Text) {}},
 
     {{"backend", "auto",
-      "a list of native, cudnn and cpu, or all that work here; auto: native with a GPU, else cpu"},
+      "a list of native, cudnn, cpu, emu32 and emu64, or all that work here; auto: native with a "
+      "GPU, else cpu"},
      Topic::kKernels,
      [](Settings& s, Text text) { s.backends = parse_names(text); }},
     {{"kernel-filter", "", "run every kernel whose name has a match of this regular expression"},
      Topic::kKernels,
      [](Settings& s, Text text) { s.run.kernel_filter = parse_kernel_filter(text); }},
+    {{"num-kernels", "", "stress: stop after this many kernels"},
+     Topic::kKernels,
+     [](Settings& s, Text text) { s.num_kernels = parse_count(text, 1, kMostLaunches); }},
     {{"sm-count", "0", "use at most this many SMs, or threads of the cpu backend; 0: all"},
      Topic::kDevice,
      [](Settings& s, Text text) { s.run.sm_count = parse_count(text, 0, kMostUnits); }},
@@ -86,7 +117,7 @@ constexpr RunFlag kFlags[] = {
 
     {{"v", "auto",
       "0 no check; 1 Eigen; 2 the GPU reference; auto: Eigen up to 1 TFLOP or with no GPU, else 2",
-      FlagKind::kBoolean},
+      FlagKind::kBoolean, "verify|skip-reference"},
      Topic::kCheck,
      [](Settings& s, Text text) {
        s.run.verify = static_cast<Verify>(parse_choice(text, kVerifiers));
@@ -98,11 +129,11 @@ constexpr RunFlag kFlags[] = {
      Topic::kCheck,
      [](Settings& s, Text text) { s.run.atol = parse_tolerance(text); }},
 
-    {{"warmup", "5", "untimed launches", FlagKind::kText, "", "CK_WARMUP"},
+    {{"warmup", "5", "untimed launches", FlagKind::kText, "warmup_iterations", "CK_WARMUP"},
      Topic::kTiming,
      [](Settings& s, Text text) { s.run.warmup = parse_count(text, 0, kMostLaunches); }},
-    {{"repeat", "20", "timed launches; auto: until the median settles", FlagKind::kText, "",
-      "CK_REPEAT"},
+    {{"repeat", "20", "timed launches; auto: until the median settles", FlagKind::kText,
+      "iterations", "CK_REPEAT"},
      Topic::kTiming,
      [](Settings& s, Text text) { s.run.repeat = parse_repeat(text); }},
     {{"timer", "gpu", "gpu (events), cpu (the host's clock) or graph"},
@@ -114,7 +145,12 @@ constexpr RunFlag kFlags[] = {
 
     switch_flag<&Settings::kname>("kname", "show the kernel's name"),
     switch_flag<&Settings::verbose>(
-        "verbose", "also shared memory, registers, workspace, spread and each tensor's error"),
+        "verbose",
+        "also shared memory, registers, workspace, spread, the backend's report and each "
+        "tensor's error"),
+    {{"format", "table", "ck: ck_tile's lines and JSON, with its warm cache and mean time"},
+     Topic::kOutput,
+     [](Settings& s, Text text) { s.format = static_cast<Format>(parse_choice(text, kFormats)); }},
     switch_flag<&Settings::json>("json", "write fmha_fwd.json, fmha_bwd.json or fmha_bench.json"),
     {{"jsonfile", "", "write the JSON here; - is stdout, and the table then goes to stderr"},
      Topic::kOutput,
@@ -123,6 +159,23 @@ constexpr RunFlag kFlags[] = {
      Topic::kOutput,
      [](Settings& s, Text text) { s.run.dump = text; }},
     switch_flag<&Settings::dry_run>("dry-run", "only list the cases, with their FLOPs and memory"),
+
+    unused_flag<0, 1>("num_splits", "0", "0 or 1"),
+    unused_flag<0, 0>("page_block_size", "0", "only 0"),
+    unused_flag<0, 0>("cache_batch_idx", "0", "only 0"),
+    unused_flag<0, 0>("s_knew", "0", "only 0"),
+    unused_flag<-kMaxSize, 0>("rotary_dim", "0", "0 or less"),
+    {{"rotary_interleaved", "1", "0 or 1", FlagKind::kBoolean},
+     Topic::kUnused,
+     [](Settings&, Text text) { parse_boolean(text); }},
+    {{"squant", "auto", "auto, 0 or n", FlagKind::kBoolean, "qscale"},
+     Topic::kUnused,
+     check_not_quantised},
+    range_flag("range_q", "16"),
+    range_flag("range_k", "16"),
+    range_flag("range_v", "16"),
+    range_flag("range_p", "1"),
+    range_flag("range_o", "16"),
 };
 
 }  // namespace

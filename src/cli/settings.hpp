@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/flags.hpp"
+#include "results/record.hpp"
 #include "run/run.hpp"
 
 namespace fmha::cli {
@@ -20,10 +21,12 @@ struct Settings {
   bool json = false;
   std::string jsonfile;  // empty: named after the directions
   bool dry_run = false;
+  Format format = Format::kTable;
+  std::optional<int> num_kernels;
 };
 
 // The command that reruns one case repeats the flags of kDevice, kCheck and kTiming.
-enum class Topic { kSuites, kKernels, kDevice, kCheck, kTiming, kOutput };
+enum class Topic { kSuites, kKernels, kDevice, kCheck, kTiming, kOutput, kUnused };
 
 struct RunFlag {
   FlagInfo info;

@@ -84,7 +84,7 @@ void add_flag(Flags& flags, std::string_view key, const Json& value, std::string
   if (name == "config")
     throw UsageError("a suite cannot name another with -config; copy its cases");
   if (flags.contains(name)) throw UsageError(fmt::format("-{} is given twice; keep one", name));
-  flags[name] = {value_text(value, name), fmt::format("{}: -{}", place, name)};
+  flags[name] = read_value(key, value_text(value, name), fmt::format("{}: ", place));
 }
 
 Flags read_flags(const Json& object, std::string_view place) {

@@ -2,78 +2,17 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <random>
 #include <string>
 #include <unordered_set>
 
+#include "cli/axes.hpp"
 #include "cli/errors.hpp"
-#include "problem/text.hpp"
+#include "problem/lengths.hpp"
 
 namespace fmha::cli {
 namespace {
-
-constexpr ProblemFlag kDirection = {
-    kDirectionFlag, [](Problem& p, std::string_view text) { p.direction = parse_direction(text); },
-    nullptr};
-
-// One flag and the values that it takes, each known to parse.
-struct Axis {
-  const ProblemFlag* flag;
-  std::vector<std::string> values;
-};
-
-std::vector<std::string> split_list(std::string_view text, FlagKind kind) {
-  std::vector<std::string_view> pieces = split(text, ',');
-  if (pieces.size() > 1 && pieces.back().empty()) pieces.pop_back();
-  std::vector<std::string> items;
-  for (const std::string_view piece : pieces) {
-    if (kind == FlagKind::kMask && !items.empty() && opens_window(items.back())) {
-      items.back() += fmt::format(",{}", piece);
-    } else {
-      items.emplace_back(piece);
-    }
-  }
-  return items;
-}
-
-// What one item of a list stands for.
-std::vector<std::string> unfold(const ProblemFlag& flag, const std::string& item) {
-  if (&flag == &kDirection && lower_case(item) == "both") return {"fwd", "bwd"};
-  const std::size_t dots = item.find("..");
-  if (flag.info.kind != FlagKind::kSize || dots == std::string::npos) return {item};
-
-  const std::int64_t first = parse_integer(item.substr(0, dots), 1, kMaxSize);
-  const std::int64_t last = parse_integer(item.substr(dots + 2), 1, kMaxSize);
-  if (last < first) throw BadValue("runs downwards; put the smaller size first, as in 512..16k");
-  std::vector<std::string> sizes;
-  for (std::int64_t size = first; size <= last; size *= 2) sizes.push_back(std::to_string(size));
-  return sizes;
-}
-
-Axis read_axis(const ProblemFlag& flag, const Value& value) {
-  Axis axis{&flag, {}};
-  Problem scratch;
-  for (const std::string& item : split_list(value.text, flag.info.kind)) {
-    try {
-      for (std::string& text : unfold(flag, item)) {
-        flag.set(scratch, text);
-        axis.values.push_back(std::move(text));
-      }
-    } catch (const BadValue& complaint) {
-      refuse(value, item, complaint.what());
-    }
-  }
-  return axis;
-}
-
-std::vector<Axis> read_axes(const Flags& flags) {
-  std::vector<Axis> axes;
-  const auto add = [&](const ProblemFlag& flag) {
-    if (const auto value = value_of(flags, flag.info)) axes.push_back(read_axis(flag, *value));
-  };
-  for (const ProblemFlag& flag : problem_flags()) add(flag);
-  add(kDirection);
-  return axes;
-}
 
 double count_cases(const std::vector<Axis>& axes) {
   double count = 1;
@@ -94,16 +33,67 @@ double count_cases(const std::vector<Axis>& axes) {
                   count, factors));
 }
 
-Problem make_case(const std::vector<Axis>& axes, std::size_t count, std::size_t index) {
-  Problem problem;
+// What a case holds in memory: the lists that were given, and those that were made from them.
+std::size_t count_lengths(const Problem& p) {
+  const GivenLengths& given = p.given;
+  std::size_t count = 0;
+  for (const auto* list : {&given.s, &given.s_k, &given.s_qpad, &given.s_kpad, &given.q_eff_lens,
+                           &given.kv_eff_lens, &p.seqlens_q, &p.seqlens_k, &p.s_qpad, &p.s_kpad}) {
+    count += list->size();
+  }
+  return count;
+}
+
+[[noreturn]] void refuse_lengths(const Problem& problem) {
+  throw UsageError(fmt::format(
+      "at -b={} the sweep's cases list more than {} lengths together; use a smaller -b, or split "
+      "the run",
+      problem.b, kMaxLengths));
+}
+
+// The defaults that come with -q or -k, by flag. They depend on the rest of the `draft`.
+std::map<std::string_view, std::string> example_77_defaults(const Flags& flags,
+                                                            const Problem& draft,
+                                                            const std::string& keys) {
+  const auto share = [](std::int64_t whole, std::int64_t part) {
+    return std::to_string(part > 0 ? std::max<std::int64_t>(whole / part, 1) : 1);
+  };
+  std::map<std::string_view, std::string> defaults = {{"h", share(2048, draft.d)},
+                                                      {"b", share(16384, draft.s_k)}};
+  if (keys != "-1") defaults["s"] = keys;
+  std::erase_if(defaults, [&](const auto& entry) { return flags.contains(entry.first); });
+  return defaults;
+}
+
+Problem make_case(const Flags& flags, const std::vector<Axis>& axes, std::size_t count,
+                  std::size_t index) {
+  std::vector<std::pair<const ProblemFlag*, const std::string*>> choices;
+  const std::string* keys = nullptr;
   for (const auto& [flag, values] : axes) {
     count /= values.size();
-    flag->set(problem, values[index / count % values.size()]);
+    choices.emplace_back(flag, &values[index / count % values.size()]);
+    if (flag->info.name == "s_k") keys = choices.back().second;
   }
-  return problem;
+  const auto make = [&](const std::map<std::string_view, std::string>& defaults) {
+    Problem problem;
+    for (const auto& [flag, text] : choices) {
+      const auto other = defaults.find(flag->info.name);
+      flag->set(problem, other == defaults.end() ? *text : other->second);
+    }
+    return problem;
+  };
+  const bool example_77 =
+      std::ranges::any_of(flags, [](const auto& entry) { return entry.second.from_example_77; });
+  return example_77 ? make(example_77_defaults(flags, make({}), *keys)) : make({});
 }
 
 }  // namespace
+
+// Above 2^32, apart from the seeds that people type; below 2^53, so every JSON reader keeps it.
+std::uint64_t draw_seed() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<std::uint64_t>(1ULL << 32, 1ULL << 40)(entropy);
+}
 
 std::vector<Problem> expand(const Suite& suite, const Flags& overrides, std::uint64_t drawn_seed) {
   double total = 0;
@@ -115,13 +105,19 @@ std::vector<Problem> expand(const Suite& suite, const Flags& overrides, std::uin
 
   std::vector<Problem> problems;
   std::unordered_set<std::string> ids;
+  std::size_t lengths = 0;
   for (const Flags& set : suite.sets) {
-    const std::vector<Axis> axes = read_axes(overlay(overlay(suite.shared, set), overrides));
+    const Flags flags = overlay(overlay(suite.shared, set), overrides);
+    const std::vector<Axis> axes = read_axes(flags);
     const auto count = static_cast<std::size_t>(count_cases(axes));
     for (std::size_t index = 0; index < count; ++index) {
-      Problem problem = make_case(axes, count, index);
+      Problem problem = make_case(flags, axes, count, index);
       if (problem.seed == 0) problem.seed = drawn_seed;
-      if (ids.insert(problem_id(problem)).second) problems.push_back(problem);
+      resolve_lengths(problem, flags.contains("b"));
+      if (!ids.insert(problem_id(problem)).second) continue;
+      lengths += count_lengths(problem);
+      if (lengths > kMaxLengths) refuse_lengths(problem);
+      problems.push_back(std::move(problem));
     }
   }
   return problems;

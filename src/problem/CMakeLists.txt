@@ -4,6 +4,8 @@ target_compile_options(fmha_quick_build INTERFACE $<$<CONFIG:Release>:-Og>)
 
 add_library(fmha_problem STATIC
   flags.cpp
+  identity.cpp
+  lengths.cpp
   mask_text.cpp
   sequences.cpp
   text.cpp

@@ -1,68 +1,184 @@
 #include "problem/flags.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
+#include "problem/lengths.hpp"
 #include "problem/text.hpp"
 
 namespace fmha {
 namespace {
 
+using Text = std::string_view;
 using Size = std::int64_t Problem::*;
+using Lengths = std::vector<std::int64_t>;
 
 template <Size Field, std::int64_t Least>
-constexpr ProblemFlag size_flag(std::string_view name, std::string_view fallback,
-                                std::string_view meaning) {
-  return {
-      {name, fallback, meaning, FlagKind::kSize},
-      [](Problem& p, std::string_view text) { p.*Field = parse_integer(text, Least, kMaxSize); },
-      [](const Problem& p) -> FlagValue { return p.*Field; },
-      Shown::kAlways};
+constexpr ProblemFlag size_flag(Text name, Text fallback, Text meaning) {
+  return {{name, fallback, meaning, FlagKind::kSize},
+          [](Problem& p, Text text) { p.*Field = parse_integer(text, Least, kMaxSize); },
+          [](const Problem& p) -> FlagValue { return p.*Field; },
+          Shown::kAlways};
 }
 
 // A size that equals `Leader` unless it is given.
 template <Size Field, Size Leader>
-constexpr ProblemFlag following_flag(std::string_view name, std::string_view meaning) {
-  return {{name, "-1", meaning, FlagKind::kSize},
-          [](Problem& p, std::string_view text) {
-            const std::int64_t size = parse_integer(text, -1, kMaxSize);
-            p.*Field = size < 0 ? p.*Leader : size;
-          },
-          [](const Problem& p) -> FlagValue { return p.*Field; }};
+constexpr ProblemFlag following_flag(Text name, Text meaning, Text aliases = {}) {
+  return {.info = {name, "-1", meaning, FlagKind::kSize, aliases},
+          .set =
+              [](Problem& p, Text text) {
+                const std::int64_t size = parse_integer(text, -1, kMaxSize);
+                p.*Field = size < 0 ? p.*Leader : size;
+              },
+          .get = [](const Problem& p) -> FlagValue { return p.*Field; },
+          .at_default = [](const Problem& p) { return p.*Field == p.*Leader; }};
 }
 
 template <auto Field>
-constexpr ProblemFlag boolean_flag(std::string_view name, std::string_view fallback,
-                                   std::string_view meaning) {
+constexpr ProblemFlag boolean_flag(Text name, Text fallback, Text meaning) {
   return {{name, fallback, meaning, FlagKind::kBoolean},
-          [](Problem& p, std::string_view text) {
+          [](Problem& p, Text text) {
             p.*Field = static_cast<std::decay_t<decltype(p.*Field)>>(parse_boolean(text));
           },
           [](const Problem& p) -> FlagValue { return static_cast<std::int64_t>(p.*Field); }};
 }
 
 template <auto Field, auto Parse>
+constexpr ProblemFlag number_flag(FlagInfo info) {
+  return {info, [](Problem& p, Text text) { p.*Field = Parse(text); },
+          [](const Problem& p) -> FlagValue { return p.*Field; }};
+}
+
+template <auto Field, auto Parse>
 constexpr ProblemFlag text_flag(FlagInfo info) {
-  return {info, [](Problem& p, std::string_view text) { p.*Field = Parse(text); },
+  return {info, [](Problem& p, Text text) { p.*Field = Parse(text); },
           [](const Problem& p) -> FlagValue { return to_text(p.*Field); }};
 }
 
+// It has no fallback, which would undo -init-style.
+template <Style Problem::*Field>
+constexpr ProblemFlag style_flag(Text name, Text meaning) {
+  ProblemFlag flag = text_flag<Field, parse_style>({name, "", meaning});
+  flag.at_default = [](const Problem& p) { return p.*Field == Style::kAsInit; };
+  return flag;
+}
+
+// Colons list one batch and imply group mode; the size is then the longest. Any other text is a
+// size from `least` on.
+std::int64_t read_size_or_list(Problem& p, Lengths& list, Text text, std::int64_t least) {
+  list.clear();
+  if (text.find(':') == Text::npos) return parse_integer(text, least, kMaxSize);
+  list = parse_lengths(text);
+  p.group_mode = true;
+  return std::ranges::max(list);
+}
+
+std::string spell_size_or_list(const Lengths& list, std::int64_t size) {
+  if (list.empty()) return std::to_string(size);
+  return fmt::format("{}{}", fmt::join(list, ":"), list.size() == 1 ? ":" : "");
+}
+
+template <Lengths GivenLengths::*Given, Lengths Problem::*Field>
+constexpr ProblemFlag pad_flag(Text name, Text meaning) {
+  return {.info = {name, "-1", meaning, FlagKind::kLengths},
+          .set =
+              [](Problem& p, Text text) {
+                Lengths& pads = p.given.*Given;
+                const std::int64_t pad = read_size_or_list(p, pads, text, -1);
+                if (pads.empty() && pad >= 0) pads = {pad};
+              },
+          .get = [](const Problem& p) -> FlagValue { return p.*Field; },
+          .spell =
+              [](const Problem& p) {
+                const Lengths& pads = p.given.*Given;
+                return pads.empty() ? "-1" : fmt::format("{}", fmt::join(pads, ":"));
+              }};
+}
+
+template <Lengths GivenLengths::*Given, Lengths Problem::*Field>
+constexpr ProblemFlag effective_flag(Text name, Text meaning) {
+  return {.info = {name, "-1", meaning, FlagKind::kBatch},
+          .set = [](Problem& p,
+                    Text text) { p.given.*Given = text == "-1" ? Lengths{} : parse_lengths(text); },
+          .get = [](const Problem& p) -> FlagValue { return p.group_mode ? Lengths{} : p.*Field; },
+          .spell =
+              [](const Problem& p) {
+                const Lengths& lengths = p.given.*Given;
+                return lengths.empty() ? "-1" : fmt::format("{}", fmt::join(lengths, ","));
+              }};
+}
+
+double parse_probability(Text text) {
+  const double probability = parse_real(text);
+  if (probability >= 0 && probability < 1) return probability;
+  throw BadValue("is out of range; use at least 0 and less than 1");
+}
+
+double parse_cap(Text text) {
+  const double cap = parse_real(text);
+  if (cap < 0) throw BadValue("is negative; use a positive cap such as 30, or 0 for none");
+  return cap;
+}
+
+constexpr Text kVLayouts[] = {"r", "c"};
+
 constexpr ProblemFlag kFlags[] = {
-    size_flag<&Problem::b, 1>("b", "2", "batch size"),
+    size_flag<&Problem::b, 1>("b", "2", "batch size; it follows a list of lengths unless given"),
     size_flag<&Problem::h, 1>("h", "8", "query heads"),
     following_flag<&Problem::h_k, &Problem::h>("h_k", "key and value heads; -1: as -h"),
-    size_flag<&Problem::s, 0>("s", "3328", "query length; 0 is legal"),
-    following_flag<&Problem::s_k, &Problem::s>("s_k", "key length; -1: as -s"),
+    {.info = {"s", "3328",
+              "query length, or in group mode the mean; 100:0:250 lists one batch of group mode",
+              FlagKind::kLengths, "q|varlen-q"},
+     .set = [](Problem& p, Text text) { p.s = read_size_or_list(p, p.given.s, text, 0); },
+     .get = [](const Problem& p) -> FlagValue { return p.s; },
+     .shown = Shown::kAlways,
+     .spell = [](const Problem& p) { return spell_size_or_list(p.given.s, p.s); }},
+    {.info = {"s_k", "-1", "key length, mean or list; -1: as -s", FlagKind::kLengths, "k|varlen-k"},
+     .set =
+         [](Problem& p, Text text) {
+           p.s_k = read_size_or_list(p, p.given.s_k, text, -1);
+           if (p.s_k >= 0) return;
+           p.s_k = p.s;
+           p.given.s_k = p.given.s;
+         },
+     .get = [](const Problem& p) -> FlagValue { return p.s_k; },
+     .spell = [](const Problem& p) { return spell_size_or_list(p.given.s_k, p.s_k); },
+     .at_default = keys_follow_queries},
     size_flag<&Problem::d, 1>("d", "128", "head dim of Q and K"),
-    following_flag<&Problem::d_v, &Problem::d>("d_v", "head dim of V; -1: as -d"),
+    following_flag<&Problem::d_v, &Problem::d>("d_v", "head dim of V; -1: as -d", "d_vo"),
     {{"tokens", "", "sets -b to tokens / s, rounded down, and at least 1", FlagKind::kSize},
-     [](Problem& p, std::string_view text) {
+     [](Problem& p, Text text) {
        const std::int64_t tokens = parse_integer(text, 1, kMaxSize);
        p.b = p.s > 0 ? std::max<std::int64_t>(tokens / p.s, 1) : 1;
      },
-     [](const Problem& p) -> FlagValue { return p.b * p.s; },
+     [](const Problem& p) -> FlagValue {
+       if (p.seqlens_q.empty()) return p.b * p.s;
+       return std::accumulate(p.seqlens_q.begin(), p.seqlens_q.end(), std::int64_t{0});
+     },
      Shown::kNever},
+    {.info = {"mode", "0",
+              "1: group mode, packed sequences whose lengths are drawn with the total b s, or "
+              "listed as in -s=100,200,300",
+              FlagKind::kBoolean},
+     .set = [](Problem& p, Text text) { p.group_mode |= parse_boolean(text); },
+     .get = [](const Problem& p) -> FlagValue { return std::int64_t{p.group_mode}; },
+     .at_default = [](const Problem& p) { return !p.group_mode || p.given.varlen; }},
+    {{"varlen", "0", "group mode with Gaussian lengths about the mean -s", FlagKind::kBoolean},
+     [](Problem& p, Text text) {
+       p.given.varlen = parse_boolean(text);
+       p.group_mode |= p.given.varlen;
+     },
+     [](const Problem& p) -> FlagValue { return std::int64_t{p.given.varlen}; }},
+    pad_flag<&GivenLengths::s_qpad, &Problem::s_qpad>(
+        "s_qpad", "the query rows that each sequence occupies, padding included; -1: no padding"),
+    pad_flag<&GivenLengths::s_kpad, &Problem::s_kpad>("s_kpad", "the same for keys"),
+    effective_flag<&GivenLengths::q_eff_lens, &Problem::seqlens_q>(
+        "q_eff_lens", "batch mode: a list of the queries that count in each entry; -1: all"),
+    effective_flag<&GivenLengths::kv_eff_lens, &Problem::seqlens_k>("kv_eff_lens",
+                                                                    "the same for keys"),
     text_flag<&Problem::prec, parse_precision>({"prec", "fp16", "fp16 or bf16"}),
     text_flag<&Problem::mask, parse_mask>(
         {"mask", "0",
@@ -71,79 +187,54 @@ constexpr ProblemFlag kFlags[] = {
          FlagKind::kMask}),
     boolean_flag<&Problem::iperm>("iperm", "1", "inputs as b,h,s,d (1) or b,s,h,d (0)"),
     boolean_flag<&Problem::operm>("operm", "1", "outputs as b,h,s,d (1) or b,s,h,d (0)"),
-    {{"scale", "0", "multiplies q . k; 0: 1 / sqrt(d)", FlagKind::kText, "scale_s"},
-     [](Problem& p, std::string_view text) { p.scale = parse_real(text); },
-     [](const Problem& p) -> FlagValue { return softmax_scale(p); }},
+    {{"vlayout", "r", "V as s_k by d_v (r), or as d_v by s_k (c)"},
+     [](Problem& p, Text text) { p.v_by_columns = parse_choice(text, kVLayouts) == 1; },
+     [](const Problem& p) -> FlagValue { return std::string(kVLayouts[p.v_by_columns ? 1 : 0]); }},
+    {.info = {"scale", "0", "multiplies q . k; 0: 1 / sqrt(d)", FlagKind::kText, "scale_s"},
+     .set = [](Problem& p, Text text) { p.scale = parse_real(text); },
+     .get = [](const Problem& p) -> FlagValue { return softmax_scale(p); },
+     .at_default = [](const Problem& p) { return p.scale == 0; }},
+    number_flag<&Problem::logits_soft_cap, parse_cap>(
+        {"logits_soft_cap", "0", "c > 0: a scaled score x becomes c tanh(x / c)"}),
+    text_flag<&Problem::bias, parse_bias>(
+        {"bias", "n",
+         "n none; e one matrix, e:1 one per head, e:2 one per batch entry and head; a ALiBi, a:1 "
+         "with slopes per batch entry"}),
+    boolean_flag<&Problem::dbias>("dbias", "0",
+                                  "backward also writes an elementwise bias's gradient"),
+    number_flag<&Problem::p_drop, parse_probability>(
+        {"p_drop", "0", "dropout's probability, below 1; it is rounded to 256ths", FlagKind::kText,
+         "dropout"}),
+    number_flag<&Problem::drop_seed, parse_unsigned>({"drop_seed", "1", "dropout's Philox key"}),
+    number_flag<&Problem::drop_offset, parse_unsigned>(
+        {"drop_offset", "0", "the high half of its counter"}),
+    boolean_flag<&Problem::drop_prefs>("drop_prefs", "0", "keep those two in device memory"),
+    boolean_flag<&Problem::deterministic>("deterministic", "0",
+                                          "backward gives the same bits on every run"),
     boolean_flag<&Problem::lse>("lse", "0", "the timed forward also writes the log-sum-exp"),
     text_flag<&Problem::init, parse_init>(
         {"init", "nf",
          "nf N(0,1); uf or 1 U(0,1); ui or 0 integers in -2..2; ni normal integers; tf or 2 "
-         "trigonometric"}),
-    {{"seed", "11939", "of the inputs; 0 draws one and reports it", FlagKind::kText, "",
-      "FMHA_SEED"},
-     [](Problem& p, std::string_view text) { p.seed = parse_seed(text); },
-     [](const Problem& p) -> FlagValue { return p.seed; }},
+         "trigonometric; ufq, uf:q or 3 the range of fp8"}),
+    {{"init-style", "",
+      "fills Q, K, V and dO in place of -init: r N(0,1); 0; 1; d column % 4; s row % 4; n left "
+      "unset, and so not checked"},
+     [](Problem& p, Text text) {
+       p.q_style = p.k_style = p.v_style = p.do_style = parse_style(text);
+     },
+     nullptr,
+     Shown::kNever},
+    style_flag<&Problem::q_style>("init-style-q", "the same for Q alone"),
+    style_flag<&Problem::k_style>("init-style-k", "for K"),
+    style_flag<&Problem::v_style>("init-style-v", "for V"),
+    style_flag<&Problem::do_style>("init-style-do", "for dO"),
+    number_flag<&Problem::seed, parse_seed>({"seed", "11939",
+                                             "of inputs and lengths; 0 draws one and reports it",
+                                             FlagKind::kText, "", "FMHA_SEED"}),
 };
-
-bool notable(const ProblemFlag& flag, const Problem& problem) {
-  if (flag.shown != Shown::kUnlessDefault) return flag.shown == Shown::kAlways;
-  Problem plain = problem;
-  flag.set(plain, flag.info.fallback);
-  return plain != problem;
-}
-
-std::string value_text(const ProblemFlag& flag, const Problem& problem) {
-  return std::visit([](const auto& value) { return fmt::to_string(value); }, flag.get(problem));
-}
 
 }  // namespace
 
 std::span<const ProblemFlag> problem_flags() { return kFlags; }
-
-std::vector<Label> labels(const Problem& problem) {
-  std::vector<Label> all = {{"direction", to_text(problem.direction)}};
-  for (const ProblemFlag& flag : kFlags) {
-    if (flag.shown == Shown::kNever) continue;
-    all.push_back({flag.info.name, value_text(flag, problem), notable(flag, problem)});
-  }
-  return all;
-}
-
-std::string problem_id(const Problem& problem) {
-  std::string id = to_text(problem.direction);
-  for (const ProblemFlag& flag : kFlags) {
-    if (!notable(flag, problem)) continue;
-    id += fmt::format("/{}={}", flag.info.name, value_text(flag, problem));
-  }
-  return id;
-}
-
-std::vector<std::string> problem_arguments(const Problem& problem) {
-  std::vector<std::string> words = {to_text(problem.direction)};
-  for (const ProblemFlag& flag : kFlags) {
-    if (!notable(flag, problem) && flag.info.variable.empty()) continue;
-    words.push_back(fmt::format("-{}={}", flag.info.name, value_text(flag, problem)));
-  }
-  return words;
-}
-
-std::string shell_quote(std::string_view word) {
-  constexpr std::string_view kPlain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=:,./@";
-  if (!word.empty() && word.find_first_not_of(kPlain) == std::string_view::npos) {
-    return std::string(word);
-  }
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  return quoted + "'";
-}
-
-std::string shell_command(const std::vector<std::string>& words) {
-  std::string command;
-  for (const std::string& word : words) {
-    command.append(command.empty() ? "" : " ").append(shell_quote(word));
-  }
-  return command;
-}
 
 }  // namespace fmha

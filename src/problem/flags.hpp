@@ -16,6 +16,8 @@ enum class FlagKind {
   kText,
   kBoolean,  // may stand alone
   kSize,     // A..B doubles
+  kLengths,  // a size, or with colons the lengths of one batch
+  kBatch,    // always the lengths of one batch
   kMask,     // a comma may belong to a window
 };
 
@@ -25,11 +27,12 @@ struct FlagInfo {
   std::string_view fallback;  // the default; empty where the flag does nothing unless given
   std::string_view meaning;
   FlagKind kind = FlagKind::kText;
-  std::string_view alias = {};
+  std::string_view aliases = {};   // separated by '|'
   std::string_view variable = {};  // an environment variable that replaces the default
 };
 
-using FlagValue = std::variant<std::int64_t, std::uint64_t, double, std::string>;
+using FlagValue =
+    std::variant<std::int64_t, std::uint64_t, double, std::string, std::vector<std::int64_t>>;
 
 enum class Shown { kUnlessDefault, kAlways, kNever };
 
@@ -37,8 +40,10 @@ struct ProblemFlag {
   FlagInfo info;
   // Throws BadValue. It may read the fields of the flags above it in the table.
   void (*set)(Problem& problem, std::string_view text);
-  FlagValue (*get)(const Problem& problem);  // with any default resolved
+  FlagValue (*get)(const Problem& problem);  // with any default resolved; null for a shorthand
   Shown shown = Shown::kUnlessDefault;       // in ids, commands and headings
+  std::string (*spell)(const Problem& problem) = nullptr;  // null: as `get` gives it
+  bool (*at_default)(const Problem& problem) = nullptr;    // null: it is spelled as the fallback
 };
 
 // Every problem flag but `direction`, which is the leading word of ids and commands.

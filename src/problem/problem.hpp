@@ -33,6 +33,17 @@ struct Mask {
   bool operator==(const Mask&) const = default;
 };
 
+// The lengths as the flags list them, for ids and commands. `s` and `s_k` are empty where the flag
+// is one number; a pad that is one number is a list of one.
+struct GivenLengths {
+  std::vector<std::int64_t> s = {}, s_k = {};
+  std::vector<std::int64_t> s_qpad = {}, s_kpad = {};
+  std::vector<std::int64_t> q_eff_lens = {}, kv_eff_lens = {};
+  bool varlen = false;
+
+  bool operator==(const GivenLengths&) const = default;
+};
+
 // One case's problem flags under their own names, with every "-1: as ..." default resolved.
 struct Problem {
   Direction direction = Direction::kForward;
@@ -67,6 +78,7 @@ struct Problem {
   std::vector<std::int64_t> s_qpad = {}, s_kpad = {};
   Style q_style = Style::kAsInit, k_style = Style::kAsInit;
   Style v_style = Style::kAsInit, do_style = Style::kAsInit;
+  GivenLengths given = {};  // resolve_lengths() makes the four lists above from it
 
   bool operator==(const Problem&) const = default;
 };

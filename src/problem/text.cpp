@@ -16,6 +16,13 @@ namespace {
 constexpr std::string_view kDirections[] = {"fwd", "bwd"};
 constexpr std::string_view kPrecisions[] = {"fp16", "bf16"};
 constexpr std::string_view kInits[] = {"nf", "uf|1", "ui|0", "ni", "tf|2", "ufq|uf:q|3"};
+constexpr std::string_view kStyles[] = {"init", "r", "0", "1", "d", "s", "n"};
+constexpr std::string_view kBiases[] = {"n|0",
+                                        "e|1|elementwise|e:0|1:0|elementwise:0",
+                                        "e:1|1:1|elementwise:1",
+                                        "e:2|1:2|elementwise:2",
+                                        "a|2|alibi|a:0|2:0|alibi:0",
+                                        "a:1|2:1|alibi:1"};
 
 std::string first_spelling(std::string_view choice) { return std::string(split(choice, '|')[0]); }
 
@@ -85,12 +92,34 @@ std::uint64_t parse_seed(std::string_view text) {
   return seed;
 }
 
+std::uint64_t parse_unsigned(std::string_view text) {
+  std::uint64_t number = 0;
+  if (read_number(text, number) != std::errc()) {
+    throw BadValue(fmt::format("is not a whole number of 64 bits; use 0 to {}",
+                               std::numeric_limits<std::uint64_t>::max()));
+  }
+  return number;
+}
+
+std::vector<std::int64_t> parse_lengths(std::string_view text) {
+  if (text.ends_with(':')) text.remove_suffix(1);
+  std::vector<std::int64_t> lengths;
+  for (const std::string_view piece : split(text, ':')) {
+    try {
+      lengths.push_back(parse_integer(piece, 0, kMaxSize));
+    } catch (const BadValue& complaint) {
+      throw BadValue(fmt::format("lists '{}', which {}", excerpt(piece), complaint.what()));
+    }
+  }
+  return lengths;
+}
+
 double parse_real(std::string_view text) {
   double number = 0;
   if (read_number(text, number) != std::errc() || !std::isfinite(number)) {
     throw BadValue("is not a finite number; use one such as 0.125 or 1e-3");
   }
-  return number;
+  return number == 0 ? 0 : number;  // -0 would get an id of its own
 }
 
 bool parse_boolean(std::string_view text) {
@@ -119,6 +148,10 @@ Precision parse_precision(std::string_view text) {
 
 Init parse_init(std::string_view text) { return static_cast<Init>(parse_choice(text, kInits)); }
 
+Style parse_style(std::string_view text) { return static_cast<Style>(parse_choice(text, kStyles)); }
+
+Bias parse_bias(std::string_view text) { return static_cast<Bias>(parse_choice(text, kBiases)); }
+
 std::string to_text(Direction direction) {
   return first_spelling(kDirections[static_cast<int>(direction)]);
 }
@@ -128,5 +161,9 @@ std::string to_text(Precision precision) {
 }
 
 std::string to_text(Init init) { return first_spelling(kInits[static_cast<int>(init)]); }
+
+std::string to_text(Style style) { return first_spelling(kStyles[static_cast<int>(style)]); }
+
+std::string to_text(Bias bias) { return first_spelling(kBiases[static_cast<int>(bias)]); }
 
 }  // namespace fmha

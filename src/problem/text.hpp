@@ -32,8 +32,12 @@ std::string excerpt(std::string_view text);
 // A whole number from `least` to `most`, with an optional k for 1024.
 std::int64_t parse_integer(std::string_view text, std::int64_t least, std::int64_t most);
 std::uint64_t parse_seed(std::string_view text);
+std::uint64_t parse_unsigned(std::string_view text);
 double parse_real(std::string_view text);  // finite
 bool parse_boolean(std::string_view text);
+
+// "100:0:2k". A trailing colon is ignored, so "100:" is a list of one.
+std::vector<std::int64_t> parse_lengths(std::string_view text);
 
 // The index of the entry that has `text` among its spellings, which are separated by '|'.
 std::size_t parse_choice(std::string_view text, std::span<const std::string_view> choices);
@@ -41,6 +45,8 @@ std::size_t parse_choice(std::string_view text, std::span<const std::string_view
 Direction parse_direction(std::string_view text);
 Precision parse_precision(std::string_view text);
 Init parse_init(std::string_view text);
+Style parse_style(std::string_view text);
+Bias parse_bias(std::string_view text);
 Mask parse_mask(std::string_view text);
 
 // Whether `text` is a window's spelling up to its comma, such as "t:128".
@@ -50,6 +56,8 @@ bool opens_window(std::string_view text);
 std::string to_text(Direction direction);
 std::string to_text(Precision precision);
 std::string to_text(Init init);
+std::string to_text(Style style);
+std::string to_text(Bias bias);
 std::string to_text(const Mask& mask);
 
 }  // namespace fmha

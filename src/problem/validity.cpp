@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "problem/lengths.hpp"
 #include "problem/problem.hpp"
 #include "problem/text.hpp"
 
@@ -82,10 +83,6 @@ Fault list_fault(const char* flag, const std::vector<std::int64_t>& list, std::i
 
 Fault side_fault(const Problem& p, const Side& side) {
   const bool listed = p.group_mode || !side.lengths.empty();
-  if (listed && p.b > kMaxSequences) {
-    return fmt::format("-b={} is too many sequences of their own lengths; use at most {}", p.b,
-                       kMaxSequences);
-  }
   const char* const flag = p.group_mode ? side.size_flag : side.effective_flag;
   if (Fault fault = listed ? list_fault(flag, side.lengths, p.b) : Fault()) return fault;
   if (listed && !p.group_mode && std::ranges::max(side.lengths) > side.size) {
@@ -138,6 +135,7 @@ std::optional<std::string> why_invalid(const Problem& problem) {
   const Problem& p = problem;
   Fault fault = size_fault(p);
   if (!fault) fault = feature_fault(p);
+  if (!fault) fault = why_lists_clash(p);
   if (!fault) fault = side_fault(p, {"s", "q_eff_lens", "s_qpad", p.s, p.seqlens_q, p.s_qpad});
   if (!fault) fault = side_fault(p, {"s_k", "kv_eff_lens", "s_kpad", p.s_k, p.seqlens_k, p.s_kpad});
   return fault ? fault : overflow_fault(p);

@@ -1,8 +1,10 @@
 add_library(fmha_results STATIC
+  ck.cpp
   files.cpp
   json.cpp
   layout.cpp
   record.cpp
+  remarks.cpp
   result.cpp
   result_file.cpp
   summary.cpp

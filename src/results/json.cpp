@@ -4,6 +4,7 @@
 
 #include "problem/flags.hpp"
 #include "problem/text.hpp"
+#include "results/ck.hpp"
 
 namespace fmha {
 namespace {
@@ -11,7 +12,6 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr int kSchemaVersion = 1;
-constexpr std::int64_t kMostListedLengths = 1 << 20;
 
 // Commands and backends' messages may hold bytes that are not UTF-8.
 std::string one_line(const Json& json) {
@@ -23,18 +23,20 @@ Json count(double value) {
   return value < 0x1p63 ? Json(static_cast<std::int64_t>(value)) : Json(value);
 }
 
-Json lengths(std::int64_t batch, std::int64_t length) {
-  return std::vector(static_cast<std::size_t>(batch <= kMostListedLengths ? batch : 0), length);
+Json lengths(const std::vector<std::int64_t>& listed, std::int64_t batch, std::int64_t length) {
+  if (!listed.empty() || batch > kMaxSequences) return listed;
+  return std::vector(static_cast<std::size_t>(batch), length);
 }
 
 Json problem_json(const Problem& problem) {
   Json json = {{"direction", to_text(problem.direction)}};
   for (const ProblemFlag& flag : problem_flags()) {
+    if (flag.get == nullptr) continue;
     std::visit([&](const auto& value) { json[std::string(flag.info.name)] = value; },
                flag.get(problem));
   }
-  json["seqlens_q"] = lengths(problem.b, problem.s);
-  json["seqlens_k"] = lengths(problem.b, problem.s_k);
+  json["seqlens_q"] = lengths(problem.seqlens_q, problem.b, problem.s);
+  json["seqlens_k"] = lengths(problem.seqlens_k, problem.b, problem.s_k);
   return json;
 }
 
@@ -51,6 +53,41 @@ Json checks_json(const std::vector<TensorCheck>& checks) {
                         {"finite", check.finite},   {"passed", check.passed}};
   }
   return json;
+}
+
+constexpr const char* truth(bool value) { return value ? "true" : "false"; }
+
+const char* ck_bias(Bias bias) {
+  if (bias == Bias::kNone) return "no_bias";
+  return is_elementwise(bias) ? "elementwise_bias" : "alibi";
+}
+
+const char* ck_mask(const Mask& mask) {
+  if (mask == Mask{}) return "no_mask";
+  return mask.alignment == Alignment::kTopLeft ? "mask_top_left" : "mask_bottom_right";
+}
+
+Json ck_forward_json(const Problem& p) {
+  return {{"io_layout", ck::layouts(p)},
+          {"seqlen_kpads", p.s_kpad.empty() ? -1 : p.s_kpad.front()},
+          {"scale_s", softmax_scale(p)},
+          {"lse", int{p.lse}},
+          {"squant", 0},
+          {"vlayout", p.v_by_columns ? "c" : "r"}};
+}
+
+Json ck_backward_json(const Result& result) {
+  const Problem& p = result.problem;
+  return {{"i_perm", truth(p.iperm == Layout::kBhsd)},
+          {"o_perm", truth(p.operm == Layout::kBhsd)},
+          {"scale", softmax_scale(p)},
+          {"use_dbias", int{p.dbias}},
+          {"s_randval", 0},
+          {"deterministic", truth(p.deterministic)},
+          {"mask", ck_mask(p.mask)},
+          {"mask_left", p.mask.left},
+          {"mask_right", p.mask.right},
+          {"workspace_size", ck::workspace_mib(result)}};
 }
 
 }  // namespace
@@ -97,6 +134,7 @@ std::string result_json(const RunRecord& run, const Result& result) {
                    {"problem", problem_json(problem)},
                    {"status", to_text(result.status)},
                    {"message", result.message},
+                   {"keep_probability", keep_probability(problem)},
                    {"flops", count(flop_count(problem))},
                    {"bytes", count(byte_count(problem))},
                    {"tflops", tflops(result)},
@@ -104,12 +142,35 @@ std::string result_json(const RunRecord& run, const Result& result) {
                    {"workspace_bytes", result.workspace_bytes},
                    {"shared_memory_bytes", result.shared_memory_bytes},
                    {"registers", result.registers},
+                   {"report", result.report},
                    {"time_ms", timing ? timing_json(*timing) : Json()},
                    {"host_ms", timing ? Json(timing->host) : Json()},
                    {"wall_ms", timing ? Json(timing->wall) : Json()},
                    {"reference", result.reference},
                    {"check_seconds", result.check_seconds},
                    {"validation", checks_json(result.checks)}});
+}
+
+std::string ck_json(const Result& result) {
+  if (result.status == Status::kUnsupported || result.status == Status::kInvalid) return "";
+  const Problem& p = result.problem;
+  Json json = {{"name", "fmha_" + to_text(p.direction)},
+               {"prec", to_text(p.prec)},
+               {"mode", ck::mode(p)},
+               {"batch", p.b},
+               {"nhead", p.h},
+               {"nhead_k", p.h_k},
+               {"seqlen_q", ck::queries(p)},
+               {"seqlen_k", ck::keys(p)},
+               {"hdim_q", p.d},
+               {"hdim_v", p.d_v},
+               {"bias", ck_bias(p.bias)},
+               {"p_drop", p.p_drop}};
+  json.update(p.direction == Direction::kForward ? ck_forward_json(p) : ck_backward_json(result));
+  json["verification"] = to_text(result.status == Status::kError ? Status::kFail : result.status);
+  const auto [ms, tflops, gbps] = ck::performance(result);
+  json["perf"].push_back({{"time", ms}, {"tflops", tflops}, {"gbytes", gbps}});
+  return one_line(json) + '\n';
 }
 
 }  // namespace fmha

@@ -11,4 +11,7 @@ namespace fmha {
 std::string run_json(const RunRecord& run);
 std::string result_json(const RunRecord& run, const Result& result);
 
+// ck_tile's flat object and a newline; empty for a case that was refused.
+std::string ck_json(const Result& result);
+
 }  // namespace fmha

@@ -1,11 +1,8 @@
 #include "results/record.hpp"
 
-#include <string_view>
-
 #include "problem/flags.hpp"
 
 namespace fmha {
-namespace {
 
 std::string regex_for_exactly(std::string_view name) {
   constexpr std::string_view kSpecial = R"(\^$.|?*+()[]{})";
@@ -16,8 +13,6 @@ std::string regex_for_exactly(std::string_view name) {
   }
   return pattern + '$';
 }
-
-}  // namespace
 
 std::vector<std::string> rerun_command(const RunRecord& run, const Result& result) {
   std::vector<std::string> words = problem_arguments(result.problem);

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "device/facts.hpp"
@@ -13,6 +14,8 @@ struct BackendRecord {
   std::string name;
   std::string version;  // may be empty
 };
+
+enum class Format { kTable, kCk };
 
 struct Method {
   std::string timer;  // gpu, cpu or graph
@@ -31,7 +34,11 @@ struct RunRecord {
   std::vector<std::string> notes;        // what a reader of the figures must know
   std::vector<std::string> rerun_flags;  // the run flags that bear on a single case
   bool by_kernel = false;                // a kernel filter is in force
+  Format format = Format::kTable;
 };
+
+// The -kernel-filter that matches this name alone.
+std::string regex_for_exactly(std::string_view name);
 
 // The words of a command that runs this one case again.
 std::vector<std::string> rerun_command(const RunRecord& run, const Result& result);

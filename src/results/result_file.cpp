@@ -21,7 +21,11 @@ ResultFile::ResultFile(std::string path, std::ostream& standard_output, const Ru
 
 void ResultFile::add(const Result& result) {
   const std::string json = result_json(run_, result);
-  results_ += (results_.empty() ? "\n" : ",\n") + json;
+  if (run_.format == Format::kCk) {
+    results_ += ck_json(result);
+  } else {
+    results_ += (results_.empty() ? "\n" : ",\n") + json;
+  }
   if (journal_.empty()) return;
   append_to_file(journal_, json + '\n');
   if (Clock::now() >= next_save_) save(false);
@@ -34,14 +38,18 @@ void ResultFile::finish() {
 
 void ResultFile::save(bool complete) {
   const Clock::time_point start = Clock::now();
-  // Results are serialised once, so the run's object is reopened to take them.
-  std::string head = run_json(run_);
-  head.back() = ',';
-  head += std::string("\n\"complete\":") + (complete ? "true" : "false") + ",\"results\":[";
-  constexpr std::string_view kTail = "\n]}\n";
+  std::string head;
+  std::string_view tail;
+  if (run_.format != Format::kCk) {
+    // Results are serialised once, so the run's object is reopened to take them.
+    head = run_json(run_);
+    head.back() = ',';
+    head += std::string("\n\"complete\":") + (complete ? "true" : "false") + ",\"results\":[";
+    tail = "\n]}\n";
+  }
   if (path_ != "-") {
-    replace_file(path_, {head, results_, kTail});
-  } else if (!(standard_output_ << head << results_ << kTail << std::flush)) {
+    replace_file(path_, {head, results_, tail});
+  } else if (!(standard_output_ << head << results_ << tail << std::flush)) {
     throw std::system_error(errno, std::generic_category());
   }
   // A long sweep's file grows, and rewriting it must stay a small share of the run.

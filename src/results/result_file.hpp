@@ -31,7 +31,7 @@ class ResultFile {
   std::string journal_;  // empty for a stream
   std::ostream& standard_output_;
   const RunRecord& run_;
-  std::string results_;  // the elements of the "results" array
+  std::string results_;  // the elements of the "results" array, or ck_tile's objects
   Clock::duration interval_;
   Clock::time_point next_save_;
 };

@@ -34,6 +34,11 @@ void Summary::add(const std::vector<Result>& results) {
   for (const Result& result : results) {
     Tally& tally = tallies_[result.status];
     if (tally.count++ == 0) tally.first_message = result.message;
+    if (result.status == Status::kUnsupported) {
+      first_refusals_.try_emplace(result.backend, result.message);
+    } else if (result.status != Status::kInvalid) {
+      backends_that_ran_.insert(result.backend);
+    }
     double& best = best_times.try_emplace(result.backend, kNone).first->second;
     best = std::fmin(best, racing_time(result));
   }
@@ -57,6 +62,12 @@ std::size_t Summary::count(Status status) const {
 
 std::string Summary::first_message(Status status) const {
   return tallies_.contains(status) ? tallies_.at(status).first_message : "";
+}
+
+std::optional<std::string> Summary::why_idle(const std::string& backend) const {
+  if (backends_that_ran_.contains(backend) || !first_refusals_.contains(backend))
+    return std::nullopt;
+  return first_refusals_.at(backend);
 }
 
 std::string Summary::text() const {

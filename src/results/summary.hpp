@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,6 +27,9 @@ class Summary {
   std::string first_message(Status status) const;
   std::string text() const;
 
+  // Why `backend` refused its first case, if it refused some and ran none.
+  std::optional<std::string> why_idle(const std::string& backend) const;
+
  private:
   struct Tally {
     std::size_t count = 0;
@@ -38,6 +43,8 @@ class Summary {
   std::string first_backend_;
   std::map<Status, Tally> tallies_;
   std::map<std::pair<std::string, Direction>, Ratios> ratios_;  // by peer
+  std::map<std::string, std::string> first_refusals_;           // by backend
+  std::set<std::string> backends_that_ran_;
 };
 
 }  // namespace fmha

@@ -6,12 +6,12 @@
 #include <cmath>
 #include <limits>
 
+#include "results/remarks.hpp"
 #include "results/summary.hpp"
 
 namespace fmha {
 namespace {
 
-constexpr std::string_view kIndent = "    ";
 constexpr std::size_t kFigureWidth = 7;
 constexpr std::size_t kStatusWidth = std::string_view("unsupported").size();
 
@@ -62,32 +62,6 @@ std::string describe(const Method& method) {
   return fmt::format("median of -repeat={} after -warmup={}, -timer={} -cache={}",
                      method.repeat ? std::to_string(*method.repeat) : "auto", method.warmup,
                      method.timer, method.cold_cache ? "cold" : "warm");
-}
-
-std::string details(const Result& result) {
-  const auto known = [](int value) { return value > 0 ? std::to_string(value) : "-"; };
-  std::string text;
-  if (const auto& time = result.timing) {
-    text += wrap(kIndent, fmt::format("shared memory bytes {}, registers {}, workspace {}",
-                                      known(result.shared_memory_bytes), known(result.registers),
-                                      format_bytes(static_cast<double>(result.workspace_bytes))));
-    text += wrap(kIndent,
-                 fmt::format("{}: {} to {} ms, median in {} to {} (95%); host {} us, wall {} ms",
-                             counted(time->samples.size(), "sample"), format_figure(time->min),
-                             format_figure(time->max), format_figure(time->ci95[0]),
-                             format_figure(time->ci95[1]), format_figure(time->host * 1e3),
-                             format_figure(time->wall)));
-  }
-  for (const TensorCheck& check : result.checks) {
-    text += wrap(
-        fmt::format("{}{:<4}", kIndent, check.name),
-        fmt::format("max error {:.2e}, max z {:.2f}, rms z {:.2f}, gain {:.2f}, values "
-                    "{:.3g} to {:.3g}",
-                    check.max_abs, check.max_z, check.rms_z, check.gain, check.min, check.max));
-  }
-  if (result.reference.empty()) return text;
-  return text + wrap(kIndent, fmt::format("checked by the {} reference in {:.2f} s",
-                                          result.reference, result.check_seconds));
 }
 
 }  // namespace
@@ -143,7 +117,8 @@ std::string Table::rows(std::vector<Result> results) const {
   std::string text;
   if (headings_) text = '\n' + wrap("", variation_.heading(results.front().problem));
   if (run_.by_kernel) text += format_titles(columns_);
-  for (const Result& result : results) text += row(result, results) + remarks(result);
+  for (const Result& result : results)
+    text += row(result, results) + remarks(run_, result, options_.verbose);
   return text;
 }
 
@@ -165,16 +140,6 @@ std::string Table::row(const Result& result, const std::vector<Result>& peers) c
   const bool fits = kColumnGap + result.kernel.size() <= room;
   cells.push_back(fits ? result.kernel : "");
   return format_row(columns_, cells) + (fits ? "" : wrap(kIndent, result.kernel));
-}
-
-std::string Table::remarks(const Result& result) const {
-  std::string text;
-  if (!result.message.empty()) text += wrap(kIndent, result.message);
-  if (options_.verbose) text += details(result);
-  if (result.status == Status::kFail || result.status == Status::kError) {
-    text += wrap_command(std::string(kIndent) + "rerun: ", rerun_command(run_, result));
-  }
-  return text;
 }
 
 }  // namespace fmha

@@ -29,7 +29,6 @@ class Table {
   void choose_columns();
   bool fit_columns();
   std::string row(const Result& result, const std::vector<Result>& peers) const;
-  std::string remarks(const Result& result) const;
 
   const RunRecord& run_;
   Variation variation_;

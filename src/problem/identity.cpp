@@ -1,0 +1,70 @@
+// A problem's labels, id and command.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "problem/flags.hpp"
+#include "problem/text.hpp"
+
+namespace fmha {
+namespace {
+
+std::string value_text(const ProblemFlag& flag, const Problem& problem) {
+  if (flag.spell != nullptr) return flag.spell(problem);
+  return std::visit([](const auto& value) { return fmt::format("{}", value); }, flag.get(problem));
+}
+
+bool notable(const ProblemFlag& flag, const Problem& problem) {
+  if (flag.shown != Shown::kUnlessDefault) return flag.shown == Shown::kAlways;
+  if (flag.at_default != nullptr) return !flag.at_default(problem);
+  return value_text(flag, problem) != flag.info.fallback;
+}
+
+}  // namespace
+
+std::vector<Label> labels(const Problem& problem) {
+  std::vector<Label> all = {{"direction", to_text(problem.direction)}};
+  for (const ProblemFlag& flag : problem_flags()) {
+    if (flag.shown == Shown::kNever) continue;
+    all.push_back({flag.info.name, value_text(flag, problem), notable(flag, problem)});
+  }
+  return all;
+}
+
+std::string problem_id(const Problem& problem) {
+  std::string id = to_text(problem.direction);
+  for (const ProblemFlag& flag : problem_flags()) {
+    if (!notable(flag, problem)) continue;
+    id += fmt::format("/{}={}", flag.info.name, value_text(flag, problem));
+  }
+  return id;
+}
+
+std::vector<std::string> problem_arguments(const Problem& problem) {
+  std::vector<std::string> words = {to_text(problem.direction)};
+  for (const ProblemFlag& flag : problem_flags()) {
+    if (!notable(flag, problem) && flag.info.variable.empty()) continue;
+    words.push_back(fmt::format("-{}={}", flag.info.name, value_text(flag, problem)));
+  }
+  return words;
+}
+
+std::string shell_quote(std::string_view word) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=:,./@";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string_view::npos) {
+    return std::string(word);
+  }
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return quoted + "'";
+}
+
+std::string shell_command(const std::vector<std::string>& words) {
+  std::string command;
+  for (const std::string& word : words) {
+    command.append(command.empty() ? "" : " ").append(shell_quote(word));
+  }
+  return command;
+}
+
+}  // namespace fmha

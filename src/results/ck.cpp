@@ -1,0 +1,106 @@
+#include "results/ck.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <limits>
+
+#include "problem/text.hpp"
+
+namespace fmha::ck {
+namespace {
+
+using Lengths = std::vector<std::int64_t>;
+
+const char* bias_text(Bias bias) {
+  constexpr const char* kWords[] = {"n", "e", "e[1]", "e[2]", "alibi", "alibi[1]"};
+  return kWords[static_cast<int>(bias)];
+}
+
+std::string mask_text(const Mask& mask) {
+  if (mask == Mask{}) return "n";
+  return fmt::format("{}({}:{})", mask.alignment == Alignment::kTopLeft ? 't' : 'b', mask.left,
+                     mask.right);
+}
+
+std::string list_text(std::string_view label, const Lengths& list) {
+  return list.empty() ? "" : fmt::format(", {}:[{}]", label, fmt::join(list, ","));
+}
+
+std::string lengths_text(const Problem& p) {
+  if (!p.group_mode) return list_text("q_eff", p.seqlens_q) + list_text("kv_eff", p.seqlens_k);
+  std::string text;
+  if (!p.s_qpad.empty())
+    text += list_text("q_logical", p.seqlens_q) + list_text("q_padded", p.s_qpad);
+  if (!p.s_kpad.empty())
+    text += list_text("k_logical", p.seqlens_k) + list_text("k_padded", p.s_kpad);
+  return text;
+}
+
+std::string forward_text(const Problem& p) {
+  return fmt::format(
+      "{}, d:{}/{}, scale_s:{:g}, bias:{}, p_drop:{:g}, lse:{:d}, squant:0, mask:{}, v:{}{}",
+      p.s_kpad.empty() ? "" : fmt::format("({})", p.s_kpad.front()), p.d, p.d_v, softmax_scale(p),
+      bias_text(p.bias), p.p_drop, p.lse, mask_text(p.mask), p.v_by_columns ? 'c' : 'r',
+      lengths_text(p));
+}
+
+std::string backward_text(const Result& result) {
+  const Problem& p = result.problem;
+  return fmt::format(
+      ", d:{}/{}, scale:{:g}, bias:{}, dbias:{:d}, p_drop:{:g}, s_randval:0, deterministic:{:d}{}, "
+      "mask:{}",
+      p.d, p.d_v, softmax_scale(p), bias_text(p.bias), p.dbias, p.p_drop, p.deterministic,
+      p.deterministic ? fmt::format(", workspace:{}MiB", workspace_mib(result)) : "",
+      mask_text(p.mask));
+}
+
+const char* verdict(Status status) {
+  if (status == Status::kUnverified) return "";
+  if (status == Status::kUnsupported || status == Status::kInvalid) return ", not supported yet";
+  return status == Status::kPass ? ", valid:y" : ", valid:n";
+}
+
+}  // namespace
+
+Performance performance(const Result& result) {
+  const double ms = result.timing ? result.timing->mean : std::numeric_limits<double>::quiet_NaN();
+  if (ms == 0) return {0, 0, 0};
+  return {ms, flop_count(result.problem) / ms / 1e9, byte_count(result.problem) / ms / 1e6};
+}
+
+std::string mode(const Problem& problem) { return problem.group_mode ? "group" : "batch"; }
+
+std::string layouts(const Problem& problem) {
+  const auto name = [](Layout layout) { return layout == Layout::kBhsd ? "bhsd" : "bshd"; };
+  if (problem.iperm == problem.operm) return name(problem.iperm);
+  return fmt::format("{}-{}", name(problem.iperm), name(problem.operm));
+}
+
+std::uint64_t workspace_mib(const Result& result) {
+  constexpr std::uint64_t kMib = 1 << 20;
+  return (result.workspace_bytes + kMib - 1) / kMib;
+}
+
+std::int64_t queries(const Problem& problem) {
+  return problem.group_mode && !problem.seqlens_q.empty() ? problem.seqlens_q.front() : problem.s;
+}
+
+std::int64_t keys(const Problem& problem) {
+  return problem.group_mode && !problem.seqlens_k.empty() ? problem.seqlens_k.front() : problem.s_k;
+}
+
+std::string line(const Result& result, std::string_view kernel) {
+  const Problem& p = result.problem;
+  std::string text = fmt::format("[{}|{}|{}] b:{}, h:{}/{}, s:{}/{}", to_text(p.prec), mode(p),
+                                 layouts(p), p.b, p.h, p.h_k, queries(p), keys(p));
+  text += p.direction == Direction::kForward ? forward_text(p) : backward_text(result);
+  if (!kernel.empty()) text += fmt::format(", {}", kernel);
+  if (result.timing) {
+    const auto [ms, tflops, gbps] = performance(result);
+    text += fmt::format(", {:.3f} ms, {:.2f} TFlops, {:.2f} GB/s", ms, tflops, gbps);
+  }
+  return text + verdict(result.status) + '\n';
+}
+
+}  // namespace fmha::ck

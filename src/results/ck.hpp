@@ -1,0 +1,30 @@
+// A result in the terms of ck_tile's examples, for the scripts that read their output.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "results/result.hpp"
+
+namespace fmha::ck {
+
+// At the mean time; NaN for a result with no timing.
+struct Performance {
+  double ms, tflops, gbps;
+};
+
+Performance performance(const Result& result);
+
+std::string mode(const Problem& problem);
+std::string layouts(const Problem& problem);  // "bhsd", or for inputs and outputs "bhsd-bshd"
+std::uint64_t workspace_mib(const Result& result);
+
+// In group mode, those of the first sequence.
+std::int64_t queries(const Problem& problem);
+std::int64_t keys(const Problem& problem);
+
+// With its newline. `kernel` is left out if empty.
+std::string line(const Result& result, std::string_view kernel);
+
+}  // namespace fmha::ck

@@ -1,0 +1,49 @@
+#include "results/remarks.hpp"
+
+#include <fmt/core.h>
+
+#include "results/layout.hpp"
+
+namespace fmha {
+namespace {
+
+std::string details(const Result& result) {
+  const auto known = [](int value) { return value > 0 ? std::to_string(value) : "-"; };
+  std::string text;
+  if (const auto& time = result.timing) {
+    text += wrap(kIndent, fmt::format("shared memory bytes {}, registers {}, workspace {}",
+                                      known(result.shared_memory_bytes), known(result.registers),
+                                      format_bytes(static_cast<double>(result.workspace_bytes))));
+    text += wrap(kIndent,
+                 fmt::format("{}: {} to {} ms, median in {} to {} (95%); host {} us, wall {} ms",
+                             counted(time->samples.size(), "sample"), format_figure(time->min),
+                             format_figure(time->max), format_figure(time->ci95[0]),
+                             format_figure(time->ci95[1]), format_figure(time->host * 1e3),
+                             format_figure(time->wall)));
+  }
+  if (!result.report.empty()) text += wrap(kIndent, result.report);
+  for (const TensorCheck& check : result.checks) {
+    text += wrap(
+        fmt::format("{}{:<6}", kIndent, check.name),
+        fmt::format("max error {:.2e}, max z {:.2f}, rms z {:.2f}, gain {:.2f}, values "
+                    "{:.3g} to {:.3g}",
+                    check.max_abs, check.max_z, check.rms_z, check.gain, check.min, check.max));
+  }
+  if (result.reference.empty()) return text;
+  return text + wrap(kIndent, fmt::format("checked by the {} reference in {:.2f} s",
+                                          result.reference, result.check_seconds));
+}
+
+}  // namespace
+
+std::string remarks(const RunRecord& run, const Result& result, bool verbose) {
+  std::string text;
+  if (!result.message.empty()) text += wrap(kIndent, result.message);
+  if (verbose) text += details(result);
+  if (result.status == Status::kFail || result.status == Status::kError) {
+    text += wrap_command(std::string(kIndent) + "rerun: ", rerun_command(run, result));
+  }
+  return text;
+}
+
+}  // namespace fmha
