@@ -1,6 +1,7 @@
 # Apart from fmha_reference, so that the tests can pair it with a host build of the GPU twin.
 add_library(fmha_reference_host STATIC
-  setup.cpp sizes.cpp eigen/backward.cpp eigen/forward.cpp eigen/tasks.cpp eigen/tile.cpp
+  dropout.cpp layout.cpp results.cpp setup.cpp sizes.cpp
+  eigen/backward.cpp eigen/features.cpp eigen/forward.cpp eigen/tasks.cpp eigen/tile.cpp
   gpu/slices.cpp)
 target_include_directories(fmha_reference_host PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(fmha_reference_host
@@ -13,6 +14,10 @@ target_compile_options(fmha_reference_host PRIVATE -fno-math-errno -fno-trapping
 if(FMHA_CUDA)
   add_library(fmha_reference STATIC gpu/twin.cu)
   target_link_libraries(fmha_reference PRIVATE CUDA::cudart_static)
+elseif(FMHA_HIP)
+  add_library(fmha_reference STATIC)
+  fmha_add_hip_sources(fmha_reference gpu/twin.cu)
+  target_link_libraries(fmha_reference PRIVATE fmha::hip_runtime)
 else()
   add_library(fmha_reference STATIC gpu/absent.cpp)
 endif()

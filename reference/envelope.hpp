@@ -2,7 +2,7 @@
 //
 // Variances are summed by float32 matrix products, whose range is too small for the squares of
 // bf16 numbers. So each factor is brought into a safe range first: elements to [1, 2^32] in units
-// taken from their tensor, and the variances of weights to [2^-120, 16].
+// taken from their tensor, and the variances of weights to [2^-120, 2^20].
 #pragma once
 
 #include <cfloat>
@@ -13,6 +13,7 @@
 namespace fmha::reference {
 
 inline constexpr double kFloatRounding = 0x1p-24;  // e
+inline constexpr double kTanhError = 0x1p-11;      // relative; what PTX promises of tanh.approx
 inline constexpr double kLeastVariance = 0x1p-120;
 // Weights below e^-300 count as that: no format can tell, and float64 stays out of its subnormals.
 inline constexpr double kLeastLogWeight = -300;
@@ -22,10 +23,26 @@ struct KeyFacts {
   double value_energy = 0;  // the squared length of its row of V
 };
 
+// What the cap, the bias and dropout did to one score.
+struct Features {
+  double tanh = 0;  // T
+  double bias = 0;  // 0 in place of -inf
+  double keep = 1;  // M
+};
+
+struct Score {
+  double value = 0;
+  Features features;
+
+  FMHA_ANYWHERE bool hidden() const { return value == -HUGE_VAL; }
+};
+
 // A query's sums over its keys, each term weighted by exp(score - maximum).
 struct SoftmaxSums {
   double maximum = -HUGE_VAL;
-  double weight = 0, key_length = 0, value_energy = 0;
+  double weight = 0;
+  double error = 0;         // of E
+  double value_energy = 0;  // of the key's, times M^2
 
   // Moves to a higher maximum, and returns the factor by which that shrinks earlier weights.
   FMHA_ANYWHERE double raise_to(double score) {
@@ -33,7 +50,7 @@ struct SoftmaxSums {
     const double factor = exp(at_least(maximum - score, kLeastLogWeight));
     maximum = score;
     weight *= factor;
-    key_length *= factor;
+    error *= factor;
     value_energy *= factor;
     return factor;
   }
@@ -45,23 +62,36 @@ struct SoftmaxSums {
 struct QueryFacts {
   double length = 0;  // of its row of Q
   double lse = 0;
+  double lse_error = 0;       // L
   double delta = 0;           // D
-  double delta_variance = 0;  // c^2 vD, in `ds_unit`
-  double dp_variance = 0;     // vdP over the key's `value_energy`
+  double delta_variance = 0;  // vD
+  double delta_drift = 0;     // the error of D that all rows have in common
+  double dp_variance = 0;     // vdP over M^2 and the key's `value_energy`
 };
 
-// One score's share of the gradients of Q and K, and its variance in `ds_unit`.
+// One score's shares of the gradients, and the weights by which it enters their sigmas.
 struct ScoreGradient {
-  double value = 0;     // c dS
-  double variance = 0;  // c^2 vdS
+  double dv = 0;  // P M
+  double ds = 0;  // c dS
+  float dq_spread = 0, dk_spread = 0, dv_spread = 0;
+  float dq_common = 0, dk_common = 0;
+  double dbias = 0, dbias_variance = 0;
 };
 
 FMHA_ANYWHERE float narrow_variance(double variance) {
   return static_cast<float>(at_least(variance, kLeastVariance));
 }
 
+FMHA_ANYWHERE float kept_variance(double variance, double keep) {
+  return narrow_variance(variance) * static_cast<float>(square(keep));
+}
+
 FMHA_ANYWHERE float narrow_weight(double weight) {
   return static_cast<float>(at_least(weight, 0x1p-60));
+}
+
+FMHA_ANYWHERE float narrow_error(double error) {
+  return static_cast<float>(fabs(error) < 0x1p-100 ? 0 : error);
 }
 
 FMHA_ANYWHERE float narrow_element(double x, double per_unit) {
@@ -79,35 +109,71 @@ FMHA_ANYWHERE double truncation(Index terms) {
 }
 
 struct Envelope {
-  double scale = 0;         // c
-  double rounding = 0;      // u^2 / 3
-  double floor = 0;         // t^2 / 3
-  double weight_floor = 0;  // the same, but no less than kLeastVariance
+  double scale = 0;             // c
+  double cap = 0, per_cap = 0;  // both 0 where there is none
+  Index group = 0;              // g
+  double rounding = 0;          // u^2 / 3
+  double floor = 0;             // t^2 / 3
+  double weight_floor = 0;      // the same, but no less than kLeastVariance
+  double dbias_floor = 0;       // what underflow adds to the variance of dbias
   double q_unit = 1, k_unit = 1, v_unit = 1, d_o_unit = 1;
-  double ds_unit = 1;           // bounds c^2 G^2 and `ds_floor`
-  double per_ds_unit = 1;       // its inverse
-  double ds_floor = 0;          // what underflow adds to c^2 vdS
-  double delta_truncation = 0;  // times D, the error in c D common to all rows, in sqrt(`ds_unit`)
-  Index key_terms = 0;          // in an element of O or dQ
-  Index query_terms = 0;        // in an element of dK or dV
+  double ds_unit = 1;       // bounds c^2 G^2 and what underflow adds to c^2 vdS
+  double ds_floor = 0;      // the latter, in `ds_unit`
+  double narrow_scale = 0;  // c over the root of `ds_unit`
 
-  FMHA_ANYWHERE double score_error(double query_length, double key_length) const {
-    return 4 * kFloatRounding * fabs(scale) * query_length * key_length;
+  // Caps a scaled product and adds its bias. The fma is explicit so that every caller rounds alike.
+  FMHA_ANYWHERE Score alter(double product, double bias, double keep) const {
+    if (bias == -HUGE_VAL) return {bias, {0, 0, 0}};
+    if (cap == 0) return {product + bias, {0, bias, keep}};
+    const double t = tanh(product * per_cap);
+    return {fma(cap, t, bias), {t, bias, keep}};
+  }
+
+  // E0
+  FMHA_ANYWHERE double product_error(double query_length, const KeyFacts& key) const {
+    return 4 * kFloatRounding * fabs(scale) * query_length * key.length;
+  }
+
+  // E
+  FMHA_ANYWHERE double score_error(double query_length, const KeyFacts& key,
+                                   const Features& features) const {
+    return product_error(query_length, key) + 4 * kFloatRounding * fabs(features.bias) +
+           kTanhError * cap * fabs(features.tanh);
   }
 
   // vP
-  FMHA_ANYWHERE double weight_variance(double weight, double query_length,
-                                       const KeyFacts& key) const {
-    const double error = at_most(score_error(query_length, key.length), 1.0);
-    return (rounding + square(error)) * square(weight);
+  FMHA_ANYWHERE double weight_variance(double weight, double error) const {
+    return (rounding + square(at_most(error, 1.0))) * square(weight);
   }
 
-  FMHA_ANYWHERE ScoreGradient score_gradient(double weight, double dp, const QueryFacts& query,
-                                             const KeyFacts& key) const {
-    const double g = dp - query.delta;
-    const double variance = (2 * weight_variance(weight, query.length, key) + floor) * square(g) +
-                            square(weight) * query.dp_variance * key.value_energy;
-    return {scale * weight * g, (square(scale) * variance + ds_floor) * per_ds_unit};
+  // `product` is dO . v, before dropout.
+  FMHA_ANYWHERE ScoreGradient score_gradient(double p, double product, const QueryFacts& query,
+                                             const KeyFacts& key, const Features& features) const {
+    const double kept = p * features.keep;
+    const double g = features.keep * product - query.delta;
+    const double vp =
+        weight_variance(p, score_error(query.length, key, features) + query.lse_error);
+    const double own =
+        (2 * vp + floor) * square(g) + square(kept) * query.dp_variance * key.value_energy;
+    const double from_delta = square(p) * query.delta_variance;
+
+    const double t = fabs(features.tanh);
+    const double slope = 1 - square(t);
+    const double slope_error =
+        at_most(2 * t * (kTanhError * t + product_error(query.length, key) * per_cap), 1.0);
+    const double steepest = slope + slope_error;
+    const double spread =
+        square(narrow_scale) * (square(steepest) * own + square(slope_error * p * g)) + ds_floor;
+    return {.dv = kept,
+            .ds = scale * slope * p * g,
+            .dq_spread = narrow_variance(spread),
+            .dk_spread = narrow_variance(spread + square(narrow_scale * steepest) * from_delta),
+            .dv_spread = kept_variance(vp + weight_floor, features.keep),
+            .dq_common = narrow_weight(steepest * p),
+            .dk_common =
+                narrow_error(narrow_scale * p * (steepest * query.delta_drift + slope_error * g)),
+            .dbias = p * g,
+            .dbias_variance = own + from_delta + dbias_floor};
   }
 
   // The variance that accumulating `value` and rounding it to 16 bits adds.
@@ -116,29 +182,31 @@ struct Envelope {
   }
 
   // A kernel may round each query head's share of dK or dV before it adds up the group.
-  FMHA_ANYWHERE double share_variance(double share, Index group) const {
-    return group > 1 ? last(share, query_terms) : 0;
+  FMHA_ANYWHERE double share_variance(const Head& head, double share) const {
+    return group > 1 ? last(share, head.visibility.s * group) : 0;
   }
 
   // In these four, `spread` sums variances of weights times squared narrow elements, `common` sums
   // weights times narrow elements, and `shares` sums `share_variance`.
-  FMHA_ANYWHERE float o_sigma(double value, double spread, const SoftmaxSums& sums) const {
-    return to_sigma(spread * square(v_unit * sums.normaliser()) + last(value, key_terms));
+  FMHA_ANYWHERE float o_sigma(const Head& head, double value, double spread,
+                              const SoftmaxSums& sums) const {
+    return to_sigma(spread * square(v_unit * sums.normaliser()) + last(value, head.visibility.s_k));
   }
 
-  FMHA_ANYWHERE float dq_sigma(double value, double spread, double common,
+  FMHA_ANYWHERE float dq_sigma(const Head& head, double value, double spread, double common,
                                const QueryFacts& query) const {
-    const double variance = spread + query.delta_variance * square(common);
-    return to_sigma(variance * ds_unit * square(k_unit) + last(value, key_terms));
+    const double variance = spread * ds_unit + query.delta_variance * square(scale * common);
+    return to_sigma(variance * square(k_unit) + last(value, head.visibility.s_k));
   }
 
-  FMHA_ANYWHERE float dk_sigma(double value, double spread, double common, double shares) const {
-    const double variance = spread + square(common);
-    return to_sigma(variance * ds_unit * square(q_unit) + shares + last(value, query_terms));
+  FMHA_ANYWHERE float dk_sigma(const Head& head, double value, double spread, double common,
+                               double shares) const {
+    const double variance = (spread + square(common)) * ds_unit * square(q_unit);
+    return to_sigma(variance + shares + last(value, head.visibility.s * group));
   }
 
-  FMHA_ANYWHERE float dv_sigma(double value, double spread, double shares) const {
-    return to_sigma(spread * square(d_o_unit) + shares + last(value, query_terms));
+  FMHA_ANYWHERE float dv_sigma(const Head& head, double value, double spread, double shares) const {
+    return to_sigma(spread * square(d_o_unit) + shares + last(value, head.visibility.s * group));
   }
 };
 

@@ -36,6 +36,7 @@ struct Attention {
   Input d_o;  // backward only
 
   // With none, each batch entry is one sequence of all its rows. Rows outside them are never read.
+  // No two sequences may share a row.
   std::vector<Sequence> sequences;
   double soft_cap = 0;
   std::int64_t bias_columns = 0;
@@ -54,6 +55,9 @@ struct Expected {
   std::int64_t batch = 0, heads = 0, rows = 0, columns = 0;
   std::unique_ptr<double[]> value;
   std::unique_ptr<float[]> sigma;
+  // The shares by which correct rounding can make the tensor too small, and too large, as a whole.
+  // Gain counts only what its slope has beyond the one on its side.
+  double shrinkage = 0, growth = 0;
 };
 
 struct Forward {
@@ -64,7 +68,7 @@ struct Forward {
 
 struct Backward {
   Expected dq, dk, dv;
-  Expected dbias;  // b, h, s, bias_columns; empty unless wanted
+  Expected dbias;  // b, h, s, bias_columns; 0 past a sequence's keys; empty unless wanted
 };
 
 // Eigen, blocked, on all cores. They throw std::invalid_argument on sizes that contradict each

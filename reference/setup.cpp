@@ -3,22 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numbers>
 #include <stdexcept>
-
-#include "reference/sizes.hpp"
 
 namespace fmha::reference {
 namespace {
 
-// Below this many elements, waking the other threads costs more than it saves.
-constexpr Index kParallelElements = 1 << 16;
-
-Index row_count(const Tensor& x) { return x.batch * x.heads * x.rows; }
-Index element_count(const Tensor& x) { return row_count(x) * x.columns; }
-
 void require_data(const Tensor& x, const char* name) {
-  if (element_count(x) == 0 || x.input.data != nullptr) return;
+  if (x.element_count() == 0 || x.input.data != nullptr) return;
   throw std::invalid_argument(fmt::format("reference: {} has elements but no data", name));
 }
 
@@ -28,12 +19,13 @@ struct Survey {
 };
 
 Survey survey(const Tensor& x) {
-  std::vector<double> energies(row_count(x));
-  const Index rows = x.columns > 0 ? row_count(x) : 0;
+  std::vector<double> energies(x.row_count());
+  const Index rows = x.columns > 0 ? x.row_count() : 0;
   double largest = FLT_TRUE_MIN;
-#pragma omp parallel for reduction(max : largest) if (element_count(x) > kParallelElements)
+#pragma omp parallel for reduction(max : largest) if (x.element_count() > kParallelElements)
   for (Index n = 0; n < rows; ++n) {
-    const std::uint16_t* const row = x.row(n / x.rows, n % x.rows);
+    if (!x.uses(n)) continue;
+    const std::uint16_t* const row = x.row(n);
     double energy = 0;
     for (Index c = 0; c < x.columns; ++c) {
       const double magnitude = std::abs(decode(x.element, row[c * x.input.column_stride]));
@@ -45,39 +37,21 @@ Survey survey(const Tensor& x) {
   return {std::move(energies), largest * 0x1p-32};
 }
 
-Visibility visibility_of(const Attention& a) {
-  const auto diagonal = [&](__int128_t offset) {
-    return static_cast<Index>(std::clamp<__int128_t>(a.shift + offset, -a.s, a.s_k));
-  };
-  return {a.s, a.s_k, a.left < 0 ? -a.s : diagonal(-a.left),
-          a.right < 0 ? a.s_k : diagonal(a.right)};
-}
-
-Envelope envelope_of(const Attention& a, Index group) {
+Envelope envelope_of(const Attention& a, const Layout& layout) {
   const bool fp16 = a.element == Element::kFp16;
   Envelope envelope;
   envelope.scale = a.scale;
+  envelope.cap = a.soft_cap;
+  envelope.per_cap = a.soft_cap > 0 ? at_most(1 / a.soft_cap, DBL_MAX) : 0;
+  envelope.group = layout.group();
   envelope.rounding = square(fp16 ? 0x1p-11 : 0x1p-8) / 3;
   // bf16's subnormals are also fp32's, which a GPU's exp2 and atomic adds flush to zero.
   envelope.floor = square(fp16 ? 0x1p-25 : 0x1p-126) / 3;
   envelope.weight_floor = std::max(envelope.floor, kLeastVariance);
-  // A kernel may round dS before or after it multiplies by the scale.
-  envelope.ds_floor = envelope.floor * std::max(square(a.scale), 1.0);
-  envelope.key_terms = a.s_k;
-  envelope.query_terms = a.s * group;
+  // A kernel may round dS before or after it multiplies by the scale, and by dropout's factor.
+  envelope.dbias_floor = envelope.floor * square(layout.dropout().rescale);
+  envelope.ds_floor = envelope.dbias_floor * std::max(square(a.scale), 1.0);
   return envelope;
-}
-
-// D inherits the truncation of O's sum, and G has that of dP's.
-double delta_truncation(const Setup& setup) { return truncation(setup.v.rows + setup.v.columns); }
-
-void allocate(Expected& x, const Tensor& like, Index columns) {
-  x.batch = like.batch;
-  x.heads = like.heads;
-  x.rows = like.rows;
-  x.columns = columns;
-  x.value = std::make_unique_for_overwrite<double[]>(row_count(like) * columns);
-  x.sigma = std::make_unique_for_overwrite<float[]>(row_count(like) * columns);
 }
 
 bool fits(const Expected& x, const Tensor& like, Index columns) {
@@ -90,38 +64,66 @@ void decode_row(const std::uint16_t* row, Index stride, Index columns, double* o
   for (Index c = 0; c < columns; ++c) out[c] = decode(Type, row[c * stride]);
 }
 
+QueryFacts facts_of(const Setup& setup, const Forward& forward, Index n, Index keys) {
+  const Tensor& d_o = setup.d_o;
+  const std::uint16_t* const row = d_o.row(n);
+  QueryFacts facts = {.length = setup.query_lengths[n], .lse = forward.lse.value[n]};
+  double energy = 0;
+  for (Index c = 0; c < d_o.columns; ++c) {
+    const double x = decode(d_o.element, row[c * d_o.input.column_stride]);
+    facts.delta += x * forward.o.value[n * d_o.columns + c];
+    facts.delta_variance += square(x * forward.o.sigma[n * d_o.columns + c]);
+    energy += square(x);
+  }
+  // D inherits the truncation of O's sum, and G has that of dP's.
+  facts.delta_drift = truncation(keys + d_o.columns) * facts.delta;
+  facts.dp_variance = square(4 * kFloatRounding) * energy;
+  facts.delta_variance += square(facts.delta_drift) + facts.dp_variance * forward.value_energy[n];
+  facts.lse_error = setup.alters_scores ? forward.lse.sigma[n] : 0;
+  return facts;
+}
+
 }  // namespace
 
-void Tensor::read_row(Index head, Index i, double* out) const {
-  if (columns == 0) return;
+void Tensor::read_row(Index n, Range some_columns, double* out) const {
+  if (some_columns.size() == 0) return;
   const auto reader =
       element == Element::kFp16 ? decode_row<Element::kFp16> : decode_row<Element::kBf16>;
-  reader(row(head, i), input.column_stride, columns, out);
+  reader(row(n) + some_columns.begin * input.column_stride, input.column_stride,
+         some_columns.size(), out);
 }
 
 std::unique_ptr<std::uint16_t[]> Tensor::pack(Range some_heads) const {
+  const Index first = some_heads.begin * rows;
   const Index count = columns > 0 ? some_heads.size() * rows : 0;
   auto packed = std::make_unique_for_overwrite<std::uint16_t[]>(count * columns);
 #pragma omp parallel for if (count * columns > kParallelElements)
   for (Index n = 0; n < count; ++n) {
-    const std::uint16_t* const from = row(some_heads.begin + n / rows, n % rows);
+    if (!uses(first + n)) {
+      std::fill_n(&packed[n * columns], columns, 0);
+      continue;
+    }
+    const std::uint16_t* const from = row(first + n);
     for (Index c = 0; c < columns; ++c) packed[n * columns + c] = from[c * input.column_stride];
   }
   return packed;
 }
 
 Setup::Setup(const Attention& a, Passes passes)
-    : q{a.q, a.element, a.b, a.h, a.s, a.d},
-      k{a.k, a.element, a.b, a.h_k, a.s_k, a.d},
-      v{a.v, a.element, a.b, a.h_k, a.s_k, a.d_v},
-      d_o{a.d_o, a.element, a.b, a.h, a.s, a.d_v} {
-  check_sizes(a);
+    : layout(a),
+      q{a.q, a.element, a.b, a.h, a.s, a.d, layout.used_rows(Axis::kQueries)},
+      k{a.k, a.element, a.b, a.h_k, a.s_k, a.d, layout.used_rows(Axis::kKeys)},
+      v{a.v, a.element, a.b, a.h_k, a.s_k, a.d_v, k.used_rows},
+      d_o{a.d_o, a.element, a.b, a.h, a.s, a.d_v, q.used_rows},
+      bias{a.bias, a.element, a.b, a.h, a.s, a.has_bias ? a.bias_columns : 0, q.used_rows},
+      wants_dbias(a.wants_dbias),
+      alters_scores(a.soft_cap > 0 || a.has_bias || !a.slopes.empty()),
+      plain(!alters_scores && !layout.dropout().active()),
+      envelope(envelope_of(a, layout)) {
   require_data(q, "q");
   require_data(k, "k");
   require_data(v, "v");
-  group = a.h_k > 0 ? a.h / a.h_k : 0;
-  visibility = visibility_of(a);
-  envelope = envelope_of(a, group);
+  require_data(bias, "bias");
 
   Survey queries = survey(q);
   envelope.q_unit = queries.unit;
@@ -132,74 +134,36 @@ Setup::Setup(const Attention& a, Passes passes)
   const Survey of_v = survey(v);
   envelope.k_unit = of_k.unit;
   envelope.v_unit = of_v.unit;
-  keys.resize(row_count(k));
-  for (Index j = 0; j < row_count(k); ++j)
+  keys.resize(k.row_count());
+  for (Index j = 0; j < k.row_count(); ++j)
     keys[j] = {std::sqrt(of_k.energies[j]), of_v.energies[j]};
   if (passes == Passes::kForward) return;
 
   require_data(d_o, "d_o");
   envelope.d_o_unit = survey(d_o).unit;
-  const double largest_dp = static_cast<double>(a.d_v) * envelope.d_o_unit * of_v.unit * 0x1p64;
+  const double largest_dp = static_cast<double>(a.d_v) * envelope.d_o_unit * of_v.unit * 0x1p64 *
+                            layout.dropout().rescale;
   envelope.ds_unit = std::max(square(2 * a.scale * largest_dp), envelope.ds_floor);
-  envelope.per_ds_unit = 1 / envelope.ds_unit;
-  envelope.delta_truncation = a.scale * delta_truncation(*this) / std::sqrt(envelope.ds_unit);
-}
-
-Forward allocate_forward(const Setup& setup) {
-  Forward result;
-  allocate(result.o, setup.q, setup.v.columns);
-  allocate(result.lse, setup.q, 1);
-  result.value_energy = std::make_unique_for_overwrite<double[]>(row_count(setup.q));
-  return result;
-}
-
-Backward allocate_backward(const Setup& setup) {
-  Backward result;
-  allocate(result.dq, setup.q, setup.q.columns);
-  allocate(result.dk, setup.k, setup.k.columns);
-  allocate(result.dv, setup.v, setup.v.columns);
-  return result;
-}
-
-void finish_row(const Setup& setup, Index row, const SoftmaxSums& sums, Forward& forward) {
-  // How far below the row's maximum a kernel's offset may lie.
-  constexpr double kStaleness = 15 * std::numbers::ln2;
-
-  const double log_sum = std::log(sums.weight);
-  const double lse = sums.maximum + log_sum;
-  const double scores =
-      setup.envelope.score_error(setup.query_lengths[row], sums.key_length * sums.normaliser());
-  const double variance = square(scores) + square(truncation(setup.k.rows)) +
-                          square(2 * kFloatRounding) * (square(lse) + square(log_sum + kStaleness));
-  forward.lse.value[row] = lse;
-  forward.lse.sigma[row] = to_sigma(sums.weight == 0 ? 0 : variance);
-  forward.value_energy[row] = sums.value_energy * sums.normaliser();
+  envelope.narrow_scale = a.scale / std::sqrt(envelope.ds_unit);
+  envelope.ds_floor /= envelope.ds_unit;
 }
 
 std::vector<QueryFacts> query_facts(const Setup& setup, const Forward& forward) {
+  constexpr Index kRows = 64;
+
   const Tensor& d_o = setup.d_o;
   if (!fits(forward.o, d_o, d_o.columns) || !fits(forward.lse, d_o, 1) || !forward.value_energy) {
     throw std::invalid_argument("reference: backward needs the forward result of the same problem");
   }
-  const Envelope& envelope = setup.envelope;
-  const Index rows = row_count(d_o);
-  std::vector<QueryFacts> facts(rows);
-#pragma omp parallel for if (element_count(d_o) > kParallelElements)
-  for (Index n = 0; n < rows; ++n) {
-    const std::uint16_t* const row = d_o.row(n / d_o.rows, n % d_o.rows);
-    double delta = 0;
-    double energy = 0;
-    double variance = 0;
-    for (Index c = 0; c < d_o.columns; ++c) {
-      const double x = decode(d_o.element, row[c * d_o.input.column_stride]);
-      delta += x * forward.o.value[n * d_o.columns + c];
-      variance += square(x * forward.o.sigma[n * d_o.columns + c]);
-      energy += square(x);
+  const std::vector<Strip> strips = setup.layout.strips(Axis::kQueries, kRows);
+  std::vector<QueryFacts> facts(d_o.row_count());
+#pragma omp parallel for if (d_o.element_count() > kParallelElements)
+  for (Index n = 0; n < std::ssize(strips) * d_o.heads; ++n) {
+    const auto [sequence, queries] = strips[n / d_o.heads];
+    const Head head = setup.layout.head(Axis::kQueries, sequence, n % d_o.heads);
+    for (Index row = head.query_row(queries.begin); row < head.query_row(queries.end); ++row) {
+      facts[row] = facts_of(setup, forward, row, head.visibility.s_k);
     }
-    const double dp_variance = square(4 * kFloatRounding) * energy;
-    variance += square(delta_truncation(setup) * delta) + dp_variance * forward.value_energy[n];
-    facts[n] = {setup.query_lengths[n], forward.lse.value[n], delta,
-                square(envelope.scale) * variance * envelope.per_ds_unit, dp_variance};
   }
   return facts;
 }

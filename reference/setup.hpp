@@ -1,53 +1,60 @@
-// The work before and after the matrix products, which is the same for Eigen and for the GPU.
-// Heads are numbered through the whole batch here, so query head n reads KV head n / group.
+// The work before the matrix products, which is the same for Eigen and for the GPU.
 #pragma once
 
 #include <vector>
 
 #include "reference/envelope.hpp"
+#include "reference/layout.hpp"
 
 namespace fmha::reference {
 
-// An input together with its sizes.
+// An input together with its sizes. Heads are numbered through the batch, and rows through both.
 struct Tensor {
   Input input;
   Element element = Element::kFp16;
   Index batch = 0, heads = 0, rows = 0, columns = 0;
+  const std::uint8_t* used_rows = nullptr;  // the Layout's
 
-  const std::uint16_t* row(Index head, Index i) const {
-    return input.data + head / heads * input.batch_stride + head % heads * input.head_stride +
-           i * input.row_stride;
+  Index row_count() const { return batch * heads * rows; }
+  Index element_count() const { return row_count() * columns; }
+
+  // Whether row `n` lies in a sequence. No other may be read.
+  bool uses(Index n) const {
+    return used_rows == nullptr || used_rows[n / rows / heads * rows + n % rows] != 0;
   }
 
-  // Writes `columns` numbers.
-  void read_row(Index head, Index i, double* out) const;
+  const std::uint16_t* row(Index n) const {
+    const Index head = n / rows;
+    return input.data + head / heads * input.batch_stride + head % heads * input.head_stride +
+           n % rows * input.row_stride;
+  }
 
-  // A dense copy of some heads.
+  void read_row(Index n, Range some_columns, double* out) const;
+
+  // A dense copy of some heads, with zeros outside the sequences.
   std::unique_ptr<std::uint16_t[]> pack(Range some_heads) const;
 };
 
-// A checked problem, with its mask, its rounding model and the lengths of its rows.
+// A checked problem, with its layout, its rounding model and the lengths of its rows.
 struct Setup {
   Setup(const Attention& attention, Passes passes);
+  Setup(const Setup&) = delete;
+  Setup& operator=(const Setup&) = delete;
 
-  Index query_heads() const { return q.batch * q.heads; }
   Index kv_heads() const { return k.batch * k.heads; }
 
+  Layout layout;
   Tensor q, k, v, d_o;
-  Index group = 0;
-  Visibility visibility;
+  Tensor bias;  // has no columns where there is none
+  bool wants_dbias = false;
+  bool alters_scores = false;  // by a cap or a bias of either kind
+  bool plain = true;           // neither that nor dropout
   Envelope envelope;
   std::vector<double> query_lengths;
   std::vector<KeyFacts> keys;
 };
 
-// Their elements are not initialised.
-Forward allocate_forward(const Setup& setup);
-Backward allocate_backward(const Setup& setup);
-
-// Fills in `lse` and `value_energy`. `row` counts through all heads.
-void finish_row(const Setup& setup, Index row, const SoftmaxSums& sums, Forward& forward);
-
+// Throws std::invalid_argument if `forward` has another shape.
 std::vector<QueryFacts> query_facts(const Setup& setup, const Forward& forward);
 
 }  // namespace fmha::reference

@@ -4,11 +4,15 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <string_view>
 
 #include "reference/envelope.hpp"
+#include "reference/layout.hpp"
 
 namespace fmha::reference {
 namespace {
+
+constexpr std::string_view kTooLarge = "a tensor may have at most 2^62 elements";
 
 template <class... Sizes>
 double product(Sizes... sizes) {
@@ -21,31 +25,69 @@ bool addressable(Sizes... sizes) {
   return product(std::max<Index>(sizes, 1)...) <= 0x1p62;
 }
 
+void require(const Attention& a, bool holds, std::string_view rule) {
+  if (holds) return;
+  throw std::invalid_argument(
+      fmt::format("reference: {} (b={} h={} h_k={} s={} s_k={} d={} d_v={} scale={})", rule, a.b,
+                  a.h, a.h_k, a.s, a.s_k, a.d, a.d_v, a.scale));
+}
+
+bool lies_within(Index first, Index count, Index extent) {
+  return first >= 0 && count >= 0 && count <= extent - first;
+}
+
+void check_features(const Attention& a) {
+  Index longest_keys = a.sequences.empty() ? a.s_k : 0;
+  for (const Sequence& x : a.sequences) {
+    require(a,
+            lies_within(x.batch, 1, a.b) && lies_within(x.first_query, x.queries, a.s) &&
+                lies_within(x.first_key, x.keys, a.s_k),
+            "every sequence must lie within the tensors");
+    longest_keys = std::max(longest_keys, x.keys);
+  }
+  require(a, std::isfinite(a.soft_cap) && a.soft_cap >= 0,
+          "the soft cap must be finite and not negative");
+  require(a, a.drop_256ths >= 0 && a.drop_256ths <= 255, "dropout must be 0 to 255 256ths");
+  require(a, a.has_bias || !a.wants_dbias, "dbias needs an elementwise bias");
+  if (a.has_bias) {
+    require(a, a.bias_columns >= longest_keys, "the bias needs a column for every key");
+    check_matrix(a, a.bias_columns);
+  }
+  const double slopes = product(a.slopes.size());
+  const double sequences = a.sequences.empty() ? product(a.b) : product(a.sequences.size());
+  require(a, slopes == 0 || slopes == product(a.h) || slopes == product(sequences, a.h),
+          "ALiBi needs one slope per head, or one per sequence and head");
+}
+
 }  // namespace
 
 void check_sizes(const Attention& a) {
-  const auto require = [&](bool holds, const char* rule) {
-    if (holds) return;
-    throw std::invalid_argument(
-        fmt::format("reference: {} (b={} h={} h_k={} s={} s_k={} d={} d_v={} scale={})", rule, a.b,
-                    a.h, a.h_k, a.s, a.s_k, a.d, a.d_v, a.scale));
-  };
-  require(std::min({a.b, a.h, a.h_k, a.s, a.s_k, a.d, a.d_v}) >= 0, "no size may be negative");
-  require(a.h_k > 0 ? a.h % a.h_k == 0 : a.h == 0, "h_k must divide h");
-  require(std::isfinite(a.scale), "the scale must be finite");
+  require(a, std::min({a.b, a.h, a.h_k, a.s, a.s_k, a.d, a.d_v}) >= 0, "no size may be negative");
+  require(a, a.h_k > 0 ? a.h % a.h_k == 0 : a.h == 0, "h_k must divide h");
+  require(a, std::isfinite(a.scale), "the scale must be finite");
   const Index columns = std::max(a.d, a.d_v);
-  require(addressable(a.b, a.h, a.s, columns) && addressable(a.b, a.h_k, a.s_k, columns),
-          "a tensor may have at most 2^62 elements");
+  check_matrix(a, columns);
+  require(a, addressable(a.b, a.h_k, a.s_k, columns), kTooLarge);
+  check_features(a);
+}
+
+void check_matrix(const Attention& a, Index columns) {
+  require(a, addressable(a.b, a.h, a.s, columns), kTooLarge);
 }
 
 double common_host_bytes(const Attention& a, Passes passes) {
   constexpr double kExpected = sizeof(double) + sizeof(float);
   const double queries = product(a.b, a.h, a.s);
   const double keys = product(a.b, a.h_k, a.s_k);
+  // Strips have 32 rows or more, but for each sequence's last, and sorting them takes a copy.
+  const double rows = product(a.b) * (product(a.s) + product(a.s_k));
+  const double strips = rows / 32 + std::min(rows, product(a.b) + product(a.sequences.size()));
   const double forward = queries * ((product(a.d_v) + 1) * kExpected + 2 * sizeof(double)) +
-                         keys * (sizeof(KeyFacts) + 2 * sizeof(double));
+                         keys * (sizeof(KeyFacts) + 2 * sizeof(double)) + rows +
+                         strips * 3 * sizeof(Strip);
   if (passes == Passes::kForward) return forward;
-  return forward + queries * (product(a.d) * kExpected + sizeof(QueryFacts)) +
+  const double columns = product(a.d) + (a.wants_dbias ? product(a.bias_columns) : 0);
+  return forward + queries * (columns * kExpected + sizeof(QueryFacts)) +
          keys * (product(a.d) + product(a.d_v)) * kExpected;
 }
 

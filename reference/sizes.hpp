@@ -5,8 +5,11 @@
 
 namespace fmha::reference {
 
-// Throws std::invalid_argument, naming the sizes.
+// Throws std::invalid_argument, naming the sizes or the feature at fault.
 void check_sizes(const Attention& attention);
+
+// The same for a bias or a mask that has `columns` for every query of every head.
+void check_matrix(const Attention& attention, std::int64_t columns);
 
 // The results, and the facts about each row that Setup and backward keep.
 double common_host_bytes(const Attention& attention, Passes passes);

@@ -3,8 +3,9 @@
 #include <array>
 #include <mutex>
 
+#include "reference/eigen/features.hpp"
 #include "reference/eigen/tasks.hpp"
-#include "reference/eigen/tile.hpp"
+#include "reference/results.hpp"
 
 namespace fmha::reference {
 namespace {
@@ -23,8 +24,8 @@ struct BackwardJob {
     Eigen::Map<Matrix<float>> spread, common;
   };
 
-  Sums dq_sums(Index head, Range rows) {
-    const Index first = head * setup.q.rows + rows.begin;
+  Sums dq_sums(const Head& head, Range rows) {
+    const Index first = head.query_row(rows.begin);
     const Index columns = setup.q.columns;
     return {rows_of(result.dq.value.get(), first, rows.size(), columns),
             rows_of(result.dq.sigma.get(), first, rows.size(), columns),
@@ -32,8 +33,8 @@ struct BackwardJob {
   }
 
   // `rows` lie within one multiple of kTile and the next.
-  std::mutex& lock_of(Index head, Range rows) {
-    return locks[(head * tile_count(setup.q.rows, kTile) + rows.begin / kTile) % locks.size()];
+  std::mutex& lock_of(const Head& head, Range rows) {
+    return locks[head.query_row(rows.begin / kTile * kTile) % locks.size()];
   }
 
   const Setup& setup;
@@ -46,7 +47,7 @@ struct BackwardJob {
 struct DqClearer {
   explicit DqClearer(BackwardJob& job) : job(job) {}
 
-  void run(Index head, Range rows) {
+  void run(const Head& head, Range rows) {
     BackwardJob::Sums sums = job.dq_sums(head, rows);
     sums.value.setZero();
     sums.spread.setZero();
@@ -59,12 +60,12 @@ struct DqClearer {
 struct DqFinisher {
   explicit DqFinisher(BackwardJob& job) : job(job) {}
 
-  void run(Index head, Range rows) {
+  void run(const Head& head, Range rows) {
     BackwardJob::Sums sums = job.dq_sums(head, rows);
     for (Index i = 0; i < rows.size(); ++i) {
-      const QueryFacts& query = job.queries[head * job.setup.q.rows + rows.begin + i];
+      const QueryFacts& query = job.queries[head.query_row(rows.begin + i)];
       for (Index c = 0; c < sums.value.cols(); ++c) {
-        sums.spread(i, c) = job.setup.envelope.dq_sigma(sums.value(i, c), sums.spread(i, c),
+        sums.spread(i, c) = job.setup.envelope.dq_sigma(head, sums.value(i, c), sums.spread(i, c),
                                                         sums.common(i, c), query);
       }
     }
@@ -82,10 +83,9 @@ struct GroupSum {
     spread.setZero(rows, columns);
   }
 
-  void close_head(const Setup& setup) {
+  void close_head(const Envelope& envelope, const Head& head) {
     value += share;
-    shares +=
-        share.unaryExpr([&](double x) { return setup.envelope.share_variance(x, setup.group); });
+    shares += share.unaryExpr([&](double x) { return envelope.share_variance(head, x); });
     share.setZero();
   }
 
@@ -96,85 +96,109 @@ struct GroupSum {
 
 class GradientWorker {
  public:
-  explicit GradientWorker(BackwardJob& job) : job_(job), setup_(job.setup) {}
+  explicit GradientWorker(BackwardJob& job) : job_(job), setup_(job.setup), features_(job.setup) {}
 
-  void run(Index kv_head, Range keys) {
+  void run(const Head& first_head, Range keys) {
     keys_ = keys;
-    first_key_ = kv_head * setup_.k.rows + keys.begin;
-    k_.read_and_narrow(setup_.k, kv_head, keys, setup_.envelope.k_unit);
-    v_.read(setup_.v, kv_head, keys);
+    first_key_ = first_head.key_row(keys.begin);
+    k_.read_and_narrow(setup_.k, first_head.key_rows(keys), setup_.envelope.k_unit);
+    v_.read(setup_.v, first_head.key_rows(keys));
     dk_.reset(keys.size(), setup_.k.columns);
     dv_.reset(keys.size(), setup_.v.columns);
     dk_common_.setZero(keys.size(), setup_.k.columns);
 
-    const Range seeing = setup_.visibility.queries_of(keys);
-    for (Index head = kv_head * setup_.group; head < (kv_head + 1) * setup_.group; ++head) {
+    const Range seeing = first_head.visibility.queries_of(keys);
+    for (Index member = 0; member < setup_.layout.group(); ++member) {
+      const Head head = setup_.layout.member(first_head, member);
       for (Index first = seeing.begin; first < seeing.end;) {
         const Range queries = seeing.piece(first, kTile - first % kTile);
         differentiate(head, queries);
         first = queries.end;
       }
-      dk_.close_head(setup_);
-      dv_.close_head(setup_);
+      dk_.close_head(setup_.envelope, head);
+      dv_.close_head(setup_.envelope, head);
     }
-    finish();
+    finish(first_head);
   }
 
  private:
-  void differentiate(Index head, Range queries) {
+  void differentiate(const Head& head, Range queries) {
     const Envelope& envelope = setup_.envelope;
-    q_.read_and_narrow(setup_.q, head, queries, envelope.q_unit);
-    d_o_.read_and_narrow(setup_.d_o, head, queries, envelope.d_o_unit);
+    q_.read_and_narrow(setup_.q, head.query_rows(queries), envelope.q_unit);
+    d_o_.read_and_narrow(setup_.d_o, head.query_rows(queries), envelope.d_o_unit);
     dot_rows(envelope.scale, q_.exact, k_.exact, p_);
     dot_rows(1, d_o_.exact, v_.exact, ds_);
+    features_.apply(head, queries, keys_, p_);
     for (Matrix<float>* tile : narrow_tiles()) tile->resize(queries.size(), keys_.size());
     for (Index i = 0; i < queries.size(); ++i) {
-      const QueryFacts& query = job_.queries[head * setup_.q.rows + queries.begin + i];
-      weigh_row(i, setup_.visibility.keys_of(queries.begin + i).offsets_in(keys_), query);
-      q_.narrow.row(i) *= static_cast<float>(envelope.delta_truncation * query.delta);
+      const Index row = head.query_row(queries.begin + i);
+      const Range seen = head.visibility.keys_of(queries.begin + i).offsets_in(keys_);
+      exponentiate(p_, i, seen, job_.queries[row].lse);
+      features_.clear_hidden(p_, i, seen);
+      features_.with_row(i, [&](auto features) {
+        if (setup_.wants_dbias) write_dbias(i, seen, row, features);
+        weigh_row(i, seen, job_.queries[row], features);
+      });
     }
 
     add_transposed_product(p_, d_o_.exact, dv_.share);
     add_transposed_product(ds_, q_.exact, dk_.share);
     add_transposed_product(for_dv_, d_o_.squares, dv_.spread);
     add_transposed_product(for_dk_, q_.squares, dk_.spread);
-    add_transposed_product(narrow_p_, q_.narrow, dk_common_);
+    add_transposed_product(for_dk_common_, q_.narrow, dk_common_);
     add_to_dq(head, queries);
   }
 
-  // Turns row i of S and dP into P and c dS, and fills in the narrow tiles.
-  void weigh_row(Index i, Range seen, const QueryFacts query) {
-    exponentiate(p_, i, seen, query.lse);
+  template <class FeaturesOf>
+  void write_dbias(Index i, Range seen, Index row, FeaturesOf features_of) {
+    Expected& dbias = job_.result.dbias;
+    const Index first = row * dbias.columns + keys_.begin;
+    for (Index j = seen.begin; j < seen.end; ++j) {
+      const ScoreGradient gradient = setup_.envelope.score_gradient(
+          p_(i, j), ds_(i, j), job_.queries[row], setup_.keys[first_key_ + j], features_of(j));
+      dbias.value[first + j] = gradient.dbias;
+      dbias.sigma[first + j] = to_sigma(gradient.dbias_variance);
+    }
+  }
+
+  // Turns row i of P and dO V^T into P M and c dS, and fills in the narrow tiles.
+  template <class FeaturesOf>
+  void weigh_row(Index i, Range seen, const QueryFacts query, FeaturesOf features_of) {
     zero_outside(ds_, i, seen);
     for (Matrix<float>* tile : narrow_tiles()) zero_outside(*tile, i, seen);
 
     const Envelope envelope = setup_.envelope;
     const KeyFacts* const keys = &setup_.keys[first_key_];
-    const double* const p = p_.row(i).data();
+    double* const p = p_.row(i).data();
     double* const ds = ds_.row(i).data();
-    float* const narrow_p = narrow_p_.row(i).data();
     float* const for_dq = for_dq_.row(i).data();
     float* const for_dk = for_dk_.row(i).data();
     float* const for_dv = for_dv_.row(i).data();
+    float* const for_dq_common = for_dq_common_.row(i).data();
+    float* const for_dk_common = for_dk_common_.row(i).data();
+    // A struct that is declared in the loop itself would keep it from being vectorised.
+    const auto weigh = [&](Index j) {
+      const ScoreGradient gradient =
+          envelope.score_gradient(p[j], ds[j], query, keys[j], features_of(j));
+      p[j] = gradient.dv;
+      ds[j] = gradient.ds;
+      for_dq[j] = gradient.dq_spread;
+      for_dk[j] = gradient.dk_spread;
+      for_dv[j] = gradient.dv_spread;
+      for_dq_common[j] = gradient.dq_common;
+      for_dk_common[j] = gradient.dk_common;
+    };
 #pragma omp simd
-    for (Index j = seen.begin; j < seen.end; ++j) {
-      const auto [value, variance] = envelope.score_gradient(p[j], ds[j], query, keys[j]);
-      ds[j] = value;
-      narrow_p[j] = narrow_weight(p[j]);
-      for_dq[j] = narrow_variance(variance);
-      for_dk[j] = narrow_variance(variance + square(p[j]) * query.delta_variance);
-      for_dv[j] = narrow_variance(envelope.weight_variance(p[j], query.length, keys[j]) +
-                                  envelope.weight_floor);
-    }
+    for (Index j = seen.begin; j < seen.end; ++j) weigh(j);
   }
 
-  void add_to_dq(Index head, Range queries) {
+  void add_to_dq(const Head& head, Range queries) {
     dq_.setZero(queries.size(), setup_.q.columns);
     dq_spread_.setZero(queries.size(), setup_.q.columns);
     dq_common_.setZero(queries.size(), setup_.q.columns);
     add_product(ds_, k_.exact, dq_);
     add_product(for_dq_, k_.squares, dq_spread_);
-    add_product(narrow_p_, k_.narrow, dq_common_);
+    add_product(for_dq_common_, k_.narrow, dq_common_);
 
     BackwardJob::Sums sums = job_.dq_sums(head, queries);
     const std::scoped_lock lock(job_.lock_of(head, queries));
@@ -183,34 +207,36 @@ class GradientWorker {
     sums.common += dq_common_;
   }
 
-  void finish() {
+  void finish(const Head& head) {
     const Envelope& envelope = setup_.envelope;
     Expected& dk = job_.result.dk;
     for (Index n = 0; n < dk_.value.size(); ++n) {
       const Index at = first_key_ * dk.columns + n;
       dk.value[at] = dk_.value(n);
-      dk.sigma[at] = envelope.dk_sigma(dk_.value(n), dk_.spread(n), dk_common_(n), dk_.shares(n));
+      dk.sigma[at] =
+          envelope.dk_sigma(head, dk_.value(n), dk_.spread(n), dk_common_(n), dk_.shares(n));
     }
     Expected& dv = job_.result.dv;
     for (Index n = 0; n < dv_.value.size(); ++n) {
       const Index at = first_key_ * dv.columns + n;
       dv.value[at] = dv_.value(n);
-      dv.sigma[at] = envelope.dv_sigma(dv_.value(n), dv_.spread(n), dv_.shares(n));
+      dv.sigma[at] = envelope.dv_sigma(head, dv_.value(n), dv_.spread(n), dv_.shares(n));
     }
   }
 
-  std::array<Matrix<float>*, 4> narrow_tiles() {
-    return {&narrow_p_, &for_dq_, &for_dk_, &for_dv_};
+  std::array<Matrix<float>*, 5> narrow_tiles() {
+    return {&for_dq_, &for_dk_, &for_dv_, &for_dq_common_, &for_dk_common_};
   }
 
   BackwardJob& job_;
   const Setup& setup_;
+  FeatureTile features_;
   Range keys_;
   Index first_key_ = 0;  // counted through all heads
   Operand q_, k_, v_, d_o_;
   Matrix<double> p_, ds_;
-  Matrix<float> narrow_p_;
   Matrix<float> for_dq_, for_dk_, for_dv_;  // each score's variance, as it enters that gradient
+  Matrix<float> for_dq_common_, for_dk_common_;
   GroupSum dk_, dv_;
   Matrix<double> dq_;
   Matrix<float> dq_spread_, dq_common_, dk_common_;
@@ -221,9 +247,10 @@ class GradientWorker {
 Backward backward(const Attention& attention, const Forward& forward) {
   const Setup setup(attention, Passes::kForwardAndBackward);
   BackwardJob job(setup, forward);
-  for_each_tile<DqClearer>(job, setup.query_heads(), attention.s);
-  for_each_tile<GradientWorker>(job, setup.kv_heads(), attention.s_k);
-  for_each_tile<DqFinisher>(job, setup.query_heads(), attention.s);
+  for_each_tile<DqClearer>(job, Axis::kQueries);
+  for_each_tile<GradientWorker>(job, Axis::kKeys);
+  for_each_tile<DqFinisher>(job, Axis::kQueries);
+  conclude(setup, forward, job.result);
   return std::move(job.result);
 }
 

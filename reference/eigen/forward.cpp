@@ -1,6 +1,7 @@
 // A task is one tile of queries. It walks over the keys that they see, with a running maximum.
+#include "reference/eigen/features.hpp"
 #include "reference/eigen/tasks.hpp"
-#include "reference/eigen/tile.hpp"
+#include "reference/results.hpp"
 
 namespace fmha::reference {
 namespace {
@@ -12,37 +13,39 @@ struct ForwardJob {
 
 class ForwardWorker {
  public:
-  explicit ForwardWorker(const ForwardJob& job) : setup_(job.setup), result_(job.result) {}
+  explicit ForwardWorker(const ForwardJob& job)
+      : setup_(job.setup), result_(job.result), features_(job.setup) {}
 
-  void run(Index head, Range mirrored) {
+  void run(const Head& head, Range mirrored) {
     // Counted from the end, so that a causal mask's long tasks start first.
-    const Index s = setup_.q.rows;
+    const Index s = head.visibility.s;
     queries_ = {s - mirrored.end, s - mirrored.begin};
-    first_row_ = head * s + queries_.begin;
-    q_.read(setup_.q, head, queries_);
+    head_ = head;
+    q_.read(setup_.q, head.query_rows(queries_));
     sums_.assign(queries_.size(), {});
     output_.setZero(queries_.size(), setup_.v.columns);
     spread_.setZero(queries_.size(), setup_.v.columns);
     seen_squares_.setZero(queries_.size(), setup_.v.columns);
 
-    const Range seen = setup_.visibility.keys_of(queries_);
+    const Range seen = head.visibility.keys_of(queries_);
     for (Index key = seen.begin; key < seen.end; key += kTile) {
-      attend(head / setup_.group, seen.piece(key, kTile));
+      attend(seen.piece(key, kTile));
     }
     finish();
   }
 
  private:
   Range visible(Index i, Range keys) const {
-    return setup_.visibility.keys_of(queries_.begin + i).offsets_in(keys);
+    return head_.visibility.keys_of(queries_.begin + i).offsets_in(keys);
   }
 
-  void attend(Index kv_head, Range keys) {
-    k_.read(setup_.k, kv_head, keys);
-    v_.read_and_narrow(setup_.v, kv_head, keys, setup_.envelope.v_unit);
+  void attend(Range keys) {
+    k_.read(setup_.k, head_.key_rows(keys));
+    v_.read_and_narrow(setup_.v, head_.key_rows(keys), setup_.envelope.v_unit);
     dot_rows(setup_.envelope.scale, q_.exact, k_.exact, weights_);
+    features_.apply(head_, queries_, keys, weights_);
     variances_.resize(queries_.size(), keys.size());
-    const KeyFacts* const facts = &setup_.keys[kv_head * setup_.k.rows + keys.begin];
+    const KeyFacts* const facts = &setup_.keys[head_.key_row(keys.begin)];
     for (Index i = 0; i < queries_.size(); ++i) weigh_row(i, visible(i, keys), facts);
     add_product(weights_, v_.exact, output_);
     add_product(variances_, v_.squares, spread_);
@@ -58,37 +61,55 @@ class ForwardWorker {
       spread_.row(i) *= narrow_variance(square(factor));
     }
     exponentiate(weights_, i, seen, sums.maximum);
+    features_.clear_hidden(weights_, i, seen);
     zero_outside(variances_, i, seen);
+    features_.with_row(i, [&](auto features) { add_row(i, seen, keys, features); });
+  }
 
+  // Adds row i's weights to its sums, and then drops some of them.
+  template <class FeaturesOf>
+  void add_row(Index i, Range seen, const KeyFacts* keys, FeaturesOf features_of) {
     const Envelope envelope = setup_.envelope;
-    const double length = setup_.query_lengths[first_row_ + i];
-    const double* const weights = weights_.row(i).data();
+    const double length = setup_.query_lengths[head_.query_row(queries_.begin + i)];
+    double* const weights = weights_.row(i).data();
     float* const variances = variances_.row(i).data();
     double weight = 0;
-    double key_length = 0;
+    double error = 0;
     double value_energy = 0;
-#pragma omp simd reduction(+ : weight, key_length, value_energy)
+#pragma omp simd reduction(+ : weight, error, value_energy)
     for (Index j = seen.begin; j < seen.end; ++j) {
-      weight += weights[j];
-      key_length += weights[j] * keys[j].length;
-      value_energy += weights[j] * keys[j].value_energy;
-      variances[j] = narrow_variance(envelope.weight_variance(weights[j], length, keys[j]));
+      const double keep = features_of(j).keep;
+      const double p = weights[j];
+      const double own_error = envelope.score_error(length, keys[j], features_of(j));
+      weight += p;
+      error += p * own_error;
+      value_energy += p * square(keep) * keys[j].value_energy;
+      weights[j] = p * keep;
+      variances[j] = kept_variance(envelope.weight_variance(p, own_error), keep);
     }
-    sums.weight += weight;
-    sums.key_length += key_length;
-    sums.value_energy += value_energy;
+    sums_[i].weight += weight;
+    sums_[i].error += error;
+    sums_[i].value_energy += value_energy;
   }
 
   // Underflow is relative to a row's final maximum, so its term is summed apart from `spread_`.
   void add_seen_squares(Range keys) {
     const Index last = queries_.size() - 1;
-    if (visible(0, keys).size() == keys.size() && visible(last, keys).size() == keys.size()) {
+    if (setup_.plain && visible(0, keys).size() == keys.size() &&
+        visible(last, keys).size() == keys.size()) {
       const Eigen::RowVectorXf total = v_.squares.colwise().sum();
       seen_squares_.rowwise() += total;
       return;
     }
-    variances_.setOnes();
-    for (Index i = 0; i <= last; ++i) zero_outside(variances_, i, visible(i, keys));
+    // `variances_` already has zeros where the mask hides a score.
+    for (Index i = 0; i <= last; ++i) {
+      const Range seen = visible(i, keys);
+      features_.with_row(i, [&](auto features) {
+        for (Index j = seen.begin; j < seen.end; ++j) {
+          variances_(i, j) = static_cast<float>(square(features(j).keep));
+        }
+      });
+    }
     add_product(variances_, v_.squares, seen_squares_);
   }
 
@@ -96,21 +117,22 @@ class ForwardWorker {
     const Envelope& envelope = setup_.envelope;
     const Index columns = setup_.v.columns;
     for (Index i = 0; i < queries_.size(); ++i) {
-      const Index row = first_row_ + i;
-      finish_row(setup_, row, sums_[i], result_);
+      const Index row = head_.query_row(queries_.begin + i);
+      finish_row(head_, queries_.begin + i, sums_[i], result_);
       for (Index c = 0; c < columns; ++c) {
         const double value = output_(i, c) * sums_[i].normaliser();
         const double spread = spread_(i, c) + envelope.weight_floor * seen_squares_(i, c);
         result_.o.value[row * columns + c] = value;
-        result_.o.sigma[row * columns + c] = envelope.o_sigma(value, spread, sums_[i]);
+        result_.o.sigma[row * columns + c] = envelope.o_sigma(head_, value, spread, sums_[i]);
       }
     }
   }
 
   const Setup& setup_;
   Forward& result_;
+  FeatureTile features_;
+  Head head_;
   Range queries_;
-  Index first_row_ = 0;  // counted through all heads
   Operand q_, k_, v_;
   std::vector<SoftmaxSums> sums_;
   Matrix<double> weights_, output_;
@@ -123,7 +145,8 @@ Forward forward(const Attention& attention) {
   const Setup setup(attention, Passes::kForward);
   Forward result = allocate_forward(setup);
   ForwardJob job{setup, result};
-  for_each_tile<ForwardWorker>(job, setup.query_heads(), attention.s);
+  for_each_tile<ForwardWorker>(job, Axis::kQueries);
+  conclude(setup, result);
   return result;
 }
 

@@ -8,17 +8,18 @@
 
 namespace fmha::reference {
 
-Index task_length(Index heads, Index length) {
+std::vector<Strip> task_strips(const Layout& layout, Axis axis) {
   constexpr Index kShortest = 32;
   const Index enough = Index{3} * omp_get_max_threads();
-  Index tile = kTile;
-  while (tile > kShortest && heads * tile_count(length, tile) < enough) tile /= 2;
-  return tile;
+  for (Index tile = kTile;; tile /= 2) {
+    std::vector<Strip> strips = layout.strips(axis, tile);
+    if (tile == kShortest || layout.heads(axis) * std::ssize(strips) >= enough) return strips;
+  }
 }
 
 Footprint footprint(const Attention& a, Passes passes) {
   // A backward worker's matrices and Eigen's packed copies of them, rounded up.
-  constexpr double kBytesPerScore = 48;
+  constexpr double kBytesPerScore = 80;
   constexpr double kBytesPerElement = 112;
 
   const auto real = [](Index size) { return static_cast<double>(size); };

@@ -2,15 +2,15 @@
 
 namespace fmha::reference {
 
-void Operand::read(const Tensor& tensor, Index head, Range rows) {
+void Operand::read(const Tensor& tensor, Range rows) {
   exact.resize(rows.size(), tensor.columns);
   for (Index i = 0; i < rows.size(); ++i) {
-    tensor.read_row(head, rows.begin + i, exact.data() + i * tensor.columns);
+    tensor.read_row(rows.begin + i, {0, tensor.columns}, exact.data() + i * tensor.columns);
   }
 }
 
-void Operand::read_and_narrow(const Tensor& tensor, Index head, Range rows, double unit) {
-  read(tensor, head, rows);
+void Operand::read_and_narrow(const Tensor& tensor, Range rows, double unit) {
+  read(tensor, rows);
   narrow = exact.unaryExpr([per_unit = 1 / unit](double x) { return narrow_element(x, per_unit); });
   squares = narrow.cwiseAbs2();
 }

@@ -7,7 +7,8 @@ namespace fmha::reference {
 namespace {
 
 [[noreturn]] void refuse() {
-  throw std::runtime_error("this build has no GPU reference; use -v=1, or build with FMHA_CUDA=ON");
+  throw std::runtime_error(
+      "this build has no GPU reference; use -v=1, or build with FMHA_CUDA=ON or FMHA_HIP=ON");
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 // costs more products than a fused backward, and needs no atomics.
 #pragma once
 
+#include "reference/gpu/slices.hpp"
 #include "reference/gpu/tile.cuh"
 
 namespace fmha::reference::gpu {
@@ -17,45 +18,81 @@ inline constexpr bool kByKey = Which == Output::kDk || Which == Output::kDv;
 template <Output Which>
 inline constexpr bool kFromDs = Which == Output::kDq || Which == Output::kDk;
 
-// An input on the device, dense as head, row, column.
+// Some rows of an input on the device, dense. Rows count through all heads of the problem.
 struct Dense {
   const std::uint16_t* data = nullptr;
   Element element = Element::kFp16;
-  Index rows = 0, columns = 0;
+  Index first_row = 0, columns = 0;
 
-  __device__ __forceinline__ Rows tile(Index head, Range range) const {
-    return {data + (head * rows + range.begin) * columns, element, static_cast<int>(range.size()),
+  __device__ __forceinline__ Rows tile(Range rows) const {
+    return {data + (rows.begin - first_row) * columns, element, static_cast<int>(rows.size()),
             columns};
   }
 };
 
-// Some KV heads with their query heads, numbered from 0.
+// The same for anything else that is kept by rows.
+template <class T>
+struct Window {
+  T* data = nullptr;
+  Index first = 0;
+
+  __device__ __forceinline__ T& operator[](Index n) const { return data[n - first]; }
+};
+
+// Some KV heads with their query heads.
 struct Slice {
-  Index group = 0;
-  Dense q, k, v, d_o;
-  Visibility visibility;
+  Index s = 0, s_k = 0;  // the tensors' extents
+  Dense q, k, v, d_o, bias;
+  bool one_bias = false;  // `bias` is one head's, and serves all
+  bool plain = true;
+  Dropout dropout;
   Envelope envelope;
-  const KeyFacts* keys = nullptr;
-  const double* query_lengths = nullptr;  // forward
-  SoftmaxSums* softmax = nullptr;         // forward
-  const QueryFacts* queries = nullptr;    // backward
+  Window<const KeyFacts> keys;
+  Window<const double> query_lengths;  // forward
+  Window<SoftmaxSums> softmax;         // forward
+  Window<const QueryFacts> queries;    // backward
+  Window<double> dbias;                // backward; null unless wanted
+  Window<float> dbias_sigma;
+};
+
+struct Tasks {
+  const Task* data = nullptr;
+  Index count = 0;
 };
 
 // The sums that Envelope turns into a sigma, dense as query head, row, column.
 struct Sums {
-  Index rows = 0, columns = 0;
-  double* value = nullptr;
-  float* spread = nullptr;
-  float* common = nullptr;
+  Index columns = 0;
+  Window<double> value;
+  Window<float> spread, common;
 };
 
-// The product is rounded by itself, so that a row's top score minus its maximum is exactly 0.
-__device__ __forceinline__ double score_of(const Slice& slice, double dot) {
-  return __dmul_rn(slice.envelope.scale, dot);
+// Where in Sums a head's query or key `n` is.
+template <Output Which>
+__device__ __forceinline__ Index sums_row(const Slice& slice, const Head& head, Index n) {
+  if (!kByKey<Which>) return head.query_row(n);
+  return head.key_row(n) + (head.query_head - head.kv_head) * slice.s_k;
 }
 
-__device__ __forceinline__ double weight_of(double score, double offset) {
-  return exp(at_most(at_least(score - offset, kLeastLogWeight), 0.0));
+// The product is rounded by itself, so that a row's top score minus its maximum is exactly 0.
+__device__ __forceinline__ double product_of(const Slice& slice, double dot) {
+  return fma(slice.envelope.scale, dot, 0.0);
+}
+
+__device__ __forceinline__ Score score_of(const Slice& slice, const Head& head, Index i, Index j,
+                                          double product) {
+  double bias = head.alibi(i, j);
+  if (slice.bias.columns > 0) {
+    const Index row = head.query_row(i) - (slice.one_bias ? head.query_head * slice.s : 0);
+    bias += decode(slice.bias.element, slice.bias.tile({row, row + 1}).data[j]);
+  }
+  const double keep = slice.dropout.keeps(head, i, j) ? slice.dropout.rescale : 0;
+  return slice.envelope.alter(product, bias, keep);
+}
+
+__device__ __forceinline__ double weight_of(const Score& score, double offset) {
+  const double weight = exp(at_most(at_least(score.value - offset, kLeastLogWeight), 0.0));
+  return score.hidden() ? 0 : weight;
 }
 
 struct SoftmaxStorage {
@@ -63,46 +100,51 @@ struct SoftmaxStorage {
   SoftmaxSums parts[kTile][kSide];
 };
 
-__device__ __forceinline__ void absorb(SoftmaxSums& sums, double score, const KeyFacts& key) {
-  sums.raise_to(score);
+__device__ __forceinline__ void absorb(const Slice& slice, const Head& head, Index i, Index j,
+                                       const Score& score, SoftmaxSums& sums) {
+  const KeyFacts key = slice.keys[head.key_row(j)];
+  const double length = slice.query_lengths[head.query_row(i)];
+  sums.raise_to(score.value);
   const double weight = weight_of(score, sums.maximum);
   sums.weight += weight;
-  sums.key_length += weight * key.length;
-  sums.value_energy += weight * key.value_energy;
+  sums.error += weight * slice.envelope.score_error(length, key, score.features);
+  sums.value_energy += weight * square(score.features.keep) * key.value_energy;
 }
 
 __device__ __forceinline__ SoftmaxSums merge(const SoftmaxSums (&parts)[kSide]) {
   SoftmaxSums total;
+#pragma unroll 1
   for (SoftmaxSums part : parts) {
     total.raise_to(part.maximum);
     part.raise_to(total.maximum);
     total.weight += part.weight;
-    total.key_length += part.key_length;
+    total.error += part.error;
     total.value_energy += part.value_energy;
   }
   return total;
 }
 
-// Fills `slice.softmax`. A task is one tile of queries.
+// Fills `slice.softmax`.
 static __global__ void __launch_bounds__(kThreads)
-    sum_softmax(const Slice slice, const Index tasks) {
+    sum_softmax(const Slice slice, const Tasks tasks) {
   auto& storage = *reinterpret_cast<SoftmaxStorage*>(shared_memory);
-  const Index tiles = tile_count(slice.q.rows, kTile);
-  for (Index task = blockIdx.x; task < tasks; task += gridDim.x) {
-    const Index head = task / tiles;
-    const Index kv_head = head / slice.group;
-    const Range queries = Range{0, slice.q.rows}.piece(task % tiles * kTile, kTile);
-    const Range seen = slice.visibility.keys_of(queries);
+  for (Index task = blockIdx.x; task < tasks.count; task += gridDim.x) {
+    const Head& head = tasks.data[task].head;
+    const Range queries = tasks.data[task].own;
+    const Range seen = head.visibility.keys_of(queries);
 
     SoftmaxSums sums[kEach];
     for (Index first = seen.begin; first < seen.end; first += kTile) {
       Results<double> dots = {};
-      dot_rows(slice.q.tile(head, queries), slice.k.tile(kv_head, seen.piece(first, kTile)),
-               storage.factors, dots);
-      for_each_result([&](int r, int c) {
-        const Index key = first + column_of(c);
-        if (!slice.visibility.sees(queries.begin + row_of(r), key)) return;
-        absorb(sums[r], score_of(slice, dots[r][c]), slice.keys[kv_head * slice.k.rows + key]);
+      dot_rows(slice.q.tile(head.query_rows(queries)),
+               slice.k.tile(head.key_rows(seen.piece(first, kTile))), storage.factors, dots);
+      for_each_of(dots, slice.plain, [&](int r, int c, double dot, bool plain) {
+        const Index i = queries.begin + row_of(r);
+        const Index j = first + column_of(c);
+        if (!head.visibility.sees(i, j)) return;
+        const double product = product_of(slice, dot);
+        absorb(slice, head, i, j, plain ? Score{product, {}} : score_of(slice, head, i, j, product),
+               sums[r]);
       });
     }
 
@@ -110,7 +152,7 @@ static __global__ void __launch_bounds__(kThreads)
     for (int r = 0; r < kEach; ++r) storage.parts[row_of(r)][column_of(0)] = sums[r];
     __syncthreads();
     if (const Index i = threadIdx.x; i < queries.size()) {
-      slice.softmax[head * slice.q.rows + queries.begin + i] = merge(storage.parts[i]);
+      slice.softmax[head.query_row(queries.begin + i)] = merge(storage.parts[i]);
     }
     __syncthreads();
   }
@@ -122,26 +164,28 @@ struct Weight {
   float spread = 0, common = 0;
 };
 
-// `query` and `key` count through all heads of the slice.
 template <Output Which>
-__device__ __forceinline__ Weight weigh(const Slice& slice, Index query, Index key, double score,
-                                        double dp) {
+__device__ __forceinline__ Weight weigh(const Slice& slice, const Head& head, Index i, Index j,
+                                        const Score& score, double dp, bool writes_dbias) {
   const Envelope& envelope = slice.envelope;
-  const KeyFacts column = slice.keys[key];
-  if constexpr (!kFromDs<Which>) {
-    const bool forward = Which == Output::kO;
-    const double p =
-        weight_of(score, forward ? slice.softmax[query].maximum : slice.queries[query].lse);
-    const double length = forward ? slice.query_lengths[query] : slice.queries[query].length;
-    return {p,
-            narrow_variance(envelope.weight_variance(p, length, column) + envelope.weight_floor)};
+  const Index row = head.query_row(i);
+  const KeyFacts key = slice.keys[head.key_row(j)];
+  if constexpr (Which == Output::kO) {
+    const double p = weight_of(score, slice.softmax[row].maximum);
+    const double error = envelope.score_error(slice.query_lengths[row], key, score.features);
+    const double variance = envelope.weight_variance(p, error) + envelope.weight_floor;
+    return {p * score.features.keep, kept_variance(variance, score.features.keep)};
   } else {
-    const QueryFacts row = slice.queries[query];
-    const double p = weight_of(score, row.lse);
-    const ScoreGradient ds = envelope.score_gradient(p, dp, row, column);
-    if (Which == Output::kDq) return {ds.value, narrow_variance(ds.variance), narrow_weight(p)};
-    return {ds.value, narrow_variance(ds.variance + square(p) * row.delta_variance),
-            static_cast<float>(p * envelope.delta_truncation * row.delta)};
+    const QueryFacts query = slice.queries[row];
+    const ScoreGradient gradient =
+        envelope.score_gradient(weight_of(score, query.lse), dp, query, key, score.features);
+    if (Which == Output::kDv) return {gradient.dv, gradient.dv_spread};
+    if (Which == Output::kDk) return {gradient.ds, gradient.dk_spread, gradient.dk_common};
+    if (writes_dbias) {
+      slice.dbias[row * slice.bias.columns + j] = gradient.dbias;
+      slice.dbias_sigma[row * slice.bias.columns + j] = to_sigma(gradient.dbias_variance);
+    }
+    return {gradient.ds, gradient.dq_spread, gradient.dq_common};
   }
 }
 
@@ -155,28 +199,31 @@ struct SweepStorage {
     Operand operand;
   };
 };
-static_assert(sizeof(SweepStorage) <= 99 * std::size_t{1024},
-              "the least that a GPU since Ampere offers");
+static_assert(sizeof(SweepStorage) <= kSharedBytes && sizeof(SoftmaxStorage) <= kSharedBytes);
 
-// Tiles of output columns per task. Wider outputs repeat the work on the scores.
-inline constexpr int kPanels = 2;
-inline constexpr int kWidth = kPanels * kTile;
+// Output columns per task. Wider outputs repeat the work on the scores.
+inline constexpr int kWidth = 128;
+inline constexpr int kPanels = kWidth / kTile;
+
+// With no columns there is still dbias to write.
+FMHA_ANYWHERE Index width_count(Index columns) {
+  return at_least<Index>(tile_count(columns, kWidth), 1);
+}
 
 // One task of `sweep`: kTile rows and kWidth columns of one query head's sums.
 template <Output Which>
 class Sweep {
  public:
-  __device__ __forceinline__ Sweep(const Slice& slice, Index head, Range own, Index first_column)
+  __device__ __forceinline__ Sweep(const Slice& slice, const Task& task, Index first_column)
       : slice_(slice),
         storage_(*reinterpret_cast<SweepStorage*>(shared_memory)),
-        head_(head),
-        kv_head_(head / slice.group),
-        own_(own),
+        head_(task.head),
+        own_(task.own),
         first_column_(first_column) {}
 
   __device__ __forceinline__ void run(const Sums& sums) {
     const Range met =
-        kByKey<Which> ? slice_.visibility.queries_of(own_) : slice_.visibility.keys_of(own_);
+        kByKey<Which> ? head_.visibility.queries_of(own_) : head_.visibility.keys_of(own_);
     for (Index first = met.begin; first < met.end; first += kTile) {
       const Range others = met.piece(first, kTile);
       write_weights(others);
@@ -190,9 +237,11 @@ class Sweep {
   __device__ __forceinline__ void dots(const Dense& by_query, const Dense& by_key, Range others,
                                        Results<double>& out) {
     if constexpr (kByKey<Which>) {
-      dot_rows(by_key.tile(kv_head_, own_), by_query.tile(head_, others), storage_.factors, out);
+      dot_rows(by_key.tile(head_.key_rows(own_)), by_query.tile(head_.query_rows(others)),
+               storage_.factors, out);
     } else {
-      dot_rows(by_query.tile(head_, own_), by_key.tile(kv_head_, others), storage_.factors, out);
+      dot_rows(by_query.tile(head_.query_rows(own_)), by_key.tile(head_.key_rows(others)),
+               storage_.factors, out);
     }
   }
 
@@ -201,20 +250,23 @@ class Sweep {
     Results<double> qk = {};
     dots(slice_.q, slice_.k, others, qk);
     for_each_result([&](int r, int c) {
-      storage_.value[column_of(c)][row_of(r)] = score_of(slice_, qk[r][c]);
+      storage_.value[column_of(c)][row_of(r)] = product_of(slice_, qk[r][c]);
     });
     Results<double> dp = {};
     if constexpr (kFromDs<Which>) dots(slice_.d_o, slice_.v, others, dp);
 
-    for_each_result([&](int r, int c) {
+    for_each_of(dp, slice_.plain, [&](int r, int c, double own_dp, bool plain) {
       const int own = row_of(r);
       const int other = column_of(c);
       const Index query = kByKey<Which> ? others.begin + other : own_.begin + own;
       const Index key = kByKey<Which> ? own_.begin + own : others.begin + other;
       Weight weight;
-      if (slice_.visibility.sees(query, key)) {
-        weight = weigh<Which>(slice_, head_ * slice_.q.rows + query, kv_head_ * slice_.k.rows + key,
-                              storage_.value[other][own], dp[r][c]);
+      if (head_.visibility.sees(query, key)) {
+        const double product = storage_.value[other][own];
+        const Score score =
+            plain ? Score{product, {}} : score_of(slice_, head_, query, key, product);
+        const bool writes_dbias = !plain && first_column_ == 0 && slice_.dbias.data != nullptr;
+        weight = weigh<Which>(slice_, head_, query, key, score, own_dp, writes_dbias);
       }
       storage_.value[other][own] = weight.value;
       storage_.spread[other][own] = weight.spread;
@@ -223,9 +275,9 @@ class Sweep {
   }
 
   __device__ __forceinline__ Rows operand(Range others) const {
-    if (Which == Output::kO) return slice_.v.tile(kv_head_, others);
-    if (Which == Output::kDq) return slice_.k.tile(kv_head_, others);
-    return (Which == Output::kDk ? slice_.q : slice_.d_o).tile(head_, others);
+    if (Which == Output::kO) return slice_.v.tile(head_.key_rows(others));
+    if (Which == Output::kDq) return slice_.k.tile(head_.key_rows(others));
+    return (Which == Output::kDk ? slice_.q : slice_.d_o).tile(head_.query_rows(others));
   }
 
   __device__ __forceinline__ double operand_unit() const {
@@ -260,7 +312,7 @@ class Sweep {
         const Index row = own_.begin + row_of(r);
         const Index column = first_column_ + Index{panel} * kTile + column_of(c);
         if (row >= own_.end || column >= sums.columns) return;
-        const Index at = (head_ * sums.rows + row) * sums.columns + column;
+        const Index at = sums_row<Which>(slice_, head_, row) * sums.columns + column;
         sums.value[at] = value_[panel][r][c];
         sums.spread[at] = spread_[panel][r][c];
         sums.common[at] = common_[panel][r][c];
@@ -270,7 +322,7 @@ class Sweep {
 
   const Slice& slice_;
   SweepStorage& storage_;
-  Index head_, kv_head_;
+  const Head& head_;
   Range own_;
   Index first_column_;
   Results<double> value_[kPanels] = {};
@@ -280,52 +332,58 @@ class Sweep {
 
 template <Output Which>
 __global__ void __launch_bounds__(kThreads)
-    sweep(const Slice slice, const Sums sums, const Index tasks) {
-  const Index tiles = tile_count(sums.rows, kTile);
-  const Index widths = tile_count(sums.columns, kWidth);
-  for (Index task = blockIdx.x; task < tasks; task += gridDim.x) {
-    const Range own = Range{0, sums.rows}.piece(task / widths % tiles * kTile, kTile);
-    Sweep<Which>(slice, task / widths / tiles, own, task % widths * kWidth).run(sums);
+    sweep(const Slice slice, const Sums sums, const Tasks tasks) {
+  const Index widths = width_count(sums.columns);
+  for (Index n = blockIdx.x; n < tasks.count * widths; n += gridDim.x) {
+    Sweep<Which>(slice, tasks.data[n / widths], n % widths * kWidth).run(sums);
   }
 }
 
-// Adds up the query heads of a group for element `n` of dK or dV.
+// Adds up the group that `head` begins, for one element of dK or dV. `first` is that head's.
 template <Output Which>
-__device__ __forceinline__ void finish_by_key(const Slice& slice, const Sums& sums, Index n,
-                                              double& value, float& sigma) {
-  const Index per_head = sums.rows * sums.columns;
+__device__ __forceinline__ void finish_by_key(const Slice& slice, const Sums& sums,
+                                              const Head& head, Index first, double& value,
+                                              float& sigma) {
   double total = 0;
   double spread = 0;
   double common = 0;
   double shares = 0;
-  for (Index member = 0; member < slice.group; ++member) {
-    const Index at = (n / per_head * slice.group + member) * per_head + n % per_head;
+#pragma unroll 1
+  for (Index member = 0; member < slice.envelope.group; ++member) {
+    const Index at = first + member * slice.s_k * sums.columns;
     total += sums.value[at];
     spread += sums.spread[at];
     common += sums.common[at];
-    shares += slice.envelope.share_variance(sums.value[at], slice.group);
+    shares += slice.envelope.share_variance(head, sums.value[at]);
   }
   value = total;
-  sigma = Which == Output::kDk ? slice.envelope.dk_sigma(total, spread, common, shares)
-                               : slice.envelope.dv_sigma(total, spread, shares);
+  sigma = Which == Output::kDk ? slice.envelope.dk_sigma(head, total, spread, common, shares)
+                               : slice.envelope.dv_sigma(head, total, spread, shares);
 }
 
-// Turns the sums into `count` elements of the result.
+// Turns the sums into the result. For dK and dV, `tasks` has only the first head of each group.
 template <Output Which>
 __global__ void __launch_bounds__(kThreads)
-    finish(const Slice slice, const Sums sums, const Index count, double* value, float* sigma) {
-  const Index step = Index{gridDim.x} * kThreads;
-  for (Index n = Index{blockIdx.x} * kThreads + threadIdx.x; n < count; n += step) {
-    if constexpr (kByKey<Which>) {
-      finish_by_key<Which>(slice, sums, n, value[n], sigma[n]);
-    } else if constexpr (Which == Output::kDq) {
-      value[n] = sums.value[n];
-      sigma[n] = slice.envelope.dq_sigma(value[n], sums.spread[n], sums.common[n],
-                                         slice.queries[n / sums.columns]);
-    } else {
-      const SoftmaxSums softmax = slice.softmax[n / sums.columns];
-      value[n] = sums.value[n] * softmax.normaliser();
-      sigma[n] = slice.envelope.o_sigma(value[n], sums.spread[n], softmax);
+    finish(const Slice slice, const Sums sums, const Tasks tasks, const Window<double> value,
+           const Window<float> sigma) {
+  for (Index task = blockIdx.x; task < tasks.count; task += gridDim.x) {
+    const Head& head = tasks.data[task].head;
+    const Range own = tasks.data[task].own;
+    const Index first = sums_row<Which>(slice, head, own.begin) * sums.columns;
+    for (Index n = threadIdx.x; n < own.size() * sums.columns; n += kThreads) {
+      const Index at = first + n;
+      if constexpr (kByKey<Which>) {
+        const Index to = head.key_row(own.begin) * sums.columns + n;
+        finish_by_key<Which>(slice, sums, head, at, value[to], sigma[to]);
+      } else if constexpr (Which == Output::kDq) {
+        value[at] = sums.value[at];
+        sigma[at] = slice.envelope.dq_sigma(head, value[at], sums.spread[at], sums.common[at],
+                                            slice.queries[at / sums.columns]);
+      } else {
+        const SoftmaxSums softmax = slice.softmax[at / sums.columns];
+        value[at] = sums.value[at] * softmax.normaliser();
+        sigma[at] = slice.envelope.o_sigma(head, value[at], sums.spread[at], softmax);
+      }
     }
   }
 }

@@ -1,8 +1,6 @@
 // Device memory and launches for the GPU twin. Every failure throws std::runtime_error.
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include <algorithm>
 #include <memory>
 #include <stdexcept>
@@ -14,7 +12,7 @@ namespace fmha::reference::gpu {
 
 inline void check(cudaError_t status, const std::string& action) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that the next caller does not inherit it
+  static_cast<void>(cudaGetLastError());  // so that the next caller does not inherit it
   throw std::runtime_error("the GPU reference could not " + action + ": " +
                            cudaGetErrorString(status));
 }
@@ -43,7 +41,7 @@ class Buffer {
 
  private:
   struct Free {
-    void operator()(void* data) const { cudaFree(data); }
+    void operator()(void* data) const { static_cast<void>(cudaFree(data)); }
   };
 
   std::size_t bytes_;
@@ -59,6 +57,9 @@ struct Launch {
 // Returns when the kernel has finished.
 template <class... Parameters, class... Arguments>
 void launch(const Launch& shape, void (*kernel)(Parameters...), const Arguments&... arguments) {
+  // AMD counts a grid's threads in 32 bits.
+  constexpr Index kMostBlocks = UINT32_MAX / kThreads;
+
   if (shape.blocks == 0) return;
   int device = 0;
   int most_blocks = 0;
@@ -70,7 +71,8 @@ void launch(const Launch& shape, void (*kernel)(Parameters...), const Arguments&
           shape.action);
 
   cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(static_cast<unsigned>(std::min<Index>(shape.blocks, most_blocks)));
+  config.gridDim =
+      dim3(static_cast<unsigned>(std::min<Index>({shape.blocks, most_blocks, kMostBlocks})));
   config.blockDim = dim3(kThreads);
   config.dynamicSmemBytes = shape.shared_bytes;
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "start to " + shape.action);

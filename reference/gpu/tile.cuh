@@ -1,14 +1,13 @@
-// Matrix products on 64 x 64 tiles with plain multiply-adds. Each of a block's 256 threads holds
-// 4 x 4 results. Every function here is called by the whole block.
+// Matrix products on square tiles with plain multiply-adds. Each of a block's 256 threads holds
+// kEach x kEach results. Every function here is called by the whole block.
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include "reference/envelope.hpp"
+#include "reference/gpu/vendor.cuh"
 
 namespace fmha::reference::gpu {
 
-inline constexpr int kTile = 64;
+inline constexpr int kTile = kSharedBytes > 65536 ? 64 : 32;
 inline constexpr int kSide = 16;  // threads along either side of a tile
 inline constexpr int kThreads = kSide * kSide;
 inline constexpr int kEach = kTile / kSide;
@@ -36,6 +35,20 @@ __device__ __forceinline__ void for_each_result(Visit visit) {
   for (int r = 0; r < kEach; ++r) {
 #pragma unroll
     for (int c = 0; c < kEach; ++c) visit(r, c);
+  }
+}
+
+// Calls visit(r, c, values[r][c], plain). Only the plain case is unrolled: sixteen copies of tanh
+// and Philox in each kernel would multiply the time to compile it.
+template <class Visit>
+__device__ __forceinline__ void for_each_of(const Results<double>& values, bool plain,
+                                            Visit visit) {
+  if (plain) return for_each_result([&](int r, int c) { visit(r, c, values[r][c], true); });
+  Results<double> copy;  // indexed at run time, which takes it out of the registers
+  for_each_result([&](int r, int c) { copy[r][c] = values[r][c]; });
+#pragma unroll 1
+  for (int n = 0; n < kEach * kEach; ++n) {
+    visit(n / kEach, n % kEach, copy[n / kEach][n % kEach], false);
   }
 }
 

@@ -47,7 +47,6 @@ cudaError_t run(const cudaLaunchConfig_t& config, const std::function<void()>& t
 }  // namespace emulator
 
 void __syncthreads();
-double __dmul_rn(double a, double b);
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes);
 cudaError_t cudaFree(void* data);

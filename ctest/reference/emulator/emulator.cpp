@@ -83,8 +83,6 @@ cudaError_t run(const cudaLaunchConfig_t& config, const std::function<void()>& t
 // NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier): CUDA's names
 void __syncthreads() { swapcontext(&emulator::fibers[threadIdx.x].context, &emulator::scheduler); }
 
-double __dmul_rn(double a, double b) { return a * b; }
-
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
   emulator::Memory& memory = emulator::memory;
   if (memory.used + bytes > memory.capacity) return cudaErrorMemoryAllocation;

@@ -1,0 +1,114 @@
+#include "reference/layout.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "reference/sizes.hpp"
+
+namespace fmha::reference {
+namespace {
+
+Index length_of(const Sequence& sequence, Axis axis) {
+  return axis == Axis::kQueries ? sequence.queries : sequence.keys;
+}
+
+Visibility visibility_of(const Attention& a, const Sequence& x) {
+  const auto diagonal = [&](__int128_t offset) {
+    return static_cast<Index>(std::clamp<__int128_t>(x.shift + offset, -x.queries, x.keys));
+  };
+  return {x.queries, x.keys, a.left < 0 ? -x.queries : diagonal(-a.left),
+          a.right < 0 ? x.keys : diagonal(a.right)};
+}
+
+// False if one of the rows was marked before.
+bool mark(std::vector<std::uint8_t>& used, Index first, Index count) {
+  const auto begin = used.begin() + first;
+  const bool free = std::count(begin, begin + count, 1) == 0;
+  std::fill_n(begin, count, 1);
+  return free;
+}
+
+}  // namespace
+
+Layout::Layout(const Attention& attention) : a_(attention) {
+  check_sizes(a_);
+  group_ = a_.h_k > 0 ? a_.h / a_.h_k : 0;
+  if (!a_.sequences.empty()) mark_rows();
+  dropout_.kept_256ths = 256 - a_.drop_256ths;
+  dropout_.rescale = 256.0 / dropout_.kept_256ths;
+  dropout_.seed = a_.drop_seed;
+  dropout_.offset = a_.drop_offset;
+  dropout_.query_groups = 4 * tile_count(longest(Axis::kQueries), 16);
+  dropout_.key_groups = 4 * tile_count(longest(Axis::kKeys), 16);
+}
+
+void Layout::mark_rows() {
+  used_queries_.resize(a_.b * a_.s);
+  used_keys_.resize(a_.b * a_.s_k);
+  for (Index n = 0; n < sequence_count(); ++n) {
+    const Sequence& x = a_.sequences[n];
+    if (!mark(used_queries_, x.batch * a_.s + x.first_query, x.queries) ||
+        !mark(used_keys_, x.batch * a_.s_k + x.first_key, x.keys)) {
+      throw std::invalid_argument(fmt::format("reference: sequence {} overlaps an earlier one", n));
+    }
+  }
+}
+
+Index Layout::sequence_count() const {
+  return a_.sequences.empty() ? a_.b : std::ssize(a_.sequences);
+}
+
+Sequence Layout::sequence(Index n) const {
+  if (!a_.sequences.empty()) return a_.sequences[n];
+  return {n, 0, a_.s, 0, a_.s_k, a_.shift, a_.alibi_shift};
+}
+
+Index Layout::longest(Axis axis) const {
+  if (a_.sequences.empty()) return length_of(sequence(0), axis);
+  Index most = 0;
+  for (const Sequence& x : a_.sequences) most = std::max(most, length_of(x, axis));
+  return most;
+}
+
+Head Layout::head(Axis axis, Index sequence, Index n) const {
+  const Sequence x = this->sequence(sequence);
+  const Index h = axis == Axis::kQueries ? n : n * group_;
+  Head head;
+  head.sequence = sequence;
+  head.matrix = sequence * a_.h + h;
+  head.query_head = x.batch * a_.h + h;
+  head.kv_head = x.batch * a_.h_k + (axis == Axis::kQueries ? n / group_ : n);
+  head.first_query = head.query_head * a_.s + x.first_query;
+  head.first_key = head.kv_head * a_.s_k + x.first_key;
+  head.visibility = visibility_of(a_, x);
+  head.alibi_shift = static_cast<double>(x.alibi_shift);
+  if (!a_.slopes.empty()) head.slope = a_.slopes[head.matrix % std::ssize(a_.slopes)];
+  return head;
+}
+
+Head Layout::member(const Head& first, Index member) const {
+  if (member == 0) return first;
+  return head(Axis::kQueries, first.sequence, first.query_head % a_.h + member);
+}
+
+std::vector<Strip> Layout::strips(Axis axis, Index length) const {
+  std::vector<Strip> all;
+  if (heads(axis) == 0 || longest(axis) == 0) return all;
+  for (Index n = 0; n < sequence_count(); ++n) {
+    const Range whole = {0, length_of(sequence(n), axis)};
+    for (Index first = 0; first < whole.end; first += length) {
+      all.push_back({n, whole.piece(first, length)});
+    }
+  }
+  std::ranges::stable_sort(all, {}, [](const Strip& strip) { return strip.range.begin; });
+  return all;
+}
+
+const std::uint8_t* Layout::used_rows(Axis axis) const {
+  if (a_.sequences.empty()) return nullptr;
+  return (axis == Axis::kQueries ? used_queries_ : used_keys_).data();
+}
+
+}  // namespace fmha::reference

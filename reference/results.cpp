@@ -1,0 +1,189 @@
+#include "reference/results.hpp"
+
+#include <algorithm>
+#include <numbers>
+
+namespace fmha::reference {
+namespace {
+
+void allocate(Expected& x, const Tensor& like, Index columns) {
+  x.batch = like.batch;
+  x.heads = like.heads;
+  x.rows = like.rows;
+  x.columns = columns;
+  x.value = std::make_unique_for_overwrite<double[]>(like.row_count() * columns);
+  x.sigma = std::make_unique_for_overwrite<float[]>(like.row_count() * columns);
+}
+
+template <class Visit>
+void for_each_row(const Expected& x, Visit visit) {
+  const Index rows = x.batch * x.heads * x.rows;
+#pragma omp parallel for if (rows * x.columns > kParallelElements)
+  for (Index n = 0; n < rows; ++n) visit(n);
+}
+
+void clear_row(Expected& x, Index n, float sigma) {
+  std::fill_n(x.value.get() + n * x.columns, x.columns, 0.0);
+  std::fill_n(x.sigma.get() + n * x.columns, x.columns, sigma);
+}
+
+void blank_padding(Expected& x, const Tensor& like) {
+  if (like.used_rows == nullptr) return;
+  for_each_row(x, [&](Index n) {
+    if (!like.uses(n)) clear_row(x, n, INFINITY);
+  });
+}
+
+// Adds an error of share(n) times each element of row n.
+template <class Share>
+void widen(Expected& x, const Tensor& like, Share share) {
+  for_each_row(x, [&](Index n) {
+    if (!like.uses(n)) return;
+    const double part = at_most<double>(share(n), 1);
+    for (Index at = n * x.columns; at < (n + 1) * x.columns; ++at) {
+      x.sigma[at] = to_sigma(square(x.sigma[at]) + square(part * x.value[at]));
+    }
+  });
+}
+
+// The mean sigma of LSE over some rows. As in gain, a row counts less the less is known of it.
+class TypicalError {
+ public:
+  TypicalError(const Setup& setup, const Expected& lse) : setup_(setup), lse_(lse) {}
+
+  void add(Range rows) {
+    for (Index n = rows.begin; n < rows.end; ++n) {
+      if (!setup_.q.uses(n) || !std::isfinite(lse_.value[n])) continue;
+      const double weight = 1 / (setup_.envelope.rounding + square(lse_.sigma[n]));
+      weights_ += weight;
+      errors_ += weight * lse_.sigma[n];
+    }
+  }
+
+  double mean() const { return weights_ > 0 ? errors_ / weights_ : 0; }
+
+ private:
+  const Setup& setup_;
+  const Expected& lse_;
+  double weights_ = 0, errors_ = 0;
+};
+
+// For each row of K, that of the queries in its sequence and group.
+std::vector<double> typical_errors_by_key(const Setup& setup, const Expected& lse) {
+  const Layout& layout = setup.layout;
+  std::vector<double> errors(setup.k.row_count());
+  for (const Strip& strip : layout.strips(Axis::kKeys, setup.k.rows)) {
+    for (Index n = 0; n < setup.k.heads; ++n) {
+      const Head first = layout.head(Axis::kKeys, strip.sequence, n);
+      TypicalError error(setup, lse);
+      for (Index member = 0; member < layout.group(); ++member) {
+        error.add(layout.member(first, member).query_rows({0, first.visibility.s}));
+      }
+      std::fill_n(errors.begin() + first.first_key, strip.range.size(), error.mean());
+    }
+  }
+  return errors;
+}
+
+// The share by which errors of the scores that all have one sign can scale a whole tensor.
+double score_leeway(const Setup& setup, const Expected& lse) {
+  if (!setup.alters_scores) return 0;
+  TypicalError error(setup, lse);
+  error.add({0, setup.q.row_count()});
+  return 2 * (error.mean() + (setup.envelope.cap > 0 ? kTanhError : 0));
+}
+
+// The most queries that see one key, or the most keys that one query sees.
+Index longest_sum(const Layout& layout, Axis over) {
+  Index most = 0;
+  if (layout.heads(Axis::kQueries) == 0 || layout.longest(over) == 0) return most;
+  for (Index n = 0; n < layout.sequence_count(); ++n) {
+    const Visibility band = layout.head(Axis::kQueries, n, 0).visibility;
+    const Index length = over == Axis::kQueries ? band.s : band.s_k;
+    most = std::max(most, std::min(length, band.highest - band.lowest + 1));
+  }
+  return most;
+}
+
+void set_leeway(Expected& x, double either_way, Index terms) {
+  x.growth = either_way;
+  x.shrinkage = either_way + truncation(terms);
+}
+
+// Gain's slope if every element were off by its sigma, away from 0.
+double lse_leeway(const Setup& setup, const Expected& lse) {
+  double along = 0;
+  double strength = 0;
+  for (Index n = 0; n < setup.q.row_count(); ++n) {
+    if (!std::isfinite(lse.value[n])) continue;
+    along += std::abs(lse.value[n]) / lse.sigma[n];
+    strength += square(lse.value[n] / lse.sigma[n]);
+  }
+  return strength > 0 ? along / strength : 0;
+}
+
+}  // namespace
+
+Forward allocate_forward(const Setup& setup) {
+  Forward result;
+  allocate(result.o, setup.q, setup.v.columns);
+  allocate(result.lse, setup.q, 1);
+  result.value_energy = std::make_unique<double[]>(setup.q.row_count());
+  return result;
+}
+
+Backward allocate_backward(const Setup& setup) {
+  Backward result;
+  allocate(result.dq, setup.q, setup.q.columns);
+  allocate(result.dk, setup.k, setup.k.columns);
+  allocate(result.dv, setup.v, setup.v.columns);
+  if (setup.wants_dbias) {
+    allocate(result.dbias, setup.q, setup.bias.columns);
+    for_each_row(result.dbias, [&](Index n) { clear_row(result.dbias, n, FLT_MIN); });
+  }
+  return result;
+}
+
+void finish_row(const Head& head, Index i, const SoftmaxSums& sums, Forward& forward) {
+  // How far below the row's maximum a kernel's offset may lie.
+  constexpr double kStaleness = 15 * std::numbers::ln2;
+
+  const double log_sum = std::log(sums.weight);
+  const double lse = sums.maximum + log_sum;
+  const double variance = square(sums.error * sums.normaliser()) +
+                          square(truncation(head.visibility.s_k)) +
+                          square(2 * kFloatRounding) * (square(lse) + square(log_sum + kStaleness));
+  const Index row = head.query_row(i);
+  forward.lse.value[row] = lse;
+  forward.lse.sigma[row] = to_sigma(sums.weight == 0 ? 0 : variance);
+  forward.value_energy[row] = sums.value_energy * sums.normaliser();
+}
+
+void conclude(const Setup& setup, Forward& result) {
+  blank_padding(result.o, setup.q);
+  blank_padding(result.lse, setup.q);
+  if (setup.alters_scores) widen(result.o, setup.q, [&](Index n) { return result.lse.sigma[n]; });
+  set_leeway(result.o, score_leeway(setup, result.lse), longest_sum(setup.layout, Axis::kKeys));
+  result.lse.growth = result.lse.shrinkage = lse_leeway(setup, result.lse);
+}
+
+void conclude(const Setup& setup, const Forward& forward, Backward& result) {
+  if (setup.alters_scores) {
+    widen(result.dq, setup.q, [&](Index n) { return forward.lse.sigma[n]; });
+    const std::vector<double> errors = typical_errors_by_key(setup, forward.lse);
+    for (Expected* x : {&result.dk, &result.dv}) {
+      widen(*x, setup.k, [&](Index n) { return errors[n]; });
+    }
+  }
+  const Layout& layout = setup.layout;
+  const double leeway = score_leeway(setup, forward.lse);
+  set_leeway(result.dq, leeway, longest_sum(layout, Axis::kKeys));
+  set_leeway(result.dbias, leeway, 0);
+  for (Expected* x : {&result.dq, &result.dbias}) blank_padding(*x, setup.q);
+  for (Expected* x : {&result.dk, &result.dv}) {
+    set_leeway(*x, leeway, longest_sum(layout, Axis::kQueries) * layout.group());
+    blank_padding(*x, setup.k);
+  }
+}
+
+}  // namespace fmha::reference

@@ -1,0 +1,19 @@
+// The work around the matrix products that touches the results, the same for Eigen and the GPU.
+#pragma once
+
+#include "reference/setup.hpp"
+
+namespace fmha::reference {
+
+// Their elements are not initialised, but for dbias, which starts as if all scores were hidden.
+Forward allocate_forward(const Setup& setup);
+Backward allocate_backward(const Setup& setup);
+
+// Fills in `lse` and `value_energy` for query `i` of a head.
+void finish_row(const Head& head, Index i, const SoftmaxSums& sums, Forward& forward);
+
+// The last step: adds the errors that whole rows and tensors share, and blanks the padding.
+void conclude(const Setup& setup, Forward& result);
+void conclude(const Setup& setup, const Forward& forward, Backward& result);
+
+}  // namespace fmha::reference
