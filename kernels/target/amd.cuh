@@ -1,18 +1,14 @@
 // AMD's CDNA 2 and 3. It uses compiler builtins alone, so that it needs no device library.
 #pragma once
 
-#include <hip/hip_runtime_api.h>
+#include <hip/hip_runtime_api.h>  // for the compiler's host stubs
 
 #include "common/element.hpp"
 
-#define FMHA_KERNEL(name, Params, threads, blocks, body)                            \
-  __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name( \
-      const Params params) {                                                        \
-    body(kernel_argument<Params>());                                                \
+#define FMHA_KERNEL(name, Params, threads, blocks, body)                                     \
+  __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name(Params) { \
+    body(kernel_argument<Params>());                                                         \
   }
-
-// The compiler's host stubs call it, and HIP declares it only beside its device library.
-extern "C" hipError_t hipLaunchKernel(const void*, dim3, dim3, void**, size_t, hipStream_t);
 
 namespace fmha::kernels::inline FMHA_TARGET {
 
