@@ -67,6 +67,7 @@ class PortableBackward {
   struct Step {
     int head;
     int block;
+    int record;
     int stage;
   };
 
@@ -83,36 +84,40 @@ class PortableBackward {
     const Blocks blocks =
         place_.sequence.band.transposed().reached(place_.tile * kKeys, kKeys, kRows);
     if (blocks.first < blocks.end) {
-      Step step{place_.head * params_.group_size, blocks.end - 1, 0};
-      const int end_head = step.head + params_.group_size;
+      const int first_head = place_.head * params_.group_size;
+      const int end_head = first_head + params_.group_size;
+      Step step{first_head, blocks.end - 1,
+                Ends::record_of(params_, place_.sequence, first_head, blocks.end - 1), 0};
       start_load<kThreads>(k(), own_keys(place_, params_.k, params_.dim));
       start_value_load<kThreads, kGeneral>(v(), own_keys(place_, params_.v, params_.value_dim),
                                            params_.v.column);
       start_row_loads(step);
       while (step.head < end_head) {
-        const int stage = (step.stage + 1) & (kStages - 1);
-        const Step next = step.block > blocks.first ? Step{step.head, step.block - 1, stage}
-                                                    : Step{step.head + 1, blocks.end - 1, stage};
-        const int record = Ends::record_of(params_, place_.sequence, step.head, step.block);
-        const OwnStatistics statistics = read_statistics(record);
+        const Step next = after(step, blocks);
+        const OwnStatistics statistics = read_statistics(step.record);
         wait_for_copies();
         sync_block();
         if (kStages == 2 && next.head < end_head) start_row_loads(next);
         write_scores(step, statistics);
         sync_block();
-        if constexpr (kStages == 2) {
-          add_query_gradient(step, record);
-          add_key_gradients(step);
-        } else {
-          add_key_gradients(step);
+        add_query_gradient(step);
+        add_key_gradients(step);
+        if (kStages == 1 && next.head < end_head) {
           sync_block();
-          if (next.head < end_head) start_row_loads(next);
-          add_query_gradient(step, record);
+          start_row_loads(next);
         }
         step = next;
       }
       sync_block();
     }
+  }
+
+  FMHA_DEVICE Step after(Step step, Blocks blocks) const {
+    const int stage = (step.stage + 1) & (kStages - 1);
+    if (step.block > blocks.first) return {step.head, step.block - 1, step.record - 1, stage};
+    const int records =
+        ceil_div(afresh(place_.sequence.band.rows), kRows) + blocks.end - 1 - step.block;
+    return {step.head + 1, blocks.end - 1, step.record + records, stage};
   }
 
   FMHA_DEVICE void finish(const Place& place) const {
@@ -152,7 +157,7 @@ class PortableBackward {
         dp, window(d_o(step.stage), part.row, 0), window(v(), part.column, 0));
 
     const int row = step.block * kRows + part.row;
-    const int key = place_.tile * kKeys + part.column;
+    const int key = afresh(place_.tile) * kKeys + part.column;
     if (kGeneral && has_dropout(params_)) bits().draw(params_, place_, step.head, row, key);
     FMHA_UNROLL
     for (int strip = 0; strip < Scores::kStrips; ++strip) {
@@ -176,7 +181,7 @@ class PortableBackward {
       add_bias<Type>(params_, place_, head, row, key, scores);
     }
     if (!band.shows_whole(row, 16, key, ScorePart::kColumns))
-      hide(scores, band, row, afresh(key), -kInfinity);
+      hide(scores, band, row, key, -kInfinity);
     if (dropout) {
       FMHA_UNROLL
       for (int i = 0; i < dp.kCount; ++i)
@@ -216,12 +221,12 @@ class PortableBackward {
   }
 
   // In deterministic mode the tiles of keys add to a block of rows in their own order.
-  FMHA_DEVICE void add_query_gradient(Step step, int record) const {
+  FMHA_DEVICE void add_query_gradient(Step step) const {
     const auto turn = [&] {
       return place_.tile - place_.sequence.band.reached(step.block * kRows, kRows, kKeys).first;
     };
     if (params_.turns != nullptr) {
-      if (thread_index() == 0) await(params_.turns + record, turn());
+      if (thread_index() == 0) await(params_.turns + step.record, turn());
       sync_block();
     }
     const DqPart part(warp_);
@@ -232,12 +237,12 @@ class PortableBackward {
     for (int column = 0; column < DqPart::kColumns; column += Ends::kBatchColumns) {
       typename Ends::Batch dq;
       add_product<Type>(dq, left, window(k(), 0, part.column), column);
-      Ends::for_own_sums(params_, record, column, dq,
+      Ends::for_own_sums(params_, step.record, column, dq,
                          [](float* sums, const float* values) { add_to_global(sums, values); });
     }
     if (params_.turns != nullptr) {
       sync_block();
-      if (thread_index() == 0) publish(params_.turns + record, turn() + 1);
+      if (thread_index() == 0) publish(params_.turns + step.record, turn() + 1);
     }
   }
 

@@ -39,8 +39,8 @@ class PortableEnds {
                                        Batch& dq, Visit visit) {
     constexpr int kCount = Accumulator<kBatchColumns>::kCount;
     constexpr int kValues = Batch::kStrips * kCount;
-    float* own =
-        params.dq_sums + int64_t{record} * kRows * kDim + size_t{thread_index()} * kAddWidth;
+    float* own = params.dq_sums + int64_t{record} * kRows * kDim +
+                 int64_t{afresh(static_cast<int>(thread_index()))} * kAddWidth;
     FMHA_UNROLL
     for (int i = 0; i < kValues; i += kAddWidth) {
       visit(own + int64_t{kThreads} * (column / kBatchColumns * kValues + i),
