@@ -94,18 +94,19 @@ Padding padding_of(const Problem& p, Role role, const Shape& stored) {
   }
   const bool of_keys = is_one_of(role, {Role::kK, Role::kV, Role::kDk, Role::kDv});
   const bool of_scores = is_one_of(role, {Role::kBias, Role::kDbias});
+  const std::int64_t columns = of_scores && !p.group_mode ? p.s_k : stored.columns;
   std::vector<Padding::Block> blocks;
   std::int64_t packed_rows = 0;
   for (const Sequence& one : sequences) {
     blocks.push_back({.batch = stored.batch == 1 ? 0 : one.batch,
                       .first_row = of_keys ? one.first_key : one.first_query,
                       .rows = of_keys ? one.keys : one.queries,
-                      .columns = of_scores ? one.keys : stored.columns,
+                      .columns = role == Role::kBias ? one.keys : std::min(columns, stored.columns),
                       .first_logical_row = p.group_mode ? packed_rows : 0});
     packed_rows += blocks.back().rows;
   }
-  if (p.group_mode) return {stored, packed_rows, stored.columns, blocks};
-  return {stored, of_keys ? p.s_k : p.s, of_scores ? p.s_k : stored.columns, blocks};
+  const std::int64_t nominal_rows = of_keys ? p.s_k : p.s;
+  return {stored, p.group_mode ? packed_rows : nominal_rows, columns, blocks};
 }
 
 double tensor_bytes(const Problem& problem) {

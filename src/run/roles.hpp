@@ -24,6 +24,7 @@ Shape shape_of(const Problem& problem, Role role);
 // Those of its shape, but 0 along an axis over which a bias or the slopes are shared.
 Strides strides_of(const Problem& problem, Role role);
 
+// Past a sequence's keys a bias is padding, but its gradient counts, and is 0.
 Padding padding_of(const Problem& problem, Role role);
 
 // For a tensor of that role which is stored with another number of columns.

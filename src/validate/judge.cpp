@@ -31,7 +31,8 @@ Tally tally_all(const Tensor& got, const reference::Expected& want, const Rule& 
   return total;
 }
 
-TensorCheck figures(const std::string& name, const Tally& total, Precision precision) {
+TensorCheck figures(const std::string& name, const Tally& total, const reference::Expected& want,
+                    Precision precision) {
   TensorCheck check;
   check.name = name;
   check.finite = total.finite;
@@ -43,7 +44,9 @@ TensorCheck figures(const std::string& name, const Tally& total, Precision preci
     check.max = total.max;
   }
   if (total.weight > 0) {
-    const double slope = std::abs(total.overlap) / total.weight - 6 / std::sqrt(total.weight);
+    const double leeway = total.overlap > 0 ? want.growth : want.shrinkage;
+    const double slope =
+        std::abs(total.overlap) / total.weight - leeway - 6 / std::sqrt(total.weight);
     check.gain = std::max(0.0, slope) / unit_roundoff(precision);
   }
   // A tensor of NaNs must not read as one without error.
@@ -104,7 +107,7 @@ Verdict judge(const std::string& name, const Tensor& got, const reference::Expec
     throw std::invalid_argument(name + " and its reference differ in shape");
   }
   const Tally total = tally_all(got, want, rule);
-  Verdict verdict{figures(name, total, rule.precision), {}};
+  Verdict verdict{figures(name, total, want, rule.precision), {}};
   verdict.message = complaint(verdict.check, shape, total, rule);
   verdict.check.passed = verdict.message.empty();
   return verdict;
