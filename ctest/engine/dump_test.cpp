@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -109,6 +110,52 @@ TEST_F(Dump, WithOneKeyEveryRowOfOIsItsHeadsV) {
   const std::vector<float> v = file.values("v");
   ASSERT_EQ(o.size(), 384);
   for (std::size_t i = 0; i < o.size(); ++i) ASSERT_EQ(o[i], v.at(i / 96 * 16 + i % 16));
+}
+
+TEST_F(Dump, GroupModeHasItsFeaturesAndNoPadding) {
+  problem.direction = Direction::kBackward;
+  problem.group_mode = problem.dbias = problem.drop_prefs = true;
+  problem.bias = Bias::kMatrix;
+  problem.p_drop = 0.5;
+  problem.seqlens_q = {1, 2};
+  problem.seqlens_k = {5, 3};
+  const File packed = dump();
+  EXPECT_EQ(packed.header["k"]["shape"], json({1, 2, 8, 8}));
+  EXPECT_EQ(packed.header["bias"]["shape"], json({1, 1, 3, 5}));
+  EXPECT_EQ(packed.header["dbias"]["shape"], json({1, 4, 3, 5}));
+  EXPECT_EQ(packed.header["keep"]["shape"], json({1, 4, 3, 5}));
+  EXPECT_EQ(packed.header["keep"]["dtype"], "U8");
+  EXPECT_EQ(packed.header["lse"]["data_offsets"][0].get<int>() % 4, 0);
+  EXPECT_EQ(packed.bytes("seqlens_k"), std::string("\5\0\0\0\3\0\0\0", 8));
+  problem.s_qpad = {4, 3};
+  problem.s_kpad = {6, 9};
+  problem.v_by_columns = true;
+  EXPECT_TRUE(dump().data == packed.data);
+}
+
+TEST_F(Dump, BatchModeKeepsItsShapeWithNanPastTheLengths) {
+  problem.bias = Bias::kAlibiPerEntry;
+  problem.seqlens_q = {3, 1};
+  problem.s_qpad = {7, 7};
+  const File file = dump();
+  EXPECT_EQ(file.header["o"]["shape"], json({2, 4, 3, 16}));
+  EXPECT_EQ(file.header["alibi_slopes"]["shape"], json({2, 4}));
+  const std::vector<float> o = file.values("o");
+  for (std::size_t i = 0; i < o.size(); ++i) {
+    ASSERT_EQ(std::isnan(o[i]), i >= 192 && i / 16 % 3 > 0) << i;
+  }
+}
+
+TEST_F(Dump, WithOneKeyORowsAreZeroWhereKeepIs) {
+  problem.seqlens_k = {1, 1};
+  problem.p_drop = 0.5;
+  const File file = dump();
+  const std::string keep = file.bytes("keep");
+  const std::vector<float> o = file.values("o");
+  ASSERT_EQ(keep.size(), 24 * 5);
+  for (std::size_t i = 0; i < keep.size(); ++i) {
+    EXPECT_EQ(keep[i], i % 5 == 0 && o[i / 5 * 16] != 0 ? 1 : 0) << i;
+  }
 }
 
 TEST_F(Dump, PathThatCannotBeWrittenIsAnError) {

@@ -239,6 +239,15 @@ TEST(Limits, BandwidthBindsOnlyAColdCache) {
   EXPECT_EQ(why_impossible(decode, 0.019, h100(), false), std::nullopt);
 }
 
+TEST(Limits, RowsOfASequenceWithoutKeysNeedNotBeRead) {
+  Problem blind;  // O is 2^26 bytes
+  blind.group_mode = true;
+  blind.seqlens_q = {32767, 1};
+  blind.seqlens_k = {0, 1};
+  EXPECT_EQ(why_impossible(blind, 0.021, h100(), true), std::nullopt);
+  EXPECT_NE(why_impossible(blind, 0.019, h100(), true), std::nullopt);
+}
+
 TEST(Limits, RowsThatSeeNothingNeedNotBeRead) {
   Problem blind;  // O is 2^26 bytes, and Q as much again
   blind.s = 16384;

@@ -4,10 +4,7 @@
 #include <cstring>
 #include <set>
 
-#include "backends/registry.hpp"
-#include "run/oracle.hpp"
-#include "run/run.hpp"
-#include "tampered.hpp"
+#include "runner_fixture.hpp"
 
 namespace fmha::testing {
 namespace {
@@ -27,41 +24,6 @@ std::vector<std::string> judged(const Result& result) {
 }
 
 std::byte* bytes(const void* buffer) { return static_cast<std::byte*>(const_cast<void*>(buffer)); }
-
-class RunnerTest : public ::testing::Test {
- protected:
-  RunnerTest() {
-    options.warmup = 1;
-    options.repeat = 3;
-  }
-
-  // Runs the suspect beside the honest backend, which must not suffer for it.
-  Result trial() {
-    const std::vector<Result> results =
-        Runner({&suspect.backend, cpu_backend()}, options).run(problem);
-    const bool checked = options.verify != Verify::kOff;
-    EXPECT_EQ(results.at(1).status, checked ? Status::kPass : Status::kUnverified)
-        << results.at(1).message;
-    return results.at(0);
-  }
-
-  void expect(Status status, const ::testing::Matcher<std::string>& message) {
-    const Result result = trial();
-    EXPECT_EQ(result.status, status);
-    EXPECT_THAT(result.message, message);
-  }
-
-  void after_each_launch(const std::function<void(const Launch&)>& fault) {
-    suspect.on_launch = [fault](const Launch& launch) {
-      launch.run_honestly();
-      fault(launch);
-    };
-  }
-
-  Problem problem{.b = 2, .h = 4, .h_k = 2, .s = 45, .s_k = 70, .d = 32, .d_v = 32, .mask = {}};
-  RunOptions options;
-  Tampered suspect{cpu_backend()};
-};
 
 TEST_F(RunnerTest, HonestBackendPassesInEveryLayoutFillAndDirection) {
   Runner runner({cpu_backend()}, options);
@@ -322,23 +284,6 @@ TEST_F(RunnerTest, BackendThatListsNoKernelsIgnoresTheFilter) {
   suspect.backend.kernel_info = nullptr;
   options.kernel_filter = "cpu";
   expect(Status::kPass, "");
-}
-
-TEST_F(RunnerTest, ForwardReferenceIsKeptOnlyForTheSameInputs) {
-  Oracle oracle(Verify::kEigen);
-  oracle.solve(Operands(problem));
-  const double first = oracle.expected(Role::kO).value[0];
-
-  problem.direction = Direction::kBackward;
-  problem.iperm = Layout::kBshd;
-  Operands blanked(problem);  // computing again would give zeros
-  std::memset(blanked[Role::kV].data(), 0, blanked[Role::kV].shape().bytes());
-  oracle.solve(blanked);
-  EXPECT_EQ(oracle.expected(Role::kO).value[0], first);
-
-  ++problem.seed;
-  oracle.solve(Operands(problem));
-  EXPECT_NE(oracle.expected(Role::kO).value[0], first);
 }
 
 }  // namespace

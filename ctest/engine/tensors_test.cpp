@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "device/device.hpp"
+#include "tensors/alibi.hpp"
 #include "tensors/fill.hpp"
 #include "tensors/guarded_buffer.hpp"
 
@@ -14,6 +15,8 @@ namespace fmha {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::FloatEq;
+using ::testing::IsNan;
 using ::testing::Optional;
 
 std::vector<float> drawn(const Source& source, std::size_t count = 1 << 20,
@@ -70,6 +73,41 @@ TEST(Tensor, BshdStoresHeadsInsideRows) {
   EXPECT_THAT(stored, ElementsAre(0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11));
 }
 
+TEST(Tensor, ByColumnsSwapsRowsAndColumnsInEitherLayout) {
+  const auto stored = [](Layout layout) {
+    Tensor tensor({1, 2, 3, 2, Element::kFp32, layout, true});
+    const double logical[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+    tensor.assign(logical);
+    EXPECT_THAT(values_of(tensor), ::testing::ElementsAreArray(logical));
+    std::vector<float> values(12);
+    std::memcpy(values.data(), tensor.data(), tensor.shape().bytes());
+    return values;
+  };
+  EXPECT_THAT(stored(Layout::kBhsd), ElementsAre(0, 2, 4, 1, 3, 5, 6, 8, 10, 7, 9, 11));
+  EXPECT_THAT(stored(Layout::kBshd), ElementsAre(0, 2, 4, 6, 8, 10, 1, 3, 5, 7, 9, 11));
+}
+
+TEST(Alibi, SlopesAreThePapersAlsoBetweenPowersOfTwo) {
+  EXPECT_THAT(alibi_slopes(1), ElementsAre(0x1p-8));
+  EXPECT_THAT(alibi_slopes(6), ElementsAre(0x1p-2, 0x1p-4, 0x1p-6, 0x1p-8, 0x1p-1, 0x1p-3));
+  EXPECT_THAT(alibi_slopes(12).at(8), FloatEq(std::sqrt(0.5F)));
+}
+
+TEST(Fill, StylesCountLogicalRowsAndColumns) {
+  const auto filled = [](Style style, const Shape& shape, const Padding::Block& block) {
+    Tensor tensor(shape);
+    fill(tensor, {.style = style}, Padding(shape, 6, 6, {block}));
+    return values_of(tensor);
+  };
+  const Shape row{1, 1, 1, 6, Element::kFp32};
+  const Shape column{1, 1, 4, 1, Element::kFp32};
+  EXPECT_THAT(filled(Style::kColumnMod4, row, {0, 0, 1, 5, 0}),
+              ElementsAre(0, 1, 2, 3, 0, IsNan()));
+  EXPECT_THAT(filled(Style::kRowMod4, column, {0, 1, 3, 1, 3}), ElementsAre(IsNan(), 3, 0, 1));
+  EXPECT_THAT(filled(Style::kOnes, column, {0, 0, 4, 1, 0}), ElementsAre(1, 1, 1, 1));
+  EXPECT_THAT(filled(Style::kZeros, column, {0, 0, 4, 1, 0}), ElementsAre(0, 0, 0, 0));
+}
+
 // The bounds below are five standard errors of 2^20 draws.
 TEST(Fill, NormalHasTheMomentsAndTailsOfAGaussian) {
   const std::vector<float> values = drawn({Init::kNormal, 1, 0});
@@ -85,6 +123,13 @@ TEST(Fill, UniformCoversZeroToOne) {
   EXPECT_EQ(mean_of(values, [](double x) { return x >= 0 && x < 1; }), 1);
   EXPECT_NEAR(mean_of(values, [](double x) { return x < 0.25; }), 0.25, 0.0022);
   EXPECT_NEAR(mean_of(values, [](double x) { return x; }), 0.5, 0.0015);
+}
+
+TEST(Fill, Fp8RangeIsUniformUpTo448) {
+  const std::vector<float> values = drawn({Init::kFp8Range, 1, 0});
+  EXPECT_EQ(mean_of(values, [](double x) { return std::abs(x) <= 448; }), 1);
+  EXPECT_NEAR(mean_of(values, [](double x) { return x < -224; }), 0.25, 0.0022);
+  EXPECT_NEAR(mean_of(values, [](double x) { return x > 224; }), 0.25, 0.0022);
 }
 
 TEST(Fill, UniformIntegersAreMinusTwoToTwo) {

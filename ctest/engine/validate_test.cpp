@@ -5,6 +5,7 @@
 #include "run/operands.hpp"
 #include "validate/judge.hpp"
 #include "validate/spot_check.hpp"
+#include "variations.hpp"
 
 namespace fmha {
 namespace {
@@ -116,6 +117,28 @@ TEST(Judge, SmallCommonScaleFailsByGainInUnitsOfThePrecision) {
   EXPECT_TRUE(sheet.verdict({.precision = Precision::kBf16, .allclose = {}}).check.passed);
 }
 
+TEST(Judge, GainCountsOnlyWhatRoundingCannotExplainOnItsSide) {
+  Sheet sheet;
+  sheet.shift_all(-0x1p-12, -0x1p-12);
+  sheet.want.growth = 0x1p-12;
+  EXPECT_FALSE(sheet.verdict().check.passed);
+  std::swap(sheet.want.growth, sheet.want.shrinkage);
+  EXPECT_EQ(sheet.verdict().check.gain, 0);
+}
+
+TEST(Judge, PaddingNeitherFailsNorDilutesTheFigures) {
+  Sheet sheet;
+  sheet.shift_all(kSigma, -kSigma);
+  for (std::size_t i = 0; i < sheet.got.size(); i += 3) {
+    sheet.want.sigma[i] = HUGE_VALF;
+    sheet.got[i] = i % 2 == 0 ? NAN : 100;
+  }
+  const TensorCheck check = sheet.verdict().check;
+  EXPECT_TRUE(check.passed && check.finite);
+  EXPECT_EQ(check.rms_z, 1);
+  EXPECT_EQ(check.max_abs, kSigma);
+}
+
 TEST(Judge, RmsAndGainNeedZeroMeanInputsAnd4096Elements) {
   Sheet enough(32), too_few(31);
   enough.shift_all(3 * kSigma, 3 * kSigma);
@@ -136,19 +159,23 @@ TEST(Judge, AllcloseReplacesTheEnvelopeBothWays) {
   EXPECT_FALSE(sheet.verdict({.allclose = Allclose{0, 0}}).check.passed);
 }
 
+Problem small_problem(Mask mask = {}) {
+  return {.direction = Direction::kBackward,
+          .b = 2,
+          .h = 6,
+          .h_k = 2,
+          .s = 53,
+          .s_k = 37,
+          .d = 16,
+          .d_v = 24,
+          .iperm = Layout::kBshd,
+          .mask = mask};
+}
+
 // Eigen's whole answer stands in for the GPU's.
 struct Solved {
-  explicit Solved(Mask mask = {})
-      : operands({.direction = Direction::kBackward,
-                  .b = 2,
-                  .h = 6,
-                  .h_k = 2,
-                  .s = 53,
-                  .s_k = 37,
-                  .d = 16,
-                  .d_v = 24,
-                  .iperm = Layout::kBshd,
-                  .mask = mask}),
+  explicit Solved(const Problem& problem = small_problem())
+      : operands(problem),
         forward(reference::forward(attention)),
         backward(reference::backward(attention, forward)) {}
 
@@ -163,22 +190,49 @@ struct Solved {
   reference::Backward backward;
 };
 
-TEST(SpotCheck, AcceptsARightAnswerUnderEveryMask) {
+TEST(SpotCheck, AcceptsARightAnswerUnderEveryMaskAndFeature) {
   for (const Mask& mask : {Mask{}, Mask{Alignment::kTopLeft, -1, 0},
                            Mask{Alignment::kBottomRight, -1, 0}, Mask{Alignment::kTopLeft, 5, 2}}) {
-    const Solved solved(mask);
-    for (std::uint64_t seed = 0; seed < 8; ++seed) EXPECT_NO_THROW(solved.check(seed));
+    for (const testing::Variation& variation : testing::variations()) {
+      EXPECT_NO_THROW(Solved(variation.applied_to(small_problem(mask))).check()) << variation.name;
+    }
+    for (std::uint64_t seed = 0; seed < 20; ++seed) {
+      const Solved solved(testing::mixed(small_problem(mask), testing::kAllFeatures, seed));
+      EXPECT_NO_THROW(solved.check(seed)) << seed;
+    }
+  }
+}
+
+// One key has all of a row's weight. Where it is dropped or 0, a sigma is nothing but its floor.
+TEST(SpotCheck, AcceptsVerySharpBf16Inputs) {
+  Problem problem = small_problem();
+  problem.prec = Precision::kBf16;
+  problem.scale = 200;
+  for (problem.seed = 1; problem.seed < 20; ++problem.seed) {
+    problem.init = problem.seed % 2 == 0 ? Init::kNormalInteger : Init::kNormal;
+    problem.p_drop = problem.seed % 3 == 0 ? 0.9 : 0;
+    EXPECT_NO_THROW(Solved(problem).check(problem.seed)) << problem.seed;
   }
 }
 
 TEST(SpotCheck, RejectsATenthOfASigmaInAnyTensor) {
-  Solved solved;
-  for (reference::Expected* tensor : {&solved.forward.o, &solved.forward.lse, &solved.backward.dq,
-                                      &solved.backward.dk, &solved.backward.dv}) {
-    const std::int64_t last = tensor->batch * tensor->heads * tensor->rows * tensor->columns - 1;
-    tensor->value[last] += tensor->sigma[last] / 10;
-    EXPECT_THAT([&] { solved.check(); }, ThrowsMessage<std::runtime_error>(HasSubstr("[b=1 h=")));
-    tensor->value[last] -= tensor->sigma[last] / 10;
+  Problem problem = small_problem();
+  problem.bias = Bias::kMatrix;
+  problem.dbias = true;
+  for (const double p_drop : {0.0, 0.3}) {
+    problem.p_drop = p_drop;
+    Solved solved(problem);
+    for (reference::Expected* tensor :
+         {&solved.forward.o, &solved.forward.lse, &solved.backward.dq, &solved.backward.dk,
+          &solved.backward.dv, &solved.backward.dbias}) {
+      // With dropout the last spots begin at query 32 and at key 0.
+      const std::int64_t row = p_drop == 0 ? tensor->rows - 1 : tensor->rows == problem.s ? 32 : 0;
+      const std::int64_t at =
+          ((tensor->batch * tensor->heads - 1) * tensor->rows + row) * tensor->columns;
+      tensor->value[at] += tensor->sigma[at] / 10;
+      EXPECT_THAT([&] { solved.check(); }, ThrowsMessage<std::runtime_error>(HasSubstr("[b=1 h=")));
+      tensor->value[at] -= tensor->sigma[at] / 10;
+    }
   }
 }
 

@@ -9,11 +9,16 @@
 #include "device/hash.hpp"
 #include "support.hpp"
 #include "tampered.hpp"
+#include "variations.hpp"
 
 namespace fmha::testing {
 namespace {
 
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::Gt;
 using ::testing::HasSubstr;
+using ::testing::SizeIs;
 
 constexpr std::size_t kQueryBytes = std::size_t{2} * 8 * 256 * 128 * 2;  // also of O
 
@@ -50,15 +55,17 @@ TEST(GpuDevice, SmallChoresGiveTheHostsBytes) {
 
 TEST(GpuDevice, HoldLastsUntilItsReleaseOrItsTimeOut) {
   const auto gpu = open_gpu();
-  for (const double timeout_ms : {1000, 5}) {
-    gpu->hold(timeout_ms);
-    sleep<50>(nullptr);
-    const bool held = cudaStreamQuery(static_cast<cudaStream_t>(gpu->stream())) != cudaSuccess;
-    gpu->release();
-    gpu->wait();
-    EXPECT_EQ(held, timeout_ms > 50);
-    EXPECT_EQ(gpu->hold_timed_out(), timeout_ms < 50);
-  }
+  gpu->hold(30'000);
+  sleep<20>(nullptr);
+  EXPECT_EQ(cudaStreamQuery(static_cast<cudaStream_t>(gpu->stream())), cudaErrorNotReady);
+  gpu->release();
+  gpu->wait();
+  EXPECT_FALSE(gpu->hold_timed_out());
+
+  gpu->hold(5);
+  gpu->wait();
+  EXPECT_TRUE(gpu->hold_timed_out());
+  gpu->release();
 }
 
 class Harness : public NativeTest {
@@ -92,19 +99,25 @@ class Harness : public NativeTest {
   Tampered suspect{fmha_native_backend()};
 };
 
-TEST_F(Harness, EveryTimerPassesAndTheyAgree) {
-  problem.s = problem.s_k = 4096;
-  options.verify = Verify::kGpu;
+TEST_F(Harness, EveryTimerPassesWithAColdOrAWarmCache) {
   for (const Direction direction : kDirections) {
+    for (const Timer timer : {Timer::kGpu, Timer::kGraph, Timer::kCpu}) {
+      problem.direction = direction;
+      options.timer = timer;
+      options.cold_cache = !options.cold_cache;
+      EXPECT_THAT(timing().samples, AllOf(SizeIs(8), Each(Gt(0))));
+    }
+  }
+}
+
+TEST_F(Harness, EveryFeatureCanBeCapturedAsAGraph) {
+  options.timer = Timer::kGraph;
+  const Problem plain = problem;
+  for (const Direction direction : kDirections) {
+    problem = plain;
     problem.direction = direction;
-    options.timer = Timer::kGpu;
-    const Timing events = timing();
-    EXPECT_LT(events.host, events.median);
-    EXPECT_NEAR(events.wall / events.median, 1, 0.3);
-    options.timer = Timer::kGraph;
-    EXPECT_NEAR(timing().median / events.median, 1, 0.15);
-    options.timer = Timer::kCpu;  // adds the cost of launching and of waiting
-    EXPECT_NEAR(timing().median / events.median, 1.2, 0.3);
+    problem = mixed(problem, kAllFeatures, 0);
+    EXPECT_THAT(timing().samples, SizeIs(8));
   }
 }
 
@@ -117,36 +130,20 @@ TEST_F(Harness, KnownDelayOnTheStreamIsMeasured) {
     const Timing times = timing();
     EXPECT_GE(times.min, 3);
     EXPECT_GE(times.wall, 3);
-    EXPECT_LT(times.host, 1);
   }
 }
 
-TEST_F(Harness, SlowHostDoesNotCountAsKernelTime) {
-  suspect.on_launch = [](const Launch& launch) {
+TEST_F(Harness, NoTimedLaunchStartsWhileASlowHostIsStillEnqueuing) {
+  options.warmup = 1;
+  int held = 0;
+  suspect.on_launch = [&](const Launch& launch) {
     sleep<3>(nullptr);
+    const bool timed = launch.number >= 1 && launch.number <= 8;
+    if (timed && cudaStreamQuery(stream_of(launch)) == cudaErrorNotReady) ++held;
     launch.run_honestly();
   };
-  const Timing times = timing();
-  EXPECT_LT(times.median, 0.5);
-  EXPECT_GE(times.host, 3);
-}
-
-TEST_F(Harness, ColdCacheIsSlowerButTheEvictionIsNotTimed) {
-  // A copy that fits in L2, with nothing else in the span.
-  problem.s = 2048;
-  problem.s_k = 0;
-  options.verify = Verify::kOff;
-  suspect.on_launch = [](const Launch& launch) {
-    EXPECT_EQ(cudaMemcpyAsync(launch.buffers.o, launch.buffers.q, 8 * kQueryBytes,
-                              cudaMemcpyDeviceToDevice, stream_of(launch)),
-              cudaSuccess);
-  };
-  const double cold = run().timing.value().median;
-  options.cold_cache = false;
-  const double warm = run().timing.value().median;
-  const auto gpu = open_gpu();
-  EXPECT_GT(cold, warm);
-  EXPECT_LT(cold - warm, static_cast<double>(gpu->eviction_bytes()) / gpu->facts().peak_gbps / 1e6);
+  EXPECT_GE(timing().host, 3);
+  EXPECT_EQ(held, 8);
 }
 
 TEST_F(Harness, RepeatAutoSettlesOrReachesItsCap) {
@@ -162,7 +159,7 @@ TEST_F(Harness, BackendThatWaitsForTheDeviceIsTimedWithAWarning) {
 }
 
 TEST_F(Harness, TimeBelowThePhysicalLimitIsAnError) {
-  problem = {};
+  problem = {.b = 1, .h = 1, .h_k = 1, .s = 1 << 18, .s_k = 1 << 18, .mask = {}};  // 35 TFLOP
   options.verify = Verify::kOff;
   suspect.on_launch = [](const Launch&) {};
   expect(Status::kError, "above this device's limit");

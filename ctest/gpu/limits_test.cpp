@@ -19,18 +19,16 @@ void expect_last_entry_right(Device& gpu, const Problem& whole) {
   Operands operands(entry);
   Oracle oracle(Verify::kEigen);
   oracle.solve(operands);
-  for (const Role role : {Role::kO, Role::kLse}) {
-    operands[role].assign(oracle.expected(role).value.get());
-  }
+  oracle.hand_over_forward(operands);
 
   std::map<Role, GuardedBuffer> tensors;
-  for (const Role role : roles_of(whole.direction)) {
+  for (const Role role : roles_of(whole)) {
     tensors.try_emplace(role, gpu, shape_of(whole, role).bytes());
   }
   const auto last_entry = [&](Role role) {
     return tensors.at(role).contents().last(operands[role].shape().bytes());
   };
-  for (const Role role : inputs_of(whole.direction)) {
+  for (const Role role : inputs_of(whole)) {
     gpu.fill(tensors.at(role).contents(), std::byte{0});
     gpu.upload(last_entry(role), operands[role].data());
   }
@@ -39,7 +37,7 @@ void expect_last_entry_right(Device& gpu, const Problem& whole) {
   const GuardedBuffer workspace(gpu, plan.info().workspace_bytes);
   plan.run(buffers_of(tensors, workspace), gpu.stream());
 
-  for (const Role role : outputs_of(whole.direction)) {
+  for (const Role role : outputs_of(whole)) {
     gpu.download(operands[role].data(), last_entry(role));
     const Rule rule{whole.prec, true, std::nullopt};
     EXPECT_EQ(judge(name_of(role), operands[role], oracle.expected(role), rule).message, "");
@@ -78,6 +76,27 @@ TEST_F(Limits, EveryTensorPast2To31Elements) {
     }
     const CaseScope scope(flags_of(problem, {}));
     expect_last_entry_right(*gpu, problem);
+  }
+}
+
+// A draw covers 16 scores, so the second head's positions pass 2^32 as well.
+TEST_F(Limits, DropoutPast2To32Scores) {
+  for (const Verify verify : {Verify::kEigen, Verify::kGpu}) {
+    RunOptions options = quick_options();
+    options.verify = verify;
+    Checker check(fmha_native_backend(), options);
+    for (const Direction direction : kDirections) {
+      check.expect_pass({.direction = direction,
+                         .b = 1,
+                         .h = 2,
+                         .h_k = 2,
+                         .s = 200'003,
+                         .s_k = 200'003,
+                         .d = 8,
+                         .d_v = 8,
+                         .mask = {Alignment::kTopLeft, 15, 0},
+                         .p_drop = 0.5});
+    }
   }
 }
 

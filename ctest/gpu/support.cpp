@@ -3,13 +3,12 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 
-#include "backends/registry.hpp"
-#include "device/facts.hpp"
 #include "problem/flags.hpp"
+#include "run/plan.hpp"
+#include "run/roles.hpp"
 
 namespace fmha::testing {
 namespace {
@@ -26,19 +25,30 @@ void report_hang(int /*signal*/) {
 
 }  // namespace
 
-bool gpu_required() {
-  const char* value = std::getenv("FMHA_REQUIRE_GPU");
+bool is_set(const char* variable) {
+  const char* value = std::getenv(variable);
   return value != nullptr && std::string(value) == "1";
 }
 
+bool gpu_required() { return is_set("FMHA_REQUIRE_GPU"); }
+
+// The backend asks for the architecture before anything else, so any problem will do.
+std::optional<std::string> why_no_code(const char* kernel) {
+  try {
+    const Plan plan({fmha_native_backend(), kernel, 0}, {.s = 1, .s_k = 1, .mask = {}});
+  } catch (const Unsupported& refusal) {
+    if (std::string_view(refusal.what()).starts_with("this build has no code")) {
+      return refusal.what();
+    }
+  }
+  return std::nullopt;
+}
+
 void NativeTest::SetUp() {
-  static const std::string arch = gpu_facts().arch;
-  const auto fits = [](const fmha_kernel_info& kernel) {
-    return std::string(kernel.architecture).starts_with(arch);
-  };
-  if (std::ranges::any_of(list_kernels(*fmha_native_backend()), fits)) return;
-  if (gpu_required()) FAIL() << "this build has no kernel for " << arch;
-  GTEST_SKIP() << "this build has no kernel for " << arch;
+  const std::optional<std::string> reason = why_no_code("");
+  if (!reason) return;
+  if (gpu_required()) FAIL() << *reason;
+  GTEST_SKIP() << *reason;
 }
 
 RunOptions quick_options() {
@@ -81,9 +91,12 @@ Result Checker::run(const Problem& problem) {
 }
 
 void Checker::expect_pass(const Problem& problem) {
-  if (failures_ == kMostFailures) return;
-  const Result result = run(problem);
-  const std::size_t outputs = problem.direction == Direction::kForward ? 2 : 3;
+  if (failures_ < kMostFailures) expect_judged_right(run(problem));
+}
+
+void Checker::expect_judged_right(const Result& result) {
+  const Problem& problem = result.problem;
+  const std::size_t outputs = outputs_of(problem).size();
   if (result.status == Status::kPass && result.checks.size() == outputs) return;
   ++failures_;
   std::string figures;

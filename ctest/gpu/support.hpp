@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <optional>
 #include <string>
 
 #include "run/run.hpp"
@@ -13,8 +14,14 @@ inline constexpr Mask kNoMask = {};
 inline constexpr Mask kCausal = {Alignment::kTopLeft, -1, 0};
 inline constexpr Mask kCausalBottomRight = {Alignment::kBottomRight, -1, 0};
 
+// Whether this environment variable is 1.
+bool is_set(const char* variable);
+
 // FMHA_REQUIRE_GPU=1: what would be skipped for want of the right GPU fails instead.
 bool gpu_required();
+
+// Why this build cannot run that native kernel on this GPU; or any kernel, for an empty name.
+std::optional<std::string> why_no_code(const char* kernel);
 
 // For tests of the native kernels, which need a GPU of their architecture.
 class NativeTest : public ::testing::Test {
@@ -49,6 +56,7 @@ class Checker {
 
   // Every output must be judged and pass. After a few failures it does no more.
   void expect_pass(const Problem& problem);
+  void expect_judged_right(const Result& result);
 
  private:
   std::string flags(const Problem& problem) const;

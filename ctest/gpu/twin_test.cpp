@@ -1,9 +1,9 @@
-// The check itself: Eigen's GPU twin, and an independent backend under the same rule.
+// The check itself: Eigen's GPU twin.
 #include <cmath>
 
-#include "backends/registry.hpp"
 #include "run/oracle.hpp"
 #include "support.hpp"
+#include "variations.hpp"
 
 namespace fmha::testing {
 namespace {
@@ -12,6 +12,8 @@ void expect_same(Role role, const reference::Expected& twin, const reference::Ex
   const std::int64_t count = eigen.batch * eigen.heads * eigen.rows * eigen.columns;
   ASSERT_EQ(twin.batch * twin.heads * twin.rows * twin.columns, count);
   for (std::int64_t i = 0; i < count; ++i) {
+    ASSERT_EQ(std::isinf(twin.sigma[i]), std::isinf(eigen.sigma[i])) << name_of(role) << " " << i;
+    if (std::isinf(eigen.sigma[i])) continue;
     if (twin.value[i] != eigen.value[i]) {
       ASSERT_NEAR(twin.value[i], eigen.value[i], 1e-3 * eigen.sigma[i])
           << name_of(role) << " " << i;
@@ -28,13 +30,42 @@ void expect_twin_agrees(Problem problem) {
   Oracle twin(Verify::kGpu), eigen(Verify::kEigen);
   twin.solve(operands);
   eigen.solve(operands);
-  for (const Role role : {Role::kO, Role::kLse, Role::kDq, Role::kDk, Role::kDv}) {
-    expect_same(role, twin.expected(role), eigen.expected(role));
-  }
+  std::vector<Role> roles = outputs_of(problem);
+  for (const Role role : {Role::kO, Role::kLse}) roles.push_back(role);
+  for (const Role role : roles) expect_same(role, twin.expected(role), eigen.expected(role));
+}
+
+Problem plain(std::int64_t s, std::int64_t s_k, Mask mask) {
+  return {.direction = Direction::kBackward,
+          .h = 6,
+          .h_k = 2,
+          .s = s,
+          .s_k = s_k,
+          .d = 40,
+          .d_v = 72,
+          .mask = mask};
 }
 
 TEST(Twin, SmallCaseAgreesWithEigen) {
-  expect_twin_agrees({.h = 2, .h_k = 1, .s = 67, .s_k = 45, .d = 40, .d_v = 72, .mask = kCausal});
+  expect_twin_agrees(plain(67, 45, kCausal));
+  expect_twin_agrees(mixed(plain(67, 45, kCausal), kAllFeatures, 0));
+}
+
+TEST(Twin, AgreesWithEigenOnEachFeature) {
+  for (const Variation& variation : variations()) {
+    for (const Mask& mask : {kNoMask, Mask{Alignment::kBottomRight, 70, 9}}) {
+      expect_twin_agrees(variation.applied_to(plain(139, 211, mask)));
+    }
+  }
+}
+
+TEST(Twin, AgreesWithEigenOnMixedFeatures) {
+  const Mask masks[] = {kNoMask, kCausal, kCausalBottomRight};
+  for (std::uint64_t seed = 0; seed < 18; ++seed) {
+    Problem problem = plain(277, 150, masks[seed % 3]);
+    problem.prec = seed % 2 == 0 ? Precision::kFp16 : Precision::kBf16;
+    expect_twin_agrees(mixed(problem, kAllFeatures, seed));
+  }
 }
 
 TEST(Twin, AgreesWithEigenOnEveryElement) {
@@ -70,36 +101,15 @@ TEST_F(AutomaticCheck, TurnsToTheTwinPastOneTeraflop) {
                           .s = 32768,
                           .s_k = 32768,
                           .prec = Precision::kBf16,
-                          .mask = kCausal};
+                          .mask = kCausal,
+                          .logits_soft_cap = 30,
+                          .bias = Bias::kAlibi,
+                          .p_drop = 0.1};
     const Result result = check.run(problem);
     EXPECT_EQ(result.status, Status::kPass) << flags_of(problem, {}) << ": " << result.message;
     EXPECT_EQ(result.reference, "gpu");
   }
   EXPECT_EQ(check.run({.s = 128, .s_k = 128, .mask = {}}).reference, "eigen");
-}
-
-TEST(Cudnn, PassesTheSameCheck) {
-  const Availability state = probe(*cudnn_backend());
-  if (!state.available) GTEST_SKIP() << state.note;
-  Checker check(cudnn_backend());
-  const Problem problems[] = {
-      {.h = 4, .h_k = 4, .s = 1024, .s_k = 1024, .mask = kNoMask, .lse = true},
-      {.h = 6,
-       .h_k = 2,
-       .s = 509,
-       .s_k = 509,
-       .d = 64,
-       .d_v = 64,
-       .prec = Precision::kBf16,
-       .iperm = Layout::kBshd,
-       .operm = Layout::kBshd,
-       .mask = kCausal}};
-  for (Problem problem : problems) {
-    for (const Direction direction : kDirections) {
-      problem.direction = direction;
-      check.expect_pass(problem);
-    }
-  }
 }
 
 }  // namespace

@@ -1,0 +1,111 @@
+// An independent backend under the same rule. Each case costs it a compilation, so there are few.
+#include "cudnn_test.hpp"
+
+#include <gmock/gmock.h>
+
+#include "backends/registry.hpp"
+#include "support.hpp"
+
+namespace fmha::testing {
+namespace {
+
+struct Case {
+  const char* name;
+  void (*change)(Problem&);
+};
+
+void causal_gqa(Problem& p) {
+  p.h_k = 2;
+  p.s = p.s_k = 509;
+  p.d = p.d_v = 128;
+  p.prec = Precision::kBf16;
+  p.iperm = p.operm = Layout::kBshd;
+  p.mask = kCausal;
+}
+
+void padded_group(Problem& p) {
+  p.group_mode = true;
+  p.iperm = p.operm = Layout::kBshd;
+  p.seqlens_q = {77, 200};
+  p.seqlens_k = {264, 131};
+  p.s_kpad = {272, 140};
+}
+
+void effective_lengths(Problem& p) {
+  p.seqlens_q = {77, 200};
+  p.seqlens_k = {264, 131};
+}
+
+void bias(Problem& p) {
+  p.dbias = p.direction == Direction::kBackward;
+  p.bias = p.dbias ? Bias::kMatrixPerEntry : Bias::kMatrixPerHead;
+}
+
+void alibi(Problem& p) {
+  p.bias = Bias::kAlibi;
+  p.mask = kCausal;
+}
+
+constexpr Case kPlain = {"CausalGqa", causal_gqa};
+constexpr Case kFeatures[] = {{"PaddedGroup", padded_group},
+                              {"EffectiveLengths", effective_lengths},
+                              {"Bias", bias},
+                              {"Alibi", alibi},
+                              {"SoftCap", [](Problem& p) { p.logits_soft_cap = 2.5; }},
+                              {"Dropout", [](Problem& p) { p.p_drop = 0.25; }}};
+constexpr Case kDeterministic = {"Deterministic", [](Problem& p) { p.deterministic = true; }};
+
+// Which features cuDNN has depends on its version and the GPU.
+enum class Refusal { kFails, kSkips };
+
+class Cudnn : public ::testing::Test {
+ public:
+  Cudnn(Problem problem, Refusal refusal) : problem_(std::move(problem)), refusal_(refusal) {}
+
+ private:
+  void TestBody() override {
+    const Availability state = probe(*cudnn_backend());
+    if (!state.available) GTEST_SKIP() << state.note;
+    Checker check(cudnn_backend());
+    const Result result = check.run(problem_);
+    if (result.status == Status::kUnsupported && refusal_ == Refusal::kSkips) {
+      GTEST_SKIP() << result.message;
+    }
+    if (problem_.p_drop == 0) return check.expect_judged_right(result);
+    EXPECT_EQ(result.status, Status::kUnverified) << result.message;
+    EXPECT_THAT(result.message, ::testing::HasSubstr("dropout mask of its own"));
+    EXPECT_TRUE(result.timing);
+  }
+
+  Problem problem_;
+  Refusal refusal_;
+};
+
+void add(const Case& one, Direction direction, Refusal refusal) {
+  const bool forward = direction == Direction::kForward;
+  Problem problem{.direction = direction,
+                  .h = 6,
+                  .h_k = 6,
+                  .s = 200,
+                  .s_k = 264,
+                  .d = 64,
+                  .d_v = 64,
+                  .mask = {},
+                  .lse = forward};
+  one.change(problem);
+  const std::string name = std::string(one.name) + (forward ? "Forward" : "Backward");
+  ::testing::RegisterTest("Cudnn", name.c_str(), nullptr, nullptr, __FILE__, __LINE__,
+                          [=] { return new Cudnn(problem, refusal); });
+}
+
+}  // namespace
+
+void register_cudnn_tests() {
+  for (const Direction direction : kDirections) add(kPlain, direction, Refusal::kFails);
+  for (const Case& feature : kFeatures) {
+    for (const Direction direction : kDirections) add(feature, direction, Refusal::kSkips);
+  }
+  add(kDeterministic, Direction::kBackward, Refusal::kSkips);
+}
+
+}  // namespace fmha::testing

@@ -1,0 +1,91 @@
+// The native instances: the tests of every instance, and those that need a GPU's many SMs.
+#include <set>
+
+#include "instance.hpp"
+#include "run/plan.hpp"
+#include "run/stage.hpp"
+#include "variations.hpp"
+
+namespace fmha::testing {
+namespace {
+
+class CrowdedInstance : public Instance {
+ protected:
+  // Three tiles of rows and of keys for each SM, with GQA.
+  Problem crowded() {
+    static const int kSms = gpu_facts().processors;
+    const Mask mask = seed % 2 == 0 ? kNoMask : kCausalBottomRight;
+    Problem problem = shaped(prime_above(2 * rows), prime_above(2 * keys), mask);
+    problem.h_k = 4;
+    problem.h = 8;
+    problem.b = kSms / problem.h_k + 1;
+    problem.deterministic =
+        problem.direction == Direction::kBackward && takes(FMHA_FEATURE_DETERMINISTIC);
+    return problem;
+  }
+};
+
+void run_forward(Device& gpu, Operands& operands) {
+  Problem forward = operands.problem();
+  forward.direction = Direction::kForward;
+  forward.lse = true;
+  Stage stage(gpu, operands, forward, kGuardBytes);
+  const Plan plan({fmha_native_backend(), "", 0}, forward);
+  plan.run(stage.buffers(plan.info().workspace_bytes), gpu.stream());
+  for (const Role role : outputs_of(forward)) stage.fetch(role);
+}
+
+TEST_P(CrowdedInstance, SeveralTimesMoreTilesThanSms) {
+  options.verify = Verify::kGpu;
+  Problem problem = crowded();
+  if (takes(FMHA_FEATURE_SEQUENCES) && kernel.input_type == FMHA_BF16) {
+    problem.group_mode = true;
+    for (std::int64_t n = 0; n < problem.b; ++n) {
+      problem.seqlens_q.push_back(n * 101 % (2 * problem.s));
+      problem.seqlens_k.push_back((n + 1) * 73 % (2 * problem.s_k));
+    }
+  }
+  expect_pass({problem}, {1, 0});
+}
+
+// A race shows as a change of bits. Without -deterministic the order of dQ's additions is not
+// fixed.
+TEST_P(CrowdedInstance, RerunsGiveTheSameBits) {
+  constexpr int kReruns = 40;
+  Problem problem = crowded();
+  const bool forward = problem.direction == Direction::kForward;
+  problem.lse = forward;
+  problem = mixed(problem, kernel.feature_bits & (FMHA_FEATURE_DROPOUT | FMHA_FEATURE_ALIBI), 0);
+  const CaseScope scope(flags_of(problem, options));
+
+  const auto gpu = open_gpu();
+  Operands operands(problem);
+  if (!forward) run_forward(*gpu, operands);
+  Stage stage(*gpu, operands, problem, kGuardBytes);
+  const Plan plan({fmha_native_backend(), kernel.name, 0}, problem);
+  const fmha_buffers buffers = stage.buffers(plan.info().workspace_bytes);
+  std::set<std::map<Role, std::uint64_t>> outcomes;
+  for (int run = 0; run < kReruns; ++run) {
+    stage.poison(plan.info().workspace_bytes);
+    if (run % 2 == 0) gpu->evict_cache();  // changes who waits for whom
+    plan.run(buffers, gpu->stream());
+    std::map<Role, std::uint64_t> digests = stage.output_digests();
+    if (!problem.deterministic) digests.erase(Role::kDq);
+    outcomes.insert(digests);
+  }
+  EXPECT_EQ(outcomes.size(), 1) << "different outcomes in " << kReruns << " runs";
+  EXPECT_EQ(stage.damage(), std::nullopt);
+}
+
+INSTANTIATE_TEST_SUITE_P(Native, Instance, ::testing::ValuesIn(targets_of(fmha_native_backend())),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Native, CrowdedInstance,
+                         ::testing::ValuesIn(targets_of(fmha_native_backend())),
+                         ::testing::PrintToStringParamName());
+
+// A build with no GPU code has none.
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Instance);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CrowdedInstance);
+
+}  // namespace
+}  // namespace fmha::testing
