@@ -112,6 +112,7 @@ struct Envelope {
   double scale = 0;             // c
   double cap = 0, per_cap = 0;  // both 0 where there is none
   Index group = 0;              // g
+  double unit_roundoff = 0;     // u
   double rounding = 0;          // u^2 / 3
   double floor = 0;             // t^2 / 3
   double weight_floor = 0;      // the same, but no less than kLeastVariance

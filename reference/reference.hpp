@@ -64,6 +64,7 @@ struct Forward {
   Expected o, lse;
   // For backward alone. Per row as in `lse`: the squared lengths of V's rows, weighted by softmax.
   std::unique_ptr<double[]> value_energy;
+  std::unique_ptr<float[]> top_weight;  // likewise: the row's largest weight
 };
 
 struct Backward {

@@ -105,9 +105,17 @@ Index longest_sum(const Layout& layout, Axis over) {
   return most;
 }
 
-void set_leeway(Expected& x, double either_way, Index terms) {
-  x.growth = either_way;
-  x.shrinkage = either_way + truncation(terms);
+// The relative error of dropout's factor in 16 bits. A row's top weight is often exactly 1, so
+// every row can repeat it.
+double rescale_error(const Setup& setup) {
+  const double rescale = setup.layout.dropout().rescale;
+  const double spacing = std::ldexp(2 * setup.envelope.unit_roundoff, std::ilogb(rescale));
+  return std::nearbyint(rescale / spacing) * spacing / rescale - 1;
+}
+
+void set_leeway(const Setup& setup, Expected& x, double either_way, Index terms) {
+  x.growth = either_way + std::max(rescale_error(setup), 0.0);
+  x.shrinkage = either_way + std::max(-rescale_error(setup), 0.0) + truncation(terms);
 }
 
 // Gain's slope if every element were off by its sigma, away from 0.
@@ -129,6 +137,7 @@ Forward allocate_forward(const Setup& setup) {
   allocate(result.o, setup.q, setup.v.columns);
   allocate(result.lse, setup.q, 1);
   result.value_energy = std::make_unique<double[]>(setup.q.row_count());
+  result.top_weight = std::make_unique<float[]>(setup.q.row_count());
   return result;
 }
 
@@ -157,13 +166,19 @@ void finish_row(const Head& head, Index i, const SoftmaxSums& sums, Forward& for
   forward.lse.value[row] = lse;
   forward.lse.sigma[row] = to_sigma(sums.weight == 0 ? 0 : variance);
   forward.value_energy[row] = sums.value_energy * sums.normaliser();
+  forward.top_weight[row] = static_cast<float>(sums.normaliser());
 }
 
 void conclude(const Setup& setup, Forward& result) {
   blank_padding(result.o, setup.q);
   blank_padding(result.lse, setup.q);
-  if (setup.alters_scores) widen(result.o, setup.q, [&](Index n) { return result.lse.sigma[n]; });
-  set_leeway(result.o, score_leeway(setup, result.lse), longest_sum(setup.layout, Axis::kKeys));
+  if (!setup.plain) {
+    widen(result.o, setup.q, [&, rounded = std::abs(rescale_error(setup))](Index n) {
+      return (setup.alters_scores ? result.lse.sigma[n] : 0) + rounded * result.top_weight[n];
+    });
+  }
+  set_leeway(setup, result.o, score_leeway(setup, result.lse),
+             longest_sum(setup.layout, Axis::kKeys));
   result.lse.growth = result.lse.shrinkage = lse_leeway(setup, result.lse);
 }
 
@@ -177,11 +192,11 @@ void conclude(const Setup& setup, const Forward& forward, Backward& result) {
   }
   const Layout& layout = setup.layout;
   const double leeway = score_leeway(setup, forward.lse);
-  set_leeway(result.dq, leeway, longest_sum(layout, Axis::kKeys));
-  set_leeway(result.dbias, leeway, 0);
+  set_leeway(setup, result.dq, leeway, longest_sum(layout, Axis::kKeys));
+  set_leeway(setup, result.dbias, leeway, 0);
   for (Expected* x : {&result.dq, &result.dbias}) blank_padding(*x, setup.q);
   for (Expected* x : {&result.dk, &result.dv}) {
-    set_leeway(*x, leeway, longest_sum(layout, Axis::kQueries) * layout.group());
+    set_leeway(setup, *x, leeway, longest_sum(layout, Axis::kQueries) * layout.group());
     blank_padding(*x, setup.k);
   }
 }

@@ -9,7 +9,7 @@ namespace fmha::reference {
 Forward allocate_forward(const Setup& setup);
 Backward allocate_backward(const Setup& setup);
 
-// Fills in `lse` and `value_energy` for query `i` of a head.
+// Fills in all but `o` for query `i` of a head.
 void finish_row(const Head& head, Index i, const SoftmaxSums& sums, Forward& forward);
 
 // The last step: adds the errors that whole rows and tensors share, and blanks the padding.

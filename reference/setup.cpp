@@ -44,7 +44,8 @@ Envelope envelope_of(const Attention& a, const Layout& layout) {
   envelope.cap = a.soft_cap;
   envelope.per_cap = a.soft_cap > 0 ? at_most(1 / a.soft_cap, DBL_MAX) : 0;
   envelope.group = layout.group();
-  envelope.rounding = square(fp16 ? 0x1p-11 : 0x1p-8) / 3;
+  envelope.unit_roundoff = fp16 ? 0x1p-11 : 0x1p-8;
+  envelope.rounding = square(envelope.unit_roundoff) / 3;
   // bf16's subnormals are also fp32's, which a GPU's exp2 and atomic adds flush to zero.
   envelope.floor = square(fp16 ? 0x1p-25 : 0x1p-126) / 3;
   envelope.weight_floor = std::max(envelope.floor, kLeastVariance);
@@ -75,8 +76,13 @@ QueryFacts facts_of(const Setup& setup, const Forward& forward, Index n, Index k
     facts.delta_variance += square(x * forward.o.sigma[n * d_o.columns + c]);
     energy += square(x);
   }
-  // D inherits the truncation of O's sum, and G has that of dP's.
-  facts.delta_drift = truncation(keys + d_o.columns) * facts.delta;
+  // A weight's rounding is the same in all of O's columns, and adds up where dO and V have a mean.
+  facts.delta_variance += setup.envelope.rounding * forward.top_weight[n] * square(facts.delta);
+  // D inherits the truncation of O's sum, and G has that of dP's. Under dropout, every row may also
+  // round its top weight, or that key's V, in the same way.
+  const double top = setup.layout.dropout().active() ? forward.top_weight[n] : 0;
+  facts.delta_drift =
+      (truncation(keys + d_o.columns) + setup.envelope.unit_roundoff * top) * facts.delta;
   facts.dp_variance = square(4 * kFloatRounding) * energy;
   facts.delta_variance += square(facts.delta_drift) + facts.dp_variance * forward.value_energy[n];
   facts.lse_error = setup.alters_scores ? forward.lse.sigma[n] : 0;
@@ -152,7 +158,8 @@ std::vector<QueryFacts> query_facts(const Setup& setup, const Forward& forward) 
   constexpr Index kRows = 64;
 
   const Tensor& d_o = setup.d_o;
-  if (!fits(forward.o, d_o, d_o.columns) || !fits(forward.lse, d_o, 1) || !forward.value_energy) {
+  if (!fits(forward.o, d_o, d_o.columns) || !fits(forward.lse, d_o, 1) || !forward.value_energy ||
+      !forward.top_weight) {
     throw std::invalid_argument("reference: backward needs the forward result of the same problem");
   }
   const std::vector<Strip> strips = setup.layout.strips(Axis::kQueries, kRows);

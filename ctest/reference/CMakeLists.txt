@@ -1,6 +1,6 @@
 add_executable(fmha_reference_tests
   brute_force.cpp sample.cpp simulated_kernel.cpp emulator/emulator.cpp emulator/twin.cpp
-  envelope_test.cpp twin_test.cpp values_test.cpp)
+  dropout_test.cpp envelope_test.cpp twin_test.cpp values_test.cpp)
 target_include_directories(fmha_reference_tests PRIVATE emulator)
 target_link_libraries(fmha_reference_tests
   PRIVATE fmha_reference_host Eigen3::Eigen fmt::fmt-header-only GTest::gmock_main)

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <utility>
 
 namespace fmha::reference::testing {
 namespace {
 
 constexpr double kE = 0x1p-24;
+constexpr double kTau = 0x1p-11;
 
 double sq(double x) { return x * x; }
 double drift(Index n) { return sq(kE * (4 + static_cast<double>(n) / 16)); }
@@ -18,7 +20,9 @@ struct Dot {
 
 struct Score {
   Index key = 0;
-  double p = 0, vp = 0, dp = 0, vdp = 0;
+  double value = 0, tanh = 0, keep = 0;
+  double product_error = 0, error = 0;
+  double p = 0, dp = 0, vdp = 0;
 };
 
 class BruteForce {
@@ -28,126 +32,211 @@ class BruteForce {
         magnitude_(magnitude),
         rounding_(sq(x_.element == Element::kFp16 ? 0x1p-11 : 0x1p-8) / 3),
         floor_(sq(x_.element == Element::kFp16 ? 0x1p-25 : 0x1p-126) / 3),
+        rescale_(256.0 / (256 - x_.drop_256ths)),
+        altered_(x_.soft_cap > 0 || x_.bias_owner != Owner::kNone || !x_.slopes.empty()),
         value_(x_.zeros()),
         variance_(x_.zeros()),
+        share_(x_.zeros()),
         coherent_(value_[kDk]) {}
 
   Answer solve() {
-    for (Index head = 0; head < x_.b * x_.h; ++head) {
-      Outputs share = x_.zeros();
-      for (Index i = 0; i < x_.s; ++i) {
-        const std::vector<Score> row = softmax(head, i);
-        output(head, i, row);
-        gradients(head, i, row, share);
+    for (const Part& part : x_.parts()) {
+      for (Index i = 0; i < part.queries; ++i) {
+        const std::vector<Score> row = softmax(part, i);
+        output(part, i, row);
+        gradients(part, i, row);
       }
-      add_share(x_.kv_head(head), share);
+      add_share(part);
+      if (part.ends_group()) finish_group(part);
     }
-    for (std::size_t n = 0; n < coherent_.values.size(); ++n) {
-      variance_[kDk].values[n] += drift(x_.s_k + x_.d_v) * sq(coherent_.values[n]);
-    }
-    for (const Which which : {kDq, kDk, kDv}) {
-      for (std::size_t n = 0; n < value_[which].values.size(); ++n) {
-        variance_[which].values[n] +=
-            last(value_[which].values[n], which == kDq ? x_.s_k : query_terms());
-      }
-    }
-    for (const Which which : {kO, kDq, kDk, kDv}) {
-      for (double& v : variance_[which].values) v = std::max<double>(std::sqrt(v), FLT_MIN);
-    }
-    return {value_, variance_};
+    Outputs sigma = x_.zeros();
+    for (const Which which : kAll) to_sigma(which, sigma[which]);
+    return {value_, sigma};
   }
 
  private:
-  Index query_terms() const { return x_.s * x_.h / x_.h_k; }
+  Index query_terms(const Part& part) const { return part.queries * x_.h / x_.h_k; }
   double last(double value, Index n) const { return (rounding_ + drift(n)) * sq(value) + floor_; }
+  double vp(double p, double error) const { return (rounding_ + std::min(sq(error), 1.0)) * sq(p); }
 
-  Dot dot(const Grid& a, Index head, Index i, const Grid& b, Index kv_head, Index j) const {
+  // L
+  double row_error(const Part& part, Index i) const {
+    return altered_ ? std::sqrt(part.of_query(variance_[kLse], i, 0)) : 0;
+  }
+
+  Dot dot(const Part& part, const Grid& a, Index i, const Grid& b, Index j) const {
     Dot result;
     double a_energy = 0;
     double b_energy = 0;
     for (Index c = 0; c < a.columns; ++c) {
-      result.value += a(head, i, c) * b(kv_head, j, c);
-      result.magnitude += std::abs(a(head, i, c) * b(kv_head, j, c));
-      a_energy += sq(a(head, i, c));
-      b_energy += sq(b(kv_head, j, c));
+      result.value += part.of_query(a, i, c) * part.of_key(b, j, c);
+      result.magnitude += std::abs(part.of_query(a, i, c) * part.of_key(b, j, c));
+      a_energy += sq(part.of_query(a, i, c));
+      b_energy += sq(part.of_key(b, j, c));
     }
     if (magnitude_ == Magnitude::kRowLengths) result.magnitude = std::sqrt(a_energy * b_energy);
     return result;
   }
 
-  std::vector<Score> softmax(Index head, Index i) {
+  Score score(const Part& part, Index i, Index j) const {
+    const double bias = part.bias(i, j) - part.slope() * part.distance(i, j);
+    const Dot qk = dot(part, x_.q, i, x_.k, j);
+    const Dot dp = dot(part, x_.d_o, i, x_.v, j);
+    Score result = {.key = j, .value = bias};
+    result.product_error = 4 * kE * std::abs(x_.scale) * qk.magnitude;
+    if (std::isinf(bias)) return result;
+    result.tanh = x_.soft_cap > 0 ? std::tanh(x_.scale * qk.value / x_.soft_cap) : 0;
+    result.value += x_.soft_cap > 0 ? x_.soft_cap * result.tanh : x_.scale * qk.value;
+    result.error =
+        result.product_error + 4 * kE * std::abs(bias) + kTau * x_.soft_cap * std::abs(result.tanh);
+    result.keep = part.keeps(i, j) ? rescale_ : 0;
+    result.dp = result.keep * dp.value;
+    result.vdp = sq(4 * kE * result.keep * dp.magnitude);
+    return result;
+  }
+
+  std::vector<Score> softmax(const Part& part, Index i) {
     std::vector<Score> row;
     long double total = 0;  // wide enough for exp with no offset
-    for (Index j = 0; j < x_.s_k; ++j) {
-      if (!x_.sees(i, j)) continue;
-      row.push_back({j});
-      total += expl(x_.scale * dot(x_.q, head, i, x_.k, x_.kv_head(head), j).value);
+    for (Index j = 0; j < part.keys; ++j) {
+      if (!part.sees(i, j)) continue;
+      row.push_back(score(part, i, j));
+      total += expl(row.back().value);
     }
-    value_[kLse](head, i, 0) = static_cast<double>(logl(total));
-    for (Score& score : row) {
-      const Dot qk = dot(x_.q, head, i, x_.k, x_.kv_head(head), score.key);
-      const Dot dp = dot(x_.d_o, head, i, x_.v, x_.kv_head(head), score.key);
-      score.p = static_cast<double>(expl(x_.scale * qk.value) / total);
-      score.vp = (rounding_ + sq(4 * kE * x_.scale * qk.magnitude)) * sq(score.p);
-      score.dp = dp.value;
-      score.vdp = sq(4 * kE * dp.magnitude);
+    const auto lse = static_cast<double>(logl(total));
+    part.of_query(value_[kLse], i, 0) = lse;
+    if (total == 0) return row;
+
+    double error = 0;
+    double top = 0;
+    for (Score& each : row) {
+      each.p = static_cast<double>(expl(each.value) / total);
+      error += each.p * each.error;
+      top = std::max(top, each.p);
     }
+    part.of_query(variance_[kLse], i, 0) =
+        sq(error) + drift(part.keys) + sq(2 * kE) * (sq(lse) + sq(std::log(0x1p15 / top)));
+    const double weight = 1 / (rounding_ + sq(row_error(part, i)));
+    group_error_ += weight * row_error(part, i);
+    group_weight_ += weight;
     return row;
   }
 
-  void output(Index head, Index i, const std::vector<Score>& row) {
+  void output(const Part& part, Index i, const std::vector<Score>& row) {
     double top = 0;
-    for (const Score& score : row) top = std::max(top, score.p);
+    for (const Score& each : row) top = std::max(top, each.p);
+    const double rho = std::abs(round_to(x_.element, rescale_) / rescale_ - 1);
     for (Index c = 0; c < x_.d_v; ++c) {
-      for (const Score& score : row) {
-        const double v = x_.v(x_.kv_head(head), score.key, c);
-        value_[kO](head, i, c) += score.p * v;
-        variance_[kO](head, i, c) += (score.vp + floor_ * sq(top)) * sq(v);
+      double& value = part.of_query(value_[kO], i, c);
+      double& variance = part.of_query(variance_[kO], i, c);
+      for (const Score& each : row) {
+        const double v = each.keep * part.of_key(x_.v, each.key, c);
+        value += each.p * v;
+        variance += (vp(each.p, each.error) + floor_ * sq(top)) * sq(v);
       }
-      variance_[kO](head, i, c) += last(value_[kO](head, i, c), x_.s_k);
+      variance += last(value, part.keys) + sq((row_error(part, i) + rho * top) * value);
     }
   }
 
-  void gradients(Index head, Index i, const std::vector<Score>& row, Outputs& share) {
-    const Index kv = x_.kv_head(head);
+  void gradients(const Part& part, Index i, const std::vector<Score>& row) {
     const double scale = x_.scale;
     double delta = 0;
     double vd = 0;
-    for (const Score& score : row) {
-      delta += score.p * score.dp;
-      vd += score.p * score.vdp;
+    double top = 0;
+    for (const Score& each : row) {
+      top = std::max(top, each.p);
+      delta += each.p * each.dp;
+      vd += each.p * each.vdp;
     }
-    vd += drift(x_.s_k + x_.d_v) * sq(delta);
-    for (Index c = 0; c < x_.d_v; ++c) vd += sq(x_.d_o(head, i, c)) * variance_[kO](head, i, c);
+    const double delta_drift = (std::sqrt(drift(part.keys + x_.d_v)) +
+                                (x_.drop_256ths > 0 ? std::sqrt(3 * rounding_) * top : 0)) *
+                               delta;
+    vd += sq(delta_drift) + rounding_ * top * sq(delta);
+    for (Index c = 0; c < x_.d_v; ++c) {
+      vd += sq(part.of_query(x_.d_o, i, c)) * part.of_query(variance_[kO], i, c);
+    }
 
     std::vector<double> mean_key(x_.d);
-    for (const auto& [j, p, vp, dp, vdp] : row) {
+    for (const auto& [j, value, t, keep, product_error, error, p, dp, vdp] : row) {
       const double g = dp - delta;
-      const double vds =
-          sq(scale) * ((2 * vp + floor_) * sq(g) + sq(p) * vdp) + floor_ * std::max(sq(scale), 1.0);
+      const double vp = this->vp(p, error + row_error(part, i));
+      const double vz = (2 * vp + floor_) * sq(g) + sq(p) * vdp;
+      if (x_.bias_owner != Owner::kNone) {
+        part.of_query(value_[kDbias], i, j) = p * g;
+        part.of_query(variance_[kDbias], i, j) = vz + sq(p) * vd + sq(rescale_) * floor_;
+      }
+      const double f =
+          t == 0 ? 0
+                 : std::min(2 * kTau * sq(t) + 2 * std::abs(t) * product_error / x_.soft_cap, 1.0);
+      const double steepest = 1 - sq(t) + f;
+      const double ds = scale * p * g * (1 - sq(t));
+      const double vds = sq(scale) * (sq(steepest) * vz + sq(f * p * g)) +
+                         sq(rescale_) * floor_ * std::max(sq(scale), 1.0);
       for (Index c = 0; c < x_.d; ++c) {
-        value_[kDq](head, i, c) += scale * p * g * x_.k(kv, j, c);
-        variance_[kDq](head, i, c) += vds * sq(x_.k(kv, j, c));
-        mean_key[c] += p * x_.k(kv, j, c);
-        share[kDk](kv, j, c) += scale * p * g * x_.q(head, i, c);
-        variance_[kDk](kv, j, c) += (vds + sq(scale * p) * vd) * sq(x_.q(head, i, c));
-        coherent_(kv, j, c) += scale * p * delta * x_.q(head, i, c);
+        const double k = part.of_key(x_.k, j, c);
+        const double q = part.of_query(x_.q, i, c);
+        part.of_query(value_[kDq], i, c) += ds * k;
+        part.of_query(variance_[kDq], i, c) += vds * sq(k);
+        mean_key[c] += steepest * p * k;
+        part.of_key(share_[kDk], j, c) += ds * q;
+        part.of_key(variance_[kDk], j, c) += (vds + sq(scale * steepest * p) * vd) * sq(q);
+        part.of_key(coherent_, j, c) += scale * p * (steepest * delta_drift + f * g) * q;
       }
       for (Index c = 0; c < x_.d_v; ++c) {
-        share[kDv](kv, j, c) += p * x_.d_o(head, i, c);
-        variance_[kDv](kv, j, c) += (vp + floor_) * sq(x_.d_o(head, i, c));
+        const double d_o = keep * part.of_query(x_.d_o, i, c);
+        part.of_key(share_[kDv], j, c) += p * d_o;
+        part.of_key(variance_[kDv], j, c) += (vp + floor_) * sq(d_o);
       }
     }
-    for (Index c = 0; c < x_.d; ++c) variance_[kDq](head, i, c) += vd * sq(scale * mean_key[c]);
+    for (Index c = 0; c < x_.d; ++c) {
+      const double dq = part.of_query(value_[kDq], i, c);
+      part.of_query(variance_[kDq], i, c) +=
+          vd * sq(scale * mean_key[c]) + last(dq, part.keys) + sq(row_error(part, i) * dq);
+    }
   }
 
-  void add_share(Index kv, const Outputs& share) {
+  template <class Visit>
+  void for_each_key_element(const Part& part, Visit visit) {
     for (const Which which : {kDk, kDv}) {
-      for (Index j = 0; j < x_.s_k; ++j) {
-        for (Index c = 0; c < share[which].columns; ++c) {
-          value_[which](kv, j, c) += share[which](kv, j, c);
-          if (x_.h > x_.h_k)
-            variance_[which](kv, j, c) += last(share[which](kv, j, c), query_terms());
+      for (Index j = 0; j < part.keys; ++j) {
+        for (Index c = 0; c < value_[which].columns; ++c) visit(which, j, c);
+      }
+    }
+  }
+
+  void add_share(const Part& part) {
+    for_each_key_element(part, [&](Which which, Index j, Index c) {
+      const double share = std::exchange(part.of_key(share_[which], j, c), 0);
+      part.of_key(value_[which], j, c) += share;
+      if (x_.h > x_.h_k) part.of_key(variance_[which], j, c) += last(share, query_terms(part));
+    });
+  }
+
+  void finish_group(const Part& part) {
+    const double typical = group_weight_ > 0 ? group_error_ / group_weight_ : 0;
+    group_error_ = group_weight_ = 0;
+    for_each_key_element(part, [&](Which which, Index j, Index c) {
+      const double value = part.of_key(value_[which], j, c);
+      double& variance = part.of_key(variance_[which], j, c);
+      variance += last(value, query_terms(part)) + sq(typical * value);
+      if (which == kDk) variance += sq(part.of_key(coherent_, j, c));
+    });
+  }
+
+  void to_sigma(Which which, Grid& sigma) const {
+    const bool by_key = which == kDk || which == kDv;
+    const Index heads = by_key ? x_.h_k : x_.h;
+    // With no query heads, nothing above has touched dK and dV.
+    const double least = by_key && x_.h == 0 ? std::sqrt(floor_) : 0;
+    std::ranges::fill(sigma.values, HUGE_VAL);
+    for (const Sequence& own : x_.all_sequences()) {
+      const Index count = (by_key ? own.keys : own.queries) * sigma.columns;
+      for (Index head = own.batch * heads; head < (own.batch + 1) * heads; ++head) {
+        const Index first =
+            (head * sigma.rows + (by_key ? own.first_key : own.first_query)) * sigma.columns;
+        for (Index n = first; n < first + count; ++n) {
+          sigma.values[n] =
+              std::max<double>({std::sqrt(variance_[which].values[n]), least, FLT_MIN});
         }
       }
     }
@@ -155,9 +244,12 @@ class BruteForce {
 
   const Sample& x_;
   Magnitude magnitude_;
-  double rounding_, floor_;
+  double rounding_, floor_, rescale_;
+  bool altered_;
   Outputs value_, variance_;
-  Grid coherent_;  // c (P * D)^T Q
+  Outputs share_;  // the current head's, of dK and dV
+  Grid coherent_;  // the error of dK that all rows have in common
+  double group_error_ = 0, group_weight_ = 0;
 };
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace fmha::reference::testing {
 // What stands for the size of a dot product's terms: |a| |b|^T, or the reference's bound on it.
 enum class Magnitude { kProduct, kRowLengths };
 
-// Leaves LSE's sigma at 0.
+// Leaves the leeways of gain at 0.
 Answer brute_force(const Sample& sample, Magnitude magnitude = Magnitude::kRowLengths);
 
 }  // namespace fmha::reference::testing

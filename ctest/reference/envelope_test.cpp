@@ -13,38 +13,50 @@ constexpr double kMaxRms = 1.25;
 constexpr double kMaxGain = 0.25;
 
 struct Errors {
-  double max = 0, rms = 0, gain = 0;
+  double max = 0, rms = 0, slope = 0, gain = 0;
 };
 
 Errors judge(const Sample& sample, const Outputs& got, const Answer& want, Which which) {
   Errors errors;
+  double judged = 0;
   double along = 0;
   double strength = 0;
   const std::size_t count = want.value[which].values.size();
   for (std::size_t n = 0; n < count; ++n) {
     const double value = want.value[which].values[n];
     const double sigma = want.sigma[which].values[n];
-    if (std::isinf(value) && got[which].values[n] == value) continue;
+    if (std::isinf(sigma) || (std::isinf(value) && got[which].values[n] == value)) continue;
     const double z = (got[which].values[n] - value) / sigma;
     errors.max = std::isnan(z) ? HUGE_VAL : std::max(errors.max, std::abs(z));
-    errors.rms += z * z / static_cast<double>(count);
+    errors.rms += z * z;
+    ++judged;
     along += z * value / sigma;
     strength += std::pow(value / sigma, 2);
   }
-  errors.rms = std::sqrt(errors.rms);
+  errors.rms = std::sqrt(errors.rms / std::max(judged, 1.0));
   const double u = sample.element == Element::kFp16 ? 0x1p-11 : 0x1p-8;
-  if (strength > 0) errors.gain = (std::abs(along) / strength - 6 / std::sqrt(strength)) / u;
+  const double leeway = along < 0 ? want.shrinkage[which] : want.growth[which];
+  if (strength > 0) {
+    errors.slope = along / strength;
+    errors.gain = (std::abs(errors.slope) - leeway - 6 / std::sqrt(strength)) / u;
+  }
   return errors;
 }
 
 void expect_honest_kernels_pass(const Sample& sample, bool zero_mean) {
   const Answer want = solve(sample);
-  for (const Kernel& kernel :
-       {Kernel{.rounds_each_head = true, .scales_ds_first = true}, Kernel{.staleness = 15}}) {
+  std::vector<Kernel> kernels = {
+      {.rounds_each_head = true, .scales_ds_first = true, .rescales_first = true},
+      {.staleness = 15, .tanh = Tanh::kElevenBits}};
+  if (sample.soft_cap > 0) {
+    kernels.push_back({.tanh = Tanh::kAlwaysLarge, .given = &want.value});
+    kernels.push_back({.tanh = Tanh::kAlwaysSmall});
+  }
+  for (const Kernel& kernel : kernels) {
     const Outputs got = simulate(sample, kernel);
     for (const Which which : kAll) {
-      SCOPED_TRACE(sample.describe() + " " + kNames[which] +
-                   (kernel.staleness > 0 ? " stale" : ""));
+      SCOPED_TRACE(sample.describe() + " " + kNames[which] + " of kernel " +
+                   std::to_string(&kernel - kernels.data()));
       const Errors errors = judge(sample, got, want, which);
       EXPECT_LE(errors.max, kMaxZ);
       if (!zero_mean) continue;
@@ -59,10 +71,34 @@ void expect_sigma_follows_the_formulas(const Sample& sample,
                                        double slack = 1e-4) {
   const Answer got = solve(sample);
   const Answer want = brute_force(sample, magnitude);
-  for (const Which which : {kO, kDq, kDk, kDv}) {
+  for (const Which which : kAll) {
+    if (which == kLse && magnitude == Magnitude::kProduct) continue;  // it has nothing else
     const Ratios range = ratios(got.sigma[which], want.sigma[which]);
     EXPECT_GT(range.least, 0.9999) << sample.describe() << " " << kNames[which];
     EXPECT_LT(range.greatest, 1 + slack) << sample.describe() << " " << kNames[which];
+  }
+}
+
+// The same, but for floors far below any value that is not made of vanishing weights alone.
+void expect_sigma_is_near_the_formulas(const Sample& sample, Magnitude magnitude, double slack) {
+  SCOPED_TRACE(sample.describe());
+  const Answer got = solve(sample);
+  const Answer want = brute_force(sample, magnitude);
+  for (const Which which : {kO, kDq, kDk, kDv, kDbias}) {
+    for (std::size_t n = 0; n < want.sigma[which].values.size(); ++n) {
+      const double sigma = want.sigma[which].values[n];
+      ASSERT_GE(got.sigma[which].values[n], 0.9999 * sigma) << kNames[which];
+      ASSERT_LE(got.sigma[which].values[n], (1 + slack) * sigma + 0x1p-40) << kNames[which];
+    }
+  }
+}
+
+void expect_caught(const Sample& sample, const Kernel& faulty, const std::vector<Which>& tensors) {
+  const Outputs got = simulate(sample, faulty);
+  const Answer want = solve(sample);
+  for (const Which which : tensors) {
+    EXPECT_GT(judge(sample, got, want, which).max, kMaxZ)
+        << sample.describe() << " " << kNames[which];
   }
 }
 
@@ -101,16 +137,7 @@ TEST_P(ReferenceEnvelope, BoundingTwoProductsByRowLengthsWidensItLittle) {
 
 // Some keys here get nothing but weights below 2^-60, which bf16 can hold and sigma cannot resolve.
 TEST_P(ReferenceEnvelope, VanishingWeightsWidenItOnlyByAVanishingAmount) {
-  const Sample sample(shape(0), Fill::kSharp);
-  const Answer got = solve(sample);
-  const Answer want = brute_force(sample, Magnitude::kProduct);
-  for (const Which which : {kO, kDq, kDk, kDv}) {
-    for (std::size_t n = 0; n < want.sigma[which].values.size(); ++n) {
-      const double sigma = want.sigma[which].values[n];
-      ASSERT_GT(got.sigma[which].values[n], 0.9999 * sigma) << kNames[which];
-      ASSERT_LT(got.sigma[which].values[n], 1.01 * sigma + 0x1p-40) << kNames[which];
-    }
-  }
+  expect_sigma_is_near_the_formulas(Sample(shape(0), Fill::kSharp), Magnitude::kProduct, 0.01);
 }
 
 TEST_P(ReferenceEnvelope, PassesHonestKernelsOnZeroMeanInputs) {
@@ -144,7 +171,7 @@ TEST_P(ReferenceEnvelope, CatchesAScaleThatIsOnePercentOff) {
   const Sample sample(shape());
   const Outputs got = simulate(sample, {.scale_factor = 1.01});
   const Answer want = solve(sample);
-  for (const Which which : kAll) {
+  for (const Which which : {kO, kLse, kDq, kDk, kDv}) {
     EXPECT_GT(judge(sample, got, want, which).rms, kMaxRms) << kNames[which];
   }
 }
@@ -168,10 +195,153 @@ TEST_P(ReferenceEnvelope, CatchesAHeadMissingFromAGroup) {
     EXPECT_GT(judge(sample, got, solve(sample), which).max, kMaxZ);
 }
 
+TEST_P(ReferenceEnvelope, FollowsTheFormulasWithEveryCombinationOfFeatures) {
+  for (Shape each : random_featured_shapes(62, 70, 12)) {
+    each.element = GetParam();
+    each.scale = std::min(each.scale, 0.3);
+    // Dropout and -inf leave elements with no weight at all, and in bf16 those meet sigma's floors.
+    if (GetParam() == Element::kFp16) expect_sigma_follows_the_formulas(Sample(each));
+    expect_sigma_is_near_the_formulas(Sample(each), Magnitude::kRowLengths, 1e-4);
+  }
+}
+
+TEST_P(ReferenceEnvelope, PassesHonestKernelsOnRowsOfFewKeys) {
+  const Shape causal = {.element = GetParam(),
+                        .h = 256,
+                        .h_k = 256,
+                        .s = 4,
+                        .s_k = 4,
+                        .d = 64,
+                        .d_v = 256,
+                        .scale = 0.125,
+                        .right = 0};
+  expect_honest_kernels_pass(Sample(causal, Fill::kUniform), false);
+}
+
+TEST_P(ReferenceEnvelope, PassesHonestKernelsWhoseRowsAllRoundDropoutsFactorAlike) {
+  for (const int drop : {1, 2, 26, 51, 77, 200}) {
+    Shape few = {.element = GetParam(), .s = 512, .d_v = 32, .drop_256ths = drop};
+    for (few.s_k = 1; few.s_k < 4; ++few.s_k) {
+      expect_honest_kernels_pass(Sample(few, Fill::kUniform), false);
+    }
+    few.s_k = 32;
+    for (const Fill fill : {Fill::kSharp, Fill::kNormal})
+      expect_honest_kernels_pass(Sample(few, fill), true);
+  }
+}
+
+TEST_P(ReferenceEnvelope, PassesHonestKernelsWithEachFeatureAndWithAll) {
+  for (const unsigned features : kAloneAndTogether) {
+    Shape narrow = shape();
+    if (features != kEveryFeature) narrow.d = narrow.d_v = 16;
+    for (const Fill fill : {Fill::kNormal, Fill::kInteger, Fill::kSharp, Fill::kUniform}) {
+      const auto seed = static_cast<unsigned>(fill);
+      expect_honest_kernels_pass(Sample(with_features(narrow, features, seed), fill),
+                                 fill != Fill::kUniform);
+    }
+  }
+}
+
+TEST_P(ReferenceEnvelope, PassesHonestKernelsWithEveryCombinationOfFeatures) {
+  for (Shape each : random_featured_shapes(62, 70, 40)) {
+    each.element = GetParam();
+    expect_honest_kernels_pass(Sample(each), false);
+  }
+}
+
+// Inputs that are all positive let an error of tanh that has one sign add up.
+TEST_P(ReferenceEnvelope, PassesAnyTanhThatKeepsItsPromise) {
+  for (const double cap : {0.5, 3.0, 50.0}) {
+    for (const Fill fill : {Fill::kNormal, Fill::kUniform, Fill::kLow, Fill::kRamp}) {
+      const Sample sample({.element = GetParam(),
+                           .s = 512,
+                           .s_k = 64,
+                           .d = 16,
+                           .d_v = 16,
+                           .scale = 0.5,
+                           .soft_cap = cap},
+                          fill);
+      expect_honest_kernels_pass(sample, fill == Fill::kNormal);
+    }
+  }
+}
+
+TEST_P(ReferenceEnvelope, PassesHonestKernelsWhenBiasesAreLarge) {
+  Sample biased(with_features(shape(), kBias));
+  for (double& x : biased.bias.values) x = round_to(GetParam(), x - 30000);
+  expect_honest_kernels_pass(biased, true);
+
+  Sample far(with_features(shape(), kAlibi));
+  far.alibi_shift = -20000;
+  far.slopes = {0.70710677F, 0.5F};
+  expect_honest_kernels_pass(far, true);
+}
+
+TEST_P(ReferenceEnvelope, CatchesASlopeThatIsOnePercentOff) {
+  for (const unsigned features : {kAlibi, kEveryFeature}) {
+    const Sample sample(with_features(shape(), features));
+    const Outputs got = simulate(sample, {.slope_factor = 1.01});
+    EXPECT_GT(judge(sample, got, solve(sample), kLse).max, kMaxZ) << sample.describe();
+  }
+}
+
+TEST_P(ReferenceEnvelope, CatchesTheSlopeOfAnotherHeadInEveryTensor) {
+  for (const unsigned features : {kAlibi | kBias, +kEveryFeature}) {
+    const Sample sample(with_features(shape(), features));
+    expect_caught(sample, {.slope_factor = std::sqrt(0.5)}, {kO, kLse, kDq, kDk, kDv, kDbias});
+  }
+}
+
+TEST_P(ReferenceEnvelope, CatchesAMissingRescale) {
+  for (const unsigned features : {kDropout, kEveryFeature}) {
+    expect_caught(Sample(with_features(shape(), features)), {.omits_rescale = true},
+                  {kO, kDq, kDk, kDv});
+  }
+}
+
+TEST_P(ReferenceEnvelope, GainCatchesAMissingRescaleAtTheLeastDropout) {
+  Sample sample(shape());
+  sample.drop_256ths = 1;
+  const Outputs got = simulate(sample, {.omits_rescale = true});
+  const Answer want = solve(sample);
+  for (const Which which : {kO, kDq, kDk, kDv}) {
+    EXPECT_GT(judge(sample, got, want, which).gain, kMaxGain) << kNames[which];
+  }
+}
+
+TEST_P(ReferenceEnvelope, CatchesAMissingCapDerivative) {
+  for (const unsigned features : {kCap, kEveryFeature}) {
+    expect_caught(Sample(with_features(shape(), features)), {.omits_cap_derivative = true},
+                  {kDq, kDk});
+  }
+}
+
+TEST_P(ReferenceEnvelope, CatchesADbiasThatIsOnePercentOff) {
+  const Sample sample(with_features(shape(), kBias));
+  const Outputs got = simulate(sample, {.dbias_factor = 1.01});
+  EXPECT_GT(judge(sample, got, solve(sample), kDbias).gain, kMaxGain);
+}
+
 INSTANTIATE_TEST_SUITE_P(, ReferenceEnvelope, ::testing::Values(Element::kFp16, Element::kBf16),
                          [](const auto& info) {
                            return info.param == Element::kFp16 ? "fp16" : "bf16";
                          });
+
+TEST(ReferenceGain, ALongSumShrinksPastTheLimitButWithinItsLeeway) {
+  const Sample sample({.s = 2, .s_k = 1 << 18, .d = 1, .d_v = 16, .scale = 0.1});
+  const Answer want = solve(sample);
+  const double loss = -judge(sample, simulate(sample, {}), want, kO).slope;
+  EXPECT_GT(loss, kMaxGain * 0x1p-11);
+  EXPECT_LT(loss, want.shrinkage[kO]);
+  EXPECT_GT(loss, want.shrinkage[kO] / 5);
+}
+
+TEST(ReferenceGain, CountsOnlyTheTermsThatAWindowShows) {
+  const Answer answer = solve(Sample({.h = 2, .s = 3000, .s_k = 3000, .left = 31, .right = 0}));
+  EXPECT_EQ(answer.shrinkage[kO], 6 * 0x1p-24);
+  EXPECT_EQ(answer.shrinkage[kDk], 8 * 0x1p-24);
+  EXPECT_EQ(answer.growth[kO], 0);
+}
 
 TEST(ReferenceRange, SigmaHoldsWhereSquaresLeaveFloat32) {
   for (const double size : {0x1p-80, 0x1p80}) {

@@ -3,7 +3,11 @@
 #include <fmt/core.h>
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <random>
+#include <tuple>
+
+#include "reference/dropout.hpp"
 
 namespace fmha::reference::testing {
 namespace {
@@ -47,16 +51,72 @@ void steer(Sample& sample, Fill fill) {
   }
 }
 
-Input lay_out(const Grid& grid, Index heads, Element element, std::vector<std::uint16_t>& storage) {
+void draw_bias(Sample& x, std::mt19937& random) {
+  const std::array<Index, 4> matrices = {0, 1, x.h, x.b * x.h};
+  x.bias = Grid(matrices[static_cast<int>(x.bias_owner)], x.s, x.longest_keys);
+  for (Index n = 0; n < std::ssize(x.bias.values); ++n) {
+    const Index row = n / x.longest_keys;
+    const bool leading = row % 3 == 1 && n % x.longest_keys < x.longest_keys * 2 / 3;
+    const bool hidden = x.masked_bias && (leading || row % 7 == 3 || random() % 8 == 0);
+    x.bias.values[n] = hidden ? -HUGE_VAL : round_to(x.element, draw(Fill::kNormal, random));
+  }
+}
+
+void poison_padding(Sample& x) {
+  for (Grid* grid : {&x.q, &x.k, &x.v, &x.d_o}) {
+    const bool by_query = grid == &x.q || grid == &x.d_o;
+    const Index heads = by_query ? x.h : x.h_k;
+    const Grid clean = *grid;
+    std::ranges::fill(grid->values, NAN);
+    for (const Sequence& own : x.all_sequences()) {
+      for (Index head = own.batch * heads; head < (own.batch + 1) * heads; ++head) {
+        const Index first =
+            (head * grid->rows + (by_query ? own.first_query : own.first_key)) * grid->columns;
+        std::copy_n(clean.values.begin() + first,
+                    (by_query ? own.queries : own.keys) * grid->columns,
+                    grid->values.begin() + first);
+      }
+    }
+  }
+}
+
+// Up to three sequences in each batch entry, with gaps, and in the reverse of their order.
+std::vector<Sequence> draw_sequences(const Shape& shape, std::mt19937& random) {
+  const auto up_to = [&](Index most) { return static_cast<Index>(random() % (most + 1)); };
+  std::vector<Sequence> all;
+  for (Index batch = 0; batch < shape.b; ++batch) {
+    Sequence x = {.batch = batch};
+    const Index empty = up_to(5);
+    for (Index n = 0; n < 3; ++n) {
+      const auto advance = [&](Index& first, Index& count, Index extent, bool none) {
+        first = std::min(first + count + up_to(2), extent);
+        const Index room = (extent - first) / (n == 0 ? 2 : 1);
+        count = none ? 0 : room - up_to(room / 2);
+      };
+      advance(x.first_query, x.queries, shape.s, empty == n);
+      advance(x.first_key, x.keys, shape.s_k, empty == n + 3);
+      x.shift = shape.shift == 0 ? 0 : x.keys - x.queries;
+      x.alibi_shift = x.keys - x.queries;
+      all.insert(all.begin(), x);
+    }
+  }
+  return all;
+}
+
+Input lay_out(const Grid& grid, Index heads, Element element, std::vector<std::uint16_t>& storage,
+              bool by_columns = false) {
   storage.assign(2 * grid.values.size(), 0xFFFF);
   const Index width = 2 * grid.columns;
-  const Input input = {storage.data(), grid.rows * heads * width, width, heads * width, 2};
+  const Index entry = grid.rows * heads * width;
+  const Input input = by_columns ? Input{storage.data(), entry, grid.rows * width, 2, 2 * grid.rows}
+                                 : Input{storage.data(), entry, width, heads * width, 2};
   for (Index head = 0; head < grid.heads; ++head) {
+    const Index first = head / heads * input.batch_stride + head % heads * input.head_stride;
     for (Index i = 0; i < grid.rows; ++i) {
-      const Index row =
-          head / heads * input.batch_stride + head % heads * width + i * input.row_stride;
-      for (Index c = 0; c < grid.columns; ++c)
-        storage[row + 2 * c] = encode(element, grid(head, i, c));
+      for (Index c = 0; c < grid.columns; ++c) {
+        storage[first + i * input.row_stride + c * input.column_stride] =
+            encode(element, grid(head, i, c));
+      }
     }
   }
   return input;
@@ -87,21 +147,104 @@ Sample::Sample(const Shape& shape, Fill fill)
   for (Grid* grid : {&q, &k, &v, &d_o}) {
     for (double& x : grid->values) x = round_to(element, x);
   }
+  for (const Sequence& own : all_sequences()) {
+    longest_queries = std::max(longest_queries, own.queries);
+    longest_keys = std::max(longest_keys, own.keys);
+  }
+  if (b == 0) longest_keys = s_k;
+  draw_bias(*this, random);
+  if (slope_owner != Owner::kNone) {
+    slopes.resize(slope_owner == Owner::kEntry ? all_sequences().size() * h : h);
+    for (float& slope : slopes) slope = static_cast<float>(draw(Fill::kUniform, random) / 16);
+  }
+  poison_padding(*this);
 }
 
-bool Sample::sees(Index query, Index key) const {
-  return (left < 0 || query + shift - key <= left) && (right < 0 || key - query - shift <= right);
+std::vector<Sequence> Sample::all_sequences() const {
+  if (!sequences.empty()) return sequences;
+  std::vector<Sequence> all(b);
+  for (Index n = 0; n < b; ++n) all[n] = {n, 0, s, 0, s_k, shift, alibi_shift};
+  return all;
+}
+
+std::vector<Part> Sample::parts() const {
+  const std::vector<Sequence> own = all_sequences();
+  std::vector<Part> all;
+  for (Index n = 0; n < std::ssize(own); ++n) {
+    for (Index head = 0; head < h; ++head) all.push_back({own[n], *this, n, head});
+  }
+  return all;
 }
 
 Outputs Sample::zeros() const {
-  return {Grid(b * h, s, d_v), Grid(b * h, s, 1), Grid(b * h, s, d), Grid(b * h_k, s_k, d),
-          Grid(b * h_k, s_k, d_v)};
+  return {Grid(b * h, s, d_v),     Grid(b * h, s, 1),
+          Grid(b * h, s, d),       Grid(b * h_k, s_k, d),
+          Grid(b * h_k, s_k, d_v), Grid(b * h, s, bias_owner == Owner::kNone ? 0 : longest_keys)};
 }
 
 std::string Sample::describe() const {
-  return fmt::format("{} b={} h={}/{} s={}/{} d={}/{} scale={} shift={} left={} right={}",
-                     element == Element::kFp16 ? "fp16" : "bf16", b, h, h_k, s, s_k, d, d_v, scale,
-                     shift, left, right);
+  return fmt::format(
+      "{} b={} h={}/{} s={}/{} d={}/{} scale={} shift={} left={} right={} sequences={} cap={} "
+      "biases={} slopes={} drop={}",
+      element == Element::kFp16 ? "fp16" : "bf16", b, h, h_k, s, s_k, d, d_v, scale, shift, left,
+      right, sequences.size(), soft_cap, bias.heads, slopes.size(), drop_256ths);
+}
+
+bool Part::sees(Index i, Index j) const {
+  return (x.left < 0 || i + shift - j <= x.left) && (x.right < 0 || j - i - shift <= x.right);
+}
+
+double Part::bias(Index i, Index j) const {
+  if (x.bias_owner == Owner::kNone) return 0;
+  return x.bias((batch * x.h + head) % x.bias.heads, first_query + i, j);
+}
+
+double Part::slope() const {
+  if (x.slope_owner == Owner::kNone) return 0;
+  return x.slopes[x.slope_owner == Owner::kEntry ? sequence * x.h + head : head];
+}
+
+double Part::distance(Index i, Index j) const {
+  return static_cast<double>(std::abs(i + alibi_shift - j));
+}
+
+bool Part::keeps(Index i, Index j) const {
+  if (x.drop_256ths == 0) return true;
+  // Of every 16, numbers 2 g, 2 g + 1, 2 g + 8 and 2 g + 9 are the slots of group g.
+  constexpr std::array kGroup = {0, 0, 1, 1, 2, 2, 3, 3, 0, 0, 1, 1, 2, 2, 3, 3};
+  constexpr std::array kSlot = {0, 1, 0, 1, 0, 1, 0, 1, 2, 3, 2, 3, 2, 3, 2, 3};
+  const auto group = [&](Index n) { return n / 16 * 4 + kGroup[n % 16]; };
+  const auto groups = [](Index n) { return (n + 15) / 16 * 4; };
+  const Index row = (sequence * x.h + head) * groups(x.longest_queries) + group(i);
+  const Words drawn = philox(row * groups(x.longest_keys) + group(j), x.drop_offset, x.drop_seed);
+  return static_cast<std::uint8_t>(drawn.at[kSlot[i % 16]] >> 8 * kSlot[j % 16]) <
+         256 - x.drop_256ths;
+}
+
+Shape with_features(Shape shape, unsigned features, unsigned seed) {
+  std::mt19937 random(seed);
+  const auto has = [&](Feature feature) { return (features & feature) != 0; };
+  if (has(kSequences)) shape.sequences = draw_sequences(shape, random);
+  if (has(kCap)) shape.soft_cap = std::array{2.0, 30.0, 0.5}[seed % 3];
+  if (has(kBias)) {
+    shape.bias_owner = std::array{Owner::kEntry, Owner::kAll, Owner::kHead}[seed / 2 % 3];
+    shape.masked_bias = seed % 5 < 3;
+  }
+  if (has(kAlibi)) {
+    shape.slope_owner = seed % 7 < 4 ? Owner::kEntry : Owner::kHead;
+    shape.alibi_shift = shape.s_k - shape.s;
+  }
+  if (has(kDropout)) shape.drop_256ths = std::array{51, 1, 128, 255}[seed % 4];
+  shape.v_by_columns = random() % 2 == 0;
+  return shape;
+}
+
+std::vector<Shape> random_featured_shapes(int count, Index longest, Index widest) {
+  std::vector<Shape> shapes = random_shapes(count, longest, widest);
+  for (int n = 0; n < std::ssize(shapes); ++n) {
+    shapes[n] = with_features(shapes[n], n < count ? kEveryFeature - n % 31 : kEveryFeature, n);
+  }
+  return shapes;
 }
 
 std::vector<Shape> random_shapes(int count, Index longest, Index widest) {
@@ -132,21 +275,39 @@ std::vector<Shape> random_shapes(int count, Index longest, Index widest) {
   return shapes;
 }
 
-Encoded::Encoded(const Sample& x)
-    : attention{x.element, x.b,     x.h,    x.h_k,   x.s, x.s_k, x.d, x.d_v,
-                x.scale,   x.shift, x.left, x.right, {},  {},    {},  {}} {
-  attention.q = lay_out(x.q, x.h, x.element, storage_[0]);
-  attention.k = lay_out(x.k, x.h_k, x.element, storage_[1]);
-  attention.v = lay_out(x.v, x.h_k, x.element, storage_[2]);
-  attention.d_o = lay_out(x.d_o, x.h, x.element, storage_[3]);
+Encoded::Encoded(const Sample& x) {
+  Attention& a = attention;
+  a.element = x.element;
+  std::tie(a.b, a.h, a.h_k, a.s, a.s_k, a.d, a.d_v) =
+      std::tie(x.b, x.h, x.h_k, x.s, x.s_k, x.d, x.d_v);
+  std::tie(a.scale, a.shift, a.left, a.right) = std::tie(x.scale, x.shift, x.left, x.right);
+  a.q = lay_out(x.q, x.h, x.element, storage_[0]);
+  a.k = lay_out(x.k, x.h_k, x.element, storage_[1]);
+  a.v = lay_out(x.v, x.h_k, x.element, storage_[2], x.v_by_columns);
+  a.d_o = lay_out(x.d_o, x.h, x.element, storage_[3]);
+  a.sequences = x.sequences;
+  a.soft_cap = x.soft_cap;
+  a.has_bias = a.wants_dbias = x.bias_owner != Owner::kNone;
+  a.bias_columns = x.longest_keys;
+  a.bias = lay_out(x.bias, x.bias_owner == Owner::kAll ? 1 : x.h, x.element, storage_[4]);
+  if (x.bias_owner != Owner::kEntry) a.bias.batch_stride = 0;
+  if (x.bias_owner == Owner::kAll) a.bias.head_stride = 0;
+  a.slopes = x.slopes;
+  a.alibi_shift = x.alibi_shift;
+  a.drop_256ths = x.drop_256ths;
+  a.drop_seed = x.drop_seed;
+  a.drop_offset = x.drop_offset;
 }
 
 Answer collect(const Forward& forward, const Backward& backward) {
-  const std::array tensors = {&forward.o, &forward.lse, &backward.dq, &backward.dk, &backward.dv};
+  const std::array tensors = {&forward.o,   &forward.lse, &backward.dq,
+                              &backward.dk, &backward.dv, &backward.dbias};
   Answer answer;
   for (const Which which : kAll) {
     answer.value[which] = to_grid(*tensors[which], tensors[which]->value.get());
     answer.sigma[which] = to_grid(*tensors[which], tensors[which]->sigma.get());
+    answer.shrinkage[which] = tensors[which]->shrinkage;
+    answer.growth[which] = tensors[which]->growth;
   }
   return answer;
 }
@@ -173,6 +334,7 @@ double distance(const Grid& got, const Grid& want) {
 Ratios ratios(const Grid& got, const Grid& want) {
   Ratios result;
   for (std::size_t n = 0; n < want.values.size(); ++n) {
+    if (got.values.at(n) == want.values[n]) continue;
     const double ratio = got.values.at(n) / want.values[n];
     if (std::isnan(ratio)) return {0, HUGE_VAL};
     result = {std::min(result.least, ratio), std::max(result.greatest, ratio)};

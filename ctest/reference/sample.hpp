@@ -29,38 +29,97 @@ struct Grid {
   std::vector<double> values;
 };
 
-enum Which { kO, kLse, kDq, kDk, kDv };
-inline constexpr std::array<Which, 5> kAll = {kO, kLse, kDq, kDk, kDv};
-inline constexpr std::array<const char*, 5> kNames = {"o", "lse", "dq", "dk", "dv"};
+enum Which { kO, kLse, kDq, kDk, kDv, kDbias };
+inline constexpr std::array<Which, 6> kAll = {kO, kLse, kDq, kDk, kDv, kDbias};
+inline constexpr std::array<const char*, 6> kNames = {"o", "lse", "dq", "dk", "dv", "dbias"};
 using Outputs = std::array<Grid, kAll.size()>;
 
 enum class Fill { kNormal, kUniform, kInteger, kSharp, kOutliers, kLow, kRamp, kConstant };
+
+// Who has a bias matrix, or an ALiBi slope, of their own.
+enum class Owner { kNone, kAll, kHead, kEntry };
 
 struct Shape {
   Element element = Element::kFp16;
   Index b = 1, h = 1, h_k = 1, s = 1, s_k = 1, d = 8, d_v = 8;
   double scale = 0.3;
   Index shift = 0, left = -1, right = -1;
+  std::vector<Sequence> sequences = {};
+  double soft_cap = 0;
+  Owner bias_owner = Owner::kNone;
+  bool masked_bias = false;  // -inf in some leading keys, in whole rows, and here and there
+  Owner slope_owner = Owner::kNone;
+  Index alibi_shift = 0;
+  int drop_256ths = 0;
+  std::uint64_t drop_seed = 0x123456789ABCDEF0, drop_offset = 0xFEDCBA9876543210;
+  bool v_by_columns = false;
 };
 
+enum Feature : unsigned {
+  kSequences = 1,
+  kCap = 2,
+  kBias = 4,
+  kAlibi = 8,
+  kDropout = 16,
+  kEveryFeature = 31
+};
+inline constexpr std::array<unsigned, 6> kAloneAndTogether = {kSequences, kCap,     kBias,
+                                                              kAlibi,     kDropout, kEveryFeature};
+
+// The same shape with those features, whose details depend on `seed`.
+Shape with_features(Shape shape, unsigned features, unsigned seed = 0);
+
+struct Part;
+
+// Rows outside the sequences hold NaN.
 struct Sample : Shape {
   explicit Sample(const Shape& shape, Fill fill = Fill::kNormal);
 
-  bool sees(Index query, Index key) const;
-  Index kv_head(Index head) const { return head / h * h_k + head % h / (h / h_k); }
+  std::vector<Sequence> all_sequences() const;
+  std::vector<Part> parts() const;
   Outputs zeros() const;
   std::string describe() const;
 
+  Index longest_queries = 0, longest_keys = 0;
   Grid q, k, v, d_o;
+  Grid bias;  // one matrix for each owner
+  std::vector<float> slopes;
+};
+
+// One query head of one sequence, straight from docs/features.md.
+struct Part : Sequence {
+  bool sees(Index i, Index j) const;
+  double bias(Index i, Index j) const;
+  double slope() const;
+  double distance(Index i, Index j) const;
+  bool keeps(Index i, Index j) const;
+
+  template <class AnyGrid>
+  decltype(auto) of_query(AnyGrid& grid, Index i, Index c) const {
+    return grid(batch * x.h + head, first_query + i, c);
+  }
+
+  template <class AnyGrid>
+  decltype(auto) of_key(AnyGrid& grid, Index j, Index c) const {
+    return grid(batch * x.h_k + head / (x.h / x.h_k), first_key + j, c);
+  }
+
+  bool ends_group() const { return (head + 1) % (x.h / x.h_k) == 0; }
+
+  const Sample& x;
+  Index sequence, head;
 };
 
 // Small problems with every kind of mask, group and empty axis, the same on every call.
 std::vector<Shape> random_shapes(int count, Index longest, Index widest);
 
+// The same with every combination of features in turn.
+std::vector<Shape> random_featured_shapes(int count, Index longest, Index widest);
+
 // The nearest number of that format.
 double round_to(Element element, double x);
 
-// A sample's tensors laid out as b, s, h, d, with a NaN after every element.
+// A sample's tensors laid out as b, s, h, d or by columns, with a NaN after every element.
 class Encoded {
  public:
   explicit Encoded(const Sample& sample);
@@ -70,11 +129,12 @@ class Encoded {
   Attention attention;
 
  private:
-  std::array<std::vector<std::uint16_t>, 4> storage_;
+  std::array<std::vector<std::uint16_t>, 5> storage_;
 };
 
 struct Answer {
   Outputs value, sigma;
+  std::array<double, kAll.size()> shrinkage = {}, growth = {};
 };
 
 Answer collect(const Forward& forward, const Backward& backward);

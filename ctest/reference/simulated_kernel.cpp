@@ -29,57 +29,97 @@ float tensor_sum(float sum, Index first, Index end, Term term) {
   return sum;
 }
 
+float flawed_tanh(Tanh kind, float x) {
+  const double exact = std::tanh(static_cast<double>(x));
+  int exponent = 0;
+  const double fraction = std::frexp(exact, &exponent);
+  const std::array results = {exact, std::ldexp(std::round(fraction * 0x1p11), exponent - 11),
+                              exact * (1 + 0x1p-11), exact * (1 - 0x1p-11)};
+  return static_cast<float>(results[static_cast<int>(kind)]);
+}
+
+// Adds one head to the outputs. The last of a group rounds dK and dV.
 class Simulation {
  public:
-  Simulation(const Sample& sample, const Kernel& kernel)
-      : x_(sample),
+  Simulation(const Part& part, const Kernel& kernel, Outputs& out)
+      : part_(part),
+        x_(part.x),
         kernel_(kernel),
         scale_(static_cast<float>(x_.scale * kernel.scale_factor)),
-        out_(x_.zeros()),
-        p_(1, x_.s, x_.s_k),
-        ds_(1, x_.s, x_.s_k) {}
+        rescale_(kernel.omits_rescale ? 1 : 256.0F / static_cast<float>(256 - x_.drop_256ths)),
+        out_(out),
+        p_(1, part.queries, part.keys),
+        ds_(1, part.queries, part.keys) {}
 
-  Outputs run() {
-    for (head_ = 0; head_ < x_.b * x_.h; ++head_) {
-      kv_ = x_.kv_head(head_);
-      for (Index i = 0; i < x_.s; ++i) {
-        forward_row(i);
-        backward_row(i);
-      }
-      const bool last = (head_ + 1) % (x_.h / x_.h_k) == 0;
-      if (last && kernel_.drops_last_head) continue;
+  void run() {
+    for (Index i = 0; i < part_.queries; ++i) {
+      score_row(i);
+      forward_row(i);
+      backward_row(i);
+    }
+    if (!part_.ends_group() || !kernel_.drops_last_head) {
       add_head(ds_, x_.q, out_[kDk]);
       add_head(p_, x_.d_o, out_[kDv]);
     }
-    for (const Which which : {kDq, kDk, kDv}) {
-      const float factor = which == kDv || kernel_.scales_ds_first ? 1 : scale_;
-      for (double& value : out_[which].values) value = narrow(value * factor);
-    }
-    return out_;
+    if (!part_.ends_group()) return;
+    round_keys(out_[kDk], late_scale());
+    round_keys(out_[kDv], late_rescale());
   }
 
  private:
+  struct Score {
+    float value = -INFINITY;
+    float to_log2 = 1;  // what turns `value` into powers of 2
+    float cap_slope = 1;
+    bool kept = true;
+
+    float log_weight(float offset) const { return std::fma(value, to_log2, -offset); }
+  };
+
   float narrow(double x) const { return static_cast<float>(round_to(x_.element, x)); }
+  float late_scale() const { return kernel_.scales_ds_first ? 1 : scale_; }
+  float late_rescale() const { return kernel_.rescales_first ? 1 : rescale_; }
 
   float dot(const Grid& by_query, Index i, const Grid& by_key, Index j) const {
-    return tensor_sum(0, 0, by_key.columns,
-                      [&](Index c) { return by_query(head_, i, c) * by_key(kv_, j, c); });
+    return tensor_sum(0, 0, by_key.columns, [&](Index c) {
+      return part_.of_query(by_query, i, c) * part_.of_key(by_key, j, c);
+    });
   }
 
-  // Minus `offset`, in powers of 2.
-  float log_weight(Index i, Index j, float offset) const {
-    return x_.sees(i, j) ? std::fma(dot(x_.q, i, x_.k, j), scale_ * kLog2e, -offset) : -INFINITY;
+  Score score(Index i, Index j) const {
+    if (!part_.sees(i, j)) return {};
+    Score result = {dot(x_.q, i, x_.k, j), scale_ * kLog2e, 1, part_.keeps(i, j)};
+    if (x_.soft_cap == 0 && x_.bias_owner == Owner::kNone && x_.slopes.empty()) return result;
+    result.to_log2 = kLog2e;
+    result.value *= scale_;
+    if (const auto cap = static_cast<float>(x_.soft_cap); cap > 0) {
+      const float t = flawed_tanh(kernel_.tanh, result.value / cap);
+      result.value = cap * t;
+      result.cap_slope = kernel_.omits_cap_derivative ? 1 : 1 - t * t;
+    }
+    result.value += static_cast<float>(part_.bias(i, j));
+    result.value -= static_cast<float>(part_.slope() * kernel_.slope_factor * part_.distance(i, j));
+    return result;
+  }
+
+  void score_row(Index i) {
+    scores_.resize(part_.keys);
+    for (Index j = 0; j < part_.keys; ++j) scores_[j] = score(i, j);
+  }
+
+  float drop(Index j, float weight) const {
+    return scores_[j].kept ? narrow(kernel_.rescales_first ? weight * rescale_ : weight) : 0;
   }
 
   void forward_row(Index i) {
     float offset = kernel_.counts_padding_key ? 0 : -FLT_MAX;
     float total = kernel_.counts_padding_key ? 1 : 0;
     std::vector<float> output(x_.d_v);
-    std::vector<float> weights(x_.s_k);
-    for (Index first = 0; first < x_.s_k; first += kStep) {
-      const Index end = std::min(first + kStep, x_.s_k);
+    std::vector<float> weights(part_.keys);
+    for (Index first = 0; first < part_.keys; first += kStep) {
+      const Index end = std::min(first + kStep, part_.keys);
       float top = offset;
-      for (Index j = first; j < end; ++j) top = std::max(top, log_weight(i, j, 0));
+      for (Index j = first; j < end; ++j) top = std::max(top, scores_[j].log_weight(0));
       float correction = 1;
       if (top > offset + kernel_.staleness) {
         correction = flushing_exp2(offset - top);
@@ -87,62 +127,81 @@ class Simulation {
       }
       total *= correction;
       for (Index j = first; j < end; ++j) {
-        const float weight = flushing_exp2(log_weight(i, j, offset));
+        const float weight = flushing_exp2(scores_[j].log_weight(offset));
         total += weight;
-        weights[j] = narrow(weight);
+        weights[j] = drop(j, weight);
       }
       for (Index c = 0; c < x_.d_v; ++c) {
         output[c] = tensor_sum(output[c] * correction, first, end,
-                               [&](Index j) { return weights[j] * x_.v(kv_, j, c); });
+                               [&](Index j) { return weights[j] * part_.of_key(x_.v, j, c); });
         if (kernel_.narrow_accumulators) output[c] = narrow(output[c]);
       }
     }
-    for (Index c = 0; c < x_.d_v; ++c)
-      out_[kO](head_, i, c) = total == 0 ? 0 : narrow(output[c] / total);
-    out_[kLse](head_, i, 0) = (offset + std::log2(total)) * std::numbers::ln2_v<float>;
+    for (Index c = 0; c < x_.d_v; ++c) {
+      part_.of_query(out_[kO], i, c) = total == 0 ? 0 : narrow(output[c] / total * late_rescale());
+    }
+    part_.of_query(out_[kLse], i, 0) = (offset + std::log2(total)) * std::numbers::ln2_v<float>;
   }
 
   void backward_row(Index i) {
+    const Outputs& forward = kernel_.given != nullptr ? *kernel_.given : out_;
+    const float offset = static_cast<float>(part_.of_query(forward[kLse], i, 0)) * kLog2e;
+    if (std::isinf(offset)) return;
     float delta = 0;
-    for (Index c = 0; c < x_.d_v; ++c)
-      delta += static_cast<float>(x_.d_o(head_, i, c) * out_[kO](head_, i, c));
-    const float offset = static_cast<float>(out_[kLse](head_, i, 0)) * kLog2e;
-    for (Index j = 0; j < x_.s_k; ++j) {
-      const float p = flushing_exp2(log_weight(i, j, offset));
-      p_(0, i, j) = narrow(p);
-      const float g = dot(x_.d_o, i, x_.v, j) - delta;
-      ds_(0, i, j) = narrow(kernel_.scales_ds_first ? p * g * scale_ : narrow(p) * g);
+    for (Index c = 0; c < x_.d_v; ++c) {
+      delta += static_cast<float>(part_.of_query(x_.d_o, i, c)) *
+               narrow(part_.of_query(forward[kO], i, c));
+    }
+    for (Index j = 0; j < part_.keys; ++j) {
+      const float p = flushing_exp2(scores_[j].log_weight(offset));
+      p_(0, i, j) = drop(j, p);
+      const float g = (scores_[j].kept ? rescale_ * dot(x_.d_o, i, x_.v, j) : 0) - delta;
+      const float dbias = (kernel_.scales_ds_first ? p : narrow(p)) * g;
+      ds_(0, i, j) = narrow(dbias * scores_[j].cap_slope * (kernel_.scales_ds_first ? scale_ : 1));
+      if (x_.bias_owner == Owner::kNone || !part_.sees(i, j)) continue;
+      part_.of_query(out_[kDbias], i, j) = narrow(dbias * kernel_.dbias_factor);
     }
     for (Index c = 0; c < x_.d; ++c) {
-      out_[kDq](head_, i, c) =
-          tensor_sum(0, 0, x_.s_k, [&](Index j) { return ds_(0, i, j) * x_.k(kv_, j, c); });
+      const auto term = [&](Index j) { return ds_(0, i, j) * part_.of_key(x_.k, j, c); };
+      part_.of_query(out_[kDq], i, c) = narrow(tensor_sum(0, 0, part_.keys, term) * late_scale());
     }
   }
 
   void add_head(const Grid& weights, const Grid& operand, Grid& sum) const {
-    for (Index j = 0; j < x_.s_k; ++j) {
+    const bool rounds = kernel_.rounds_each_head && x_.h > x_.h_k;
+    for (Index j = 0; j < part_.keys; ++j) {
       for (Index c = 0; c < sum.columns; ++c) {
-        const auto term = [&](Index i) { return weights(0, i, j) * operand(head_, i, c); };
-        const auto before = static_cast<float>(sum(kv_, j, c));
-        const bool rounds = kernel_.rounds_each_head && x_.h > x_.h_k;
-        sum(kv_, j, c) = rounds ? before + narrow(tensor_sum(0, 0, x_.s, term))
-                                : tensor_sum(before, 0, x_.s, term);
+        const auto term = [&](Index i) { return weights(0, i, j) * part_.of_query(operand, i, c); };
+        const auto before = static_cast<float>(part_.of_key(sum, j, c));
+        part_.of_key(sum, j, c) = rounds ? before + narrow(tensor_sum(0, 0, part_.queries, term))
+                                         : tensor_sum(before, 0, part_.queries, term);
       }
     }
   }
 
+  void round_keys(Grid& sum, float factor) const {
+    for (Index j = 0; j < part_.keys; ++j) {
+      for (Index c = 0; c < sum.columns; ++c) {
+        part_.of_key(sum, j, c) = narrow(part_.of_key(sum, j, c) * factor);
+      }
+    }
+  }
+
+  const Part& part_;
   const Sample& x_;
   Kernel kernel_;
-  float scale_;
-  Outputs out_;
-  Grid p_, ds_;  // of the current head
-  Index head_ = 0, kv_ = 0;
+  float scale_, rescale_;
+  Outputs& out_;
+  std::vector<Score> scores_;  // of the current row
+  Grid p_, ds_;
 };
 
 }  // namespace
 
 Outputs simulate(const Sample& sample, const Kernel& kernel) {
-  return Simulation(sample, kernel).run();
+  Outputs out = sample.zeros();
+  for (const Part& part : sample.parts()) Simulation(part, kernel, out).run();
+  return out;
 }
 
 }  // namespace fmha::reference::testing

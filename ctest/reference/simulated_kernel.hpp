@@ -6,20 +6,29 @@
 
 namespace fmha::reference::testing {
 
+// tanh.approx may err by 2^-11 of its result, in any pattern.
+enum class Tanh { kAccurate, kElevenBits, kAlwaysLarge, kAlwaysSmall };
+
 struct Kernel {
   // Choices that honest kernels make differently.
   float staleness = 0;            // how far, in powers of 2, a weight may exceed 1
   bool rounds_each_head = false;  // dK and dV, before it adds up a group
   bool scales_ds_first = false;   // before it rounds dS
+  bool rescales_first = false;    // dropout's kept weights, before it rounds them
+  Tanh tanh = Tanh::kAccurate;
+  const Outputs* given = nullptr;  // backward reads this O and LSE, and not the kernel's own
 
   // Faults.
   double scale_factor = 1;
   bool counts_padding_key = false;  // one more key, with a score of 0 and a V of 0
   bool narrow_accumulators = false;
   bool drops_last_head = false;  // of each group, from dK and dV
+  double slope_factor = 1;
+  bool omits_rescale = false;
+  bool omits_cap_derivative = false;
+  double dbias_factor = 1;
 };
 
-// Backward reads this same kernel's O and LSE.
 Outputs simulate(const Sample& sample, const Kernel& kernel);
 
 }  // namespace fmha::reference::testing

@@ -28,6 +28,28 @@ TEST(ReferenceTwin, AgreesWithEigenOnRandomMasksGroupsAndEmptyAxes) {
   for (const Shape& shape : random_shapes(24, 140, 40)) expect_twin_agrees(Sample(shape));
 }
 
+TEST(ReferenceTwin, AgreesWithEigenOnEveryCombinationOfFeatures) {
+  for (const Shape& shape : random_featured_shapes(31, 100, 20)) expect_twin_agrees(Sample(shape));
+}
+
+TEST(ReferenceTwin, AgreesWithEigenOnEveryFeatureAtTheWidestHeads) {
+  const Shape shape = {.h = 2, .s = 150, .s_k = 160, .d = 256, .d_v = 256, .scale = 0.06};
+  expect_twin_agrees(Sample(with_features(shape, kEveryFeature)));
+}
+
+TEST(ReferenceTwin, AgreesWithEigenOnEveryFeatureInSlicesOfOneHead) {
+  for (const unsigned seed : {0, 2, 4}) {
+    for (const unsigned features : {+kEveryFeature, kEveryFeature - kSequences}) {
+      const Sample sample(
+          with_features({.b = 2, .h = 4, .h_k = 2, .s = 20, .s_k = 30}, features, seed));
+      const Encoded encoded(sample);
+      const Forward result = gpu::sliced_forward(encoded.attention, 1);
+      expect_same(collect(result, gpu::sliced_backward(encoded.attention, result, 1)),
+                  solve(sample));
+    }
+  }
+}
+
 TEST(ReferenceTwin, AgreesWithEigenOnRowsWiderThanATask) {
   expect_twin_agrees(Sample({.s = 65, .s_k = 63, .d = 200, .d_v = 129, .scale = 0.07}));
 }

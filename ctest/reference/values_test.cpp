@@ -16,8 +16,11 @@ void expect_brute_force_values(const Sample& sample) {
   const Answer want = brute_force(sample);
   for (const Which which : kAll) {
     EXPECT_LT(distance(got.value[which], want.value[which]), 1e-11) << kNames[which];
-    for (const double sigma : got.sigma[which].values)
-      ASSERT_TRUE(sigma >= FLT_MIN && sigma < FLT_MAX);
+    for (std::size_t n = 0; n < want.sigma[which].values.size(); ++n) {
+      const double sigma = got.sigma[which].values.at(n);
+      const bool padding = std::isinf(want.sigma[which].values[n]);
+      ASSERT_TRUE(padding ? std::isinf(sigma) : sigma >= FLT_MIN && sigma < FLT_MAX);
+    }
   }
 }
 
@@ -42,37 +45,89 @@ TEST(ReferenceValues, MatchBruteForceAcrossSeveralTiles) {
   expect_brute_force_values(Sample({.h = 2, .s = 513, .s_k = 257, .d = 4, .d_v = 4}));
 }
 
+TEST(ReferenceValues, MatchBruteForceWithEveryCombinationOfFeatures) {
+  for (const Shape& shape : random_featured_shapes(124, 70, 12)) {
+    expect_brute_force_values(Sample(shape));
+  }
+}
+
+TEST(ReferenceValues, MatchBruteForceWithFeaturesAcrossSeveralTiles) {
+  const Shape shape = {.h = 12,
+                       .h_k = 6,
+                       .s = 290,
+                       .s_k = 620,
+                       .d = 1,
+                       .d_v = 1,
+                       .shift = 330,
+                       .left = 300,
+                       .right = 5};
+  expect_brute_force_values(Sample(with_features(shape, kEveryFeature - kSequences)));
+  expect_brute_force_values(Sample(with_features(shape, kEveryFeature)));
+}
+
+TEST(ReferenceValues, MatchBruteForceAtTheWidestHeads) {
+  for (const Index d : {192, 256}) {
+    const Shape shape = {.h = 2, .s = 33, .s_k = 47, .d = d, .d_v = 2 * d - 256, .scale = 0.07};
+    expect_brute_force_values(Sample(with_features(shape, kEveryFeature)));
+  }
+}
+
+TEST(ReferenceValues, ABiasOfMinusInfinityEqualsAMask) {
+  const Answer masked = solve(Sample({.s = 300, .s_k = 280, .shift = -20, .left = 9, .right = 0}));
+  Sample sample({.s = 300, .s_k = 280, .bias_owner = Owner::kAll});
+  for (Index i = 0; i < 300; ++i) {
+    for (Index j = 0; j < 280; ++j)
+      sample.bias(0, i, j) = i - 29 <= j && j <= i - 20 ? 0 : -HUGE_VAL;
+  }
+  const Answer biased = solve(sample);
+  for (const Which which : {kO, kLse, kDq, kDk, kDv}) {
+    EXPECT_LT(distance(biased.value[which], masked.value[which]), 1e-13) << kNames[which];
+  }
+}
+
+TEST(ReferenceValues, RowsOutsideTheSequencesNeedNoMemory) {
+  const Sample sample({.s = 9, .s_k = 7, .bias_owner = Owner::kAll});
+  const Encoded encoded(sample);
+  // Every other batch entry, and so every other row, lies at an address that cannot be read.
+  Attention wide = encoded.attention;
+  wide.b = 2;
+  wide.sequences = {{.queries = 9, .keys = 7}};
+  for (Input* input : {&wide.q, &wide.k, &wide.v, &wide.d_o, &wide.bias}) {
+    input->batch_stride = Index{1} << 56;
+  }
+  const Answer want = solve(sample);
+  const Forward result = forward(wide);
+  for (const auto differentiate : {backward, gpu_backward}) {
+    Grid dq = collect(result, differentiate(wide, result)).value[kDq];
+    dq.values.resize(dq.values.size() / 2);
+    EXPECT_LT(distance(dq, want.value[kDq]), 1e-13);
+  }
+}
+
 TEST(ReferenceValues, MatchBruteForceWhenScoresAreFarFromZero) {
   for (const Fill fill : {Fill::kLow, Fill::kRamp, Fill::kSharp}) {
     expect_brute_force_values(Sample({.s = 20, .s_k = 600, .scale = 4}, fill));
   }
 }
 
-TEST(ReferenceValues, GradientsMatchFiniteDifferencesOfForward) {
+void expect_finite_differences(const Shape& shape) {
   constexpr double kStep = 0x1p-10;  // exact beside fp16 numbers below 2
-  Sample sample({.h = 4,
-                 .h_k = 2,
-                 .s = 6,
-                 .s_k = 5,
-                 .d = 3,
-                 .d_v = 2,
-                 .scale = 0.9,
-                 .shift = -1,
-                 .left = 3,
-                 .right = 0},
-                Fill::kUniform);
+  Sample sample(shape, Fill::kUniform);
+  SCOPED_TRACE(sample.describe());
   for (Grid* grid : {&sample.q, &sample.k, &sample.v}) {
     for (double& x : grid->values) x = std::round((3 * x - 1.5) / kStep) * kStep;
   }
+  for (double& x : sample.bias.values) x = std::round(x / 4 / kStep) * kStep;
   const auto loss = [&] {
     const Forward result = forward(Encoded(sample).attention);
     return std::inner_product(sample.d_o.values.begin(), sample.d_o.values.end(),
-                              result.o.value.get(), 0.0);
+                              result.o.value.get(), 0.0, std::plus(),
+                              [](double d_o, double o) { return std::isnan(d_o) ? 0 : d_o * o; });
   };
 
   const Answer answer = solve(sample);
   for (const auto& [which, grid] :
-       {std::pair{kDq, &sample.q}, {kDk, &sample.k}, {kDv, &sample.v}}) {
+       {std::pair{kDq, &sample.q}, {kDk, &sample.k}, {kDv, &sample.v}, {kDbias, &sample.bias}}) {
     for (std::size_t n = 0; n < grid->values.size(); ++n) {
       grid->values[n] += kStep;
       const double above = loss();
@@ -82,6 +137,28 @@ TEST(ReferenceValues, GradientsMatchFiniteDifferencesOfForward) {
       EXPECT_NEAR(answer.value[which].values[n], (above - below) / (2 * kStep), 1e-6)
           << kNames[which];
     }
+  }
+}
+
+TEST(ReferenceValues, GradientsMatchFiniteDifferencesOfForward) {
+  const Shape shape = {.h = 4,
+                       .h_k = 2,
+                       .s = 6,
+                       .s_k = 5,
+                       .d = 3,
+                       .d_v = 2,
+                       .scale = 0.9,
+                       .shift = -1,
+                       .left = 3,
+                       .right = 0};
+  expect_finite_differences(shape);
+  for (const unsigned features : kAloneAndTogether) {
+    Shape featured = with_features(shape, features);
+    if ((features & kSequences) != 0) {
+      featured.s = featured.s_k = 9;
+      featured.sequences = {{0, 0, 3, 1, 4, 1, 1}, {0, 3, 0, 5, 1, 1, 1}, {0, 4, 4, 6, 3, -1, -1}};
+    }
+    expect_finite_differences(featured);
   }
 }
 
@@ -140,6 +217,35 @@ TEST(ReferenceSizes, ContradictionsAreRefused) {
   EXPECT_THROW(backward(with(&Attention::d_o, Input{}), forward(good.attention)),
                std::invalid_argument);
   EXPECT_THROW(backward(good.attention, forward(with(&Attention::h, 2))), std::invalid_argument);
+}
+
+TEST(ReferenceSizes, ContradictoryFeaturesAreRefused) {
+  const Encoded good(Sample({.h = 2, .s = 8, .s_k = 8, .bias_owner = Owner::kAll}));
+  const auto with = [&](auto member, std::remove_cvref_t<decltype(good.attention.*member)> value) {
+    Attention changed = good.attention;
+    changed.*member = std::move(value);
+    return changed;
+  };
+  for (const Attention& bad :
+       {with(&Attention::soft_cap, -1), with(&Attention::soft_cap, NAN),
+        with(&Attention::drop_256ths, 256), with(&Attention::drop_256ths, -1),
+        with(&Attention::has_bias, false), with(&Attention::bias, {}),
+        with(&Attention::bias_columns, 7), with(&Attention::slopes, {1, 2, 3}),
+        with(&Attention::sequences, {{.batch = 1}}),
+        with(&Attention::sequences, {{.first_query = 1, .queries = 8}}),
+        with(&Attention::sequences, {{.first_key = 1, .keys = INT64_MAX}}),
+        with(&Attention::sequences, {{.keys = 5}, {.first_key = 4, .keys = 1}})}) {
+    EXPECT_THROW(forward(bad), std::invalid_argument);
+  }
+}
+
+TEST(ReferenceSizes, TheFootprintCountsDbias) {
+  Attention attention = Encoded(Sample({.bias_owner = Owner::kAll})).attention;
+  attention.s = attention.s_k = attention.bias_columns = 32768;
+  const Index dbias = Index{32768} * 32768 * (8 + 4);
+  EXPECT_LT(footprint(attention, Passes::kForward).host_bytes, dbias / 8);
+  EXPECT_GT(footprint(attention, Passes::kForwardAndBackward).host_bytes, dbias);
+  EXPECT_GT(gpu_footprint(attention, Passes::kForwardAndBackward).device_bytes, dbias);
 }
 
 TEST(ReferenceSizes, TheFootprintIsLinearInTheLengthAndSaturates) {
