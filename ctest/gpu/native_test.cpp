@@ -1,4 +1,6 @@
 // The native instances: the tests of every instance, and those that need a GPU's many SMs.
+#include <algorithm>
+#include <map>
 #include <set>
 
 #include "instance.hpp"
@@ -11,14 +13,15 @@ namespace {
 
 class CrowdedInstance : public Instance {
  protected:
-  // Three tiles of rows and of keys for each SM, with GQA.
+  // Three tiles for each SM, with GQA: of rows forward, and of keys backward.
   Problem crowded() {
     static const int kSms = gpu_facts().processors;
     const Mask mask = seed % 2 == 0 ? kNoMask : kCausalBottomRight;
     Problem problem = shaped(prime_above(2 * rows), prime_above(2 * keys), mask);
     problem.h_k = 4;
     problem.h = 8;
-    problem.b = kSms / problem.h_k + 1;
+    problem.b = kSms / (problem.direction == Direction::kForward ? problem.h : problem.h_k) + 1;
+    problem.d = problem.d_v = std::min(kernel.d, 136);  // the host's time grows with them
     problem.deterministic =
         problem.direction == Direction::kBackward && takes(FMHA_FEATURE_DETERMINISTIC);
     return problem;
