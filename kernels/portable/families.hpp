@@ -16,7 +16,8 @@ constexpr uint32_t features_of(const Tile& tile) {
                                 FMHA_FEATURE_SOFT_CAP | FMHA_FEATURE_DROPOUT |
                                 FMHA_FEATURE_V_COLUMNS | FMHA_FEATURE_NEGATIVE_SCALE |
                                 FMHA_FEATURE_SM_COUNT;
-  return tile.tma != 0 ? FMHA_FEATURE_DETERMINISTIC : tile.general != 0 ? kGeneral : kPlain;
+  if (tile.tma != 0) return 0;
+  return tile.general != 0 ? kGeneral : kPlain;
 }
 
 }  // namespace fmha::kernels::portable
