@@ -42,7 +42,7 @@ TEST_F(BadInput, AnUnknownFlagGetsTheNearestKnownOne) {
 }
 
 TEST_F(BadInput, WordsOutOfPlace) {
-  expect_refusal("forward", "'forward' is not a command; use fwd, bwd, list or info");
+  expect_refusal("forward", "'forward' is not a command; use fwd, bwd, list, stress or info");
   expect_refusal("-s=1, 2", "'2' belongs to no flag");
   expect_refusal("-s -b=2", "-s needs a value");
   expect_refusal("-s= 5", "-s needs a value");
@@ -82,18 +82,63 @@ TEST_F(BadInput, ValuesThatDoNotParse) {
   expect_refusal("-backend=absent,nope", "-backend=nope is not known; use cpu, twin");
 }
 
+TEST_F(BadInput, MalformedFeaturesAreRefusedEvenInsideASweep) {
+  expect_refusal("-mask=0,xt:", "-mask=0,xt:: 'xt:' is not a mask");
+  expect_refusal("-bias=x", "-bias=x is not known; use n, e, e:1, e:2, a or a:1");
+  expect_refusal("-bias=n,e:3", "-bias=n,e:3: 'e:3' is not known");
+  expect_refusal("-bias=a:2", "-bias=a:2 is not known");
+  expect_refusal("-p_drop=1", "-p_drop=1 is out of range; use at least 0 and less than 1");
+  expect_refusal("-dropout=0,-0.1", "-dropout=0,-0.1: '-0.1' is out of range");
+  expect_refusal("-p_drop=nan", "-p_drop=nan is not a finite number");
+  expect_refusal("-drop_offset=-1", "-drop_offset=-1 is not a whole number of 64 bits");
+  expect_refusal("-logits_soft_cap=-1", "-logits_soft_cap=-1 is negative");
+  expect_refusal("-vlayout=x", "-vlayout=x is not known; use r or c");
+  expect_refusal("-init-style-do=x", "-init-style-do=x is not known");
+  expect_refusal("-verify=x", "-verify=x is not known");
+  expect_refusal("-s=1::2", "-s=1::2 lists '', which is not a whole number");
+  expect_refusal("-mode=1 -s=5,-3", "-s=5,-3 lists '-3', which is out of range");
+  expect_refusal("-mode=0,1 -s=5,6", "list a batch with colons");
+}
+
+TEST_F(BadInput, FlagsThatClash) {
+  expect_refusal("-dbias", "-dbias=1 needs an elementwise bias");
+  expect_refusal("-dbias -bias=a", "-dbias=1 needs an elementwise bias");
+  expect_refusal("-s=1:2:3 -s_k=4:5", "-s lists 3 and -s_k lists 2");
+  expect_refusal("-mode=1 -b=9 -s=1,2 -s_qpad=4,4,4", "-s lists 2 and -s_qpad lists 3");
+  expect_refusal("-q_eff_lens=1 -kv_eff_lens=1,2", "-q_eff_lens lists 1 and -kv_eff_lens lists 2");
+  expect_refusal("-s=1:2:3 -b=2", "-b=2 is fewer than the 3 lengths of -s");
+  expect_refusal("-s=5:9 -s_qpad=5:8", "-s_qpad gives sequence 1 only 8 rows, and -s gives it 9");
+  expect_refusal("-s=9 -s_kpad=8", "-s_kpad gives sequence 0 only 8 rows");
+  expect_refusal("-varlen -s=9 -s_kpad=8", "-s_kpad gives sequence 0 only 8 rows");
+  expect_refusal("-s=9 -q_eff_lens=3,10", "-q_eff_lens has the length 10, more than -s=9");
+  expect_refusal("-mode=1 -kv_eff_lens=3,4", "-kv_eff_lens is for batch mode");
+}
+
+TEST_F(BadInput, ListsOfLengthsPastTheirLimits) {
+  expect_refusal("-mode=1 -b=2000000000", "use at most 1048576");
+  expect_refusal("-s=2000000000:2000000000", "take 4000000000 rows together");
+  expect_refusal("-mode=1 -b=1024k -s=1 -d=8..256", "more than 16777216 lengths together");
+}
+
+TEST_F(BadInput, FlagsOfCkTileThatAskForWhatIsNotHere) {
+  expect_refusal("-num_splits=2", "-num_splits=2 asks for split keys");
+  expect_refusal("-s_knew=-1", "-s_knew=-1 asks for");
+  expect_refusal("-squant=1", "-squant=1 asks for fp8 scales");
+  expect_refusal("-num-kernels=3", "-num-kernels applies only to stress");
+}
+
 TEST_F(BadInput, ASweepPastTheLimitIsRefusedWithoutBeingExpanded) {
   const std::string list = one_to(1000);
   expect_refusal("-b=" + list + " -h=" + list + " -s=" + list + " -d=" + list,
                  "2000000000000 cases: 1000 of -b x 1000 of -h");
   expect_refusal("fwd -b=" + one_to(101) + " -s=" + one_to(9901), "1000001 cases");
-  // Each of the suite's two sets is within the limit.
+  // Each of the suite's sets is within the limit.
   expect_refusal("fwd -config=dense -b=" + list + " -s=" + one_to(300), "1200000 cases");
 }
 
 TEST_F(BadInput, BrokenConfigFiles) {
   expect_refusal("-config=none.json", "-config=none.json cannot be read: No such file");
-  expect_refusal("-config=bord", "use board or dense");
+  expect_refusal("-config=bord", "use board, dense or pairs");
   expect_refusal("-config=.", "Is a directory");
   expect_suite_refusal("", "my.json: parse error at line 1");
   expect_suite_refusal("[{\"s\": 1},\n{\"s\": ", "my.json: parse error at line 2");

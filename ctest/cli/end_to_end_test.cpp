@@ -95,6 +95,63 @@ TEST(EndToEnd, ARunInWhichNothingIsSupportedFails) {
   }
 }
 
+TEST(EndToEnd, ASweepGoesOnPastFeaturesThatClash) {
+  const Report run = report("-direction=bwd -b=2 -s=9:20 -s_qpad=12,20 -bias=n,e -dbias");
+  EXPECT_EQ(run.status, 0);
+  EXPECT_THAT(each(run, "status"), ElementsAre("invalid", "invalid", "invalid", "pass"));
+  EXPECT_EQ(run.json.at("results").at(3).at("problem").at("seqlens_k"), Json({9, 20}));
+}
+
+TEST(EndToEnd, TheKeepProbabilityThatWasUsedIsReported) {
+  const Report run = report("-direction=fwd -dropout=0.1");
+  EXPECT_EQ(run.json.at("results").at(0).at("keep_probability"), 230.0 / 256);
+  EXPECT_THAT(run.table, HasSubstr("230/256"));
+}
+
+TEST(EndToEnd, ANamedBackendWhoseKernelsRanNothingCannotHideBehindAnother) {
+  const Outcome lost = run_small("-backend=cpu,emu64 -kernel-filter=cpu");
+  EXPECT_EQ(lost.status, 254);
+  EXPECT_THAT(lost.err, testing::StartsWith("unsupported: emu64 ran no case"));
+  const Outcome peer = run_small("-backend=cpu,library");
+  EXPECT_EQ(peer.status, 0);
+  EXPECT_THAT(peer.err, testing::StartsWith("note: library ran no case"));
+}
+
+TEST(EndToEnd, AnEmulatorGetsFewRepeatsAndAllLeavesItOutOfALargeRun) {
+  const Outcome named = run_program("fwd -backend=emu64 -b=1 -h=1 -s=9 -d=8");
+  EXPECT_THAT(named.out, HasSubstr("-repeat=2 after -warmup=0"));
+  const std::string large = "-direction=fwd -s=2k -d=64 -v=0 -kernel-filter=none -backend=all";
+  EXPECT_THAT(each(report(large), "backend"), Not(testing::Contains("emu64")));
+  EXPECT_THAT(each(report(large + ",emu64"), "backend"), testing::Contains("emu64"));
+}
+
+TEST(EndToEnd, FormatCkPrintsOnlyItsLinesAndWritesAFlatObjectForEach) {
+  const ScratchDirectory scratch;
+  const Outcome outcome = run_small(
+      "-format=ck -json -kname -b=2 -s=9:5 -s_kpad=12 -operm=0 -mask=b:3,0 -bias=a:1 "
+      "-deterministic");
+  EXPECT_THAT(
+      lines_of(outcome.out),
+      ElementsAre(testing::StartsWith(
+                      "[fp16|group|bhsd-bshd] b:2, h:2/2, s:9/9(12), d:32/32, "
+                      "scale_s:0.176777, bias:alibi[1], p_drop:0, lse:0, squant:0, "
+                      "mask:b(3:0), v:r, k_logical:[9,5], k_padded:[12,12], cpu_fwd_fp16, "),
+                  ContainsRegex("deterministic:1, workspace:1MiB, mask:.*GB/s, valid:y$")));
+  const std::vector<std::string> objects = lines_of(read_text("fmha_bench.json"));
+  ASSERT_EQ(objects.size(), 2);
+  Json forward = Json::parse(objects[0]);
+  EXPECT_GT(forward.at("perf").at(0).at("gbytes"), 0);
+  EXPECT_NEAR(forward.at("scale_s"), 0.176777, 1e-6);
+  forward.erase("perf");
+  forward.erase("scale_s");
+  EXPECT_EQ(forward, Json::parse(R"({"name": "fmha_fwd", "prec": "fp16", "mode": "group",
+      "io_layout": "bhsd-bshd", "batch": 2, "nhead": 2, "nhead_k": 2, "seqlen_q": 9, "seqlen_k": 9,
+      "seqlen_kpads": 12, "hdim_q": 32, "hdim_v": 32, "p_drop": 0, "lse": 0, "squant": 0,
+      "bias": "alibi", "vlayout": "r", "verification": "pass"})"));
+  EXPECT_EQ(Json::parse(objects[1]).at("mask"), "mask_bottom_right");
+  EXPECT_EQ(Json::parse(objects[1]).at("o_perm"), "false");
+}
+
 TEST(EndToEnd, WhatIsAbsentIsASkipAndNeverAFallBack) {
   const Outcome outcome = run_small("-backend=cpu,absent");
   EXPECT_EQ(outcome.status, 77);
@@ -105,7 +162,7 @@ TEST(EndToEnd, WhatIsAbsentIsASkipAndNeverAFallBack) {
 
 TEST(EndToEnd, AllMeansEachBackendThatWorksHereOnce) {
   EXPECT_THAT(each(report("-direction=fwd -backend=twin,all"), "backend"),
-              ElementsAre("twin", "cpu", "zero_dq", "off_scale", "broken"));
+              ElementsAre("twin", "cpu", "zero_dq", "off_scale", "broken", "library", "emu64"));
 }
 
 TEST(EndToEnd, TwoBackendsGetAGeometricMeanForEachDirection) {
@@ -180,7 +237,32 @@ TEST(Commands, ListShowsTheChosenKernelsAndTheSuites) {
   EXPECT_THAT(out, HasSubstr("cpu_bwd_bf16"));
   EXPECT_THAT(out, Not(HasSubstr("cpu_fwd")));
   EXPECT_THAT(out, Not(HasSubstr("twin")));
-  EXPECT_THAT(out, ContainsRegex("dense +24 "));
+  EXPECT_THAT(out, ContainsRegex("dense +36 "));
+}
+
+TEST(Commands, ListShowsTileResourcesAndFeaturesWithinThePage) {
+  const std::string out = run_program("list").out;
+  EXPECT_LE(widest_line(out), 100);
+  EXPECT_THAT(out, HasSubstr("architecture: emu64\n"));
+  EXPECT_THAT(
+      out,
+      ContainsRegex("_general +bwd +bf16 +64/64 +[0-9]+x[0-9]+ +[0-9]+ +[0-9.]+ KiB +geacpdvns\n"));
+}
+
+TEST(Commands, StressCountsKernelsAndAFailureSaysHowToRerunIt) {
+  const Outcome outcome = run_program("stress -backend=absent,zero_dq -kernel-filter=bf16");
+  EXPECT_EQ(outcome.status, 254);
+  EXPECT_EQ(lines_of(outcome.out).back(), "1 PASS, 1 FAIL, 2 SKIP");
+  EXPECT_THAT(outcome.out, HasSubstr("rerun: fmha_bench bwd "));
+}
+
+TEST(Commands, StressSucceedsOnlyIfAKernelPassed) {
+  const Outcome one = run_program("stress -backend=absent,cpu -num-kernels=1");
+  EXPECT_EQ(one.status, 0);
+  EXPECT_EQ(lines_of(one.out).back(), "1 PASS, 0 FAIL, 0 SKIP");
+  EXPECT_EQ(run_program("stress -backend=absent").status, 77);
+  EXPECT_EQ(run_program("stress -kernel-filter=no_such_kernel").status, 254);
+  EXPECT_EQ(run_program("stress -v=0").status, 255);
 }
 
 TEST(Commands, InfoSaysWhyABackendCannotRun) {

@@ -3,11 +3,14 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <iostream>
+#include <numeric>
 #include <random>
 
 #include "cli/arguments.hpp"
+#include "cli/sweep.hpp"
 #include "problem/text.hpp"
 #include "program.hpp"
 
@@ -146,6 +149,102 @@ TEST(Flags, AProblemsArgumentsMakeItAgainWhateverTheEnvironment) {
   }
 }
 
+TEST(Flags, TheArgumentsOfAnyLengthsAndFeaturesMakeThemAgain) {
+  for (const char* line :
+       {"-varlen=0,1 -b=1,3 -s=0,50 -s_k=-1,70 -s_kpad=-1,90 -seed=0,4", "-mode=0,1 -s=50 -s_k=70",
+        "-s=7:,5:0:9,8 -s_k=-1,8,1:2:3 -s_qpad=-1,4,9:9:12", "-mode=1 -s=5,6 -b=1,2,5 -s_kpad=8,9",
+        "-q_eff_lens=4,5 -kv_eff_lens=-1 -b=2,3 -mode=0,1", "-kv_eff_lens=4", "--k=512 --d=64",
+        "-bias=n,e,e:2,a:1 -dbias=0,1 -p_drop=0,0.1 -drop_seed=0 -drop_offset=18446744073709551615 "
+        "-drop_prefs -deterministic -vlayout=c -logits_soft_cap=1e-3 -init=3",
+        "-init-style=r,n -init-style-k=0,init"}) {
+    for (const Problem& problem : problems(std::string(line) + " -direction=bwd")) {
+      std::vector<std::string> words = problem_arguments(problem);
+      words[0].insert(0, "-direction=");
+      const cli::Flags flags = cli::parse_arguments(words).flags;
+      ASSERT_THAT(cli::expand({}, flags, 1), ElementsAre(problem)) << problem_id(problem);
+    }
+  }
+}
+
+TEST(Flags, ALineOfCkTilesSmokeTestIsTaken) {
+  const Problem p = problems(
+      "-prec=bf16 -mode=1 -b=2 -h=2 -h_k=1 -d=16, -d_v=64 -s=55 -s_k=256 -bias=alibi -p_drop=0.0 "
+      "-vlayout=c -num_splits=1 -page_block_size=0 -cache_batch_idx=0 -squant=auto -range_q=16 "
+      "-rotary_dim=0 -s_kpad=-1 -init=uf:q -kname=1 -v=1")[0];
+  EXPECT_EQ(
+      problem_id(p),
+      "fwd/b=2/h=2/h_k=1/s=55/s_k=256/d=16/d_v=64/mode=1/prec=bf16/vlayout=c/bias=a/init=ufq");
+}
+
+TEST(Example77, QOrKBringsItsDefaults) {
+  EXPECT_EQ(problems("--q=1024"), problems("-b=16 -h=16 -s=1024"));
+  EXPECT_EQ(problems("--k=512 --d=64"), problems("-b=32 -h=32 -s=512 -d=64"));
+  EXPECT_EQ(problems("--q=1 --k=32k --h=4 --d_vo=64"), problems("-b=1 -h=4 -s=1 -s_k=32k -d_v=64"));
+  EXPECT_EQ(problems("--q=0 --b=3 --h_k=8"), problems("-b=3 -h=16 -h_k=8 -s=0"));
+  EXPECT_EQ(problems("--q=64 -s=128"), problems("-s=128"));
+  EXPECT_THAT(column("--k=1k,4k", "b"), ElementsAre("16", "4"));
+}
+
+TEST(Example77, ListedLengthsAreExact) {
+  EXPECT_THAT(problems("--varlen --varlen-q=100")[0].seqlens_q, ElementsAre(100));
+  EXPECT_THAT(problems("--varlen --varlen-k=3:4")[0].seqlens_q, ElementsAre(3, 4));
+}
+
+TEST(Example77, RunFlagsAndStyles) {
+  EXPECT_EQ(job("--iterations=3").settings.run.repeat, 3);
+  EXPECT_EQ(job("-v=0 --verify").settings.run.verify, Verify::kAuto);
+  EXPECT_EQ(job("--verify --skip-reference").settings.run.verify, Verify::kOff);
+  const Problem p = problems("--init-style-v=s --init-style=1 --init-style-do=n")[0];
+  EXPECT_THAT((std::vector{p.q_style, p.k_style, p.v_style, p.do_style}),
+              ElementsAre(Style::kOnes, Style::kOnes, Style::kRowMod4, Style::kUnset));
+}
+
+TEST(Lengths, CommasListOneBatchOnlyInModeOneAndColonsAlways) {
+  EXPECT_THAT(column("-mode=1 -s=100,200,1k,", "s"), ElementsAre("100:200:1024"));
+  EXPECT_THAT(column("-varlen -s=100,200", "s"), ElementsAre("100", "200"));
+  EXPECT_THAT(column("-s=100:200,300:0:50", "b"), ElementsAre("2", "3"));
+  EXPECT_THAT(column("-mode=0,1 -s=1:2,3:4", "mode"), ElementsAre("1", "1"));
+  EXPECT_THAT(column("-s=9 -s_kpad=10,20", "s_kpad"), ElementsAre("10", "20"));
+  const Problem p = problems("-s=9 -q_eff_lens=1,0,9")[0];
+  EXPECT_FALSE(p.group_mode);
+  EXPECT_EQ(p.b, 3);
+  EXPECT_THAT(p.seqlens_q, ElementsAre(1, 0, 9));
+}
+
+std::int64_t total(const std::vector<std::int64_t>& lengths) {
+  return std::accumulate(lengths.begin(), lengths.end(), std::int64_t{0});
+}
+
+TEST(Lengths, DrawnOnesKeepTheTotalStayWithinTheirPadsAndFollowTheSeed) {
+  const std::vector<Problem> all =
+      problems("-direction=fwd -mode=1 -b=7 -s=100 -s_k=300 -s_kpad=330 -seed=1,2");
+  for (const Problem& p : all) {
+    EXPECT_EQ(total(p.seqlens_q), 700);
+    EXPECT_EQ(total(p.seqlens_k), 2100);
+    EXPECT_GT(std::ranges::max(p.seqlens_q), 100);
+    EXPECT_LE(std::ranges::max(p.seqlens_k), 330);
+  }
+  EXPECT_NE(all[0].seqlens_q, all[1].seqlens_q);
+}
+
+TEST(Lengths, ALargerBatchDrawsTheRestAboutTheLastLength) {
+  const Problem p = problems("-mode=1 -b=5 -s=7,200")[0];
+  EXPECT_THAT(p.seqlens_q, ElementsAre(7, 200, testing::_, testing::_, testing::_));
+  EXPECT_EQ(total(p.seqlens_q), 807);
+  EXPECT_EQ(p.seqlens_k, p.seqlens_q);
+}
+
+// Cut off two deviations below its mean, a normal has a mean 0.055 deviations higher, and 0.942 of
+// the deviation.
+TEST(Lengths, VarlenIsGaussianWithHalfTheMeanAsItsDeviation) {
+  const std::vector<std::int64_t> lengths = problems("-varlen -b=10000 -s=1000")[0].seqlens_q;
+  const double mean = static_cast<double>(total(lengths)) / 1e4;
+  const double squares = std::inner_product(lengths.begin(), lengths.end(), lengths.begin(), 0.0);
+  EXPECT_NEAR(mean, 1027.6, 20);
+  EXPECT_NEAR(std::sqrt(squares / 1e4 - mean * mean), 471, 15);
+  EXPECT_GE(std::ranges::min(lengths), 1);
+}
+
 TEST(Sweep, ListsGiveTheirProductWithBackwardRightAfterItsForward) {
   std::vector<std::string> ids;
   for (const Problem& p : problems("-s=1k,4K -d=64,128")) ids.push_back(problem_id(p));
@@ -179,7 +278,8 @@ TEST(Suite, TheBoardHoldsItsRows) {
   std::string rows =
       "-b=16 -h=32 -s=1024 -d=64 -mask=0,1|-b=4 -h=32 -s=4096 -d=64 -mask=0,1|"
       "-b=1 -h=32 -s=16384 -d=64 -mask=0,1|-b=16 -h=16 -s=1024 -mask=0,1|"
-      "-b=4 -h=16 -s=4096 -mask=0,1|-b=1 -h=16 -s=16384 -mask=0,1";
+      "-b=4 -h=16 -s=4096 -mask=0,1|-b=1 -h=16 -s=16384 -mask=0,1|"
+      "-b=16 -s=1024 -d=256 -mask=0,1|-b=4 -s=4096 -d=256 -mask=0,1|-b=1 -s=16384 -d=256 -mask=0,1";
   const auto expected = [&] {
     std::vector<Problem> all;
     for (const std::string_view row : split(rows, '|')) {
@@ -191,7 +291,12 @@ TEST(Suite, TheBoardHoldsItsRows) {
   EXPECT_EQ(problems("-config=dense"), expected());
   rows +=
       "|-b=1 -h=32 -s=512,1024,2048,4096 -mask=1|-b=2 -h=8 -s=3328|"
-      "-b=1 -h=64 -h_k=8 -s=8192 -mask=1|-b=1 -h=16 -s=16384 -mask=b:1023,0";
+      "-b=1 -h=64 -h_k=8 -s=8192 -mask=1|-b=1 -h=32 -s=8192 -d=192 -d_v=128 -mask=1|"
+      "-b=1 -h=16 -s=16384 -mask=b:1023,0|-h=16 -s=4096:37:1500:2900:311:128:5000:777:1:1634 "
+      "-mask=1|"
+      "-b=4 -h=16 -s=4096 -p_drop=0.1|-b=4 -h=16 -s=4096 -bias=e:1|"
+      "-direction=bwd -b=4 -h=16 -s=4096 -mask=0,1 -deterministic=1|"
+      "-direction=bwd -b=1 -h=16 -s=16384 -mask=1 -deterministic=1";
   EXPECT_EQ(problems("-config=board"), expected());
 }
 

@@ -74,11 +74,67 @@ TEST(Work, ScoresAndBytesEqualABruteForceCount) {
   }
 }
 
+TEST(Work, SequencesCountAsTheSumOfTheirOwnProblemsWhateverThePadding) {
+  Problem batch;
+  batch.direction = Direction::kBackward;
+  batch.b = 3, batch.s = 30, batch.s_k = 40;
+  batch.mask = parse_mask("b:4,1");
+  batch.seqlens_q = {30, 0, 7}, batch.seqlens_k = {11, 9, 40}, batch.s_kpad = {50, 50, 50};
+  Problem group = batch;
+  group.group_mode = true;
+  double flops = 0, bytes = 0;
+  for (const auto& [s, s_k] : {std::pair{30, 11}, {0, 9}, {7, 40}}) {
+    const Problem one{.direction = batch.direction, .b = 1, .s = s, .s_k = s_k, .mask = batch.mask};
+    flops += flop_count(one);
+    bytes += byte_count(one);
+  }
+  for (const Problem& p : {batch, group}) {
+    EXPECT_EQ(flop_count(p), flops);
+    EXPECT_EQ(byte_count(p), bytes);
+  }
+
+  const auto place = [](const Problem& p) {
+    const Extents e = extents_of(p);
+    const Sequence last = sequences_of(p).at(2);
+    return std::vector{e.b,           e.s, e.s_k, e.longest_keys, last.batch, last.first_query,
+                       last.first_key};
+  };
+  EXPECT_EQ(place(batch), (std::vector<Index>{3, 30, 50, 50, 2, 0, 0}));
+  EXPECT_EQ(place(group), (std::vector<Index>{1, 37, 150, 40, 0, 30, 100}));
+}
+
+TEST(Work, ABiasIsReadOnceWhereItIsVisibleAndItsGradientWrittenWhole) {
+  Problem p{.direction = Direction::kBackward,
+            .b = 2,
+            .h = 3,
+            .h_k = 3,
+            .s = 4,
+            .s_k = 4,
+            .mask = parse_mask("1")};
+  const double plain = byte_count(p);
+  for (const auto& [bias, bytes] :
+       {std::pair{"e", 20}, {"e:1", 60}, {"a", 12}, {"a:1", 24}, {"e:2", 120}}) {
+    p.bias = parse_bias(bias);
+    EXPECT_EQ(byte_count(p) - plain, bytes) << bias;
+  }
+  p.dbias = true;
+  EXPECT_EQ(byte_count(p) - plain, 120 + 6 * 16 * 2);
+}
+
+TEST(Dropout, IsRoundedTo256thsButNeverToNothingOrEverything) {
+  for (const auto& [p_drop, dropped] :
+       {std::pair{0.0, 0}, {1e-9, 1}, {0.1, 26}, {0.2, 51}, {0.9999, 255}}) {
+    Problem p;
+    p.p_drop = p_drop;
+    EXPECT_EQ(drop_256ths(p), dropped);
+  }
+}
+
 TEST(Work, ALongWindowCountsOnlyItsVisibleScores) {
   Problem p;
   p.s = p.s_k = 32768;
   p.mask = parse_mask("b:1023,0");
-  EXPECT_EQ(visible_scores(p), 33'030'656);
+  EXPECT_EQ(visible_scores(p), 2 * 33'030'656);
 }
 
 // ck_tile prints 453.66 TFlops and 272.63 GB/s at 0.2 ms, and 453.66 and 218.53 at 0.5 ms.

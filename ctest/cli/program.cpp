@@ -66,6 +66,14 @@ fmha_backend absent() {
   return backend;
 }
 
+fmha_backend library() {
+  fmha_backend backend = renamed_cpu("library");
+  backend.kernel_info = nullptr;
+  backend.prepare = [](const fmha_problem*, const fmha_options*, fmha_plan**, fmha_plan_info*,
+                       fmha_message*) { return FMHA_UNSUPPORTED; };
+  return backend;
+}
+
 std::vector<std::string> pieces(std::string_view text, char separator) {
   std::vector<std::string> all;
   std::istringstream stream{std::string(text)};
@@ -76,10 +84,11 @@ std::vector<std::string> pieces(std::string_view text, char separator) {
 }  // namespace
 
 cli::Backends test_backends() {
-  static const std::vector<fmha_backend> owned = {renamed_cpu("twin"), zero_dq(), off_scale(),
-                                                  broken(), absent()};
+  static const std::vector<fmha_backend> owned = {
+      renamed_cpu("twin"), zero_dq(), off_scale(), broken(), absent(), library()};
   cli::Backends backends = {cpu_backend()};
   for (const fmha_backend& backend : owned) backends.push_back(&backend);
+  backends.push_back(fmha_emu64_backend());
   return backends;
 }
 

@@ -16,7 +16,8 @@ struct Outcome {
 };
 
 // `cpu`; `twin`, the same under another name; `zero_dq` and `off_scale`, which are wrong; `broken`,
-// which reports an error; and `absent`, which cannot run anywhere.
+// which reports an error; `absent`, which cannot run anywhere; `library`, which lists no kernels
+// and refuses all; and `emu64`.
 cli::Backends test_backends();
 
 // `arguments` are separated by single spaces.

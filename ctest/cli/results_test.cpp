@@ -10,6 +10,7 @@
 
 #include "problem/text.hpp"
 #include "program.hpp"
+#include "results/ck.hpp"
 #include "results/json.hpp"
 #include "results/result_file.hpp"
 #include "results/summary.hpp"
@@ -151,6 +152,40 @@ TEST(Json, ANumberThatIsNotFiniteIsNullAndAnyBytesStayText) {
   EXPECT_TRUE(json.at("validation").at("o").at("max_z").is_null());
   EXPECT_EQ(json.at("message"), "\"quoted\"\n\uFFFD");
   EXPECT_EQ(json.at("problem").at("seqlens_q"), Json({3328, 3328}));
+}
+
+TEST(Table, VerboseShowsTheBackendsReport) {
+  const RunRecord run = race();
+  Result result = timed("native", 1);
+  result.report = "3 hits, 1 miss";
+  EXPECT_THAT(Table(run, {Problem{}}, {.verbose = true}).rows({result}),
+              HasSubstr("3 hits, 1 miss"));
+  EXPECT_THAT(Table(run, {Problem{}}, {}).rows({result}), Not(HasSubstr("hits")));
+}
+
+TEST(Ck, LinesAreCkTilesAndUseTheMean) {
+  Result result = timed("native", 9);
+  result.timing->mean = 0.2;
+  EXPECT_EQ(
+      ck::line(result, ""),
+      "[fp16|batch|bhsd] b:2, h:8/8, s:3328/3328, d:128/128, scale_s:0.0883883, bias:n, "
+      "p_drop:0, lse:0, squant:0, mask:n, v:r, 0.200 ms, 453.66 TFlops, 272.63 GB/s, valid:y\n");
+  result.problem.direction = Direction::kBackward;
+  result.timing->mean = 0.5;
+  EXPECT_EQ(
+      ck::line(result, ""),
+      "[fp16|batch|bhsd] b:2, h:8/8, s:3328/3328, d:128/128, scale:0.0883883, bias:n, dbias:0, "
+      "p_drop:0, s_randval:0, deterministic:0, mask:n, 0.500 ms, 453.66 TFlops, 218.53 GB/s, "
+      "valid:y\n");
+}
+
+TEST(Ck, OnlyAPassReadsAsValid) {
+  Result result = timed("native", 1);
+  for (const Status status : {Status::kFail, Status::kUnverified, Status::kUnsupported,
+                              Status::kInvalid, Status::kError}) {
+    result.status = status;
+    EXPECT_THAT(ck::line(result, "") + ck_json(result), Not(ContainsRegex("valid:y|pass")));
+  }
 }
 
 class ResultFiles : public testing::Test {

@@ -23,8 +23,8 @@ bool on_host(const Backends& backends) {
   return std::ranges::all_of(backends, [](auto* b) { return b->memory == FMHA_HOST_MEMORY; });
 }
 
-// `all` means what works here in reasonable time, and an emulator takes about a second for each
-// launch of a GFLOP.
+// `all` means what works here in reasonable time, and an emulator is far slower than the
+// cpu backend.
 void leave_out_slow_emulators(Job& job, Backends& backends) {
   constexpr double kMostFlops = 1e9;
   double flops = 0;

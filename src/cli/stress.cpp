@@ -129,6 +129,7 @@ int stress(const Invocation& call) {
   prepare_device(settings);
   const std::vector<Subject> subjects = choose_subjects(call, settings);
   if (subjects.empty()) {
+    select_backends(settings, call.backends);  // one that this build lacks is absent, not empty
     call.console.err << "unsupported: -backend and -kernel-filter leave no kernel; `fmha_bench "
                         "list` names them\n";
     return kExitFailure;

@@ -45,10 +45,10 @@ Cells Variation::cells(const Problem& problem) const {
 }
 
 std::string Variation::heading(const Problem& problem) const {
-  const Cells values = cells(problem);
-  std::string line = values[0];
-  for (std::size_t i = 1; i < values.size(); ++i) {
-    line += fmt::format(" -{}={}", columns_[i].title, values[i]);
+  const std::vector<Label> all = labels(problem);
+  std::string line = all[0].text;
+  for (const std::size_t i : varying_) {
+    if (i > 0 && all[i].notable) line += fmt::format(" -{}={}", all[i].name, all[i].text);
   }
   return line;
 }

@@ -21,7 +21,8 @@ class Variation {
   const std::vector<Column>& columns() const { return columns_; }
   Cells cells(const Problem& problem) const;
 
-  // The cells as one line, for when columns take too much room: "fwd -s=1024 -mask=1".
+  // Those that are not at their default, for when columns take too much room: "fwd -s=1024
+  // -mask=1".
   std::string heading(const Problem& problem) const;
 
  private:
