@@ -8,8 +8,8 @@ target_link_libraries(fmha_reference_host
   PRIVATE Eigen3::Eigen fmt::fmt-header-only OpenMP::OpenMP_CXX)
 # Threads take whole tiles, so Eigen must not start its own.
 target_compile_definitions(fmha_reference_host PRIVATE EIGEN_DONT_PARALLELIZE)
-# Neither changes a result. They let the loops over scores vectorise.
-target_compile_options(fmha_reference_host PRIVATE -fno-math-errno -fno-trapping-math)
+# None changes a result. They let the loops over scores vectorise, and drop terms that are 0.
+target_compile_options(fmha_reference_host PRIVATE -fno-math-errno -fno-trapping-math -fno-signed-zeros)
 
 if(FMHA_CUDA)
   add_library(fmha_reference STATIC gpu/twin.cu)

@@ -158,23 +158,27 @@ struct Envelope {
         (2 * vp + floor) * square(g) + square(kept) * query.dp_variance * key.value_energy;
     const double from_delta = square(p) * query.delta_variance;
 
+    // The tests of `t` let a plain problem's code leave out the cap's terms.
     const double t = fabs(features.tanh);
     const double slope = 1 - square(t);
     const double slope_error =
-        at_most(2 * t * (kTanhError * t + product_error(query.length, key) * per_cap), 1.0);
+        t == 0
+            ? 0
+            : at_most(2 * t * (kTanhError * t + product_error(query.length, key) * per_cap), 1.0);
     const double steepest = slope + slope_error;
+    const double from_slope = t == 0 ? 0 : slope_error * p * g;
     const double spread =
-        square(narrow_scale) * (square(steepest) * own + square(slope_error * p * g)) + ds_floor;
-    return {.dv = kept,
-            .ds = scale * slope * p * g,
-            .dq_spread = narrow_variance(spread),
-            .dk_spread = narrow_variance(spread + square(narrow_scale * steepest) * from_delta),
-            .dv_spread = kept_variance(vp + weight_floor, features.keep),
-            .dq_common = narrow_weight(steepest * p),
-            .dk_common =
-                narrow_error(narrow_scale * p * (steepest * query.delta_drift + slope_error * g)),
-            .dbias = p * g,
-            .dbias_variance = own + from_delta + dbias_floor};
+        square(narrow_scale) * (square(steepest) * own + square(from_slope)) + ds_floor;
+    return {
+        .dv = kept,
+        .ds = scale * slope * p * g,
+        .dq_spread = narrow_variance(spread),
+        .dk_spread = narrow_variance(spread + square(narrow_scale * steepest) * from_delta),
+        .dv_spread = kept_variance(vp + weight_floor, features.keep),
+        .dq_common = narrow_weight(steepest * p),
+        .dk_common = narrow_error(narrow_scale * (steepest * query.delta_drift * p + from_slope)),
+        .dbias = p * g,
+        .dbias_variance = own + from_delta + dbias_floor};
   }
 
   // The variance that accumulating `value` and rounding it to 16 bits adds.

@@ -1,10 +1,9 @@
-// The GPU twin's kernels. Each of O, dQ, dK and dV is a weighted sum of one input's rows, so one
+// The GPU twin's outputs. Each of O, dQ, dK and dV is a weighted sum of one input's rows, so one
 // kernel makes all four: a block owns a tile of output rows and recomputes their weights. That
 // costs more products than a fused backward, and needs no atomics.
 #pragma once
 
-#include "reference/gpu/slices.hpp"
-#include "reference/gpu/tile.cuh"
+#include "reference/gpu/scores.cuh"
 
 namespace fmha::reference::gpu {
 
@@ -18,48 +17,6 @@ inline constexpr bool kByKey = Which == Output::kDk || Which == Output::kDv;
 template <Output Which>
 inline constexpr bool kFromDs = Which == Output::kDq || Which == Output::kDk;
 
-// Some rows of an input on the device, dense. Rows count through all heads of the problem.
-struct Dense {
-  const std::uint16_t* data = nullptr;
-  Element element = Element::kFp16;
-  Index first_row = 0, columns = 0;
-
-  __device__ __forceinline__ Rows tile(Range rows) const {
-    return {data + (rows.begin - first_row) * columns, element, static_cast<int>(rows.size()),
-            columns};
-  }
-};
-
-// The same for anything else that is kept by rows.
-template <class T>
-struct Window {
-  T* data = nullptr;
-  Index first = 0;
-
-  __device__ __forceinline__ T& operator[](Index n) const { return data[n - first]; }
-};
-
-// Some KV heads with their query heads.
-struct Slice {
-  Index s = 0, s_k = 0;  // the tensors' extents
-  Dense q, k, v, d_o, bias;
-  bool one_bias = false;  // `bias` is one head's, and serves all
-  bool plain = true;
-  Dropout dropout;
-  Envelope envelope;
-  Window<const KeyFacts> keys;
-  Window<const double> query_lengths;  // forward
-  Window<SoftmaxSums> softmax;         // forward
-  Window<const QueryFacts> queries;    // backward
-  Window<double> dbias;                // backward; null unless wanted
-  Window<float> dbias_sigma;
-};
-
-struct Tasks {
-  const Task* data = nullptr;
-  Index count = 0;
-};
-
 // The sums that Envelope turns into a sigma, dense as query head, row, column.
 struct Sums {
   Index columns = 0;
@@ -72,90 +29,6 @@ template <Output Which>
 __device__ __forceinline__ Index sums_row(const Slice& slice, const Head& head, Index n) {
   if (!kByKey<Which>) return head.query_row(n);
   return head.key_row(n) + (head.query_head - head.kv_head) * slice.s_k;
-}
-
-// The product is rounded by itself, so that a row's top score minus its maximum is exactly 0.
-__device__ __forceinline__ double product_of(const Slice& slice, double dot) {
-  return fma(slice.envelope.scale, dot, 0.0);
-}
-
-__device__ __forceinline__ Score score_of(const Slice& slice, const Head& head, Index i, Index j,
-                                          double product) {
-  double bias = head.alibi(i, j);
-  if (slice.bias.columns > 0) {
-    const Index row = head.query_row(i) - (slice.one_bias ? head.query_head * slice.s : 0);
-    bias += decode(slice.bias.element, slice.bias.tile({row, row + 1}).data[j]);
-  }
-  const double keep = slice.dropout.keeps(head, i, j) ? slice.dropout.rescale : 0;
-  return slice.envelope.alter(product, bias, keep);
-}
-
-__device__ __forceinline__ double weight_of(const Score& score, double offset) {
-  const double weight = exp(at_most(at_least(score.value - offset, kLeastLogWeight), 0.0));
-  return score.hidden() ? 0 : weight;
-}
-
-struct SoftmaxStorage {
-  Factors factors;
-  SoftmaxSums parts[kTile][kSide];
-};
-
-__device__ __forceinline__ void absorb(const Slice& slice, const Head& head, Index i, Index j,
-                                       const Score& score, SoftmaxSums& sums) {
-  const KeyFacts key = slice.keys[head.key_row(j)];
-  const double length = slice.query_lengths[head.query_row(i)];
-  sums.raise_to(score.value);
-  const double weight = weight_of(score, sums.maximum);
-  sums.weight += weight;
-  sums.error += weight * slice.envelope.score_error(length, key, score.features);
-  sums.value_energy += weight * square(score.features.keep) * key.value_energy;
-}
-
-__device__ __forceinline__ SoftmaxSums merge(const SoftmaxSums (&parts)[kSide]) {
-  SoftmaxSums total;
-#pragma unroll 1
-  for (SoftmaxSums part : parts) {
-    total.raise_to(part.maximum);
-    part.raise_to(total.maximum);
-    total.weight += part.weight;
-    total.error += part.error;
-    total.value_energy += part.value_energy;
-  }
-  return total;
-}
-
-// Fills `slice.softmax`.
-static __global__ void __launch_bounds__(kThreads)
-    sum_softmax(const Slice slice, const Tasks tasks) {
-  auto& storage = *reinterpret_cast<SoftmaxStorage*>(shared_memory);
-  for (Index task = blockIdx.x; task < tasks.count; task += gridDim.x) {
-    const Head& head = tasks.data[task].head;
-    const Range queries = tasks.data[task].own;
-    const Range seen = head.visibility.keys_of(queries);
-
-    SoftmaxSums sums[kEach];
-    for (Index first = seen.begin; first < seen.end; first += kTile) {
-      Results<double> dots = {};
-      dot_rows(slice.q.tile(head.query_rows(queries)),
-               slice.k.tile(head.key_rows(seen.piece(first, kTile))), storage.factors, dots);
-      for_each_of(dots, slice.plain, [&](int r, int c, double dot, bool plain) {
-        const Index i = queries.begin + row_of(r);
-        const Index j = first + column_of(c);
-        if (!head.visibility.sees(i, j)) return;
-        const double product = product_of(slice, dot);
-        absorb(slice, head, i, j, plain ? Score{product, {}} : score_of(slice, head, i, j, product),
-               sums[r]);
-      });
-    }
-
-#pragma unroll
-    for (int r = 0; r < kEach; ++r) storage.parts[row_of(r)][column_of(0)] = sums[r];
-    __syncthreads();
-    if (const Index i = threadIdx.x; i < queries.size()) {
-      slice.softmax[head.query_row(queries.begin + i)] = merge(storage.parts[i]);
-    }
-    __syncthreads();
-  }
 }
 
 // What multiplies a row of the operand in each of the three sums.
@@ -199,7 +72,7 @@ struct SweepStorage {
     Operand operand;
   };
 };
-static_assert(sizeof(SweepStorage) <= kSharedBytes && sizeof(SoftmaxStorage) <= kSharedBytes);
+static_assert(sizeof(SweepStorage) <= kSharedBytes);
 
 // Output columns per task. Wider outputs repeat the work on the scores.
 inline constexpr int kWidth = 128;

@@ -2,6 +2,7 @@
 #include "reference/gpu/kernels.cuh"
 #include "reference/gpu/runtime.cuh"
 #include "reference/gpu/slices.hpp"
+#include "reference/gpu/softmax.cuh"
 #include "reference/results.hpp"
 
 namespace fmha::reference::gpu {
