@@ -154,7 +154,7 @@ TEST(Flags, TheArgumentsOfAnyLengthsAndFeaturesMakeThemAgain) {
        {"-varlen=0,1 -b=1,3 -s=0,50 -s_k=-1,70 -s_kpad=-1,90 -seed=0,4", "-mode=0,1 -s=50 -s_k=70",
         "-s=7:,5:0:9,8 -s_k=-1,8,1:2:3 -s_qpad=-1,4,9:9:12", "-mode=1 -s=5,6 -b=1,2,5 -s_kpad=8,9",
         "-q_eff_lens=4,5 -kv_eff_lens=-1 -b=2,3 -mode=0,1", "-kv_eff_lens=4", "--k=512 --d=64",
-        "-bias=n,e,e:2,a:1 -dbias=0,1 -p_drop=0,0.1 -drop_seed=0 -drop_offset=18446744073709551615 "
+        "-bias=n,e,e:2,a:1 -dbias=0,1 -p_drop=0,0.1 -drop_seed=0 -drop_offset=18446744073709551615",
         "-drop_prefs -deterministic -vlayout=c -logits_soft_cap=1e-3 -init=3",
         "-init-style=r,n -init-style-k=0,init"}) {
     for (const Problem& problem : problems(std::string(line) + " -direction=bwd")) {

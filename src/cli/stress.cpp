@@ -55,7 +55,8 @@ std::vector<Subject> choose_subjects(const Invocation& call, const Settings& set
       subjects.push_back({backend, kernel, state, expand(suite, call.flags, seed)});
     }
   }
-  std::ranges::stable_partition(subjects, [](const Subject& one) { return one.state.available; });
+  std::stable_partition(subjects.begin(), subjects.end(),
+                        [](const Subject& one) { return one.state.available; });
   if (settings.num_kernels && *settings.num_kernels < std::ssize(subjects)) {
     subjects.resize(*settings.num_kernels);
   }

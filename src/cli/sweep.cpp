@@ -54,7 +54,7 @@ std::size_t count_lengths(const Problem& p) {
 // The defaults that come with -q or -k, by flag. They depend on the rest of the `draft`.
 std::map<std::string_view, std::string> example_77_defaults(const Flags& flags,
                                                             const Problem& draft,
-                                                            const std::string& keys) {
+                                                            std::string_view keys) {
   const auto share = [](std::int64_t whole, std::int64_t part) {
     return std::to_string(part > 0 ? std::max<std::int64_t>(whole / part, 1) : 1);
   };
@@ -68,11 +68,11 @@ std::map<std::string_view, std::string> example_77_defaults(const Flags& flags,
 Problem make_case(const Flags& flags, const std::vector<Axis>& axes, std::size_t count,
                   std::size_t index) {
   std::vector<std::pair<const ProblemFlag*, const std::string*>> choices;
-  const std::string* keys = nullptr;
+  std::string_view keys;
   for (const auto& [flag, values] : axes) {
     count /= values.size();
     choices.emplace_back(flag, &values[index / count % values.size()]);
-    if (flag->info.name == "s_k") keys = choices.back().second;
+    if (flag->info.name == "s_k") keys = *choices.back().second;
   }
   const auto make = [&](const std::map<std::string_view, std::string>& defaults) {
     Problem problem;
@@ -84,7 +84,7 @@ Problem make_case(const Flags& flags, const std::vector<Axis>& axes, std::size_t
   };
   const bool example_77 =
       std::ranges::any_of(flags, [](const auto& entry) { return entry.second.from_example_77; });
-  return example_77 ? make(example_77_defaults(flags, make({}), *keys)) : make({});
+  return example_77 ? make(example_77_defaults(flags, make({}), keys)) : make({});
 }
 
 }  // namespace
