@@ -39,7 +39,7 @@ template <class Share>
 void widen(Expected& x, const Tensor& like, Share share) {
   for_each_row(x, [&](Index n) {
     if (!like.uses(n)) return;
-    const double part = at_most<double>(share(n), 1);
+    const auto part = at_most<double>(share(n), 1);
     for (Index at = n * x.columns; at < (n + 1) * x.columns; ++at) {
       x.sigma[at] = to_sigma(square(x.sigma[at]) + square(part * x.value[at]));
     }
