@@ -16,7 +16,10 @@ class Softmax {
  public:
   FMHA_DEVICE Softmax() {
     FMHA_UNROLL
-    for (int half = 0; half < kHalves; ++half) offset_[half] = -kInfinity;
+    for (int half = 0; half < kHalves; ++half) {
+      offset_[half] = -kInfinity;
+      sum_[half] = 0;
+    }
   }
 
   // Raises the offsets to cover a block. By itself this is only for the rows' first.
@@ -27,9 +30,10 @@ class Softmax {
     for (int i = 4; i < scores.kCount; ++i) highest[i % 4] = fast_max(highest[i % 4], scores[i]);
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
-      float score = highest[2 * half];
+      const int first = 2 * half;
+      float score = highest[first];
       FMHA_UNROLL
-      for (int i = 1; i < kRun; ++i) score = fast_max(score, highest[2 * half + i]);
+      for (int i = 1; i < kRun; ++i) score = fast_max(score, highest[first + i]);
       offset_[half] = fast_max(offset_[half], row_max(score) * scale);
     }
   }
@@ -103,7 +107,7 @@ class Softmax {
   template <int Keys>
   static FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, float scale,
                                        const float (&offset)[kHalves], Fragment<Keys>& weights) {
-    Sums sums;
+    Sums sums{};
     FMHA_UNROLL
     for (int i = 0; i < weights.kCount; ++i) {
       const int half = scores.half_of(2 * i);
@@ -116,7 +120,7 @@ class Softmax {
   }
 
   float offset_[kHalves];
-  float sum_[kHalves] = {};
+  float sum_[kHalves];
 };
 
 }  // namespace fmha::kernels::inline FMHA_TARGET

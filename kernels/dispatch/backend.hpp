@@ -1,7 +1,7 @@
 // A machine and its instances behind the C interface.
 #pragma once
 
-#include "dispatch/instance.hpp"
+#include "dispatch/family.hpp"
 
 namespace fmha::kernels {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dispatch/instance.hpp"
+#include "dispatch/family.hpp"
 
 namespace fmha::kernels {
 

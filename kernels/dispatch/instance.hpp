@@ -1,29 +1,13 @@
-// What dispatch knows of a compiled kernel. configs/instances.json lists them.
+// What dispatch knows of a compiled kernel. Every instance includes this, so it stays clear of the
+// standard library's larger headers.
 #pragma once
 
-#include <memory>
-#include <span>
-
 #include "fmha/backend.h"
-#include "runtime/machine.hpp"
-#include "runtime/plan.hpp"
+#include "runtime/kernel.hpp"
 
 namespace fmha::kernels {
 
-struct Instance;
-
-// The host side of one design of kernel, in one direction.
-struct Family {
-  const char* design;
-  fmha_direction direction;
-  int tier;  // a higher one is only for what the lower ones do not take
-
-  // An estimate of the time, to compare the instances of a tier and head dim by.
-  double (*cost)(const Instance& instance, const fmha_problem& problem, const Gpu& gpu);
-
-  std::unique_ptr<Plan> (*plan)(const Instance& instance, const fmha_problem& problem,
-                                const Gpu& gpu);
-};
+struct Family;
 
 struct Description {
   const char* name;
@@ -44,18 +28,5 @@ struct Instance : Description {
   Kernel after = {};
   Kernel gather = {};
 };
-
-template <class Made>
-std::unique_ptr<Plan> make_plan(const Instance& instance, const fmha_problem& problem,
-                                const Gpu& gpu) {
-  return std::make_unique<Made>(instance, problem, gpu);
-}
-
-using Instances = std::span<const Instance* const>;
-
-// Generated. The first exists only in a build with GPU code.
-Instances gpu_instances();
-Instances emu32_instances();
-Instances emu64_instances();
 
 }  // namespace fmha::kernels

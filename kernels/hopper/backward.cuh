@@ -391,7 +391,7 @@ class Backward {
   static constexpr int kSharedBytes = sizeof(Shared);
 
   static FMHA_DEVICE void run(const BackwardParams& params) {
-    Shared& shared = shared_storage<Shared>();
+    auto& shared = shared_storage<Shared>();
     const int warp = warp_index();
     if (threadIdx.x == 0) {
       shared.k_ring.init(1, kConsumerWarps);

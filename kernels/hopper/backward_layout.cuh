@@ -13,7 +13,7 @@ FMHA_DEVICE void write_in_register_order(void* target, const Accumulator<Columns
   float4* own = static_cast<float4*>(target) + threadIdx.x % kGroupThreads;
 #pragma unroll
   for (int i = 0; i < values.kCount; i += 4) {
-    own[i / 4 * kGroupThreads] = {values[i], values[i + 1], values[i + 2], values[i + 3]};
+    own[size_t{kGroupThreads} / 4 * i] = {values[i], values[i + 1], values[i + 2], values[i + 3]};
   }
 }
 
@@ -22,7 +22,7 @@ FMHA_DEVICE void add_in_register_order(Accumulator<Columns>& sums, const float* 
   const float4* own = reinterpret_cast<const float4*>(source) + threadIdx.x % kGroupThreads;
 #pragma unroll
   for (int i = 0; i < sums.kCount; i += 4) {
-    const float4 four = __ldcs(own + i / 4 * kGroupThreads);
+    const float4 four = __ldcs(own + size_t{kGroupThreads} / 4 * i);
     sums[i] += four.x;
     sums[i + 1] += four.y;
     sums[i + 2] += four.z;
@@ -71,7 +71,7 @@ struct BackwardLayout {
   static constexpr int kDv = 1;
 
   static FMHA_DEVICE float* partial(const BackwardParams& params, int share, int piece, int which) {
-    const int64_t pieces = ceil_div(params.band.rows, Tile.keys) * kConsumers;
+    const int64_t pieces = int64_t{kConsumers} * ceil_div(params.band.rows, Tile.keys);
     return params.partials + ((share * pieces + piece) * 2 + which) * kGroupRows * kDim;
   }
 

@@ -250,7 +250,7 @@ class Forward {
   static constexpr int kSharedBytes = sizeof(Shared);
 
   static FMHA_DEVICE void run(const ForwardParams& params) {
-    Shared& shared = shared_storage<Shared>();
+    auto& shared = shared_storage<Shared>();
     const int warp = warp_index();
     if (threadIdx.x == 0) {
       prefetch_map(params.q);

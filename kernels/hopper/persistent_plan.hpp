@@ -1,7 +1,7 @@
 // What the forward and backward plans share.
 #pragma once
 
-#include "dispatch/instance.hpp"
+#include "dispatch/family.hpp"
 #include "hopper/params.hpp"
 #include "hopper/tensor_map.hpp"
 #include "runtime/geometry.hpp"

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "dispatch/instance.hpp"
+#include "dispatch/family.hpp"
 #include "portable/params.hpp"
 
 namespace fmha::kernels::portable {

@@ -5,14 +5,9 @@
 #include <memory>
 #include <string>
 
-namespace fmha::kernels {
+#include "runtime/kernel.hpp"
 
-// A kernel whose only parameter is a struct.
-struct Kernel {
-  const void* function = nullptr;
-  int threads = 0;
-  int shared_bytes = 0;  // dynamic
-};
+namespace fmha::kernels {
 
 // Whether a kernel may start before the previous one has ended. If so it waits by itself.
 enum class Start { kInOrder, kEarly };

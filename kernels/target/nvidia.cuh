@@ -118,10 +118,9 @@ FMHA_DEVICE void publish(int* counter, int value) {
 }
 
 FMHA_DEVICE void await(const int* counter, int value) {
-  int seen;
-  do {
+  for (int seen = ~value; seen != value;) {
     asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-  } while (seen != value);
+  }
 }
 
 // Four 8 x 8 matrices, whose rows lanes 0 to 7, 8 to 15 and so on point to.

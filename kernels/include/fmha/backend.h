@@ -97,7 +97,7 @@ typedef struct fmha_problem {
    * absent. Sequence n takes its slope from alibi_slopes[n * alibi_stride + head]. */
   double soft_cap;
   fmha_bias bias_kind;
-  int32_t write_dbias; /* backward also writes `dbias`, 0 where the mask hides a score */
+  int32_t write_dbias; /* backward also writes `dbias`, 0 for hidden scores and past the keys */
   int64_t bias_columns;
   fmha_strides bias, dbias;
   int64_t alibi_stride;

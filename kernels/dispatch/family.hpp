@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "dispatch/instance.hpp"
+#include "runtime/machine.hpp"
+#include "runtime/plan.hpp"
+
+namespace fmha::kernels {
+
+// The host side of one design of kernel, in one direction.
+struct Family {
+  const char* design;
+  fmha_direction direction;
+  int tier;  // a higher one is only for what the lower ones do not take
+
+  // An estimate of the time, to compare the instances of a tier and head dim by.
+  double (*cost)(const Instance& instance, const fmha_problem& problem, const Gpu& gpu);
+
+  std::unique_ptr<Plan> (*plan)(const Instance& instance, const fmha_problem& problem,
+                                const Gpu& gpu);
+};
+
+template <class Made>
+std::unique_ptr<Plan> make_plan(const Instance& instance, const fmha_problem& problem,
+                                const Gpu& gpu) {
+  return std::make_unique<Made>(instance, problem, gpu);
+}
+
+using Instances = std::span<const Instance* const>;
+
+// Generated. The first exists only in a build with GPU code.
+Instances gpu_instances();
+Instances emu32_instances();
+Instances emu64_instances();
+
+}  // namespace fmha::kernels
