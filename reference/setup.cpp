@@ -49,9 +49,12 @@ Envelope envelope_of(const Attention& a, const Layout& layout) {
   // bf16's subnormals are also fp32's, which a GPU's exp2 and atomic adds flush to zero.
   envelope.floor = square(fp16 ? 0x1p-25 : 0x1p-126) / 3;
   envelope.weight_floor = std::max(envelope.floor, kLeastVariance);
-  // A kernel may round dS before or after it multiplies by the scale, and by dropout's factor.
-  envelope.dbias_floor = envelope.floor * square(layout.dropout().rescale);
-  envelope.ds_floor = envelope.dbias_floor * std::max(square(a.scale), 1.0);
+  // A kernel may round dS before or after it multiplies by the scale, and by dropout's factor. It
+  // may take dbias from the rounded dS, and divide by the scale again.
+  const double dropout_floor = envelope.floor * square(layout.dropout().rescale);
+  envelope.ds_floor = dropout_floor * std::max(square(a.scale), 1.0);
+  envelope.dbias_floor =
+      a.scale == 0 ? dropout_floor : at_most(envelope.ds_floor / a.scale / a.scale, DBL_MAX);
   return envelope;
 }
 

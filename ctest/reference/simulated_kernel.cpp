@@ -159,7 +159,9 @@ class Simulation {
       const float dbias = (kernel_.scales_ds_first ? p : narrow(p)) * g;
       ds_(0, i, j) = narrow(dbias * scores_[j].cap_slope * (kernel_.scales_ds_first ? scale_ : 1));
       if (x_.bias_owner == Owner::kNone || !part_.sees(i, j)) continue;
-      part_.of_query(out_[kDbias], i, j) = narrow(dbias * kernel_.dbias_factor);
+      const bool unscales = kernel_.scales_ds_first && scale_ != 0;
+      const float source = unscales ? narrow(dbias * scale_) / scale_ : dbias;
+      part_.of_query(out_[kDbias], i, j) = narrow(source * kernel_.dbias_factor);
     }
     for (Index c = 0; c < x_.d; ++c) {
       const auto term = [&](Index j) { return ds_(0, i, j) * part_.of_key(x_.k, j, c); };

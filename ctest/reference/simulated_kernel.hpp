@@ -13,7 +13,7 @@ struct Kernel {
   // Choices that honest kernels make differently.
   float staleness = 0;            // how far, in powers of 2, a weight may exceed 1
   bool rounds_each_head = false;  // dK and dV, before it adds up a group
-  bool scales_ds_first = false;   // before it rounds dS
+  bool scales_ds_first = false;   // before it rounds dS, and takes dbias from that
   bool rescales_first = false;    // dropout's kept weights, before it rounds them
   Tanh tanh = Tanh::kAccurate;
   const Outputs* given = nullptr;  // backward reads this O and LSE, and not the kernel's own
