@@ -29,7 +29,8 @@ class Backward {
   static_assert(GradientTile::kBytes <= Layout::kPieceBytes, "dK and dV leave as dQ does");
 
   // One tile of keys, against a share of the query heads that read it. No row blocks means that no
-  // work is left.
+  // work is left. Rows go from last to first, each block for all the heads, so that under any mask
+  // the tiles of a share read the same data at about the same time.
   struct Work {
     Origin origin;
     int share;  // over the whole batch
@@ -80,13 +81,12 @@ class Backward {
       while (work.exists()) {
         const int first_head = work.share * params_.share_heads - work.origin.batch * params_.heads;
         int position = 0;
-        for (int head = 0; head < params_.share_heads; ++head) {
-          for (int block = work.rows.first; block < work.rows.end; ++block) {
-            if (head == params_.share_heads - 1 && block == work.rows.end - 1) {
+        for (int block = work.rows.end - 1; block >= work.rows.first; --block) {
+          for (int head = 0; head < params_.share_heads; ++head) {
+            if (head == params_.share_heads - 1 && block == work.rows.first)
               position = claim_tile(params_.schedule);
-            }
             load_rows(work.origin.batch, first_head + head, block);
-            if (head == 0 && block == work.rows.first) load_keys(work.origin);
+            if (head == 0 && block == work.rows.end - 1) load_keys(work.origin);
           }
         }
         work = announce(position);
@@ -155,8 +155,8 @@ class Backward {
       for (Work work = shared_.take_work(work_cursor); work.exists();
            work = shared_.take_work(work_cursor)) {
         const int first_head = work.share * params_.share_heads;
-        for (int head = first_head; head < first_head + params_.share_heads; ++head) {
-          for (int block = work.rows.first; block < work.rows.end; ++block) {
+        for (int block = work.rows.end - 1; block >= work.rows.first; --block) {
+          for (int head = first_head; head < first_head + params_.share_heads; ++head) {
             float* sums = Layout::dq_piece(params_, head, block, group_);
             send([&] { add_floats(sums, outbox, Layout::kPieceBytes); });
           }
@@ -218,10 +218,14 @@ class Backward {
         shared_.k_ring.full(keys_).wait(keys_.parity);
 
         int steps = (work.rows.end - work.rows.first) * params_.share_heads;
-        int block = work.rows.first;
+        int block = work.rows.end - 1;
+        int heads_left = params_.share_heads;
         take_step<true>({key, block * kRows, !unmasked.contains(block), steps == 1});
         while (--steps > 0) {
-          block = block + 1 == work.rows.end ? work.rows.first : block + 1;
+          if (--heads_left == 0) {
+            heads_left = params_.share_heads;
+            --block;
+          }
           take_step<false>({key, block * kRows, !unmasked.contains(block), steps == 1});
         }
         finish_tile(work);

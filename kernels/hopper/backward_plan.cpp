@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -8,8 +9,9 @@
 namespace fmha::kernels::hopper {
 namespace {
 
-// A tile of keys takes all its query heads in turn. Where that leaves SMs idle, the heads are
-// divided into equal shares, whose dK and dV are added up afterwards.
+// A tile of keys takes all its query heads. Where that leaves SMs idle, or their Q, dO and dQ sums
+// would not stay in L2, the heads are divided into equal shares, whose dK and dV are added up
+// afterwards.
 struct Division {
   int shares;
   Tiling tiling;
@@ -17,17 +19,20 @@ struct Division {
 };
 
 Division divide(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
-  constexpr double kTileSteps = 1.5;  // what a tile costs beyond its own steps
-  constexpr double kShareSteps = 3;   // and its fp32 partials beyond that
-  constexpr int kMostTilesPerSm = 8;  // bounds the partials, whatever the problem
+  constexpr double kTileSteps = 1.5;         // what a tile costs beyond its own steps
+  constexpr double kShareSteps = 3;          // and its fp32 partials beyond that
+  constexpr int kMostTilesPerSm = 8;         // more shares fill no SM, and only add partials
+  constexpr int64_t kCachedBytes = 8 << 20;  // several shares are in flight
   const int group_size = static_cast<int>(problem.h / problem.h_k);
+  const int64_t cached_heads =
+      std::max<int64_t>(kCachedBytes / (problem.s * instance.head_dim * 8), 1);
   Division best{0, {}, HUGE_VAL};
   for (int shares = 1; shares <= group_size; ++shares) {
+    if (group_size % shares != 0 || group_size / shares > cached_heads) continue;
     const Tiling tiling{band_of(problem).transposed(),
                         static_cast<int>(problem.b * problem.h_k) * shares, instance.keys,
                         instance.rows, gpu.sm_count};
-    if (shares > 1 && tiling.heads * tiling.tiles() > kMostTilesPerSm * gpu.sm_count) break;
-    if (group_size % shares != 0) continue;
+    if (best.shares > 0 && tiling.heads * tiling.tiles() > kMostTilesPerSm * gpu.sm_count) break;
     const double steps =
         estimate_steps(tiling, kTileSteps + (shares > 1 ? kShareSteps : 0), group_size / shares);
     if (steps < best.steps) best = {shares, tiling, steps};
@@ -47,7 +52,7 @@ class BackwardPlan final : public PersistentPlan {
     gpu_machine().load(instance.after);
     gpu_machine().load(instance.gather);
     const Division division = divide(instance, problem, gpu);
-    params_.schedule = make_schedule(division.tiling, division.shares);
+    params_.schedule = make_schedule(division.tiling, 1);
     params_.band = division.tiling.band;
     params_.heads = static_cast<int>(problem.h);
     params_.kv_heads = static_cast<int>(problem.h_k);

@@ -78,8 +78,9 @@ class PortableBackward {
     return place.keys(tensor, place.head, columns).from(place.tile * kKeys);
   }
 
-  // Rows go from last to first. Under a causal mask all tiles then start level, and in
-  // deterministic mode none waits for another to catch up.
+  // Rows go from last to first, each block for all the heads. Under a causal mask all tiles then
+  // keep level: they find their rows in L2, and in deterministic mode none waits for another to
+  // catch up.
   FMHA_DEVICE void accumulate() {
     const Blocks blocks =
         place_.sequence.band.transposed().reached(place_.tile * kKeys, kKeys, kRows);
@@ -92,17 +93,17 @@ class PortableBackward {
       start_value_load<kThreads, kGeneral>(v(), own_keys(place_, params_.v, params_.value_dim),
                                            params_.v.column);
       start_row_loads(step);
-      while (step.head < end_head) {
-        const Step next = after(step, blocks);
+      while (step.block >= blocks.first) {
+        const Step next = after(step, end_head);
         const OwnStatistics statistics = read_statistics(step.record);
         wait_for_copies();
         sync_block();
-        if (kStages == 2 && next.head < end_head) start_row_loads(next);
+        if (kStages == 2 && next.block >= blocks.first) start_row_loads(next);
         write_scores(step, statistics);
         sync_block();
         add_query_gradient(step);
         add_key_gradients(step);
-        if (kStages == 1 && next.head < end_head) {
+        if (kStages == 1 && next.block >= blocks.first) {
           sync_block();
           start_row_loads(next);
         }
@@ -112,12 +113,12 @@ class PortableBackward {
     }
   }
 
-  FMHA_DEVICE Step after(Step step, Blocks blocks) const {
+  FMHA_DEVICE Step after(Step step, int end_head) const {
     const int stage = (step.stage + 1) & (kStages - 1);
-    if (step.block > blocks.first) return {step.head, step.block - 1, step.record - 1, stage};
-    const int records =
-        ceil_div(afresh(place_.sequence.band.rows), kRows) + blocks.end - 1 - step.block;
-    return {step.head + 1, blocks.end - 1, step.record + records, stage};
+    const int heads = step.head + 1 < end_head ? 1 : 1 - params_.group_size;
+    const int blocks = step.head + 1 < end_head ? 0 : -1;
+    const int records = heads * ceil_div(afresh(place_.sequence.band.rows), kRows) + blocks;
+    return {step.head + heads, step.block + blocks, step.record + records, stage};
   }
 
   FMHA_DEVICE void finish(const Place& place) const {

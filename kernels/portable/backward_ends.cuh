@@ -52,7 +52,7 @@ class PortableEnds {
   static FMHA_DEVICE void prepare(const BackwardParams& params) {
     if (params.turns != nullptr && block_index() == 0 && thread_index() == 0) *params.ticket = 0;
     for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
-      const Place place(params, params.row_grid, position);
+      const Place place = place_from_end(params, position);
       const int record = record_of(params, place.sequence, place.head, place.tile);
       write_statistics(params, place, statistics(params, record));
       auto* sums =
@@ -70,7 +70,7 @@ class PortableEnds {
   // Scales and rounds the sums, and stores them as dQ.
   static FMHA_DEVICE void finish(const BackwardParams& params) {
     for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
-      const Place place(params, params.row_grid, position);
+      const Place place = place_from_end(params, position);
       const int record = record_of(params, place.sequence, place.head, place.tile);
       const RowTile tile{shared_base()};
       const DqPart part(warp_index());
@@ -91,6 +91,11 @@ class PortableEnds {
   }
 
  private:
+  // The kernel that runs next finds in L2 what was touched last.
+  static FMHA_DEVICE Place place_from_end(const BackwardParams& params, int position) {
+    return {params, params.row_grid, params.row_grid.order.count() - 1 - position};
+  }
+
   static FMHA_DEVICE float dot(const uint16_t* left, const uint16_t* right) {
     const Piece a = *reinterpret_cast<const Piece*>(left);
     const Piece b = *reinterpret_cast<const Piece*>(right);
