@@ -163,7 +163,9 @@ class BruteForce {
       const double vz = (2 * vp + floor_) * sq(g) + sq(p) * vdp;
       if (x_.bias_owner != Owner::kNone) {
         part.of_query(value_[kDbias], i, j) = p * g;
-        part.of_query(variance_[kDbias], i, j) = vz + sq(p) * vd + sq(rescale_) * floor_;
+        const double unscaling = scale == 0 ? 1 : std::max(1 / sq(scale), 1.0);
+        part.of_query(variance_[kDbias], i, j) =
+            vz + sq(p) * vd + sq(rescale_) * floor_ * unscaling;
       }
       const double f =
           t == 0 ? 0
