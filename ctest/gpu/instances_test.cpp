@@ -83,6 +83,15 @@ TEST_P(Instance, OtherFillsAndALargeScale) {
   expect_pass(cases, {3, 1});
 }
 
+// Forward's scores are billions, whose last place is far more than fp32's exp2 can take.
+TEST_P(Instance, HugeProducts) {
+  Problem problem = shaped(40, keys + 9, kNoMask);
+  problem.init = Init::kFp8Range;
+  problem.scale = 3000;
+  if (kernel.direction == FMHA_BACKWARD) problem.scale = 1e-5;  // its LSE could not hold them
+  expect_pass({problem}, {1, 1});
+}
+
 // With so few tiles of keys, backward may divide a group's heads among blocks.
 TEST_P(Instance, ManyHeadsOnFewKeys) {
   std::vector<Problem> cases;

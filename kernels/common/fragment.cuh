@@ -5,7 +5,8 @@
 #include "common/band.hpp"
 #include "target/target.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // A lane's rows are its "halves": lane_row() and, where it has two, the row 8 below.
 #ifdef FMHA_AMD_LAYOUT
@@ -106,4 +107,5 @@ FMHA_DEVICE void hide(Accumulator<Columns>& scores, const Band& band, int row, i
   }
 }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

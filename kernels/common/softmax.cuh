@@ -8,7 +8,8 @@
 
 #include "common/fragment.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // Of a warp's 16 rows. `scale` is positive, includes log2(e), and is the same in every call.
 template <Element Type>
@@ -38,14 +39,14 @@ class Softmax {
     }
   }
 
-  // Takes a block that the offsets are known to cover.
+  // Takes a block that the offsets are known to cover. Its products are rounded as the offsets
+  // were, so the top weight is 1 even where that rounding is worth many powers of two.
   template <int Keys>
   FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, float scale,
                                   Fragment<Keys>& weights) {
-    float offset[kHalves];
-    FMHA_UNROLL
-    for (int half = 0; half < kHalves; ++half) offset[half] = finite_offset(half);
-    add(exponentiate(scores, scale, offset, weights));
+    add(exponentiate(scores, weights, [&](float score, int half) {
+      return fused(score, scale, 0) - finite_offset(half);
+    }));
   }
 
   // Takes any block, as an ordinary online softmax does.
@@ -70,7 +71,9 @@ class Softmax {
   template <int Keys>
   FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, float scale,
                               Fragment<Keys>& weights) {
-    const Sums sums = exponentiate(scores, scale, offset_, weights);
+    const Sums sums = exponentiate(scores, weights, [&](float score, int half) {
+      return fused(score, scale, -offset_[half]);
+    });
     const float both = kHalves == 1 ? sums[0] : sums[0] + sums[kHalves - 1];
     if (__builtin_expect(!all_lanes(both <= kLimit), 0)) return false;
     add(sums);
@@ -104,15 +107,15 @@ class Softmax {
     for (int half = 0; half < kHalves; ++half) sum_[half] += sums[half];
   }
 
-  template <int Keys>
-  static FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, float scale,
-                                       const float (&offset)[kHalves], Fragment<Keys>& weights) {
+  template <int Keys, class Exponent>
+  static FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, Fragment<Keys>& weights,
+                                       Exponent exponent) {
     Sums sums{};
     FMHA_UNROLL
     for (int i = 0; i < weights.kCount; ++i) {
       const int half = scores.half_of(2 * i);
-      const float low = fast_exp2(fused(scores[2 * i], scale, -offset[half]));
-      const float high = fast_exp2(fused(scores[2 * i + 1], scale, -offset[half]));
+      const float low = fast_exp2(exponent(scores[2 * i], half));
+      const float high = fast_exp2(exponent(scores[2 * i + 1], half));
       sums[half] = i < kHalves ? low + high : sums[half] + (low + high);
       weights.pairs[i] = pack<Type>(low, high);
     }
@@ -123,4 +126,5 @@ class Softmax {
   float sum_[kHalves];
 };
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

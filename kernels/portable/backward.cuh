@@ -7,7 +7,8 @@
 #include "portable/dropout.cuh"
 #include "portable/scoring.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 template <Element Type, Tile Shape>
 class PortableBackward {
@@ -253,4 +254,5 @@ class PortableBackward {
   typename KeyPart::Matrix gradient_;  // dK or dV
 };
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

@@ -5,7 +5,8 @@
 #include "portable/copy.cuh"
 #include "portable/product.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 template <Element Type, Tile Shape>
 class PortableEnds {
@@ -144,4 +145,5 @@ class PortableEnds {
   }
 };
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

@@ -5,7 +5,8 @@
 #include "common/shared_tile.hpp"
 #include "portable/place.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // Calls move(shared address, global address, inside) for the thread's 16-byte pieces.
 template <int Threads, int TileRows, int Columns, class Move>
@@ -70,4 +71,5 @@ FMHA_DEVICE void store(const Rows& rows, Source tile) {
   });
 }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

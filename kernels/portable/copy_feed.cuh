@@ -2,7 +2,8 @@
 
 #include "portable/copy.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // Brings forward its tiles by the block's own copies. V loads under Q K, and the next K under P V.
 template <Tile Shape>
@@ -58,4 +59,5 @@ class CopyFeed {
   int end_;
 };
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

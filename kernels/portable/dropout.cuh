@@ -6,7 +6,8 @@
 #include "common/philox.hpp"
 #include "portable/place.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // Of a warp's scores, TileRows by Keys.
 template <int TileRows, int Keys>
@@ -72,4 +73,5 @@ class KeepBits {
 
 FMHA_DEVICE bool has_dropout(const Params& params) { return params.dropout.keep_256ths < 256; }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

@@ -8,7 +8,8 @@
 #include "portable/product.cuh"
 #include "portable/scoring.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 template <Element Type, Tile Shape, class Feed>
 class PortableForward {
@@ -115,4 +116,5 @@ class PortableForward {
   Sums<kWarpRows, kDim> output_;
 };
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

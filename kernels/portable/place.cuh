@@ -4,7 +4,8 @@
 #include "portable/params.hpp"
 #include "target/target.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 using portable::BackwardParams;
 using portable::Params;
@@ -77,4 +78,5 @@ FMHA_DEVICE void for_own_tiles(const portable::Grid& grid, Body body) {
   }
 }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

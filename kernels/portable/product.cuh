@@ -3,7 +3,8 @@
 
 #include "portable/warp.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // A warp's fp32 matrix, as strips of 16 rows.
 template <int Rows, int Columns>
@@ -108,4 +109,5 @@ struct Part {
         column(static_cast<int>(warp % kAcross * kColumns)) {}
 };
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

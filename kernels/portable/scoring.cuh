@@ -5,7 +5,8 @@
 #include "common/fragment.cuh"
 #include "portable/place.cuh"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // Good to 2^-20 of its value. The hardware's, good to 2^-11, would err as much as fp16 rounds.
 FMHA_DEVICE float accurate_tanh(float x) {
@@ -68,4 +69,5 @@ FMHA_DEVICE void add_bias(const Params& params, const Place& place, int head, in
   }
 }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

@@ -4,7 +4,8 @@
 #include "portable/place.cuh"
 #include "portable/tma_params.hpp"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // A CopyFeed that uses the copy engine. K and V take turns in a ring, which the first thread fills
 // two tiles ahead, so the warps meet at no barrier and may drift a tile apart.
@@ -92,4 +93,5 @@ class TmaFeed {
   Blocks blocks_;
 };
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

@@ -4,7 +4,8 @@
 #include "common/fragment.cuh"
 #include "common/shared_tile.hpp"
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // A warp's part of a SharedTile. Offsets are added and flipped apart, so that those known at
 // compile time fold into the instruction.
@@ -95,4 +96,5 @@ FMHA_DEVICE void write_strip(Target target, int row, const Fragment<Columns>& st
   }
 }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

@@ -10,7 +10,8 @@
     body(kernel_argument<Params>());                                                         \
   }
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 inline constexpr int kLanes = 64;
 
@@ -140,4 +141,5 @@ FMHA_DEVICE void mfma(float* d, const uint32_t* a, const uint32_t* b) {
   for (int i = 0; i < 4; ++i) d[i] = sums[i];
 }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

@@ -7,7 +7,8 @@
 #define FMHA_KERNEL(name, Params, threads, blocks, body) \
   void name(const void* params) { body(*static_cast<const Params*>(params)); }
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 inline constexpr int kLanes = FMHA_EMULATED_LANES;
 
@@ -70,4 +71,5 @@ void mfma(float* d, const uint32_t* a, const uint32_t* b) {
   emulator::mfma(Type, d, a, b);
 }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

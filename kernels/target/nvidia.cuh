@@ -9,7 +9,8 @@
     body(params);                                                                                  \
   }
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 inline constexpr int kLanes = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffffU;
@@ -155,4 +156,5 @@ FMHA_DEVICE void mma(float* d, const uint32_t* a, const uint32_t* b) {
 #undef FMHA_MMA
 }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

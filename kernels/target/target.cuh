@@ -10,9 +10,11 @@
 #include "target/nvidia.cuh"
 #endif
 
-namespace fmha::kernels::inline FMHA_TARGET {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 FMHA_DEVICE int lane_index() { return static_cast<int>(thread_index() % kLanes); }
 FMHA_DEVICE int warp_index() { return uniform(static_cast<int>(thread_index() / kLanes)); }
 
-}  // namespace fmha::kernels::inline FMHA_TARGET
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels
