@@ -118,9 +118,14 @@ FMHA_DEVICE void publish(int* counter, int value) {
   asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(counter), "r"(value) : "memory");
 }
 
+FMHA_DEVICE int read_published(const int* counter) {
+  int value;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  return value;
+}
+
 FMHA_DEVICE void await(const int* counter, int value) {
-  for (int seen = ~value; seen != value;) {
-    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+  while (read_published(counter) != value) {
   }
 }
 
