@@ -39,6 +39,12 @@ TEST_F(BadInput, AnUnknownFlagGetsTheNearestKnownOne) {
   expect_refusal("-hk=2", "the nearest is -h_k");
   expect_refusal("--dry_run", "the nearest is -dry-run");
   expect_refusal("-precision bf16", "the nearest is -prec");
+  expect_refusal("--iteration=3", "the nearest is -iterations");
+}
+
+TEST_F(BadInput, AnUnknownFlagThatIsLikeNoneGetsOnlyTheHelp) {
+  expect_refusal("--persistent", "unknown flag -persistent; --help lists the flags");
+  expect_refusal("--tensor_ring_buffers=1", "-tensor_ring_buffers; --help lists the flags");
 }
 
 TEST_F(BadInput, WordsOutOfPlace) {
@@ -72,6 +78,9 @@ TEST_F(BadInput, ValuesThatDoNotParse) {
   expect_refusal("-s=8..4", "-s=8..4 runs downwards");
   expect_refusal("-prec=fp64", "-prec=fp64 is not known; use fp16 or bf16");
   expect_refusal("-mask=t:5", "-mask=t:5 is not a mask");
+  for (const std::string mask : {"-mask=g:0,5", "-mask=g:5,0", "-mask=g:9,-3"}) {
+    expect_refusal(mask, "use Y and X of 1 or more");
+  }
   expect_refusal("-scale=nan", "-scale=nan is not a finite number");
   expect_refusal("-seed=-1", "-seed=-1 is not a seed");
   expect_refusal("-lse=2", "-lse=2 is not known; use 0 or 1");
@@ -101,8 +110,8 @@ TEST_F(BadInput, MalformedFeaturesAreRefusedEvenInsideASweep) {
 }
 
 TEST_F(BadInput, FlagsThatClash) {
-  expect_refusal("-dbias", "-dbias=1 needs an elementwise bias");
-  expect_refusal("-dbias -bias=a", "-dbias=1 needs an elementwise bias");
+  expect_refusal("bwd -dbias", "-dbias=1 needs an elementwise bias");
+  expect_refusal("bwd -dbias -bias=a", "-dbias=1 needs an elementwise bias");
   expect_refusal("-s=1:2:3 -s_k=4:5", "-s lists 3 and -s_k lists 2");
   expect_refusal("-mode=1 -b=9 -s=1,2 -s_qpad=4,4,4", "-s lists 2 and -s_qpad lists 3");
   expect_refusal("-q_eff_lens=1 -kv_eff_lens=1,2", "-q_eff_lens lists 1 and -kv_eff_lens lists 2");
@@ -146,6 +155,7 @@ TEST_F(BadInput, BrokenConfigFiles) {
   expect_suite_refusal("[]", "my.json: there is no list of cases");
   expect_suite_refusal("{}", "my.json: there is no list of cases");
   expect_suite_refusal(R"({"case": []})", R"(my.json: unexpected "case")");
+  expect_suite_refusal(R"({"description": null})", R"("description" must be a string, not null)");
   expect_suite_refusal("[{}, 5]", "my.json: case 2: found number");
   expect_suite_refusal(R"([{}, {"s": "abc"}])", "my.json: case 2: -s=abc is not a whole number");
   expect_suite_refusal(R"([{"s": 1.5}])", "-s=1.5 is not a whole number");
@@ -171,6 +181,30 @@ TEST_F(BadInput, FilesThatCannotBeWritten) {
   expect_refusal("-dump=r.json -jsonfile=r.json", "is also the JSON file");
 }
 
+TEST_F(BadInput, NoOutputOverwritesTheSuite) {
+  const std::string suite = R"([{"b": 1, "h": 2, "s": 20, "d": 16}])";
+  write_text("my.json", suite);
+  std::filesystem::create_symlink("my.json", "soft");
+  std::filesystem::create_hard_link("my.json", "hard");
+  for (const std::string path : {"my.json", "./my.json", "soft", "hard"}) {
+    expect_refusal("-config=my.json -jsonfile=" + path, "would overwrite the suite");
+    expect_refusal("-config=soft -dump=" + path, "would overwrite the suite");
+  }
+  std::filesystem::create_symlink("my.json", "fmha_fwd.json");
+  expect_refusal("fwd -config=my.json", "-jsonfile=fmha_fwd.json would overwrite the suite");
+  EXPECT_EQ(read_text("my.json"), suite);
+  write_text("dense", "not the built-in suite");
+  EXPECT_EQ(run_program("-config=dense -jsonfile=dense -dry-run").status, 0);
+}
+
+TEST_F(BadInput, ADumpOnAFullDiskIsAFileErrorUnlessAResultIsWrong) {
+  const Outcome outcome = run_small("-dump=/dev/full -jsonfile=r.json");
+  EXPECT_EQ(outcome.status, 255);
+  EXPECT_THAT(outcome.err, HasSubstr("-dump=/dev/full cannot be written: No space"));
+  EXPECT_THAT(read_text("r.json"), HasSubstr("No space"));
+  EXPECT_EQ(run_small("-dump=/dev/full -backend=zero_dq").status, 254);
+}
+
 TEST_F(BadInput, ARefusalLeavesAnEarlierResultFileAsItWas) {
   write_text("r.json", "earlier");
   EXPECT_EQ(run_small("-jsonfile=r.json -h_k=3").status, 255);
@@ -183,6 +217,8 @@ TEST_F(BadInput, AProblemTooLargeForMemoryGetsTheBytesNeededAndFree) {
   const Outcome outcome = run_small("-b=4096 -h=64 -s=1024k -d=128");
   EXPECT_EQ(outcome.status, 255);
   EXPECT_THAT(outcome.err, testing::ContainsRegex("^error: .*need.*[0-9].*free"));
+  EXPECT_THAT(outcome.err, HasSubstr("use a smaller -b, -h or -s\n"));
+  EXPECT_THAT(run_small("-b=64 -h=64 -s_kpad=2000000000").err, HasSubstr("-b, -h, -s or -s_kpad"));
 }
 
 }  // namespace

@@ -102,6 +102,12 @@ TEST(EndToEnd, ASweepGoesOnPastFeaturesThatClash) {
   EXPECT_EQ(run.json.at("results").at(3).at("problem").at("seqlens_k"), Json({9, 20}));
 }
 
+TEST(EndToEnd, DbiasHasNoEffectOnAForwardCase) {
+  EXPECT_EQ(run_small("-direction=fwd -dbias").status, 0);
+  EXPECT_THAT(each(report("-bias=n,e -dbias"), "status"),
+              ElementsAre("pass", "invalid", "pass", "pass"));
+}
+
 TEST(EndToEnd, TheKeepProbabilityThatWasUsedIsReported) {
   const Report run = report("-direction=fwd -dropout=0.1");
   EXPECT_EQ(run.json.at("results").at(0).at("keep_probability"), 230.0 / 256);
@@ -216,6 +222,25 @@ TEST(Commands, ADryRunListsWorkAndNeedsNoDevice) {
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.out, ContainsRegex("fwd +8 +90.73 +[0-9.]+ MiB"));
   EXPECT_THAT(outcome.out, HasSubstr("invalid: -h_k=3"));
+}
+
+TEST(Commands, ADryRunSaysWhatItLeavesOut) {
+  const std::string plain = run_program("-dry-run").out;
+  EXPECT_THAT(plain, ContainsRegex("GFLOP +tensors\n"));
+  EXPECT_THAT(plain, HasSubstr("inputs and outputs alone"));
+  EXPECT_THAT(plain, Not(HasSubstr("JSON")));
+  EXPECT_THAT(run_program("-dry-run -jsonfile=-").out, HasSubstr("-dry-run writes no JSON"));
+}
+
+TEST(Commands, LongListsOfLengthsStayWithinThePage) {
+  std::string list = "10";
+  for (int length = 11; length < 70; ++length) list += ":" + std::to_string(length);
+  for (const char* rest : {"", " -dry-run", ",5:6", ",5:6 -dry-run"}) {
+    std::string out = run_program("fwd -backend=cpu -repeat=1 -h=1 -d=16 -s=" + list + rest).out;
+    EXPECT_LE(widest_line(out), 100) << out;
+    std::erase_if(out, [](char c) { return c == ' ' || c == '\n'; });
+    EXPECT_THAT(out, HasSubstr(list));
+  }
 }
 
 TEST(Commands, HelpShowsEveryFlagWithinThePage) {

@@ -74,6 +74,17 @@ TEST(Judge, MessageNamesTheWorstElementAndTheSpanOfBadRows) {
             "704..767; 3 of 128000 elements");
 }
 
+TEST(Judge, ResultBeyondFp16FailsAndSaysThatItDoesNotFit) {
+  Sheet sheet;
+  sheet.shape.element = Element::kFp16;
+  sheet.got[0] = -HUGE_VAL;
+  sheet.want.value[0] = -72830;
+  EXPECT_FALSE(sheet.verdict().check.passed);
+  EXPECT_THAT(sheet.verdict().message, HasSubstr("does not fit fp16: use -prec=bf16 or smaller"));
+  sheet.want.value[0] = -65504;
+  EXPECT_THAT(sheet.verdict().message, ::testing::EndsWith("1 of 128000 elements"));
+}
+
 TEST(Judge, NonFiniteValueFailsAndNeverReadsAsNoError) {
   for (const double value : {std::nan(""), HUGE_VAL, -HUGE_VAL}) {
     for (const Rule& rule : {Rule{}, Rule{.allclose = Allclose{1e9, 1e9}}}) {

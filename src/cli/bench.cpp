@@ -137,16 +137,23 @@ Summary run_cases(const Job& job, const Backends& backends, const RunRecord& run
 
   Printer printer(job, backends, run, console);
   Summary summary(backends.front()->name);
+  std::size_t failed_dumps = 0;
   for (const Problem& problem : job.problems) {
     const std::vector<Result> results = runner.run(problem);
     progress.advance();
     summary.add(results);
+    failed_dumps += std::ranges::count_if(results, &Result::dump_failed);
     printer.print(results);
     if (!file) continue;
     for (const Result& result : results) file->add(result);
   }
   if (file) file->finish();
   printer.finish(summary);
+  // A wrong result or a backend's error matters more than the file.
+  if (failed_dumps > 0 &&
+      failed_dumps == summary.count(Status::kError) + summary.count(Status::kFail)) {
+    throw UsageError(summary.first_message(Status::kError));
+  }
   return summary;
 }
 

@@ -12,7 +12,7 @@ void print_dry_run(const Job& job, std::ostream& out) {
   constexpr std::size_t kAmountWidth = 10;
   const Variation variation(job.problems);
   const std::vector<Column> amounts = {{"GFLOP", Align::kRight, kAmountWidth},
-                                       {"memory", Align::kRight, kAmountWidth}};
+                                       {"tensors", Align::kRight, kAmountWidth}};
   std::vector<Column> columns = variation.columns();
   const bool fits = row_width(columns) + kColumnGap + row_width(amounts) <= kPageWidth;
   if (!fits) columns = {{"case", Align::kLeft}};
@@ -38,6 +38,11 @@ void print_dry_run(const Job& job, std::ostream& out) {
   out << fmt::format("\n{}, {} GFLOP in one launch of each, at most {} of tensors; nothing ran\n",
                      counted(job.problems.size(), "case"), format_figure(flops / 1e9),
                      format_bytes(most_bytes));
+  out << wrap(
+      "note: ",
+      "tensors are the inputs and outputs alone; a checked run takes several times as much memory");
+  if (job.settings.json) out << "note: -dry-run writes no JSON\n";
+  if (!job.settings.run.dump.empty()) out << "note: -dry-run writes no dump\n";
 }
 
 }  // namespace fmha::cli

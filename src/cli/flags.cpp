@@ -36,14 +36,18 @@ double unlikeness(std::string_view a, std::string_view b) {
          static_cast<double>(a.size() + b.size());
 }
 
+// Empty if none is near.
 std::string_view nearest_flag(std::string_view name) {
+  constexpr double kTooUnlike = 0.3;  // two swapped letters of four are 0.25
   std::string_view nearest;
-  double least = 2;
+  double least = kTooUnlike;
   for (const FlagInfo* flag : all_flags()) {
-    const double share = unlikeness(name, flag->name);
-    if (share >= least) continue;
-    least = share;
-    nearest = flag->name;
+    for (const std::string_view spelling : spellings_of(*flag)) {
+      const double share = unlikeness(name, spelling);
+      if (share >= least) continue;
+      least = share;
+      nearest = spelling;
+    }
   }
   return nearest;
 }
@@ -69,8 +73,12 @@ const FlagInfo& find_flag(std::string_view name) {
   for (const FlagInfo* flag : all_flags()) {
     if (std::ranges::count(spellings_of(*flag), lower) > 0) return *flag;
   }
+  const std::string_view nearest = nearest_flag(excerpt(lower));
+  if (nearest.empty()) {
+    throw UsageError(fmt::format("unknown flag -{}; --help lists the flags", excerpt(name)));
+  }
   throw UsageError(fmt::format("unknown flag -{}; the nearest is -{}, and --help lists them all",
-                               excerpt(name), nearest_flag(excerpt(lower))));
+                               excerpt(name), nearest));
 }
 
 Value read_value(std::string_view spelling, std::string text, std::string_view place) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include "cli/errors.hpp"
@@ -36,7 +37,13 @@ void note_dropout(Job& job) {
   }
 }
 
-void check_output(std::string_view flag, const std::string& path) {
+void check_output(std::string_view flag, const std::string& path, const Suite& suite) {
+  std::error_code absent;
+  if (std::filesystem::equivalent(path, suite.file, absent)) {
+    throw UsageError(
+        fmt::format("-{}={} would overwrite the suite -config={}; give it another name", flag,
+                    excerpt(path), excerpt(suite.file)));
+  }
   try {
     check_writable(path);
   } catch (const std::system_error& error) {
@@ -44,7 +51,7 @@ void check_output(std::string_view flag, const std::string& path) {
   }
 }
 
-void check_dump(const Job& job) {
+void check_dump(const Job& job, const Suite& suite) {
   const std::string& path = job.settings.run.dump;
   for (Problem problem : job.problems) {
     problem.direction = job.problems.front().direction;
@@ -57,7 +64,7 @@ void check_dump(const Job& job) {
     throw UsageError(
         fmt::format("-dump={} is also the JSON file; give it another name", excerpt(path)));
   }
-  check_output("dump", path);
+  check_output("dump", path, suite);
 }
 
 }  // namespace
@@ -87,8 +94,8 @@ Job read_job(const Invocation& call) {
   Settings& settings = job.settings;
   if (settings.json && settings.jsonfile.empty())
     settings.jsonfile = default_jsonfile(job.problems);
-  if (settings.json && settings.jsonfile != "-") check_output("jsonfile", settings.jsonfile);
-  if (!settings.run.dump.empty()) check_dump(job);
+  if (settings.json && settings.jsonfile != "-") check_output("jsonfile", settings.jsonfile, suite);
+  if (!settings.run.dump.empty()) check_dump(job, suite);
   return job;
 }
 

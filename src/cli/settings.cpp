@@ -158,7 +158,8 @@ constexpr RunFlag kFlags[] = {
     {{"dump", "", "write one problem's tensors to this safetensors file"},
      Topic::kOutput,
      [](Settings& s, Text text) { s.run.dump = text; }},
-    switch_flag<&Settings::dry_run>("dry-run", "only list the cases, with their FLOPs and memory"),
+    switch_flag<&Settings::dry_run>("dry-run",
+                                    "only list the cases, with their FLOPs and tensor bytes"),
 
     unused_flag<0, 1>("num_splits", "0", "0 or 1"),
     unused_flag<0, 0>("page_block_size", "0", "only 0"),

@@ -128,7 +128,12 @@ Suite read_suite(const Json& json, std::string_view file) {
       suite.sets = read_cases(item.value(), file);
     } else if (key == "flags") {
       suite.shared = within(key, [&] { return read_flags(item.value(), file); });
-    } else if (key == "description" && item.value().is_string()) {
+    } else if (key == "description") {
+      if (!item.value().is_string()) {
+        throw UsageError(
+            fmt::format(R"("description" must be a string, not {}; quote it, or leave it out)",
+                        item.value().type_name()));
+      }
       suite.description = item.value();
     } else {
       throw UsageError(fmt::format(
@@ -139,19 +144,20 @@ Suite read_suite(const Json& json, std::string_view file) {
   return suite;
 }
 
-std::string suite_text(const std::string& name_or_path) {
-  for (const BuiltInSuite& suite : built_in_suites()) {
-    if (suite.name == lower_case(name_or_path)) return std::string(suite.json);
-  }
-  return read_file(name_or_path);
+Suite parse_suite(std::string_view text, std::string_view name) {
+  const std::string place = excerpt(name);
+  return within(place, [&] { return read_suite(parse_json(text), place); });
 }
 
 }  // namespace
 
 Suite load_suite(const std::string& name_or_path) {
-  const std::string text = suite_text(name_or_path);
-  const std::string file = excerpt(name_or_path);
-  return within(file, [&] { return read_suite(parse_json(text), file); });
+  for (const BuiltInSuite& suite : built_in_suites()) {
+    if (suite.name == lower_case(name_or_path)) return parse_suite(suite.json, name_or_path);
+  }
+  Suite suite = parse_suite(read_file(name_or_path), name_or_path);
+  suite.file = name_or_path;
+  return suite;
 }
 
 }  // namespace fmha::cli

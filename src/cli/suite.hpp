@@ -10,6 +10,7 @@
 namespace fmha::cli {
 
 struct Suite {
+  std::string file;  // empty for a built-in suite
   std::string description;
   Flags shared;                         // run flags, and problem flags that a set may replace
   std::vector<Flags> sets = {Flags{}};  // problem flags

@@ -55,7 +55,7 @@ Fault feature_fault(const Problem& p) {
   if (!(p.logits_soft_cap >= 0)) {
     return fmt::format("-logits_soft_cap={} is negative; use 0 for none", p.logits_soft_cap);
   }
-  if (p.dbias && !is_elementwise(p.bias)) {
+  if (p.dbias && p.direction == Direction::kBackward && !is_elementwise(p.bias)) {
     return "-dbias=1 needs an elementwise bias; add -bias=e, e:1 or e:2, or leave -dbias out";
   }
   return std::nullopt;

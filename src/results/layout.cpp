@@ -13,6 +13,21 @@ namespace {
 
 std::size_t width_of(const Column& column) { return std::max(column.width, column.title.size()); }
 
+// A list that is wider than `room` comes in pieces, each cut after a colon or a comma.
+std::vector<std::string_view> words_of(std::string_view text, std::size_t room) {
+  std::vector<std::string_view> words;
+  for (std::string_view word : split(text, ' ')) {
+    while (word.size() > room) {
+      const std::size_t mark = word.substr(0, room).find_last_of(":,");
+      if (mark == std::string_view::npos) break;
+      words.push_back(word.substr(0, mark + 1));
+      word.remove_prefix(mark + 1);
+    }
+    words.push_back(word);
+  }
+  return words;
+}
+
 std::string fill_lines(std::string_view lead, const std::vector<std::string_view>& words,
                        std::string_view continuation) {
   std::string text(lead);
@@ -75,8 +90,9 @@ std::string format_table(std::vector<Column> columns, const std::vector<Cells>& 
 std::string wrap(std::string_view lead, std::string_view text) {
   std::string lines;
   const std::string indent(lead.size(), ' ');
+  const std::size_t room = kPageWidth - std::min(lead.size(), kPageWidth);
   for (const std::string_view paragraph : split(text, '\n')) {
-    lines += fill_lines(lines.empty() ? lead : indent, split(paragraph, ' '), "");
+    lines += fill_lines(lines.empty() ? lead : indent, words_of(paragraph, room), "");
   }
   return lines;
 }

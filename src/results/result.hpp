@@ -36,6 +36,7 @@ struct Result {
   Status status = Status::kError;
   std::string message;
   bool out_of_memory = false;  // kInvalid because it does not fit
+  bool dump_failed = false;    // the error is that of the file of -dump, not of the backend
   std::uint64_t workspace_bytes = 0;
   int shared_memory_bytes = 0, registers = 0;  // 0 where unknown
   std::string report;                          // the backend's line about its runs, or empty

@@ -68,8 +68,8 @@ void dump(const std::string& path, const Operands& operands, const Result& resul
   try {
     replace_file(path, {to_safetensors(std::move(archive))});
   } catch (const std::system_error& error) {
-    throw std::runtime_error(fmt::format("-dump={} cannot be written: {}; give another path",
-                                         excerpt(path), error.code().message()));
+    throw DumpError(fmt::format("-dump={} cannot be written: {}; give another path", excerpt(path),
+                                error.code().message()));
   }
 }
 

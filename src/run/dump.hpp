@@ -1,6 +1,7 @@
 // The file that -dump writes.
 #pragma once
 
+#include <stdexcept>
 #include <string>
 
 #include "results/result.hpp"
@@ -14,10 +15,16 @@ struct Omissions {
   bool keep = false;
 };
 
+// The file cannot be written.
+class DumpError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 // The most host memory that `dump` takes.
 double dump_bytes(const Problem& problem);
 
-// The operands hold the outputs of the result's backend. Throws std::runtime_error.
+// The operands hold the outputs of the result's backend. Throws DumpError.
 void dump(const std::string& path, const Operands& operands, const Result& result,
           Omissions omitted);
 

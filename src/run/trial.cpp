@@ -6,11 +6,20 @@
 #include <utility>
 
 #include "measure/limits.hpp"
+#include "problem/text.hpp"
+#include "run/dump.hpp"
 
 namespace fmha {
 namespace {
 
 constexpr int kGpuReruns = 3;
+
+std::string size_flags(const Problem& problem) {
+  std::vector<std::string> flags = {"-b", "-h", "-s"};
+  if (!problem.s_qpad.empty()) flags.emplace_back("-s_qpad");
+  if (!problem.s_kpad.empty()) flags.emplace_back("-s_kpad");
+  return alternatives(flags);
+}
 
 }  // namespace
 
@@ -209,13 +218,16 @@ void Trial::check_determinism() {
 void Trial::abandon() {
   if (!running_) return;
   const auto refuse_for_memory = [&](const std::string& reason) {
-    stop(Status::kInvalid, reason + "; use a smaller -b, -h or -s");
+    stop(Status::kInvalid, reason + "; use a smaller " + size_flags(result_.problem));
     result_.out_of_memory = result_.status == Status::kInvalid;
   };
   try {
     throw;
   } catch (const Unsupported& refusal) {
     stop(Status::kUnsupported, refusal.what());
+  } catch (const DumpError& error) {
+    stop(Status::kError, error.what());
+    result_.dump_failed = result_.status == Status::kError;
   } catch (const OutOfMemory& error) {
     refuse_for_memory(error.what());
   } catch (const std::bad_alloc&) {

@@ -65,6 +65,19 @@ std::string how_far(const Offence& worst, const Rule& rule) {
   return fmt::format(" ({:.3g} sigma)", error / worst.sigma);
 }
 
+std::string range_advice(Element element, double want) {
+  constexpr double kLargestFp16 = 65504;
+  constexpr double kLargestBf16 = 0x1.fep127;
+  if (!std::isfinite(want)) return "";
+  if (element == Element::kFp16 && std::abs(want) > kLargestFp16) {
+    return "; the true result does not fit fp16: use -prec=bf16 or smaller inputs";
+  }
+  if (element == Element::kBf16 && std::abs(want) > kLargestBf16) {
+    return "; the true result does not fit bf16: use smaller inputs";
+  }
+  return "";
+}
+
 std::string describe(const std::string& name, const Shape& shape, const Tally& total,
                      const Offence& worst, const Rule& rule) {
   const std::int64_t row = worst.index / shape.columns;
@@ -75,10 +88,11 @@ std::string describe(const std::string& name, const Shape& shape, const Tally& t
   const int digits = shape.element == Element::kFp32 ? 8 : 4;
   return fmt::format(
       "{}[b={} h={} row={}{}] = {:.{}g}, want {:.{}g}{}; every bad row is in {}..{}; {} of {} "
-      "elements",
+      "elements{}",
       name, head / shape.heads, head % shape.heads, row % shape.rows, column,
       std::isnan(worst.got) ? std::abs(worst.got) : worst.got, digits, worst.want, digits,
-      how_far(worst, rule), total.first_bad_row, total.last_bad_row, total.offences, total.judged);
+      how_far(worst, rule), total.first_bad_row, total.last_bad_row, total.offences, total.judged,
+      range_advice(shape.element, worst.want));
 }
 
 std::string complaint(const TensorCheck& check, const Shape& shape, const Tally& total,
