@@ -79,7 +79,7 @@ TEST(PairsSuite, HasEveryLegalPairInBothDirectionsAtOddLengths) {
   const cli::Suite suite = cli::load_suite("pairs");
   std::vector<std::set<Choice>> cases;
   for (const cli::Flags& set : suite.sets) {
-    const std::vector<Problem> both = cli::expand({"", suite.shared, {set}}, {}, 1);
+    const std::vector<Problem> both = cli::expand({"", "", suite.shared, {set}}, {}, 1);
     ASSERT_EQ(both.size(), 2);
     const Problem& p = both.front();
     EXPECT_NE(p.direction, both.back().direction);
