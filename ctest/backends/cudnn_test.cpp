@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "backends/boundary.hpp"
 #include "backends/cudnn/batch.hpp"
 #include "backends/cudnn/support.hpp"
+#include "fmha/boundary.hpp"
 #include "trial.hpp"
 
 namespace fmha::test {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <new>
 
-#include "backends/boundary.hpp"
+#include "fmha/boundary.hpp"
 #include "trial.hpp"
 
 namespace fmha::test {

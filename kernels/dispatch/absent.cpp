@@ -1,14 +1,12 @@
 // The native backend of a build with no GPU code.
-#include <cstdio>
-
-#include "fmha/backend.h"
+#include "fmha/boundary.hpp"
 
 namespace {
 
 fmha_status probe(fmha_message* message) {
-  std::snprintf(message->text, sizeof message->text,
-                "this build has no GPU kernels; install the CUDA toolkit or HIP, and build again");
-  return FMHA_UNAVAILABLE;
+  return fmha::backends::report(
+      FMHA_UNAVAILABLE,
+      "this build has no GPU kernels; install the CUDA toolkit or HIP, and build again", message);
 }
 
 fmha_status prepare(const fmha_problem* /*problem*/, const fmha_options* /*options*/,
@@ -19,16 +17,11 @@ fmha_status prepare(const fmha_problem* /*problem*/, const fmha_options* /*optio
 }  // namespace
 
 const fmha_backend* fmha_native_backend() {
-  static constexpr fmha_backend kBackend = {.struct_size = sizeof(fmha_backend),
-                                            .problem_size = sizeof(fmha_problem),
-                                            .interface_version = FMHA_INTERFACE_VERSION,
-                                            .memory = FMHA_DEVICE_MEMORY,
-                                            .name = "native",
-                                            .probe = probe,
-                                            .kernel_info = nullptr,
-                                            .prepare = prepare,
-                                            .run = nullptr,
-                                            .release = nullptr,
-                                            .report = nullptr};
+  static constexpr fmha_backend kBackend = [] {
+    fmha_backend backend = fmha::backends::blank_backend("native", FMHA_DEVICE_MEMORY);
+    backend.probe = probe;
+    backend.prepare = prepare;
+    return backend;
+  }();
   return &kBackend;
 }

@@ -1,7 +1,6 @@
 #include "dispatch/backend.hpp"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
 
 #include "dispatch/choice.hpp"
@@ -12,6 +11,8 @@ struct fmha_plan {  // NOLINT(readability-identifier-naming): the C interface na
 
 namespace fmha::kernels {
 namespace {
+
+using backends::guarded;
 
 // A caller's struct may be older and smaller than ours; what it lacks reads as zero.
 template <class Struct>
@@ -25,17 +26,6 @@ template <class Struct>
 void write_sized(Struct* given, Struct own) {
   own.struct_size = given->struct_size;
   std::memcpy(given, &own, std::min(given->struct_size, sizeof own));
-}
-
-template <class Action>
-fmha_status guarded(fmha_message* message, fmha_status on_error, Action action) {
-  try {
-    action();
-    return FMHA_OK;
-  } catch (const std::exception& error) {
-    std::snprintf(message->text, sizeof message->text, "%s", error.what());
-    return dynamic_cast<const Unsupported*>(&error) != nullptr ? FMHA_UNSUPPORTED : on_error;
-  }
 }
 
 void check_shape(const fmha_problem& p) {
@@ -60,7 +50,7 @@ void check_shape(const fmha_problem& p) {
 
 fmha_status probe(const Machine& machine, fmha_message* message) {
   message->text[0] = '\0';
-  return guarded(message, FMHA_UNAVAILABLE, [&] { machine.current_gpu(); });
+  return guarded(message, [&] { machine.current_gpu(); });
 }
 
 int describe(Instances instances, size_t index, fmha_kernel_info* info) {
@@ -86,12 +76,11 @@ int describe(Instances instances, size_t index, fmha_kernel_info* info) {
 fmha_status prepare(const Machine& machine, Instances instances, const fmha_problem* given_problem,
                     const fmha_options* given_options, fmha_plan** plan, fmha_plan_info* info,
                     fmha_message* message) {
-  if (const fmha_status status = probe(machine, message); status != FMHA_OK) return status;
-  return guarded(message, FMHA_ERROR, [&] {
+  return guarded(message, [&] {
+    Gpu gpu = machine.current_gpu();
     const fmha_problem problem = read_sized(given_problem);
     const fmha_options options = read_sized(given_options);
     check_shape(problem);
-    Gpu gpu = machine.current_gpu();
     gpu.limited = options.sm_count > 0 && options.sm_count < gpu.sm_count;
     if (gpu.limited) gpu.sm_count = options.sm_count;
     const Instance& instance = choose(instances, problem, options.kernel, gpu);
@@ -107,13 +96,13 @@ fmha_status prepare(const Machine& machine, Instances instances, const fmha_prob
 }
 
 fmha_status run(fmha_plan* plan, const fmha_buffers* buffers, void* stream, fmha_message* message) {
-  return guarded(message, FMHA_ERROR, [&] { plan->plan->run(read_sized(buffers), stream); });
+  return guarded(message, [&] { plan->plan->run(read_sized(buffers), stream); });
 }
 
 void release(fmha_plan* plan) { delete plan; }
 
 void report(const fmha_plan* plan, fmha_message* message) {
-  std::snprintf(message->text, sizeof message->text, "%s", plan->plan->report().c_str());
+  backends::report(FMHA_OK, plan->plan->report().c_str(), message);
 }
 
 }  // namespace fmha::kernels

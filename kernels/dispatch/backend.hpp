@@ -16,18 +16,16 @@ void report(const fmha_plan* plan, fmha_message* message);
 
 template <const Machine& (*GetMachine)(), Instances (*GetInstances)()>
 constexpr fmha_backend make_backend(const char* name, fmha_memory memory) {
-  return {.struct_size = sizeof(fmha_backend),
-          .problem_size = sizeof(fmha_problem),
-          .interface_version = FMHA_INTERFACE_VERSION,
-          .memory = memory,
-          .name = name,
-          .probe = [](auto... arguments) { return probe(GetMachine(), arguments...); },
-          .kernel_info = [](auto... arguments) { return describe(GetInstances(), arguments...); },
-          .prepare =
-              [](auto... arguments) { return prepare(GetMachine(), GetInstances(), arguments...); },
-          .run = run,
-          .release = release,
-          .report = report};
+  fmha_backend backend = backends::blank_backend(name, memory);
+  backend.probe = [](auto... arguments) { return probe(GetMachine(), arguments...); };
+  backend.kernel_info = [](auto... arguments) { return describe(GetInstances(), arguments...); };
+  backend.prepare = [](auto... arguments) {
+    return prepare(GetMachine(), GetInstances(), arguments...);
+  };
+  backend.run = run;
+  backend.release = release;
+  backend.report = report;
+  return backend;
 }
 
 }  // namespace fmha::kernels

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "fmha/boundary.hpp"
 #include "runtime/machine.hpp"
 
 namespace fmha::kernels {
@@ -17,27 +18,28 @@ namespace {
 
 using Stream = FMHA_GPU(Stream_t);
 
+template <class Error = std::runtime_error>
 void check(FMHA_GPU(Error_t) status, const char* action) {
   if (status == FMHA_GPU(Success)) return;
   static_cast<void>(
       FMHA_GPU(GetLastError)());  // reported here, so the next caller must not find it
-  throw std::runtime_error(std::string(action) + ": " + FMHA_GPU(GetErrorString)(status));
+  throw Error(std::string(action) + ": " + FMHA_GPU(GetErrorString)(status));
 }
 
 class GpuMachine final : public Machine {
  public:
   Gpu current_gpu() const override {
     int device = 0;
-    check(FMHA_GPU(GetDevice)(&device), "no usable GPU");
+    check<backends::Unavailable>(FMHA_GPU(GetDevice)(&device), "no usable GPU");
 #ifdef FMHA_WITH_HIP
     hipDeviceProp_t properties{};
-    check(hipGetDeviceProperties(&properties, device), "no usable GPU");
+    check<backends::Unavailable>(hipGetDeviceProperties(&properties, device), "no usable GPU");
     const char* name = properties.gcnArchName;  // such as gfx90a:sramecc+:xnack-
     return {this, std::string(name, std::strcspn(name, ":")), properties.multiProcessorCount};
 #else
     const auto attribute = [&](cudaDeviceAttr which) {
       int value = 0;
-      check(cudaDeviceGetAttribute(&value, which, device), "no usable GPU");
+      check<backends::Unavailable>(cudaDeviceGetAttribute(&value, which, device), "no usable GPU");
       return value;
     };
     const int capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +

@@ -26,7 +26,7 @@ class Machine {
  public:
   virtual ~Machine() = default;
 
-  virtual Gpu current_gpu() const = 0;
+  virtual Gpu current_gpu() const = 0;  // its error is a backends::Unavailable
 
   // Loads a kernel on the current GPU and grants it its shared memory.
   virtual void load(const Kernel& kernel) const = 0;

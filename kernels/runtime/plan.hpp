@@ -1,18 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <stdexcept>
 #include <string>
 
-#include "fmha/backend.h"
+#include "fmha/boundary.hpp"
 
 namespace fmha::kernels {
 
-// Says why a kernel does not take a problem.
-class Unsupported : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+using backends::Unsupported;
 
 // One kernel made ready for one problem.
 class Plan {

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <utility>
 
-#include "backends/boundary.hpp"
 #include "backends/cpu/pass.hpp"
 #include "backends/registry.hpp"
+#include "fmha/boundary.hpp"
 
 namespace fmha::cpu {
 namespace {

@@ -1,6 +1,6 @@
 // The cudnn backend of a build without cuDNN. The build says why in FMHA_CUDNN_ABSENT.
-#include "backends/boundary.hpp"
 #include "backends/registry.hpp"
+#include "fmha/boundary.hpp"
 
 namespace fmha {
 

@@ -5,11 +5,11 @@
 #include <memory>
 #include <string>
 
-#include "backends/boundary.hpp"
 #include "backends/cudnn/graph.hpp"
 #include "backends/cudnn/library.hpp"
 #include "backends/cudnn/support.hpp"
 #include "backends/registry.hpp"
+#include "fmha/boundary.hpp"
 
 namespace fmha::cudnn {
 namespace {

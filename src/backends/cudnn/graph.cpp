@@ -4,8 +4,8 @@
 
 #include <cstring>
 
-#include "backends/boundary.hpp"
 #include "backends/cudnn/attention.hpp"
+#include "fmha/boundary.hpp"
 
 namespace fmha::cudnn {
 namespace {

@@ -12,7 +12,7 @@
 #include <cudnn.h>
 #pragma GCC visibility pop
 
-#include "backends/boundary.hpp"
+#include "fmha/boundary.hpp"
 
 namespace fmha::cudnn {
 namespace {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstdint>
 
-#include "backends/boundary.hpp"
 #include "backends/sequences.hpp"
+#include "fmha/boundary.hpp"
 
 namespace fmha::cudnn {
 namespace {
