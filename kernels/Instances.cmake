@@ -52,6 +52,7 @@ function(fmha_generate_instances result space extension)
       string(TOUPPER "FMHA_${precision}" type)
       string(REGEX REPLACE "^fp" "kFp" element "${precision}")
       string(REGEX REPLACE "^bf" "kBf" element "${element}")
+      string(REGEX REPLACE "^e" "kE" element "${element}")
       set(description "{\"${name}\", \"${built_for}\", \"${never_run_on}\", ${type}, \
 kTile.head_dim, ${tile_value_dim}, kTile.rows, kTile.keys, ${speed}}")
       set(source "${CMAKE_CURRENT_BINARY_DIR}/instances/${space}/${name}.${extension}")

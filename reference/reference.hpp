@@ -19,6 +19,17 @@ struct Input {
   std::int64_t column_stride = 1;
 };
 
+enum class Narrow { kNone, kE4m3, kE5m2 };
+
+// 8-bit inputs come as bf16, which holds each of their codes exactly. A true value is the code
+// times its tensor's scale. Results are true values, and an 8-bit O's has saturated.
+struct Quantisation {
+  Narrow inputs = Narrow::kNone;  // Q, K, V and dO
+  bool narrow_output = false;     // O is of their type, not bf16
+  double q = 1, k = 1, v = 1, o = 1, d_o = 1;
+  double weight_range = 0;  // -range_p; 0 is auto
+};
+
 // The rows of one batch entry that attend to each other.
 struct Sequence {
   std::int64_t batch = 0, first_query = 0, queries = 0, first_key = 0, keys = 0;
@@ -47,6 +58,7 @@ struct Attention {
   std::int64_t alibi_shift = 0;
   int drop_256ths = 0;
   std::uint64_t drop_seed = 0, drop_offset = 0;
+  Quantisation quantisation;
 };
 
 // A tensor as it should be, dense as b, h, s, d (LSE has one column). Rows outside all sequences

@@ -6,7 +6,11 @@
 
 namespace fmha::kernels {
 
-enum class Element { kFp16, kBf16 };
+enum class Element { kFp16, kBf16, kE4m3, kE5m2 };  // as fmha_type
+
+FMHA_HOST_DEVICE constexpr bool is_narrow(Element type) {
+  return type == Element::kE4m3 || type == Element::kE5m2;
+}
 
 inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLog2E = 1.4426950408889634F;

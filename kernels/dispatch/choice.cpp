@@ -44,6 +44,13 @@ void narrow_by_architecture(Candidates& candidates, const std::string& gpu) {
              ", if docs/architectures.md lists that GPU");
 }
 
+bool takes_types(const Instance& instance, const fmha_problem& p) {
+  const bool widens =
+      backends::is_narrow(p.input_type) && (instance.features & FMHA_FEATURE_WIDENS) != 0;
+  return (instance.type == p.input_type || widens) &&
+         (p.output_type == p.input_type || p.output_type == backends::wide_type(p.input_type));
+}
+
 void narrow_by_dim(Candidates& candidates, const char* flag, int64_t dim, int Instance::*limit,
                    const std::string& where) {
   int largest = 0;
@@ -94,6 +101,9 @@ void narrow_by_features(Candidates& candidates, const fmha_problem& p, const Gpu
                 "-deterministic"},
                {p.v.column != 1, FMHA_FEATURE_V_COLUMNS, "-vlayout=c"},
                {p.scale < 0, FMHA_FEATURE_NEGATIVE_SCALE, "a negative -scale"},
+               {p.num_splits > 1, FMHA_FEATURE_SPLITS, "-num_splits"},
+               {p.cache_entries > 0, FMHA_FEATURE_CACHE, "-page_block_size or -cache_batch_idx"},
+               {p.new_keys > 0 || p.rotary_dim > 0, FMHA_FEATURE_APPEND, "-s_knew or -rotary_dim"},
                {gpu.limited, FMHA_FEATURE_SM_COUNT, "-sm-count"}};
   for (const auto& need : needs) {
     if (!need.needed) continue;
@@ -120,8 +130,7 @@ const Instance& choose(Instances instances, const fmha_problem& problem, const c
   narrow(
       candidates,
       [&](const Instance& instance) {
-        return instance.family->direction == problem.direction &&
-               instance.type == problem.input_type && instance.type == problem.output_type;
+        return instance.family->direction == problem.direction && takes_types(instance, problem);
       },
       "no instance for this direction and -prec" + where);
   narrow_by_dim(candidates, "-d", problem.d, &Instance::head_dim, where);

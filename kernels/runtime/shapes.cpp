@@ -10,8 +10,18 @@
 namespace fmha::kernels {
 namespace {
 
+bool has_rows_aligned_to(const TensorShape& shape, int elements) {
+  // The copy engine's strides are below 2^40 bytes.
+  const auto fits = [&](int64_t stride) {
+    return stride >= 0 && stride % elements == 0 && stride < int64_t{1} << 39;
+  };
+  const fmha_strides& strides = shape.strides;
+  return shape.rows == 0 ||
+         (strides.column == 1 && fits(strides.row) && fits(strides.head) && fits(strides.batch));
+}
+
 void check_copyable(const TensorShape& shape) {
-  if (!is_copyable(shape)) {
+  if (!has_rows_aligned_to(shape, 8)) {
     throw Unsupported(std::string(shape.name) +
                       " needs contiguous rows, and other strides that are multiples of 8 elements "
                       "below 2^39");
@@ -27,11 +37,11 @@ void check_magnitude(const char* flag, double value) {
 }  // namespace
 
 Shapes::Shapes(const fmha_problem& p)
-    : q{"q", p.b, p.h, p.s, p.d, p.q},
-      k{"k", p.b, p.h_k, p.s_k, p.d, p.k},
-      v{"v", p.b, p.h_k, p.s_k, p.d_v, p.v},
-      o{"o", p.b, p.h, p.s, p.d_v, p.o},
-      d_o{"do", p.b, p.h, p.s, p.d_v, p.d_o},
+    : q{"q", p.b, p.h, p.s, p.d, p.q, backends::bytes_of(p.input_type)},
+      k{"k", p.b, p.h_k, p.s_k, p.d, p.k, q.element_bytes},
+      v{"v", p.b, p.h_k, p.s_k, p.d_v, p.v, q.element_bytes},
+      o{"o", p.b, p.h, p.s, p.d_v, p.o, backends::bytes_of(p.output_type)},
+      d_o{"do", p.b, p.h, p.s, p.d_v, p.d_o, q.element_bytes},
       dq{"dq", p.b, p.h, p.s, p.d, p.dq},
       dk{"dk", p.b, p.h_k, p.s_k, p.d, p.dk},
       dv{"dv", p.b, p.h_k, p.s_k, p.d_v, p.dv},
@@ -39,13 +49,7 @@ Shapes::Shapes(const fmha_problem& p)
       dbias{"dbias", p.b, p.h, p.s, p.bias_columns, p.dbias} {}
 
 bool is_copyable(const TensorShape& shape) {
-  // The copy engine's strides are below 2^40 bytes.
-  const auto fits = [](int64_t stride) {
-    return stride >= 0 && stride % 8 == 0 && stride < int64_t{1} << 39;
-  };
-  const fmha_strides& strides = shape.strides;
-  return shape.rows == 0 ||
-         (strides.column == 1 && fits(strides.row) && fits(strides.head) && fits(strides.batch));
+  return has_rows_aligned_to(shape, 16 / shape.element_bytes);
 }
 
 void check_limits(const fmha_problem& problem, int smallest_tile) {

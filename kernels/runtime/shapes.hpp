@@ -4,11 +4,12 @@
 
 namespace fmha::kernels {
 
-// A b, h, s, d tensor of 16-bit values.
+// A b, h, s, d tensor.
 struct TensorShape {
   const char* name;
   int64_t batch, heads, rows, columns;
   fmha_strides strides;
+  int element_bytes = 2;
 };
 
 // The tensors of a problem.

@@ -14,7 +14,7 @@ inline constexpr std::int64_t kMaxSize = 2'147'483'647;
 inline constexpr std::int64_t kMaxSequences = 1 << 20;
 
 enum class Direction { kForward, kBackward };
-enum class Precision { kFp16, kBf16 };
+enum class Precision { kFp16, kBf16, kFp8, kBf8, kFp8Bf16 };
 enum class Layout { kBshd = 0, kBhsd = 1 };  // the values of -iperm and -operm
 enum class Alignment { kTopLeft, kBottomRight };
 
@@ -102,6 +102,15 @@ struct Problem {
   std::string load = {};  // a safetensors file whose inputs replace the generated ones, or empty
   // The flags that this file would set. A command must give them even at their default.
   std::vector<std::string> flags_of_file = {};
+  std::int64_t num_splits = 0;
+  std::int64_t page_block_size = 0;
+  bool cache_batch_idx = false;
+  std::int64_t s_knew = 0;
+  std::int64_t rotary_dim = 0;
+  bool rotary_interleaved = true;
+  // The rest count only for 8-bit inputs. Without squant every scale is 1. A range of 0 is auto.
+  bool squant = true;
+  double range_q = 0, range_k = 0, range_v = 0, range_p = 0, range_o = 0;
 
   bool operator==(const Problem&) const = default;
 };
@@ -135,6 +144,15 @@ double keep_probability(const Problem& problem);
 
 inline bool is_elementwise(Bias bias) {
   return bias == Bias::kMatrix || bias == Bias::kMatrixPerHead || bias == Bias::kMatrixPerEntry;
+}
+
+constexpr bool is_8_bit(Precision precision) {
+  return precision != Precision::kFp16 && precision != Precision::kBf16;
+}
+
+// Pages, slots, appended keys or RoPE.
+inline bool uses_cache(const Problem& p) {
+  return p.page_block_size > 0 || p.cache_batch_idx || p.s_knew != 0 || p.rotary_dim > 0;
 }
 
 double softmax_scale(const Problem& problem);

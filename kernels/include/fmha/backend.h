@@ -26,10 +26,22 @@ typedef enum fmha_status {
 } fmha_status;
 
 typedef enum fmha_direction { FMHA_FORWARD = 0, FMHA_BACKWARD = 1 } fmha_direction;
-typedef enum fmha_type { FMHA_FP16 = 0, FMHA_BF16 = 1 } fmha_type;
 typedef enum fmha_alignment { FMHA_TOP_LEFT = 0, FMHA_BOTTOM_RIGHT = 1 } fmha_alignment;
 typedef enum fmha_memory { FMHA_DEVICE_MEMORY = 0, FMHA_HOST_MEMORY = 1 } fmha_memory;
 typedef enum fmha_bias { FMHA_NO_BIAS = 0, FMHA_ELEMENTWISE_BIAS = 1, FMHA_ALIBI = 2 } fmha_bias;
+
+/* The 8-bit types are the Open Compute Project's: e4m3 reaches 448 and has no infinity. */
+typedef enum fmha_type { FMHA_FP16 = 0, FMHA_BF16 = 1, FMHA_E4M3 = 2, FMHA_E5M2 = 3 } fmha_type;
+
+/* Places in `scales`. */
+typedef enum fmha_scale {
+  FMHA_SCALE_Q = 0,
+  FMHA_SCALE_K = 1,
+  FMHA_SCALE_V = 2,
+  FMHA_SCALE_O = 3,
+  FMHA_SCALE_DO = 4,
+  FMHA_SCALE_COUNT = 5
+} fmha_scale;
 
 /* What a kernel may or may not take. Every kernel of the project takes all masks and GQA. */
 typedef enum fmha_feature {
@@ -42,7 +54,11 @@ typedef enum fmha_feature {
   FMHA_FEATURE_V_COLUMNS = 64, /* v.column is not 1 */
   FMHA_FEATURE_NEGATIVE_SCALE = 128,
   FMHA_FEATURE_SM_COUNT = 256,
-  FMHA_FEATURE_DBIAS = 512
+  FMHA_FEATURE_DBIAS = 512,
+  FMHA_FEATURE_SPLITS = 1024, /* num_splits above 1 */
+  FMHA_FEATURE_CACHE = 2048,  /* pages and slots */
+  FMHA_FEATURE_APPEND = 4096, /* new keys, and RoPE */
+  FMHA_FEATURE_WIDENS = 8192  /* a bf16 kernel that also takes 8-bit inputs */
 } fmha_feature;
 
 /* Why a call did not return FMHA_OK: one NUL-terminated line for the user. */
@@ -62,11 +78,13 @@ typedef struct fmha_sequence {
   int64_t first_key, keys;
 } fmha_sequence;
 
+/* Gradients, a bias and RoPE's tables have the "wide type": the input type, or bf16 where that has
+ * 8 bits. */
 typedef struct fmha_problem {
   size_t struct_size;
   fmha_direction direction;
-  fmha_type input_type;  /* q, k, v */
-  fmha_type output_type; /* o, d_o, dq, dk, dv */
+  fmha_type input_type;  /* q, k, v, d_o, k_new, v_new */
+  fmha_type output_type; /* o: the input type, or bf16 where that has 8 bits */
   int32_t write_lse;     /* forward also writes `lse` */
 
   /* Query head i reads KV head i / (h / h_k). `s` and `s_k` may be 0. */
@@ -91,7 +109,7 @@ typedef struct fmha_problem {
 
   /* A score is x = scale q . k, then c tanh(x / c) for a `soft_cap` c > 0, then the bias is added.
    *
-   * An elementwise bias has the output type and may hold -inf. Score (i, j) takes it from row
+   * An elementwise bias has the wide type and may hold -inf. Score (i, j) takes it from row
    * first_query + i and column j, of `bias_columns`. Its batch and head strides may be 0.
    *
    * ALiBi adds -slope |i + shift - j|. For this `shift` is s_k - s wherever both mask limits are
@@ -111,15 +129,47 @@ typedef struct fmha_problem {
   uint64_t drop_seed, drop_offset;
 
   int32_t deterministic; /* backward gives the same bits on every run */
-  int32_t reserved;      /* 0 */
+  int32_t num_splits;    /* forward cuts each sequence's keys into this many; 0 leaves it open */
+
+  /* With 8-bit inputs, a tensor's true value is the stored one times its entry in `scales`, and O
+   * saturates. A kernel that rounds weights to 8 bits stores a row's largest as no less than the
+   * type's largest number over `weight_range`, which is at least 1; for 0, as no less than 1. */
+  double weight_range;
+
+  /* A KV cache, forward only. Where `cache_entries` is not 0 it is the extent of k's and v's batch
+   * axis, and sequence n has its keys in slot m = indexed ? cache_index[n] : n. A sequence's
+   * `batch` then holds only for its queries, and `first_key` is 0.
+   *
+   * With no pages, slot m is batch entry m, of s_k rows. With pages a batch entry is a page of
+   * `page_rows`, and key j is row j % page_rows of page block_table[m * table_stride + j /
+   * page_rows]. No two sequences share a row that is appended to. Rows that no sequence has may
+   * hold NaN, and the table's entries for them anything. */
+  int64_t cache_entries;
+  int64_t page_rows;
+  int64_t table_stride;
+  int32_t indexed;
+
+  /* Forward first writes the last `new_keys` keys and values of every sequence into k and v. Those
+   * of sequence n are batch entry n of k_new and v_new. This needs no `cache_entries`.
+   *
+   * RoPE turns pairs of the first `rotary_dim` columns, (2 c, 2 c + 1) if interleaved and otherwise
+   * (c, c + rotary_dim / 2): (x, y) becomes (x cos - y sin, y cos + x sin), in fp32, rounded once
+   * to the input type. It applies to the new keys, at their positions in the sequence, and to Q,
+   * which is not changed in memory. Query i is at keys - new_keys + i, or without the i where both
+   * mask limits are absent. The tables are dense, as `rotary_rows` positions by rotary_dim / 2. */
+  int32_t rotary_interleaved;
+  int64_t rotary_dim, rotary_rows;
+  int64_t new_keys;
+  fmha_strides k_new, v_new;
 } fmha_problem;
 
 /* Each pointer is aligned to 256 bytes, and may be null where its tensor has no elements. */
 typedef struct fmha_buffers {
   size_t struct_size;
-  const void *q, *k, *v;
-  void* o;    /* forward writes it, backward reads it */
-  float* lse; /* likewise. The natural log-sum-exp of the scaled scores, dense as b, h, s */
+  const void* q;
+  void *k, *v; /* written only by `new_keys` */
+  void* o;     /* forward writes it, backward reads it */
+  float* lse;  /* likewise. The natural log-sum-exp of the scaled scores, dense as b, h, s */
   const void* d_o;
   void *dq, *dk, *dv; /* dk and dv have h_k heads */
   void* workspace;    /* holds anything on entry */
@@ -127,6 +177,10 @@ typedef struct fmha_buffers {
   void* dbias; /* b, h, s, bias_columns */
   const float* alibi_slopes;
   const uint64_t* drop_state; /* seed, offset */
+  const float* scales;        /* by fmha_scale, for 8-bit inputs; positive, and 1 for a bf16 O */
+  const int32_t *block_table, *cache_index;
+  const void *k_new, *v_new;
+  const void *rotary_cos, *rotary_sin;
 } fmha_buffers;
 
 typedef struct fmha_options {

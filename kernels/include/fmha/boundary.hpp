@@ -40,6 +40,15 @@ fmha_status guarded(fmha_message* message, const Body& body) noexcept {
   }
 }
 
+constexpr bool is_narrow(fmha_type type) { return type == FMHA_E4M3 || type == FMHA_E5M2; }
+constexpr int bytes_of(fmha_type type) { return is_narrow(type) ? 1 : 2; }
+constexpr fmha_type wide_type(fmha_type input) { return is_narrow(input) ? FMHA_BF16 : input; }
+
+constexpr bool takes_type(const fmha_kernel_info& kernel, fmha_type input) {
+  return kernel.input_type == input ||
+         (is_narrow(input) && (kernel.feature_bits & FMHA_FEATURE_WIDENS) != 0);
+}
+
 // The fields that every backend fills in the same way.
 constexpr fmha_backend blank_backend(const char* name, fmha_memory memory) {
   fmha_backend backend{};
