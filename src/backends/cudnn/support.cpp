@@ -46,6 +46,21 @@ void check_options(const fmha_options& options) {
   }
 }
 
+void check_cache(const fmha_problem& p) {
+  if (p.num_splits > 0) {
+    throw Unsupported(
+        fmt::format("cuDNN splits the keys as it sees fit; drop -num_splits={}", p.num_splits));
+  }
+  if (p.new_keys > 0 || p.rotary_dim > 0) {
+    throw Unsupported(
+        "cuDNN's attention neither appends nor rotates; drop -s_knew and -rotary_dim");
+  }
+  if (p.cache_entries > 0) {
+    throw Unsupported(
+        "the cudnn backend has no KV cache; drop -page_block_size and -cache_batch_idx");
+  }
+}
+
 void check_tensors(const fmha_problem& p, const Sequences& sequences) {
   if ((p.input_type != FMHA_FP16 && p.input_type != FMHA_BF16) || p.output_type != p.input_type) {
     throw Unsupported("the cudnn backend takes fp16 or bf16, the same for inputs and outputs");
@@ -143,8 +158,9 @@ void check_scores(const fmha_problem& p) {
 
 void check_support(const fmha_problem& problem, const fmha_options& options,
                    const Platform& platform) {
-  const Sequences sequences(problem);
   check_options(options);
+  check_cache(problem);
+  const Sequences sequences(problem);
   check_tensors(problem, sequences);
   check_sequences(problem, sequences, platform);
   check_scores(problem);
