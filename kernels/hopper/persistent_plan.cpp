@@ -45,11 +45,16 @@ Scoring scoring_of(const fmha_problem& problem) {
 
 std::string refusal(const fmha_problem& problem) {
   const Shapes shapes(problem);
-  std::vector<TensorShape> copied = {shapes.q, shapes.k, shapes.v, shapes.o};
+  std::vector<TensorShape> copied = {shapes.q, shapes.k, shapes.o};
+  if (problem.v.column == 1) copied.push_back(shapes.v);
   if (problem.direction == FMHA_BACKWARD) {
     copied.insert(copied.end(), {shapes.d_o, shapes.dq, shapes.dk, shapes.dv});
   }
   for (const TensorShape& shape : copied) {
+    if (!is_copyable(shape) || shape.columns * shape.element_bytes % 16 != 0) {
+      return "the head dim and strides of " + std::string(shape.name) +
+             " must be multiples of 16 bytes";
+    }
     if (problem.sequence_count > 0 && shape.rows > 0 && shape.batch > 0 && !can_be_ragged(shape)) {
       return "the batch entries of " + std::string(shape.name) +
              " must be a whole number of rows apart";

@@ -7,6 +7,16 @@
 
 namespace fmha::kernels::hopper {
 
+// Two neighbouring 8-bit values count as one 16-bit column: in tiles, fragments, tensor maps and a
+// product's depth. Byte for byte, the 8-bit wgmma wants its factors where the 16-bit one does. So a
+// lane holds values 4 t to 4 t + 3 of every 16, where an accumulator has 2 t, 2 t + 1, 2 t + 8 and
+// 2 t + 9, for t = lane % 4.
+template <int Rows, int Columns>
+using NarrowTile = SharedTile<Rows, Columns / 2>;
+
+template <int Columns>
+using NarrowFragment = Fragment<Columns / 2>;
+
 // What a lane gives to ldmatrix or stmatrix for the first 16 rows and columns 16 * step on.
 template <int Rows, int Columns>
 FMHA_DEVICE uint32_t matrix_row(SharedTile<Rows, Columns> tile, unsigned lane, int step) {

@@ -11,7 +11,7 @@
 namespace fmha::kernels::hopper {
 namespace {
 
-constexpr int kElementBytes = 2;
+constexpr int kColumnBytes = 2;                   // so 8-bit values go in pairs
 constexpr int64_t kWrapBytes = int64_t{1} << 34;  // times kRaggedRows, this is 2^64
 
 // Asking the runtime for it keeps the driver out of the link.
@@ -39,9 +39,9 @@ int64_t batch_rows(const TensorShape& shape) {
 TensorMap make_tensor_map(const void* data, const TensorShape& shape, int box_rows, bool ragged) {
   static const auto encode = find_encoder();
   const auto wide = [](int64_t value) { return static_cast<cuuint64_t>(value); };
-  const auto bytes = [&](int64_t stride) { return wide(stride * kElementBytes); };
-  cuuint64_t sizes[] = {wide(shape.columns), wide(shape.rows), wide(shape.batch), wide(shape.heads),
-                        1};
+  const auto bytes = [&](int64_t stride) { return wide(stride * shape.element_bytes); };
+  cuuint64_t sizes[] = {bytes(shape.columns) / kColumnBytes, wide(shape.rows), wide(shape.batch),
+                        wide(shape.heads), 1};
   cuuint64_t strides[] = {bytes(shape.strides.row), bytes(shape.strides.batch),
                           bytes(shape.strides.head), bytes(shape.strides.row)};
   TensorMap map{{}, 1, 0};
@@ -71,7 +71,7 @@ TensorMap make_tensor_map(const void* data, const TensorShape& shape, int box_ro
 
 bool can_be_ragged(const TensorShape& shape) {
   const fmha_strides& strides = shape.strides;
-  return strides.row * kElementBytes < kWrapBytes &&
+  return strides.row * shape.element_bytes < kWrapBytes &&
          (shape.batch == 1 || (strides.row > 0 && strides.batch % strides.row == 0 &&
                                batch_rows(shape) <= kRaggedRows / shape.batch));
 }

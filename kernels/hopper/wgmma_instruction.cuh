@@ -1,5 +1,5 @@
-// One wgmma instruction, 64 x N x 16, for each N in use. Inline PTX needs every register spelled
-// out, which is all that these macros do.
+// One wgmma instruction, 64 x N x 16 (32 for 8-bit values), for each N in use. Inline PTX needs
+// every register spelled out, which is all that these macros do.
 #pragma once
 
 #include "common/fragment.cuh"
@@ -36,39 +36,49 @@ namespace fmha::kernels::hopper {
 // the next, and the 128-byte swizzle.
 #define FMHA_DESCRIPTOR(name, low) ".reg .b64 " name "; mov.b64 " name ", {%" #low ", 0x40000040};"
 
-#define FMHA_BEGIN(N, TYPE, B, ADD) \
+#define FMHA_BEGIN(N, KIND, B, ADD) \
   FMHA_DESCRIPTOR("b", B) ".reg .pred add; setp.ne.b32 add, %" #ADD ", 0;" \
-  "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE " {" FMHA_NAMES_##N "}, "
+  "wgmma.mma_async.sync.aligned.m64n" #N KIND " {" FMHA_NAMES_##N "}, "
 
-#define FMHA_FROM_SHARED(C, TYPE, N, B, ADD, TB, A, TA, ...) \
-  asm volatile("{" FMHA_DESCRIPTOR("a", A) FMHA_BEGIN(N, TYPE, B, ADD) \
-               "a, b, add, 1, 1, %" #TA ", %" #TB "; }" \
+// Only the 16-bit forms have operands that transpose.
+#define FMHA_WIDE(operands) operands
+#define FMHA_NARROW(operands)
+
+#define FMHA_FROM_SHARED(C, KIND, WIDTH, N, B, ADD, TB, A, TA, ...) \
+  asm volatile("{" FMHA_DESCRIPTOR("a", A) FMHA_BEGIN(N, KIND, B, ADD) \
+               "a, b, add, 1, 1" WIDTH(", %" #TA ", %" #TB) "; }" \
                : FMHA_VALUES_##N(C) \
                : "r"(b), "r"(int{add}), "n"(int{TransposeB}), "r"(a), "n"(int{TransposeA}))
 
-#define FMHA_FROM_REGISTERS(C, TYPE, N, B, ADD, TB, A0, A1, A2, A3) \
-  asm volatile("{" FMHA_BEGIN(N, TYPE, B, ADD) \
-               "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, b, add, 1, 1, %" #TB "; }" \
+#define FMHA_FROM_REGISTERS(C, KIND, WIDTH, N, B, ADD, TB, A0, A1, A2, A3) \
+  asm volatile("{" FMHA_BEGIN(N, KIND, B, ADD) \
+               "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, b, add, 1, 1" WIDTH(", %" #TB) "; }" \
                : FMHA_VALUES_##N(C) \
                : "r"(b), "r"(int{add}), "n"(int{TransposeB}), \
                  "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 
+#define FMHA_BY_TYPE(FORM, C, ...) \
+  if constexpr (Type == Element::kFp16) FORM(C, "k16.f32.f16.f16", FMHA_WIDE, __VA_ARGS__); \
+  else if constexpr (Type == Element::kBf16) FORM(C, "k16.f32.bf16.bf16", FMHA_WIDE, __VA_ARGS__); \
+  else if constexpr (Type == Element::kE4m3) FORM(C, "k32.f32.e4m3.e4m3", FMHA_NARROW, __VA_ARGS__); \
+  else FORM(C, "k32.f32.e5m2.e5m2", FMHA_NARROW, __VA_ARGS__)
+
 // A fresh accumulator is only written, so that its old values need not stay in registers.
 #define FMHA_ISSUE(FORM, ...) \
-  if constexpr (Type == Element::kFp16 && Fresh) FORM("=f", "f16", __VA_ARGS__); \
-  else if constexpr (Type == Element::kFp16) FORM("+f", "f16", __VA_ARGS__); \
-  else if constexpr (Fresh) FORM("=f", "bf16", __VA_ARGS__); \
-  else FORM("+f", "bf16", __VA_ARGS__)
+  if constexpr (Fresh) { FMHA_BY_TYPE(FORM, "=f", __VA_ARGS__); } \
+  else { FMHA_BY_TYPE(FORM, "+f", __VA_ARGS__); }
 
 // d = a b, plus d if `add`. The numbers after N count on from the accumulator's operands.
 #define FMHA_DEFINE_WGMMA(N, ...) \
   template <Element Type, bool Fresh, bool TransposeA, bool TransposeB> \
   FMHA_DEVICE void wgmma(Accumulator<N>& d, uint32_t a, uint32_t b, bool add) { \
-    FMHA_ISSUE(FMHA_FROM_SHARED, N, __VA_ARGS__); \
+    static_assert(!is_narrow(Type) || !(TransposeA || TransposeB)); \
+    FMHA_ISSUE(FMHA_FROM_SHARED, N, __VA_ARGS__) \
   } \
   template <Element Type, bool Fresh, bool TransposeB> \
   FMHA_DEVICE void wgmma(Accumulator<N>& d, const uint32_t* a, uint32_t b, bool add) { \
-    FMHA_ISSUE(FMHA_FROM_REGISTERS, N, __VA_ARGS__); \
+    static_assert(!is_narrow(Type) || !TransposeB); \
+    FMHA_ISSUE(FMHA_FROM_REGISTERS, N, __VA_ARGS__) \
   }
 
 FMHA_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
