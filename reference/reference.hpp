@@ -28,6 +28,7 @@ struct Quantisation {
   bool narrow_output = false;     // O is of their type, not bf16
   double q = 1, k = 1, v = 1, o = 1, d_o = 1;
   double weight_range = 0;  // -range_p; 0 is auto
+  double ds_range = 0;      // what dS's largest code stands for; 0 derives a bound from the data
 };
 
 // The rows of one batch entry that attend to each other.
@@ -82,7 +83,8 @@ struct Forward {
 
 struct Backward {
   Expected dq, dk, dv;
-  Expected dbias;  // b, h, s, bias_columns; 0 past a sequence's keys; empty unless wanted
+  Expected dbias;       // b, h, s, bias_columns; 0 past a sequence's keys; empty unless wanted
+  double ds_range = 0;  // the Quantisation's, or the one derived
 };
 
 // Eigen, blocked, on all cores. They throw std::invalid_argument on sizes that contradict each
