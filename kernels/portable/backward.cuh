@@ -75,7 +75,10 @@ class PortableBackward {
   FMHA_DEVICE PortableBackward(const BackwardParams& params, int position)
       : params_(params), place_(params, params.key_grid, position), warp_(warp_index()) {}
 
-  static FMHA_DEVICE Rows own_keys(const Place& place, const Tensor& tensor, int columns) {
+  FMHA_DEVICE typename Ends::Sources inputs() const { return {params_}; }
+
+  template <class Stored>
+  static FMHA_DEVICE auto own_keys(const Place& place, const Stored& tensor, int columns) {
     return place.keys(tensor, place.head, columns).from(place.tile * kKeys);
   }
 
@@ -90,9 +93,9 @@ class PortableBackward {
       const int end_head = first_head + params_.group_size;
       Step step{first_head, blocks.end - 1,
                 Ends::record_of(params_, place_.sequence, first_head, blocks.end - 1), 0};
-      start_load<kThreads>(k(), own_keys(place_, params_.k, params_.dim));
-      start_value_load<kThreads, kGeneral>(v(), own_keys(place_, params_.v, params_.value_dim),
-                                           params_.v.column);
+      start_load<kThreads>(k(), own_keys(place_, inputs()[params_.k], params_.dim));
+      start_value_load<kThreads, kGeneral>(
+          v(), own_keys(place_, inputs()[params_.v], params_.value_dim), params_.v.column);
       start_row_loads(step);
       while (step.block >= blocks.first) {
         const Step next = after(step, end_head);
@@ -124,7 +127,9 @@ class PortableBackward {
 
   FMHA_DEVICE void finish(const Place& place) const {
     const KeyPart part(warp_ % kTeamWarps);
-    const float factor = makes_dk() ? params_.scale : kGeneral ? params_.dropout.rescale : 1;
+    const float factor =
+        makes_dk() ? params_.scale * inputs().scale(FMHA_SCALE_Q)
+                   : (kGeneral ? params_.dropout.rescale : 1) * inputs().scale(FMHA_SCALE_DO);
     gradient_.template write<Type>(window(makes_dk() ? k() : v(), part.row, part.column), factor);
     sync_block();
     store<kThreads>(own_keys(place, params_.dk, params_.dim), k());
@@ -134,9 +139,10 @@ class PortableBackward {
   FMHA_DEVICE void start_row_loads(Step step) const {
     const int row = step.block * kRows;
     start_load<kThreads>(q(step.stage),
-                         place_.queries(params_.q, step.head, params_.dim).from(row));
-    start_load<kThreads>(d_o(step.stage),
-                         place_.queries(params_.d_o, step.head, params_.value_dim).from(row));
+                         place_.queries(inputs()[params_.q], step.head, params_.dim).from(row));
+    start_load<kThreads>(
+        d_o(step.stage),
+        place_.queries(inputs()[params_.d_o], step.head, params_.value_dim).from(row));
   }
 
   FMHA_DEVICE OwnStatistics read_statistics(int record) const {
@@ -179,11 +185,16 @@ class PortableBackward {
     const bool dropout = kGeneral && has_dropout(params_);
     Strip slope{};
     if constexpr (kGeneral) {
-      scale_scores(params_, scores, slope);
+      scale_scores(params_, inputs().score_scale(), scores, slope);
       add_bias<Type>(params_, place_, head, row, key, scores);
     }
     if (!band.shows_whole(row, 16, key, ScorePart::kColumns))
       hide(scores, band, row, key, -kInfinity);
+    if constexpr (widens(Type, Shape)) {
+      const float unit = inputs().scale(FMHA_SCALE_V) * inputs().scale(FMHA_SCALE_DO);
+      FMHA_UNROLL
+      for (int i = 0; i < dp.kCount; ++i) dp[i] *= unit;
+    }
     if (dropout) {
       FMHA_UNROLL
       for (int i = 0; i < dp.kCount; ++i)

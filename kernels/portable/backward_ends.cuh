@@ -2,8 +2,8 @@
 // one head and block of rows at a time.
 #pragma once
 
-#include "portable/copy.cuh"
 #include "portable/product.cuh"
+#include "portable/widening.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -16,6 +16,7 @@ class PortableEnds {
 
  public:
   static constexpr int kThreads = Shape.warps * kLanes;
+  using Sources = Inputs<widens(Type, Shape)>;
   using RowTile = SharedTile<kRows, kDim>;
   using DqPart = Part<kRows, kDim, Shape.warps>;
   using Statistics = Vector<float, 2>;  // LSE in base 2, delta
@@ -75,6 +76,7 @@ class PortableEnds {
       const int record = record_of(params, place.sequence, place.head, place.tile);
       const RowTile tile{shared_base()};
       const DqPart part(warp_index());
+      const float factor = params.scale * Sources{params}.scale(FMHA_SCALE_K);
       FMHA_UNROLL
       for (int column = 0; column < DqPart::kColumns; column += kBatchColumns) {
         Batch dq;
@@ -83,7 +85,7 @@ class PortableEnds {
           FMHA_UNROLL
           for (int i = 0; i < kAddWidth; ++i) values[i] = read[i];
         });
-        dq.template write<Type>(window(tile, part.row, part.column + column), params.scale);
+        dq.template write<Type>(window(tile, part.row, part.column + column), factor);
       }
       sync_block();
       store<kThreads>(place.queries(params.dq, place.head, params.dim).from(place.tile * kRows),
@@ -97,9 +99,7 @@ class PortableEnds {
     return {params, params.row_grid, params.row_grid.order.count() - 1 - position};
   }
 
-  static FMHA_DEVICE float dot(const uint16_t* left, const uint16_t* right) {
-    const Piece a = *reinterpret_cast<const Piece*>(left);
-    const Piece b = *reinterpret_cast<const Piece*>(right);
+  static FMHA_DEVICE float dot(Piece a, Piece b) {
     float sum = 0;
     FMHA_UNROLL
     for (int i = 0; i < 4; ++i) {
@@ -115,8 +115,9 @@ class PortableEnds {
   static FMHA_DEVICE void write_statistics(const BackwardParams& params, const Place& place,
                                            Statistics* target) {
     const int first = place.tile * kRows;
-    const Rows o = place.queries(params.o, place.head, params.value_dim).from(first);
-    const Rows d_o = place.queries(params.d_o, place.head, params.value_dim).from(first);
+    const Sources inputs{params};
+    const auto o = place.queries(inputs.o(), place.head, params.value_dim).from(first);
+    const auto d_o = place.queries(inputs[params.d_o], place.head, params.value_dim).from(first);
     const int own_column = static_cast<int>(thread_index() % 8 * 8);
     FMHA_UNROLL
     for (int pass = 0; pass < kRows; pass += kThreads / 8) {
@@ -126,11 +127,12 @@ class PortableEnds {
       for (int panel = 0; panel < kDim; panel += kPanelColumns) {
         const int column = panel + own_column;
         if (row < o.count && column < o.columns)
-          delta += dot(o.from(row).data + column, d_o.from(row).data + column);
+          delta += dot(read_piece(o.from(row), column), read_piece(d_o.from(row), column));
       }
       const float lse = row < o.count ? place.lse(params)[first + row] : -kInfinity;
       FMHA_UNROLL
       for (int lanes = 4; lanes > 0; lanes /= 2) delta += shuffle_xor(delta, lanes);
+      delta *= inputs.scale(FMHA_SCALE_O) * inputs.scale(FMHA_SCALE_DO);
       const float base_2 = lse * kLog2E;
       if (own_column == 0) target[row] = {{base_2 == -kInfinity ? -base_2 : base_2, delta}};
     }

@@ -39,19 +39,24 @@ FMHA_DEVICE void start_load(Target tile, const Rows& rows) {
 }
 
 // Columns of a tensor have no alignment, so they go value by value.
-template <int Threads, int TileRows, int Columns>
-FMHA_DEVICE void load_by_columns(SharedTile<TileRows, Columns> tile, const Rows& rows,
-                                 int64_t column_stride) {
+template <int Threads, int TileRows, int Columns, class Read>
+FMHA_DEVICE void fill_by_columns(SharedTile<TileRows, Columns> tile, int rows, int columns,
+                                 Read read) {
   for (int i = static_cast<int>(thread_index()); i < TileRows * Columns; i += Threads) {
     const int row = i % TileRows;
     const int column = i / TileRows;
     const uint32_t piece =
         tile.panel(column / kPanelColumns).piece(row, column % kPanelColumns / 8);
     shared_at<uint16_t>(piece + column % 8 * 2) =
-        row < rows.count && column < rows.columns
-            ? rows.data[row * rows.stride + column * column_stride]
-            : 0;
+        row < rows && column < columns ? read(row, column) : 0;
   }
+}
+
+template <int Threads, class Target>
+FMHA_DEVICE void load_by_columns(Target tile, const Rows& rows, int64_t column_stride) {
+  fill_by_columns<Threads>(tile, rows.count, rows.columns, [&](int row, int column) {
+    return rows.data[row * rows.stride + column * column_stride];
+  });
 }
 
 // For V, which a general instance takes in either layout.

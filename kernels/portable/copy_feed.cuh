@@ -1,14 +1,15 @@
 #pragma once
 
-#include "portable/copy.cuh"
+#include "portable/widening.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
 // Brings forward its tiles by the block's own copies. V loads under Q K, and the next K under P V.
-template <Tile Shape>
+template <Element Type, Tile Shape>
 class CopyFeed {
   static constexpr int kThreads = Shape.warps * kLanes;
+  using Sources = Inputs<widens(Type, Shape)>;
 
  public:
   using Arguments = Params;
@@ -21,12 +22,12 @@ class CopyFeed {
 
   // Starts on Q and the first K. `blocks` is not empty.
   FMHA_DEVICE CopyFeed(const Params& params, const Place& place, Blocks blocks)
-      : k_(place.keys(params.k, place.head / params.group_size, params.dim)),
-        v_(place.keys(params.v, place.head / params.group_size, params.value_dim)),
+      : k_(place.keys(Sources{params}[params.k], place.head / params.group_size, params.dim)),
+        v_(place.keys(Sources{params}[params.v], place.head / params.group_size, params.value_dim)),
         v_column_(params.v.column),
         end_(blocks.end) {
-    start_load<kThreads>(
-        queries(), place.queries(params.q, place.head, params.dim).from(place.tile * Shape.rows));
+    start_load<kThreads>(queries(), place.queries(Sources{params}[params.q], place.head, params.dim)
+                                        .from(place.tile * Shape.rows));
     start_load<kThreads>(k_tile(), k_.from(blocks.first * Shape.keys));
   }
 
@@ -53,8 +54,8 @@ class CopyFeed {
   static FMHA_DEVICE KeyTile k_tile() { return {shared_base() + QueryTile::kBytes}; }
   static FMHA_DEVICE KeyTile v_tile() { return {k_tile().address + KeyTile::kBytes}; }
 
-  Rows k_;
-  Rows v_;
+  typename Sources::Rows k_;
+  typename Sources::Rows v_;
   int64_t v_column_;
   int end_;
 };

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "common/softmax.cuh"
-#include "portable/copy.cuh"
 #include "portable/dropout.cuh"
 #include "portable/product.cuh"
 #include "portable/scoring.cuh"
+#include "portable/widening.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -16,6 +16,7 @@ class PortableForward {
   static constexpr int kDim = Shape.head_dim;
   static constexpr int kKeys = Shape.keys;
   static constexpr bool kGeneral = Shape.general != 0;
+  static constexpr bool kWidens = widens(Type, Shape);
   static constexpr int kWarpRows = Shape.rows / Shape.warps;
   static constexpr int kStrips = kWarpRows / 16;
   using Bits = KeepBits<kWarpRows, kKeys>;
@@ -37,6 +38,8 @@ class PortableForward {
  private:
   FMHA_DEVICE explicit PortableForward(const Arguments& params)
       : params_(params), warp_(warp_index()) {}
+
+  FMHA_DEVICE Inputs<kWidens> inputs() const { return {params_}; }
 
   FMHA_DEVICE int first_row(const Place& place) const {
     return place.tile * Shape.rows + warp_ * kWarpRows;
@@ -72,7 +75,7 @@ class PortableForward {
       const int row = first_row(place) + 16 * strip;
       if constexpr (kGeneral) {
         Accumulator<kKeys> slope;
-        scale_scores(params_, own, slope);
+        scale_scores(params_, inputs().score_scale(), own, slope);
         add_bias<Type>(params_, place, place.head, row, key, own);
       }
       if (masked) hide(own, place.sequence.band, afresh(row), key, -kInfinity);
@@ -88,14 +91,22 @@ class PortableForward {
     }
   }
 
-  // O leaves through the place of Q, where a warp has read only its own rows.
+  // A 16-bit O leaves through the place of Q, where a warp has read only its own rows.
   FMHA_DEVICE void finish(const Place& place) {
+    const bool narrow = kWidens && is_narrow(params_.output_type);
+    const float factor = (kGeneral ? params_.dropout.rescale : 1) *
+                         (inputs().scale(FMHA_SCALE_V) / inputs().scale(FMHA_SCALE_O));
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       float lse[kHalves];
       softmax_[strip].finish(output_.strips[strip], lse);
-      write_strip(own_rows(), 16 * strip,
-                  round_to<Type>(output_.strips[strip], kGeneral ? params_.dropout.rescale : 1));
+      if (!narrow) {
+        write_strip(own_rows(), 16 * strip, round_to<Type>(output_.strips[strip], factor));
+      } else if constexpr (kWidens) {
+        store_codes(place.queries(inputs().o(), place.head, params_.value_dim)
+                        .from(first_row(place) + 16 * strip),
+                    output_.strips[strip], factor);
+      }
       FMHA_UNROLL
       for (int half = 0; half < kHalves; ++half) {
         const int row = first_row(place) + 16 * strip + 8 * half + lane_row();
@@ -104,6 +115,7 @@ class PortableForward {
         }
       }
     }
+    if (narrow) return;
     sync_block();
     store<kThreads>(
         place.queries(params_.o, place.head, params_.value_dim).from(place.tile * Shape.rows),

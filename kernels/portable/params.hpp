@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "common/band.hpp"
+#include "common/element.hpp"
 #include "common/tile_order.hpp"
 
 namespace fmha::kernels::portable {
@@ -19,7 +20,12 @@ struct Tile {
   int tma = 0;       // 1 loads by the copy engine; forward only
 };
 
-// 16-bit values. Strides count elements.
+// Whether an instance also takes 8-bit inputs, which bf16 holds exactly.
+FMHA_HOST_DEVICE constexpr bool widens(Element type, Tile tile) {
+  return type == Element::kBf16 && tile.general != 0;
+}
+
+// Strides count elements, which are bytes in a tensor of an 8-bit type.
 struct Tensor {
   uint16_t* data;
   int64_t batch, head, row, column;
@@ -73,6 +79,9 @@ struct Params {
   float scale;
   float cap;  // 0 is none
   Dropout dropout;
+  Element input_type;   // of Q, K, V and dO
+  Element output_type;  // of O
+  const float* scales;  // by fmha_scale; null unless the inputs have 8 bits
 };
 
 struct BackwardParams : Params {

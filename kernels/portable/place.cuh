@@ -25,6 +25,36 @@ struct Rows {
   }
 };
 
+// The same for a tensor whose type is known only at run time, and may have 8 bits.
+struct AnyRows {
+  uint8_t* data;
+  int64_t stride;
+  int count;
+  int columns;
+  Element type;
+
+  FMHA_DEVICE AnyRows at(int64_t offset) const {
+    return {data + (is_narrow(type) ? offset : 2 * offset), stride, count, columns, type};
+  }
+
+  FMHA_DEVICE AnyRows from(int row) const {
+    return {at(row * stride).data, stride, count - row, columns, type};
+  }
+
+  // Where the type has 16 bits.
+  FMHA_DEVICE Rows wide() const {
+    return {reinterpret_cast<uint16_t*>(data), stride, count, columns};
+  }
+};
+
+struct AnyTensor : Tensor {
+  Element type;
+
+  FMHA_DEVICE AnyRows rows(int count, int columns) const {
+    return {reinterpret_cast<uint8_t*>(data), row, count, columns, type};
+  }
+};
+
 struct Place {
   Sequence sequence;
   int head;
@@ -54,12 +84,26 @@ struct Place {
     return {start(tensor, of_head, sequence.first_key), tensor.row, sequence.band.columns, columns};
   }
 
+  FMHA_DEVICE AnyRows queries(const AnyTensor& tensor, int of_head, int columns) const {
+    return tensor.rows(sequence.band.rows, columns)
+        .at(offset(tensor, of_head, sequence.first_query));
+  }
+
+  FMHA_DEVICE AnyRows keys(const AnyTensor& tensor, int of_head, int columns) const {
+    return tensor.rows(sequence.band.columns, columns)
+        .at(offset(tensor, of_head, sequence.first_key));
+  }
+
   FMHA_DEVICE float* lse(const Params& params) const {
     return params.lse + (int64_t{sequence.batch} * params.heads + head) * params.tensor_rows +
            sequence.first_query;
   }
 
  private:
+  FMHA_DEVICE int64_t offset(const Tensor& tensor, int of_head, int row) const {
+    return sequence.batch * tensor.batch + of_head * tensor.head + row * tensor.row;
+  }
+
   FMHA_DEVICE uint16_t* start(const Tensor& tensor, int of_head, int row) const {
     return tensor.data + sequence.batch * tensor.batch + of_head * tensor.head + row * tensor.row;
   }

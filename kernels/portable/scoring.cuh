@@ -19,20 +19,26 @@ FMHA_DEVICE float accurate_tanh(float x) {
 
 // Scales and caps. `slope` gets the cap's derivative, and is left alone where there is no cap.
 template <int Keys>
-FMHA_DEVICE void scale_scores(const Params& params, Accumulator<Keys>& scores,
+FMHA_DEVICE void scale_scores(const Params& params, float scale, Accumulator<Keys>& scores,
                               Accumulator<Keys>& slope) {
   if (params.cap == 0) {
     FMHA_UNROLL
-    for (int i = 0; i < scores.kCount; ++i) scores[i] *= params.scale;
+    for (int i = 0; i < scores.kCount; ++i) scores[i] *= scale;
     return;
   }
-  const float inward = params.scale / params.cap;
+  const float inward = scale / params.cap;
   FMHA_UNROLL
   for (int i = 0; i < scores.kCount; ++i) {
     const float capped = accurate_tanh(scores[i] * inward);
     scores[i] = capped * params.cap;
     slope[i] = fused(-capped, capped, 1);
   }
+}
+
+template <int Keys>
+FMHA_DEVICE void scale_scores(const Params& params, Accumulator<Keys>& scores,
+                              Accumulator<Keys>& slope) {
+  scale_scores(params, params.scale, scores, slope);
 }
 
 // Calls visit(index, element) for the lane's scores that lie inside a bias or its gradient.

@@ -78,6 +78,8 @@ Setup::Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Par
   params.scale = static_cast<float>(problem.scale);
   params.cap = static_cast<float>(problem.soft_cap);
   params.dropout = dropout_of(problem);
+  params.input_type = static_cast<Element>(problem.input_type);
+  params.output_type = static_cast<Element>(problem.output_type);
 }
 
 Grid Setup::key_grid(int kv_heads) { return make_grid(Over::kKeys, kv_heads, 1); }
@@ -132,6 +134,7 @@ void Setup::bind(const fmha_buffers& buffers, Params& params) const {
   params.slopes = bias_kind_ == FMHA_ALIBI ? buffers.alibi_slopes : nullptr;
   params.lse = wants_lse_ ? buffers.lse : nullptr;
   params.dropout.state = drop_in_memory_ ? buffers.drop_state : nullptr;
+  params.scales = is_narrow(params.input_type) ? buffers.scales : nullptr;
 }
 
 void Setup::launch(const Kernel& kernel, const Grid& grid, const void* params, void* stream) const {

@@ -1,0 +1,110 @@
+// What an instance that also takes 8-bit inputs does differently. It widens them to bf16 on their
+// way to shared memory, and multiplies the stored values; the scales go on the fp32 sums.
+#pragma once
+
+#include <type_traits>
+
+#include "common/fragment.cuh"
+#include "fmha/backend.h"
+#include "portable/copy.cuh"
+#include "target/narrow.cuh"
+
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
+
+// A launch's tensors and scales. Without `Widens` they are plain Tensors, and the scales are 1.
+template <bool Widens>
+struct Inputs {
+  using Rows = std::conditional_t<Widens, AnyRows, kernels::Rows>;
+
+  const Params& params;
+
+  // One of Q, K, V and dO.
+  FMHA_DEVICE decltype(auto) operator[](const Tensor& tensor) const {
+    return typed(tensor, params.input_type);
+  }
+
+  FMHA_DEVICE decltype(auto) o() const { return typed(params.o, params.output_type); }
+
+  FMHA_DEVICE float scale(fmha_scale which) const {
+    return Widens && params.scales != nullptr ? params.scales[which] : 1;
+  }
+
+  // Takes a product of stored Q and K to the score.
+  FMHA_DEVICE float score_scale() const {
+    return params.scale * scale(FMHA_SCALE_Q) * scale(FMHA_SCALE_K);
+  }
+
+ private:
+  static FMHA_DEVICE decltype(auto) typed(const Tensor& tensor, Element type) {
+    if constexpr (Widens) {
+      return AnyTensor{tensor, type};
+    } else {
+      return tensor;
+    }
+  }
+};
+
+// Eight values from `column` on, in 16 bits.
+FMHA_DEVICE Piece read_piece(const Rows& rows, int column) {
+  return *reinterpret_cast<const Piece*>(rows.data + column);
+}
+
+FMHA_DEVICE Piece read_piece(const AnyRows& rows, int column) {
+  if (!is_narrow(rows.type)) return read_piece(rows.wide(), column);
+  return widen(rows.type, *reinterpret_cast<const Codes*>(rows.data + column));
+}
+
+template <int Threads, int TileRows, int Columns>
+FMHA_DEVICE void start_load(SharedTile<TileRows, Columns> tile, const AnyRows& rows) {
+  if (!is_narrow(rows.type)) {
+    start_load<Threads>(tile, rows.wide());
+    return;
+  }
+  const unsigned thread = afresh(static_cast<int>(thread_index()));
+  const int own_piece = static_cast<int>(thread % 8);
+  for (int row = static_cast<int>(thread / 8); row < TileRows; row += Threads / 8) {
+    const auto* source = reinterpret_cast<const Codes*>(rows.from(row).data) + own_piece;
+    Codes codes[Columns / kPanelColumns] = {};
+    FMHA_UNROLL
+    for (int panel = 0; panel < tile.kPanels; ++panel) {
+      if (row < rows.count && panel * kPanelColumns + 8 * own_piece < rows.columns) {
+        codes[panel] = source[int64_t{8} * panel];
+      }
+    }
+    FMHA_UNROLL
+    for (int panel = 0; panel < tile.kPanels; ++panel) {
+      shared_at<Piece>(tile.panel(panel).piece(row, own_piece)) = widen(rows.type, codes[panel]);
+    }
+  }
+}
+
+template <int Threads, bool General, class Target>
+FMHA_DEVICE void start_value_load(Target tile, const AnyRows& rows, int64_t column_stride) {
+  if (column_stride == 1) {
+    start_load<Threads>(tile, rows);
+    return;
+  }
+  fill_by_columns<Threads>(tile, rows.count, rows.columns, [&](int row, int column) {
+    const AnyRows value = rows.at(row * rows.stride + column * column_stride);
+    return is_narrow(rows.type) ? static_cast<uint16_t>(widen_pair(rows.type, *value.data))
+                                : *value.wide().data;
+  });
+}
+
+// Rounds the warp's 16 rows, times `factor`, to the 8-bit type of `rows`, and stores them there.
+template <int Columns>
+FMHA_DEVICE void store_codes(const AnyRows& rows, const Accumulator<Columns>& strip, float factor) {
+  FMHA_UNROLL
+  for (int i = 0; i < strip.kCount; i += 2) {
+    const AnyRows own = rows.from(lane_row() + 8 * strip.half_of(i));
+    const int column = lane_column() + strip.column_of(i);
+    const uint32_t pair = pack_codes(rows.type, strip[i] * factor, strip[i + 1] * factor);
+    if (own.count > 0 && column < rows.columns) {
+      *reinterpret_cast<uint16_t*>(own.data + column) = static_cast<uint16_t>(pair);
+    }
+  }
+}
+
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels
