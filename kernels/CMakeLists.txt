@@ -63,7 +63,8 @@ elseif(FMHA_CUDA)
     set_target_properties(fmha_cuda_instances PROPERTIES
       CUDA_ARCHITECTURES OFF CUDA_COMPILER_LAUNCHER "${launcher}")
     target_include_directories(fmha_cuda_instances PRIVATE . include)
-    target_compile_options(fmha_cuda_instances PRIVATE -Xptxas=-v ${FMHA_INSTANCE_FLAGS})
+    target_compile_options(fmha_cuda_instances PRIVATE
+      -Xptxas=-v ${FMHA_NO_SPECIAL_MATH} ${FMHA_INSTANCE_FLAGS})
     target_sources(fmha_kernels PRIVATE $<TARGET_OBJECTS:fmha_cuda_instances>)
   endif()
 else()

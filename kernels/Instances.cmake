@@ -1,3 +1,7 @@
+# nvcc gives every file <cmath>, and parses it three times. This guard keeps libstdc++'s Bessel
+# functions and their kin out of it, which saves half a second for each instance.
+set(FMHA_NO_SPECIAL_MATH -D_GLIBCXX_BITS_SPECFUN_H)
+
 # Writes a source file for each entry and precision of the instance list that is meant for any of the
 # architectures after `extension`. Each has the property FMHA_ARCHITECTURES. Their registry,
 # <space>_instances(), is added to fmha_kernels.

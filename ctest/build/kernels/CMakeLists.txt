@@ -51,7 +51,7 @@ function(choose_compiler architecture)
     if(NOT nvcc)
       message(FATAL_ERROR "${architecture} needs nvcc. Put it on PATH, or set CUDA_HOME.")
     endif()
-    set(compile "${nvcc}" -std=c++20 -O3 -DNDEBUG ${FMHA_INSTANCE_FLAGS}
+    set(compile "${nvcc}" -std=c++20 -O3 -DNDEBUG ${FMHA_NO_SPECIAL_MATH} ${FMHA_INSTANCE_FLAGS}
       -arch=${architecture} -cubin -Xptxas=-v PARENT_SCOPE)
     return()
   endif()
