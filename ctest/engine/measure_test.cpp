@@ -53,7 +53,8 @@ class Diary final : public Device {
     return {};
   }
   void fill(Region /*region*/, std::byte /*value*/) override {}
-  void flip_signs(Region /*region*/) override {}
+  void flip_signs(Region /*region*/, std::size_t /*element_bytes*/) override {}
+  void take_rows(const ScatteredRows& /*rows*/, Region /*to*/, std::byte /*filler*/) override {}
   bool asynchronous() const override { return true; }
   void* stream() override { return nullptr; }
   void wait() override { note('W', 0); }

@@ -96,16 +96,16 @@ TEST(Alibi, SlopesAreThePapersAlsoBetweenPowersOfTwo) {
 TEST(Fill, StylesCountLogicalRowsAndColumns) {
   const auto filled = [](Style style, const Shape& shape, const Padding::Block& block) {
     Tensor tensor(shape);
-    fill(tensor, {.style = style}, Padding(shape, 6, 6, {block}));
+    fill(tensor, {.style = style}, Padding(shape, {1, 1, 6, 6}, {block}));
     return values_of(tensor);
   };
   const Shape row{1, 1, 1, 6, Element::kFp32};
   const Shape column{1, 1, 4, 1, Element::kFp32};
-  EXPECT_THAT(filled(Style::kColumnMod4, row, {0, 0, 1, 5, 0}),
+  EXPECT_THAT(filled(Style::kColumnMod4, row, {0, 0, 1, 5, 0, 0}),
               ElementsAre(0, 1, 2, 3, 0, IsNan()));
-  EXPECT_THAT(filled(Style::kRowMod4, column, {0, 1, 3, 1, 3}), ElementsAre(IsNan(), 3, 0, 1));
-  EXPECT_THAT(filled(Style::kOnes, column, {0, 0, 4, 1, 0}), ElementsAre(1, 1, 1, 1));
-  EXPECT_THAT(filled(Style::kZeros, column, {0, 0, 4, 1, 0}), ElementsAre(0, 0, 0, 0));
+  EXPECT_THAT(filled(Style::kRowMod4, column, {0, 1, 3, 1, 0, 3}), ElementsAre(IsNan(), 3, 0, 1));
+  EXPECT_THAT(filled(Style::kOnes, column, {0, 0, 4, 1, 0, 0}), ElementsAre(1, 1, 1, 1));
+  EXPECT_THAT(filled(Style::kZeros, column, {0, 0, 4, 1, 0, 0}), ElementsAre(0, 0, 0, 0));
 }
 
 // The bounds below are five standard errors of 2^20 draws.

@@ -45,7 +45,7 @@ TEST(SerialDevice, SmallChoresGiveTheHostsBytes) {
       const Allocation memory(device, size);
       device.upload(memory.region(), noise.data());
       device.fill(memory.region().first(size / 3), std::byte{0xA5});
-      device.flip_signs(memory.region());
+      device.flip_signs(memory.region(), 2);
       std::vector<std::byte> bytes(size);
       device.download(bytes.data(), memory.region());
       return std::pair(bytes, device.fingerprint(memory.region()));

@@ -86,6 +86,8 @@ class Reader {
     return nullptr;
   }
 
+  Text dtype_of(const Input& input) const { return file_.header().tensors.at(input.name).dtype; }
+
   Value value(Text flag, std::string text) const {
     return {std::move(text), fmt::format("{}from its tensors, -{}", place_, flag)};
   }
@@ -203,12 +205,17 @@ class Reader {
       if (leader == nullptr) leader = input;
       if (input->shape.element == leader->shape.element || given_.contains("prec")) continue;
       throw BadTensorFile(
-          fmt::format("of tensors '{}' and '{}', one is F16 and one BF16; save them alike, or "
+          fmt::format("of tensors '{}' and '{}', one is {} and one {}; save them alike, or "
                       "choose with -prec",
-                      leader->name, input->name));
+                      leader->name, input->name, dtype_of(*leader), dtype_of(*input)));
     }
     if (leader == nullptr) return;
-    noted_["prec"] = value("prec", leader->shape.element == Element::kFp16 ? "fp16" : "bf16");
+    const Element element = leader->shape.element;
+    if (element == Element::kE4m3 && lower_case(text_of(noted_, "prec")) == "fp8bf16") return;
+    for (const Precision precision :
+         {Precision::kFp16, Precision::kBf16, Precision::kFp8, Precision::kBf8}) {
+      if (input_element(precision) == element) noted_["prec"] = value("prec", to_text(precision));
+    }
   }
 
   void read_bias() {

@@ -30,8 +30,7 @@ constexpr Heading kHeadings[] = {
     {Topic::kWorker, "Crashes and hangs"},
     {Topic::kFuzz, "Fuzz", "-seed chooses the cases, and a problem flag pins that flag."},
     {Topic::kOutput, "Output"},
-    {Topic::kFiles, "Compare, merge and report"},
-    {Topic::kUnused, "Taken so that ck_tile's command lines work, with no effect"}};
+    {Topic::kFiles, "Compare, merge and report"}};
 
 constexpr Entry kExamples[] = {
     {"-config=smoke", "does this machine work?"},
@@ -39,6 +38,8 @@ constexpr Entry kExamples[] = {
     {"-model=llama3-8b -b=1 -s=8k -prec=bf16", "a published model's attention"},
     {"bwd -h=32 -h_k=8 -mask=b:1023,0", "grouped heads under a sliding window"},
     {"-s=900:37:0:2k -mask=2 -bias=a -p_drop=0.1", "packed sequences, ALiBi and dropout"},
+    {"-s=1 -s_k=8k -h_k=2 -page_block_size=16", "decode from a paged cache"},
+    {"-prec=bf16,fp8,fp8bf16 -mask=1", "16 bits against 8"},
     {"fwd --q=4k --d=64 --mask=causal", "example 77's -q brings its -b and -h"},
     {"fwd -d=64 -kernel-filter=hopper", "every matching kernel, fastest first"},
     {"-config=board -backend=native,cudnn -json", "a race, kept in fmha_bench.json"},

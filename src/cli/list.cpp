@@ -10,7 +10,9 @@
 #include "cli/models.hpp"
 #include "cli/selection.hpp"
 #include "cli/sweep.hpp"
+#include "problem/text.hpp"
 #include "results/layout.hpp"
+#include "run/interface.hpp"
 #include "run/kernel_filter.hpp"
 
 namespace fmha::cli {
@@ -31,7 +33,11 @@ constexpr Feature kFeatures[] = {{FMHA_FEATURE_SEQUENCES, 'g', "group mode and p
                                  {FMHA_FEATURE_DETERMINISTIC, 'd', "-deterministic"},
                                  {FMHA_FEATURE_V_COLUMNS, 'v', "-vlayout=c"},
                                  {FMHA_FEATURE_NEGATIVE_SCALE, 'n', "a negative -scale"},
-                                 {FMHA_FEATURE_SM_COUNT, 's', "-sm-count"}};
+                                 {FMHA_FEATURE_SM_COUNT, 's', "-sm-count"},
+                                 {FMHA_FEATURE_SPLITS, 'k', "-num_splits"},
+                                 {FMHA_FEATURE_CACHE, 't', "pages and slots"},
+                                 {FMHA_FEATURE_APPEND, 'r', "-s_knew and -rotary_dim"},
+                                 {FMHA_FEATURE_WIDENS, '8', "also 8-bit inputs"}};
 
 std::string legend() {
   std::string text = "Every kernel takes all masks and GQA; d/d_v are the largest. Features:\n";
@@ -51,7 +57,7 @@ Cells kernel_cells(const fmha_kernel_info& kernel) {
   }
   return {kernel.name,
           kernel.direction == FMHA_FORWARD ? "fwd" : "bwd",
-          kernel.input_type == FMHA_FP16 ? "fp16" : "bf16",
+          to_text(precision_of(kernel.input_type)),
           fmt::format("{}/{}", kernel.d, kernel.d_v),
           fmt::format("{}x{}", kernel.tile_rows, kernel.tile_keys),
           kernel.threads > 0 ? std::to_string(kernel.threads) : "-",

@@ -30,14 +30,15 @@ std::string describe(const std::string& path, const std::vector<const Problem*>&
   for (const Problem* problem : cases) {
     const std::vector<Role> supplied = file.supplied(*problem);
     for (const Role role : inputs_of(*problem)) {
-      if (role == Role::kO || role == Role::kLse || role == Role::kDropState) continue;
+      if (role == Role::kO || role == Role::kLse || role >= Role::kDropState) continue;
       if (std::ranges::count(supplied, role) == 0) {
         generated.insert(name_of(role));
         continue;
       }
       const InputFile::Input& input = *file.find(role);
       taken.insert(input.name);
-      if (role != Role::kSlopes && input.shape.element != element_of(problem->prec)) {
+      if (!input.scale_name.empty()) taken.insert(input.scale_name);
+      if (role != Role::kSlopes && input.shape.element != shape_of(*problem, role).element) {
         rounded.insert(input.name);
       }
     }

@@ -108,32 +108,6 @@ constexpr RunFlag switch_flag(Text name, Text meaning) {
           }};
 }
 
-// A flag of ck_tile for something that is not here. Only the values that leave it off are taken.
-template <std::int64_t Least, std::int64_t Most>
-constexpr RunFlag unused_flag(Text name, Text fallback, Text meaning) {
-  return {{name, fallback, meaning}, Topic::kUnused, [](Settings&, Text text) {
-            const std::int64_t value = parse_integer(text, -kMaxSize, kMaxSize);
-            if (value >= Least && value <= Most) return;
-            throw BadValue(fmt::format(
-                "asks for split keys, a KV cache or RoPE, which no backend has; use {}", Most));
-          }};
-}
-
-void check_not_quantised(Settings& /*settings*/, Text text) {
-  constexpr Text kOff[] = {"0|n|auto|false|no|off"};
-  try {
-    parse_choice(text, kOff);
-  } catch (const BadValue&) {
-    throw BadValue("asks for fp8 scales, which no backend has; use 0");
-  }
-}
-
-constexpr RunFlag range_flag(Text name, Text fallback) {
-  return {{name, fallback, "any number, or auto"}, Topic::kUnused, [](Settings&, Text text) {
-            if (lower_case(text) != "auto") parse_real(text);
-          }};
-}
-
 constexpr RunFlag kFlags[] = {
     // Read before the others, which the suite may set.
     {{"config", "", "a suite: a name from `list`, or a JSON file; other flags override it"},
@@ -256,23 +230,6 @@ constexpr RunFlag kFlags[] = {
     {{"relative-to", "", "compare: ratios to this backend of the same run, in place of times"},
      Topic::kFiles,
      [](Settings& s, Text text) { s.relative_to = text; }},
-
-    unused_flag<0, 1>("num_splits", "0", "0 or 1"),
-    unused_flag<0, 0>("page_block_size", "0", "only 0"),
-    unused_flag<0, 0>("cache_batch_idx", "0", "only 0"),
-    unused_flag<0, 0>("s_knew", "0", "only 0"),
-    unused_flag<-kMaxSize, 0>("rotary_dim", "0", "0 or less"),
-    {{"rotary_interleaved", "1", "0 or 1", FlagKind::kBoolean},
-     Topic::kUnused,
-     [](Settings&, Text text) { parse_boolean(text); }},
-    {{"squant", "auto", "auto, 0 or n", FlagKind::kBoolean, "qscale"},
-     Topic::kUnused,
-     check_not_quantised},
-    range_flag("range_q", "16"),
-    range_flag("range_k", "16"),
-    range_flag("range_v", "16"),
-    range_flag("range_p", "1"),
-    range_flag("range_o", "16"),
 };
 
 }  // namespace

@@ -40,18 +40,7 @@ struct Settings {
 
 // The command that reruns one case repeats the flags of kDevice, kCheck, kTiming and kWorker.
 // Those of kFiles belong to the commands that read result files, and a run refuses them.
-enum class Topic {
-  kSuites,
-  kKernels,
-  kDevice,
-  kCheck,
-  kTiming,
-  kWorker,
-  kFuzz,
-  kOutput,
-  kFiles,
-  kUnused
-};
+enum class Topic { kSuites, kKernels, kDevice, kCheck, kTiming, kWorker, kFuzz, kOutput, kFiles };
 
 struct RunFlag {
   FlagInfo info;

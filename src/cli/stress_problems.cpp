@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "cli/arguments.hpp"
+#include "fmha/boundary.hpp"
 #include "problem/text.hpp"
+#include "run/interface.hpp"
 
 namespace fmha::cli {
 namespace {
@@ -20,14 +22,15 @@ Flags flags_of(const std::string& line) {
 Suite stress_problems(const fmha_kernel_info& kernel, int tiles) {
   const int rows = kernel.tile_rows;
   const int keys = kernel.tile_keys;
-  const auto narrower = [](int dim, int by) { return std::max(dim - by, 8); };
+  const int step = 16 / backends::bytes_of(kernel.input_type);  // keeps rows aligned to 16 bytes
+  const auto narrower = [&](int dim, int steps) { return std::max(dim - steps * step, step); };
   const struct {
     std::uint32_t needs;
     std::string flags;
   } cases[] = {
       {0, fmt::format("-s={} -s_k={} -lse=1", tiles * rows + 5, tiles * keys + 19)},
       {0, fmt::format("-b=2 -h=2 -h_k=1 -mask=2 -iperm=0 -operm=0 -d={} -d_v={}",
-                      narrower(kernel.d, 8), narrower(kernel.d_v, 24))},
+                      narrower(kernel.d, 1), narrower(kernel.d_v, 3))},
       {0, fmt::format("-s={0} -s_k={0} -mask=t:{1},3", tiles * std::max(rows, keys) + 1, keys / 2)},
       {0, "-s=1 -h=2"},
       {FMHA_FEATURE_SEQUENCES, fmt::format("-s={}:0:3:7 -s_k={}:5:0:{} -b=4 -s_kpad={} -mask=2",
@@ -39,17 +42,27 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles) {
       {FMHA_FEATURE_DROPOUT, "-p_drop=0.3 -drop_offset=5"},
       {FMHA_FEATURE_DETERMINISTIC, "-deterministic=1 -h=2 -h_k=1"},
       {FMHA_FEATURE_V_COLUMNS, "-vlayout=c"},
-      {FMHA_FEATURE_NEGATIVE_SCALE, "-scale=-0.1"}};
+      {FMHA_FEATURE_NEGATIVE_SCALE, "-scale=-0.1"},
+      {FMHA_FEATURE_SPLITS,
+       fmt::format("-s=3 -s_k={} -h=3 -h_k=1 -num_splits=3 -mask=b:{},0", 3 * keys + 5, keys)},
+      {FMHA_FEATURE_CACHE, "-b=2 -page_block_size=5 -cache_batch_idx=1"},
+      {FMHA_FEATURE_APPEND, "-b=2 -s=3 -s_knew=3 -rotary_dim=6 -mask=2"},
+      {FMHA_FEATURE_WIDENS, "-prec=fp8,bf8,fp8bf16"}};
 
   Suite suite;
   suite.shared = flags_of(fmt::format(
       "-direction={} -prec={} -b=1 -h=1 -s={} -s_k={} -d={} -d_v={}",
-      kernel.direction == FMHA_FORWARD ? "fwd" : "bwd",
-      kernel.input_type == FMHA_FP16 ? "fp16" : "bf16", rows + 13, keys + 7, kernel.d, kernel.d_v));
+      kernel.direction == FMHA_FORWARD ? "fwd" : "bwd", to_text(precision_of(kernel.input_type)),
+      rows + 13, keys + 7, kernel.d, kernel.d_v));
   suite.sets.clear();
+  constexpr std::uint32_t kForwardOnly =
+      FMHA_FEATURE_SPLITS | FMHA_FEATURE_CACHE | FMHA_FEATURE_APPEND;
+  const std::uint32_t features =
+      kernel.feature_bits & (kernel.direction == FMHA_FORWARD ? ~0U : ~kForwardOnly);
   for (const auto& [needs, flags] : cases) {
-    if ((kernel.feature_bits & needs) == needs) suite.sets.push_back(flags_of(flags));
+    if ((features & needs) == needs) suite.sets.push_back(flags_of(flags));
   }
+  if (kernel.input_type == FMHA_E4M3) suite.sets.push_back(flags_of("-prec=fp8bf16"));
   return suite;
 }
 

@@ -11,6 +11,7 @@
 #include "cli/errors.hpp"
 #include "cli/load.hpp"
 #include "cli/models.hpp"
+#include "problem/cache.hpp"
 #include "problem/lengths.hpp"
 
 namespace fmha::cli {
@@ -147,12 +148,15 @@ std::vector<Problem> expand(const Suite& suite, const Flags& overrides, std::uin
     const Flags& flags = load.flags();
     const std::vector<Axis> axes = read_axes(flags);
     const auto count = static_cast<std::size_t>(count_cases(axes));
+    const bool directed = flags.contains(kDirectionFlag.name);
     for (std::size_t index = 0; index < count; ++index) {
       Problem problem = make_case(flags, axes, count, index);
       if (problem.seed == 0) problem.seed = drawn_seed;
       if (problem.init == Init::kMaskedBias && !flags.contains("bias"))
         problem.bias = Bias::kMatrix;
       resolve_lengths(problem, flags.contains("b"));
+      if (!directed && problem.direction == Direction::kBackward && !has_backward(problem))
+        continue;
       lengths += count_lengths(problem);  // a repeated case takes as long to make
       if (lengths > kMaxLengths) refuse_lengths(problem);
       if (!ids.insert(problem_id(problem)).second) continue;

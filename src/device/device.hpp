@@ -11,6 +11,7 @@
 
 #include "device/facts.hpp"
 #include "device/reading.hpp"
+#include "device/scattered_rows.hpp"
 
 namespace fmha {
 
@@ -57,7 +58,9 @@ class Device {
   // These are only enqueued, and take aligned regions. `from` must last until the next wait.
   virtual void upload(Region to, const std::byte* from) = 0;
   virtual void fill(Region region, std::byte value) = 0;
-  virtual void flip_signs(Region region) = 0;  // of 16-bit floats
+  virtual void flip_signs(Region region, std::size_t element_bytes) = 0;  // of floats
+  // Moves as many of the rows as `to` holds into it, and leaves `filler` in their place.
+  virtual void take_rows(const ScatteredRows& rows, Region to, std::byte filler) = 0;
 
   // Whether enqueued work may still be running when the call returns.
   virtual bool asynchronous() const = 0;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <utility>
 
 #include "device/device.hpp"
 #include "device/fingerprint.hpp"
@@ -35,9 +36,14 @@ class HostDevice final : public Device {
     std::fill(region.begin(), region.end(), value);
   }
 
-  void flip_signs(Region region) override {
-    const std::span elements(reinterpret_cast<std::uint16_t*>(region.data()), region.size() / 2);
-    for (std::uint16_t& element : elements) element ^= 0x8000;
+  void flip_signs(Region region, std::size_t element_bytes) override {
+    for (std::size_t top = element_bytes - 1; top < region.size(); top += element_bytes) {
+      region[top] ^= std::byte{0x80};
+    }
+  }
+
+  void take_rows(const ScatteredRows& rows, Region to, std::byte filler) override {
+    for (std::size_t i = 0; i < to.size(); ++i) to[i] = std::exchange(rows.byte_at(i), filler);
   }
 
   bool asynchronous() const override { return false; }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "problem/precision.hpp"
+
 namespace fmha {
 namespace {
 
@@ -27,9 +29,16 @@ double unavoidable_bytes(Problem p) {
   for (const Sequence& one : sequences) {
     blind_rows += rows_seeing_no_key(p.mask, real(one.queries), real(one.keys));
   }
+  const std::int64_t backward_bytes = (input_bytes(p.prec) + output_bytes(p.prec)) * p.d_v + 4;
   const std::int64_t row_bytes =
-      p.direction == Direction::kForward ? 2 * p.d : 2 * (p.d + 2 * p.d_v) + 4;
+      input_bytes(p.prec) * p.d + (p.direction == Direction::kForward ? 0 : backward_bytes);
   return byte_count(p) - blind_rows * real(p.h * row_bytes);
+}
+
+// Of the GPUs whose limit is known, two have no 8-bit products. The others' are twice as fast.
+double peak_tflops(const Problem& p, const DeviceFacts& device) {
+  const bool doubles = is_8_bit(p.prec) && device.arch != "sm_80" && device.arch != "gfx90a";
+  return (doubles ? 2 : 1) * device.peak_tflops;
 }
 
 }  // namespace
@@ -43,8 +52,8 @@ std::optional<std::string> why_impossible(const Problem& problem, double ms,
         ms, rate, unit, peak);
   };
   const double tflops = flop_count(problem) / ms / 1e9;
-  if (device.peak_tflops > 0 && tflops > device.peak_tflops) {
-    return excess(tflops, device.peak_tflops, "TFLOP/s");
+  if (const double peak = peak_tflops(problem, device); peak > 0 && tflops > peak) {
+    return excess(tflops, peak, "TFLOP/s");
   }
   const double gbps = unavoidable_bytes(problem) / ms / 1e6;
   if (cold_cache && device.peak_gbps > 0 && gbps > device.peak_gbps) {
@@ -56,7 +65,7 @@ std::optional<std::string> why_impossible(const Problem& problem, double ms,
 std::optional<double> share_of_limit(const Problem& problem, double ms, const DeviceFacts& device,
                                      bool cold_cache) {
   if (device.peak_tflops <= 0 || ms <= 0) return std::nullopt;
-  const double of_flops = flop_count(problem) / ms / 1e9 / device.peak_tflops;
+  const double of_flops = flop_count(problem) / ms / 1e9 / peak_tflops(problem, device);
   if (!cold_cache || device.peak_gbps <= 0) return of_flops;
   return std::max(of_flops, unavoidable_bytes(problem) / ms / 1e6 / device.peak_gbps);
 }

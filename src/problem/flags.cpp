@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "problem/cache.hpp"
 #include "problem/lengths.hpp"
+#include "problem/precision.hpp"
 #include "problem/text.hpp"
 
 namespace fmha {
@@ -140,6 +142,41 @@ FlagValue spell_init(const Problem& p) {
   return fmt::format("low:{}", p.low_depth);
 }
 
+template <std::int64_t Least, std::int64_t Most = kMaxSize>
+std::int64_t parse_count(Text text) {
+  return parse_integer(text, Least, Most);
+}
+
+// ck_tile takes a negative number for none.
+std::int64_t parse_rotary_dim(Text text) {
+  return std::max<std::int64_t>(parse_count<-kMaxSize>(text), 0);
+}
+
+void set_squant(Problem& p, Text text) {
+  constexpr Text kChoices[] = {"0|n|false|no|off", "1|pt|true|yes|on", "auto"};
+  p.squant = parse_choice(text, kChoices) > 0 || !is_8_bit(p.prec);
+}
+
+// Within these limits the product of two scales and of a score stays far inside float32.
+double parse_range(Text text, double least) {
+  constexpr double kMost = 1e12;
+  const double range = lower_case(text) == "auto" ? 0 : parse_real(text);
+  if (range == 0 || (range >= least && range <= kMost)) return range;
+  throw BadValue(fmt::format("is out of range; use {:g} to {:g}, or auto", least, kMost));
+}
+
+// A range that has no effect is auto, so that ck_tile's defaults leave an id alone.
+template <double Problem::*Field>
+constexpr ProblemFlag range_flag(Text name, Text meaning) {
+  return {{name, "auto", meaning},
+          [](Problem& p, Text text) {
+            const double range = parse_range(text, Field == &Problem::range_p ? 1 : 1e-12);
+            const bool has_tensor = Field != &Problem::range_o || has_8_bit_output(p.prec);
+            p.*Field = is_scaled(p) && has_tensor ? range : 0;
+          },
+          [](const Problem& p) { return p.*Field > 0 ? FlagValue(p.*Field) : FlagValue("auto"); }};
+}
+
 constexpr Text kVLayouts[] = {"r", "c"};
 
 constexpr ProblemFlag kFlags[] = {
@@ -196,7 +233,8 @@ constexpr ProblemFlag kFlags[] = {
         "q_eff_lens", "batch mode: a list of the queries that count in each entry; -1: all"),
     effective_flag<&GivenLengths::kv_eff_lens, &Problem::seqlens_k>("kv_eff_lens",
                                                                     "the same for keys"),
-    text_flag<&Problem::prec, parse_precision>({"prec", "fp16", "fp16 or bf16"}),
+    text_flag<&Problem::prec, parse_precision>(
+        {"prec", "fp16", "fp16; bf16; fp8 (e4m3); bf8 (e5m2); fp8bf16: fp8 with O in bf16"}),
     text_flag<&Problem::mask, parse_mask>(
         {"mask", "0",
          "0 none; 1 or t causal from the top left; 2 or b causal from the bottom right; windows "
@@ -229,6 +267,35 @@ constexpr ProblemFlag kFlags[] = {
     boolean_flag<&Problem::deterministic>("deterministic", "0",
                                           "backward gives the same bits on every run"),
     boolean_flag<&Problem::lse>("lse", "0", "the timed forward also writes the log-sum-exp"),
+    number_flag<&Problem::num_splits, parse_count<0, kMaxSplits>>(
+        {"num_splits", "0", "forward cuts each sequence's keys into this many parts; 0: it chooses",
+         FlagKind::kSize}),
+    number_flag<&Problem::page_block_size, parse_count<0>>(
+        {"page_block_size", "0", "K and V lie in shuffled pages of this many keys; 0: no pages",
+         FlagKind::kSize}),
+    boolean_flag<&Problem::cache_batch_idx>("cache_batch_idx", "0",
+                                            "a shuffled index gives each sequence's cache slot"),
+    number_flag<&Problem::s_knew, parse_count<-1>>(
+        {"s_knew", "0", "forward first appends this many of the -s_k keys; -1: drawn from 1 to -s",
+         FlagKind::kSize}),
+    number_flag<&Problem::rotary_dim, parse_rotary_dim>(
+        {"rotary_dim", "0", "RoPE turns this many columns of Q and of the appended keys",
+         FlagKind::kSize}),
+    boolean_flag<&Problem::rotary_interleaved>("rotary_interleaved", "1",
+                                               "it pairs neighbours (1) or the two halves (0)"),
+    {.info = {"squant", "auto", "8-bit tensors have a scale each (1 or auto), or none (0)",
+              FlagKind::kBoolean, "qscale"},
+     .set = set_squant,
+     .get = [](const Problem& p) -> FlagValue { return std::int64_t{is_scaled(p)}; },
+     .at_default = [](const Problem& p) { return p.squant; }},
+    range_flag<&Problem::range_q>("range_q",
+                                  "the magnitude at which an 8-bit Q saturates; auto: its largest"),
+    range_flag<&Problem::range_k>("range_k", "the same for K"),
+    range_flag<&Problem::range_v>("range_v", "for V"),
+    range_flag<&Problem::range_p>(
+        "range_p", "for 8-bit weights, whose largest is 1; at least 1; auto: the kernel chooses"),
+    range_flag<&Problem::range_o>("range_o",
+                                  "for an 8-bit O; auto: that of V over the keep probability"),
     {{"init", "nf",
       "nf N(0,1); uf or 1 U(0,1); ui or 0 integers in -2..2; ni normal integers; tf or 2 "
       "trigonometric; ufq, uf:q or 3 the range of fp8; the hard inputs sharp, outliers, low, "

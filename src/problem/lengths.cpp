@@ -37,7 +37,7 @@ bool has_lists(const Problem& p) { return p.group_mode || p.given != GivenLength
 // the same lengths everywhere.
 class Dice {
  public:
-  enum Stream : std::uint32_t { kQueries, kKeys };
+  enum Stream : std::uint32_t { kQueries, kKeys, kNewKeys };
 
   Dice(std::uint64_t seed, Stream stream) {
     std::seed_seq words{seed & 0xFFFFFFFF, seed >> 32, std::uint64_t{stream}};
@@ -60,43 +60,56 @@ class Dice {
 };
 
 // Each sequence hands up to half of its rows to another, so the total stays.
-void trade_rows(std::span<std::int64_t> lengths, std::span<const std::int64_t> limits, Dice& dice) {
+void trade_rows(std::span<std::int64_t> lengths, std::int64_t least,
+                std::span<const std::int64_t> limits, Dice& dice) {
   const std::int64_t count = std::ssize(lengths);
   for (std::int64_t from = 0; from < count && count > 1; ++from) {
     const std::int64_t to = (from + 1 + dice.below(count - 1)) % count;
-    const std::int64_t rows = dice.below(std::min(lengths[from] / 2, limits[to] - lengths[to]) + 1);
+    const std::int64_t spare = std::min(lengths[from] / 2, lengths[from] - least);
+    const std::int64_t rows = dice.below(std::min(spare, limits[to] - lengths[to]) + 1);
     lengths[from] -= rows;
     lengths[to] += rows;
   }
 }
 
 // A deviation of half the mean, as CUTLASS's example 77 has.
-void scatter(std::span<std::int64_t> lengths, std::span<const std::int64_t> limits, Dice& dice) {
+void scatter(std::span<std::int64_t> lengths, std::int64_t least,
+             std::span<const std::int64_t> limits, Dice& dice) {
   for (std::size_t n = 0; n < lengths.size(); ++n) {
     const auto mean = static_cast<double>(lengths[n]);
     std::int64_t length = 0;
     while (mean > 0 && length < 1) length = std::llround(mean * (1 + dice.normal() / 2));
-    lengths[n] = std::min(length, limits[n]);
+    lengths[n] = std::clamp(length, least, limits[n]);
   }
 }
 
-// `listed`, and then lengths about its last or about `mean`, within `limits`. Where the mean itself
-// is past a limit nothing is drawn, so that the fault does not depend on the seed.
-Lengths complete(const Problem& p, Lengths listed, std::int64_t mean, const Lengths& limits,
-                 Dice::Stream stream) {
+// `listed`, and then lengths about its last or about `mean`, from `least` to `limits`. Where the
+// mean itself is past a limit nothing is drawn, so that the fault does not depend on the seed.
+Lengths complete(const Problem& p, Lengths listed, std::int64_t mean, std::int64_t least,
+                 const Lengths& limits, Dice::Stream stream) {
   const std::size_t first = listed.size();
   if (first > 0) mean = listed.back();
   listed.resize(limits.size(), mean);
   const auto open_limits = std::span(limits).subspan(first);
-  if (open_limits.empty() || std::ranges::min(open_limits) < mean) return listed;
+  if (open_limits.empty() || std::ranges::min(open_limits) < mean || mean < least) return listed;
   Dice dice(p.seed, stream);
-  (p.given.varlen ? scatter : trade_rows)(std::span(listed).subspan(first), open_limits, dice);
+  (p.given.varlen ? scatter : trade_rows)(std::span(listed).subspan(first), least, open_limits,
+                                          dice);
   return listed;
 }
 
 Lengths repeat_last(Lengths pads, std::int64_t b) {
   if (!pads.empty()) pads.resize(b, std::int64_t{pads.back()});
   return pads;
+}
+
+// From 1 to s, and no more than any sequence has keys; 0 where that leaves nothing.
+std::int64_t draw_new_keys(const Problem& p) {
+  std::int64_t most = std::min(p.s, p.s_k);
+  for (const Lengths* listed : {&p.given.s_k, &p.given.kv_eff_lens}) {
+    if (!listed->empty()) most = std::min(most, std::ranges::min(*listed));
+  }
+  return most > 0 ? 1 + Dice(p.seed, Dice::kNewKeys).below(most) : 0;
 }
 
 void resolve_groups(Problem& p) {
@@ -107,11 +120,11 @@ void resolve_groups(Problem& p) {
   const Lengths key_limits = limits(p.s_kpad);
   if (keys_follow_queries(p)) {
     std::ranges::transform(query_limits, key_limits, query_limits.begin(), std::ranges::min);
-    p.seqlens_k = p.seqlens_q = complete(p, p.given.s, p.s, query_limits, Dice::kQueries);
+    p.seqlens_k = p.seqlens_q = complete(p, p.given.s, p.s, p.s_knew, query_limits, Dice::kQueries);
     return;
   }
-  p.seqlens_q = complete(p, p.given.s, p.s, query_limits, Dice::kQueries);
-  p.seqlens_k = complete(p, p.given.s_k, p.s_k, key_limits, Dice::kKeys);
+  p.seqlens_q = complete(p, p.given.s, p.s, 0, query_limits, Dice::kQueries);
+  p.seqlens_k = complete(p, p.given.s_k, p.s_k, p.s_knew, key_limits, Dice::kKeys);
 }
 
 }  // namespace
@@ -148,6 +161,7 @@ std::optional<std::string> why_lists_clash(const Problem& problem) {
 
 void resolve_lengths(Problem& problem, bool b_is_given) {
   Problem& p = problem;
+  if (p.s_knew < 0) p.s_knew = draw_new_keys(p);
   if (!has_lists(p)) return;
   const std::vector<Count> counts = listed_counts(p.given);
   if (!b_is_given && !counts.empty()) p.b = counts[0].lengths;
@@ -157,10 +171,11 @@ void resolve_lengths(Problem& problem, bool b_is_given) {
   p.s_kpad = repeat_last(p.given.s_kpad, p.b);
   if (p.group_mode) return resolve_groups(p);
   if (!p.given.q_eff_lens.empty()) {
-    p.seqlens_q = complete(p, p.given.q_eff_lens, p.s, Lengths(p.b, p.s), Dice::kQueries);
+    p.seqlens_q = complete(p, p.given.q_eff_lens, p.s, 0, Lengths(p.b, p.s), Dice::kQueries);
   }
   if (!p.given.kv_eff_lens.empty()) {
-    p.seqlens_k = complete(p, p.given.kv_eff_lens, p.s_k, Lengths(p.b, p.s_k), Dice::kKeys);
+    p.seqlens_k =
+        complete(p, p.given.kv_eff_lens, p.s_k, p.s_knew, Lengths(p.b, p.s_k), Dice::kKeys);
   }
 }
 

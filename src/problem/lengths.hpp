@@ -8,8 +8,9 @@
 
 namespace fmha {
 
-// Fills the problem's lists from `given`, drawing from its seed what is not listed. Unless
-// `b_is_given`, b follows the lists. Lists that clash are left for why_invalid() to report.
+// Fills the problem's lists from `given`, drawing from its seed what is not listed, and an s_knew
+// of -1. Unless `b_is_given`, b follows the lists. Lists that clash are left for why_invalid() to
+// report.
 void resolve_lengths(Problem& problem, bool b_is_given);
 
 // Why the given lists do not describe one batch.

@@ -5,17 +5,51 @@
 #include <algorithm>
 #include <cmath>
 
+#include "problem/precision.hpp"
 #include "problem/text.hpp"
 
 namespace fmha {
+namespace {
+
+double far_score(const Problem& p) {
+  return p.init == Init::kLow ? std::max(p.low_depth, 1.0) : kFarScore;
+}
+
+std::string init_text(const Problem& p) {
+  return p.init == Init::kLow ? fmt::format("low:{}", p.low_depth) : to_text(p.init);
+}
+
+std::optional<std::string> why_not_in_8_bits(const Problem& p) {
+  if (p.init == Init::kEdges) {
+    return fmt::format(
+        "-init=edges needs finer steps than -prec={} has; use -prec=bf16, or another -init",
+        to_text(p.prec));
+  }
+  const double keys = key_magnitude(p);
+  const struct {
+    const char *tensor, *flag;
+    double needed, range;
+  } sides[] = {
+      {"Q", "range_q", far_score(p) / std::abs(softmax_scale(p)) / keys, fixed_range(p, p.range_q)},
+      {"K", "range_k", keys, fixed_range(p, p.range_k)}};
+  for (const auto& [tensor, flag, needed, range] : sides) {
+    if (range == 0 || needed <= range) continue;
+    return fmt::format(
+        "-init={} needs {} near {:.3g}, and with -{} it saturates at {}; leave that flag out",
+        init_text(p), tensor, needed, p.squant ? flag : "squant=0", range);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 bool dictates_scores(Init init) {
   return init == Init::kLow || init == Init::kHigh || init == Init::kRamp || init == Init::kEdges;
 }
 
 double key_magnitude(const Problem& problem) {
-  const double score = problem.init == Init::kLow ? std::max(problem.low_depth, 1.0) : kFarScore;
-  return std::exp2(std::round(std::log2(score / std::abs(softmax_scale(problem))) / 2));
+  return std::exp2(
+      std::round(std::log2(far_score(problem) / std::abs(softmax_scale(problem))) / 2));
 }
 
 std::optional<std::string> why_unrepresentable(const Problem& problem) {
@@ -30,14 +64,13 @@ std::optional<std::string> why_unrepresentable(const Problem& problem) {
   const bool fp16 = p.prec == Precision::kFp16;
   const double magnitude = key_magnitude(p);
   if (magnitude >= (fp16 ? 0x1p-6 : 0x1p-20) && magnitude <= (fp16 ? 0x1p12 : 0x1p20)) {
-    return std::nullopt;
+    return is_8_bit(p.prec) ? why_not_in_8_bits(p) : std::nullopt;
   }
   const bool large = magnitude > 1;
   return fmt::format(
       "-init={} with -scale={} needs Q and K near {:.3g}, too {} for -prec={}; use {}a -scale {} 0",
-      p.init == Init::kLow ? fmt::format("low:{}", p.low_depth) : to_text(p.init), softmax_scale(p),
-      magnitude, large ? "large" : "small", to_text(p.prec), fp16 ? "-prec=bf16 or " : "",
-      large ? "further from" : "nearer to");
+      init_text(p), softmax_scale(p), magnitude, large ? "large" : "small", to_text(p.prec),
+      fp16 ? "-prec=bf16 or " : "", large ? "further from" : "nearer to");
 }
 
 }  // namespace fmha

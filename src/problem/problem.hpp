@@ -104,10 +104,10 @@ struct Problem {
   std::vector<std::string> flags_of_file = {};
   std::int64_t num_splits = 0;
   std::int64_t page_block_size = 0;
-  bool cache_batch_idx = false;
   std::int64_t s_knew = 0;
   std::int64_t rotary_dim = 0;
   bool rotary_interleaved = true;
+  bool cache_batch_idx = false;
   // The rest count only for 8-bit inputs. Without squant every scale is 1. A range of 0 is auto.
   bool squant = true;
   double range_q = 0, range_k = 0, range_v = 0, range_p = 0, range_o = 0;

@@ -14,7 +14,7 @@ namespace {
 
 // In the order of the enumerators.
 constexpr std::string_view kDirections[] = {"fwd", "bwd"};
-constexpr std::string_view kPrecisions[] = {"fp16", "bf16"};
+constexpr std::string_view kPrecisions[] = {"fp16", "bf16", "fp8", "bf8", "fp8bf16"};
 constexpr std::string_view kInits[] = {"nf",         "uf|1",  "ui|0",       "ni",  "tf|2",
                                        "ufq|uf:q|3", "sharp", "outliers",   "low", "high",
                                        "ramp",       "edges", "masked-bias"};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "problem/cache.hpp"
 #include "problem/lengths.hpp"
 #include "problem/magnitudes.hpp"
 #include "problem/problem.hpp"
@@ -35,8 +36,17 @@ Fault size_fault(const Problem& p) {
   const struct {
     const char* flag;
     std::int64_t value, least;
-  } sizes[] = {{"b", p.b, 1},     {"h", p.h, 1}, {"h_k", p.h_k, 1}, {"s", p.s, 0},
-               {"s_k", p.s_k, 0}, {"d", p.d, 1}, {"d_v", p.d_v, 1}};
+  } sizes[] = {{"b", p.b, 1},
+               {"h", p.h, 1},
+               {"h_k", p.h_k, 1},
+               {"s", p.s, 0},
+               {"s_k", p.s_k, 0},
+               {"d", p.d, 1},
+               {"d_v", p.d_v, 1},
+               {"num_splits", p.num_splits, 0},
+               {"page_block_size", p.page_block_size, 0},
+               {"s_knew", p.s_knew, 0},
+               {"rotary_dim", p.rotary_dim, 0}};
   for (const auto& [flag, value, least] : sizes) {
     if (value < least || value > kMaxSize) {
       return fmt::format("-{}={} is out of range; use {} to {}", flag, value, least, kMaxSize);
@@ -145,6 +155,7 @@ std::optional<std::string> why_invalid(const Problem& problem) {
   if (!fault) fault = why_lists_clash(p);
   if (!fault) fault = side_fault(p, {"s", "q_eff_lens", "s_qpad", p.s, p.seqlens_q, p.s_qpad});
   if (!fault) fault = side_fault(p, {"s_k", "kv_eff_lens", "s_kpad", p.s_k, p.seqlens_k, p.s_kpad});
+  if (!fault) fault = why_cache_clashes(p);
   if (!fault) fault = why_unrepresentable(p);
   return fault ? fault : overflow_fault(p);
 }

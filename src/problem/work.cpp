@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "problem/problem.hpp"
+#include "problem/cache.hpp"
+#include "problem/precision.hpp"
 
 namespace fmha {
 namespace {
@@ -53,11 +54,17 @@ double visible_scores(const Mask& mask, const Shape& shape) {
   return static_cast<double>(scores_up_to(shape, last) - scores_up_to(shape, first - 1));
 }
 
-double visible_keys(const Mask& mask, const Shape& shape) {
-  if (shape.queries == 0) return 0;
-  const auto [first, last] = visible_diagonals(mask, shape);
-  const Wide keys = std::min(shape.queries + last, shape.keys) - std::max<Wide>(first, 0);
-  return static_cast<double>(std::max<Wide>(keys, 0));
+struct Range {
+  Wide first, end;
+
+  Wide size() const { return std::max<Wide>(end - first, 0); }
+};
+
+// The keys that some row sees, without those that are appended.
+Range visible_old_keys(const Problem& p, const Shape& shape) {
+  if (shape.queries == 0) return {0, 0};
+  const auto [first, last] = visible_diagonals(p.mask, shape);
+  return {std::max<Wide>(first, 0), std::min(shape.queries + last, shape.keys - p.s_knew)};
 }
 
 // Of one head, over all sequences.
@@ -71,7 +78,7 @@ Totals totals_of(const Problem& p) {
   for (const Shape& shape : shapes_of(p)) {
     const double visible = visible_scores(p.mask, shape);
     totals.queries += shape.copies * static_cast<double>(shape.queries);
-    totals.visible_keys += shape.copies * visible_keys(p.mask, shape);
+    totals.visible_keys += shape.copies * static_cast<double>(visible_old_keys(p, shape).size());
     totals.scores += shape.copies * static_cast<double>(shape.queries * shape.keys);
     totals.visible_scores += shape.copies * visible;
     totals.most_visible_scores = std::max(totals.most_visible_scores, visible);
@@ -81,7 +88,8 @@ Totals totals_of(const Problem& p) {
 
 double real(std::int64_t size) { return static_cast<double>(size); }
 
-constexpr double kElementBytes = 2;
+constexpr double kWideBytes = 2;  // of gradients, a bias and RoPE's tables
+constexpr double kIndexBytes = 4;
 constexpr double kFloatBytes = 4;
 
 // A matrix that batch entries share counts as what the entry that reads most of it reads.
@@ -94,7 +102,39 @@ double bias_bytes(const Problem& p, const Totals& totals) {
   const double read = (shared ? totals.most_visible_scores : totals.visible_scores) *
                       (p.bias == Bias::kMatrix ? 1 : real(p.h));
   const bool writes = p.dbias && p.direction == Direction::kBackward;
-  return (read + (writes ? totals.scores * real(p.h) : 0)) * kElementBytes;
+  return (read + (writes ? totals.scores * real(p.h) : 0)) * kWideBytes;
+}
+
+// How many numbers lie in one of the ranges at least.
+double covered(std::vector<Range> ranges) {
+  std::ranges::sort(ranges, {}, &Range::first);
+  Wide count = 0, end = 0;
+  for (const Range& range : ranges) {
+    count += Range{std::max(range.first, end), range.end}.size();
+    if (range.size() > 0) end = std::max(end, range.end);
+  }
+  return static_cast<double>(count);
+}
+
+Range pages_of(Range keys, Wide page_rows) {
+  if (keys.size() == 0) return {0, 0};
+  return {keys.first / page_rows, (keys.end - 1) / page_rows + 1};
+}
+
+// The entries of the block table, of the index and of RoPE's tables that are needed.
+double table_bytes(const Problem& p) {
+  if (!uses_cache(p)) return 0;
+  double indices = p.cache_batch_idx ? real(p.b) : 0;
+  std::vector<Range> positions;
+  for (const Shape& shape : shapes_of(p)) {
+    const Range appended = {std::max<Wide>(shape.keys - p.s_knew, 0), shape.keys};
+    const Wide span = rotary_span(p, static_cast<std::int64_t>(shape.queries));
+    positions.push_back({appended.first, appended.first + span});
+    if (p.page_block_size == 0) continue;
+    indices += shape.copies * covered({pages_of(visible_old_keys(p, shape), p.page_block_size),
+                                       pages_of(appended, p.page_block_size)});
+  }
+  return indices * kIndexBytes + covered(positions) * real(p.rotary_dim) * kWideBytes;
 }
 
 }  // namespace
@@ -120,13 +160,18 @@ double flop_count(const Problem& problem) {
 }
 
 double byte_count(const Problem& problem) {
-  const Totals totals = totals_of(problem);
-  const bool backward = problem.direction == Direction::kBackward;
-  const double rows = real(problem.h) * totals.queries;
-  const double keys = real(problem.h_k) * totals.visible_keys;
-  const double q_k_v_o = (rows + keys) * (real(problem.d) + real(problem.d_v)) * kElementBytes;
-  const double lse = backward || problem.lse ? rows * kFloatBytes : 0;
-  return (backward ? 2 : 1) * q_k_v_o + lse + bias_bytes(problem, totals);
+  const Problem& p = problem;
+  const Totals totals = totals_of(p);
+  const bool backward = p.direction == Direction::kBackward;
+  const double rows = real(p.h) * totals.queries;
+  // An appended key is read from its own tensor, and written to the cache.
+  const double keys = real(p.h_k) * (totals.visible_keys + 2 * real(p.b) * real(p.s_knew));
+  const double q_k_v = rows * real(p.d) + keys * real(p.d + p.d_v);
+  const double o = rows * real(p.d_v);
+  const double forward = q_k_v * input_bytes(p.prec) + o * output_bytes(p.prec);
+  const double gradients = backward ? q_k_v * kWideBytes + o * input_bytes(p.prec) : 0;
+  const double lse = backward || p.lse ? rows * kFloatBytes : 0;
+  return forward + gradients + lse + bias_bytes(p, totals) + table_bytes(p);
 }
 
 }  // namespace fmha

@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "problem/precision.hpp"
 #include "problem/text.hpp"
 
 namespace fmha::ck {
@@ -37,12 +38,23 @@ std::string lengths_text(const Problem& p) {
   return text;
 }
 
+std::string cache_text(const Problem& p) {
+  std::string text;
+  if (p.rotary_dim > 0) {
+    text +=
+        fmt::format(", rotary_dim:{}({})", p.rotary_dim, p.rotary_interleaved ? "inter" : "half");
+  }
+  if (p.num_splits > 1) text += fmt::format(", num_splits:{}", p.num_splits);
+  if (p.page_block_size > 0) text += fmt::format(", page_block_size:{}", p.page_block_size);
+  return p.cache_batch_idx ? text + ", cache_batch_idx:1" : text;
+}
+
 std::string forward_text(const Problem& p) {
   return fmt::format(
-      "{}, d:{}/{}, scale_s:{:g}, bias:{}, p_drop:{:g}, lse:{:d}, squant:0, mask:{}, v:{}{}",
+      "{}, d:{}/{}, scale_s:{:g}, bias:{}, p_drop:{:g}, lse:{:d}, squant:{:d}, mask:{}, v:{}{}{}",
       p.s_kpad.empty() ? "" : fmt::format("({})", p.s_kpad.front()), p.d, p.d_v, softmax_scale(p),
-      bias_text(p.bias), p.p_drop, p.lse, mask_text(p.mask), p.v_by_columns ? 'c' : 'r',
-      lengths_text(p));
+      bias_text(p.bias), p.p_drop, p.lse, is_scaled(p), mask_text(p.mask),
+      p.v_by_columns ? 'c' : 'r', cache_text(p), lengths_text(p));
 }
 
 std::string backward_text(const Result& result) {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "problem/flags.hpp"
+#include "problem/precision.hpp"
 #include "problem/text.hpp"
 #include "results/ck.hpp"
 
@@ -71,12 +72,9 @@ const char* ck_mask(const Mask& mask) {
 }
 
 Json ck_forward_json(const Problem& p) {
-  return {{"io_layout", ck::layouts(p)},
-          {"seqlen_kpads", p.s_kpad.empty() ? -1 : p.s_kpad.front()},
-          {"scale_s", softmax_scale(p)},
-          {"lse", int{p.lse}},
-          {"squant", 0},
-          {"vlayout", p.v_by_columns ? "c" : "r"}};
+  return {{"io_layout", ck::layouts(p)}, {"seqlen_kpads", p.s_kpad.empty() ? -1 : p.s_kpad.front()},
+          {"scale_s", softmax_scale(p)}, {"lse", int{p.lse}},
+          {"squant", int{is_scaled(p)}}, {"vlayout", p.v_by_columns ? "c" : "r"}};
 }
 
 Json ck_backward_json(const Result& result) {

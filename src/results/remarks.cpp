@@ -37,7 +37,7 @@ std::string details(const Result& result) {
   if (!result.report.empty()) text += wrap(kIndent, result.report);
   for (const TensorCheck& check : result.checks) {
     text += wrap(
-        fmt::format("{}{:<6}", kIndent, check.name),
+        fmt::format("{}{:<5} ", kIndent, check.name),
         fmt::format("max error {:.2e}, max z {:.2f}, rms z {:.2f}, gain {:.2f}, values "
                     "{:.3g} to {:.3g}",
                     check.max_abs, check.max_z, check.rms_z, check.gain, check.min, check.max));

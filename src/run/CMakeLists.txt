@@ -1,4 +1,6 @@
 add_library(fmha_run STATIC
+  append_check.cpp
+  appended_rows.cpp
   budget.cpp
   contest.cpp
   devices.cpp
@@ -7,11 +9,14 @@ add_library(fmha_run STATIC
   input_file.cpp
   interface.cpp
   kernel_filter.cpp
+  kv_cache.cpp
   operands.cpp
   oracle.cpp
   plan.cpp
   roles.cpp
+  rotation.cpp
   run.cpp
+  scales.cpp
   stage.cpp
   trial.cpp)
 target_link_libraries(fmha_run

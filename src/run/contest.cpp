@@ -6,7 +6,9 @@
 #include <chrono>
 #include <set>
 
+#include "fmha/boundary.hpp"
 #include "problem/text.hpp"
+#include "run/append_check.hpp"
 #include "run/budget.hpp"
 #include "run/interface.hpp"
 #include "run/suspicion.hpp"
@@ -44,7 +46,7 @@ void Contest::enter(const Entrant& entrant) {
   const std::size_t before = trials_.size();
   for (const fmha_kernel_info& kernel : *entrant.kernels) {
     if (kernel.direction == to_interface(problem_.direction) &&
-        kernel.input_type == to_interface(problem_.prec)) {
+        backends::takes_type(kernel, to_interface(problem_.prec))) {
       add(kernel.name);
     }
   }
@@ -105,6 +107,7 @@ void Contest::check_memory() {
   if (needs_reference()) {
     const reference::Footprint bytes = oracle_.footprint(problem_);
     budget.add(devices_.host(), static_cast<double>(bytes.host_bytes));
+    budget.add(devices_.host(), attended_bytes(problem_) + append_check_bytes(problem_));
     if (bytes.device_bytes > 0) budget.add(devices_.gpu(), static_cast<double>(bytes.device_bytes));
   }
   budget.enforce();

@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <optional>
+#include <list>
 #include <system_error>
 
+#include "problem/cache.hpp"
 #include "problem/flags.hpp"
 #include "problem/text.hpp"
 #include "results/files.hpp"
+#include "run/kv_cache.hpp"
+#include "run/rotation.hpp"
 #include "run/run.hpp"
 #include "tensors/safetensors.hpp"
 
@@ -30,10 +33,33 @@ int axes_of(Role role) {
   return role == Role::kLse ? 3 : 4;
 }
 
+// The rest only say how the backend was handed these.
+bool is_dumped(Role role) {
+  return role < Role::kDropState || role == Role::kRotaryCos || role == Role::kRotarySin;
+}
+
+// The archive points into `made`. Q, K and V become what was attended to, so that O follows from
+// them alone, and the appended rows are the backend's.
+void undo_cache(const Operands& operands, Archive& archive, std::list<Tensor>& made) {
+  const Problem& p = operands.problem();
+  const auto add = [&](const std::string& name, Role role, Tensor tensor) {
+    std::erase_if(archive.tensors, [&](const Archive::Entry& entry) { return entry.name == name; });
+    archive.tensors.push_back(
+        {name, &made.emplace_back(std::move(tensor)), padding_of(with_keys_in_order(p), role)});
+  };
+  const auto add_keys = [&](const std::string& name, Role role, Role appended) {
+    add(name, role, keys_in_order(operands, role, p.s_knew > 0 ? &operands[appended] : nullptr));
+  };
+  add_keys("k", Role::kK, Role::kKCache);
+  add_keys("v", Role::kV, Role::kVCache);
+  if (p.rotary_dim == 0) return;
+  add("q", Role::kQ, rotated(operands, Role::kQ));
+  archive.tensors.push_back({"q_unrotated", &operands[Role::kQ], padding_of(p, Role::kQ)});
+  if (p.s_knew > 0) add_keys("k_unrotated", Role::kK, Role::kKNew);
+}
+
 void add_lengths(const Problem& p, Archive& archive) {
-  std::vector<Sequence> sequences = sequences_of(p);
-  if (sequences.empty()) sequences.assign(p.b, {0, 0, p.s, 0, p.s_k});
-  for (const Sequence& one : sequences) {
+  for (const Sequence& one : every_sequence(p)) {
     archive.lists["seqlens_q"].push_back(static_cast<std::int32_t>(one.queries));
     archive.lists["seqlens_k"].push_back(static_cast<std::int32_t>(one.keys));
   }
@@ -52,7 +78,8 @@ double dump_bytes(const Problem& problem) {
   const Shape scores = shape_of(problem, Role::kDbias);
   const double keep =
       static_cast<double>(scores.total_rows()) * static_cast<double>(scores.columns);
-  return tensor_bytes(problem) + (problem.p_drop > 0 ? 2 * keep : 0);
+  return (uses_cache(problem) ? 3 : 1) * tensor_bytes(problem) +
+         (problem.p_drop > 0 ? 2 * keep : 0);
 }
 
 void dump(const std::string& path, const Operands& operands, const Result& result,
@@ -60,13 +87,16 @@ void dump(const std::string& path, const Operands& operands, const Result& resul
   const Problem& p = operands.problem();
   Archive archive;
   for (const Role role : roles_of(p)) {
-    if (role == Role::kDropState || (role == Role::kLse && omitted.lse)) continue;
+    if (!is_dumped(role) || (role == Role::kLse && omitted.lse)) continue;
     archive.tensors.push_back({name_of(role), &operands[role], padding_of(p, role), axes_of(role)});
+    if (!is_8_bit_float(operands[role].shape().element)) continue;
+    archive.numbers[fmt::format("{}_scale", name_of(role))] = operands[role].scale();
   }
-  std::optional<Tensor> keep;
+  std::list<Tensor> made;
+  if (uses_cache(p)) undo_cache(operands, archive, made);
   if (p.p_drop > 0 && !omitted.keep) {
-    keep = keep_mask_of(operands);
-    archive.tensors.push_back({"keep", &*keep, padding_of(p, Role::kDbias, keep->shape())});
+    const Tensor& keep = made.emplace_back(keep_mask_of(operands));
+    archive.tensors.push_back({"keep", &keep, padding_of(p, Role::kDbias, keep.shape())});
   }
   add_lengths(p, archive);
   archive.metadata = {

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <utility>
 
+#include "run/append_check.hpp"
+
 namespace fmha {
 namespace {
 
@@ -38,8 +40,10 @@ Examiner::Examiner(const Operands& operands, const Oracle& oracle, const RunOpti
 void Examiner::examine(std::span<const Role> roles, Result& result) const {
   const auto start = std::chrono::steady_clock::now();
   for (const Role role : roles) {
-    const Verdict verdict = judge(name_of(role), operands_[role], oracle_.expected(role), rule_,
-                                  row_spans(operands_.problem(), role));
+    const bool appended = role == Role::kKCache || role == Role::kVCache;
+    const Verdict verdict = appended ? judge_appended(operands_, role)
+                                     : judge(name_of(role), operands_[role], oracle_.expected(role),
+                                             rule_, row_spans(operands_.problem(), role));
     result.checks.push_back(verdict.check);
     if (verdict.check.passed) continue;
     remark(result,

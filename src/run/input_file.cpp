@@ -8,7 +8,10 @@
 #include <cmath>
 #include <mutex>
 
+#include "problem/cache.hpp"
 #include "problem/text.hpp"
+#include "run/scales.hpp"
+#include "tensors/fill.hpp"
 
 namespace fmha {
 namespace {
@@ -28,6 +31,8 @@ constexpr Kind kKinds[] = {{Role::kQ, "q|query", {"b", "h", "s", "d"}},
                            {Role::kDo, "do|dout|grad_output", {"b", "h", "s", "d_v"}},
                            {Role::kBias, "bias", {"b", "h", "s", "s_k"}},
                            {Role::kSlopes, "alibi_slopes", {"b", "h"}}};
+
+const Kind& kind_of(Role role) { return *std::ranges::find(kKinds, role, &Kind::role); }
 
 Axes axes_of(const Shape& shape) { return {shape.batch, shape.heads, shape.rows, shape.columns}; }
 
@@ -54,8 +59,9 @@ std::string name_among(const FileHeader& header, Text spellings) {
 Shape stored_shape(const Kind& kind, const std::string& name, const StoredTensor& stored) {
   const std::optional<Element> element = float_element(stored.dtype);
   if (!element) {
-    throw BadTensorFile(fmt::format("tensor '{}' has the dtype {}; save it as F16, BF16 or F32",
-                                    name, excerpt(stored.dtype)));
+    throw BadTensorFile(
+        fmt::format("tensor '{}' has the dtype {}; save it as F16, BF16, F32, F8_E4M3 or F8_E5M2",
+                    name, excerpt(stored.dtype)));
   }
   std::vector<std::int64_t> axes = stored.shape;
   if (kind.role == Role::kSlopes) {
@@ -82,8 +88,8 @@ Shape stored_shape(const Kind& kind, const std::string& name, const StoredTensor
 }
 
 Problem without_pads(Problem problem) {
-  problem.s_qpad = problem.s_kpad = {};
-  return problem;
+  problem.s_qpad.clear();
+  return with_keys_in_order(std::move(problem));
 }
 
 void check_shape(const Problem& unpadded, const Kind& kind, const InputFile::Input& input) {
@@ -118,9 +124,9 @@ void check_lengths(const Problem& p, const InputFile::Lengths& stored, bool of_q
                   of_queries ? "-s and -q_eff_lens" : "-s_k and -kv_eff_lens"));
 }
 
-// The least magnitude that rounds to infinity.
+// The least magnitude that rounds to infinity. The 8-bit floats saturate.
 float overflow_of(Element element) {
-  if (element == Element::kFp32) return INFINITY;
+  if (element == Element::kFp32 || is_8_bit_float(element)) return INFINITY;
   return element == Element::kFp16 ? 65520.0F : 0x1.ffp127F;
 }
 
@@ -146,9 +152,10 @@ struct Unfit {
 
 InputFile::InputFile(const std::string& path) : file_(path) {
   for (const Kind& kind : kKinds) {
-    const std::string name = name_among(header(), kind.spellings);
-    if (name.empty()) continue;
-    inputs_[kind.role] = {name, stored_shape(kind, name, header().tensors.at(name))};
+    // Where a dump has both, the other is already a result.
+    std::string name = name_among(header(), fmt::format("{}_unrotated", name_of(kind.role)));
+    if (name.empty()) name = name_among(header(), kind.spellings);
+    if (!name.empty()) inputs_[kind.role] = read_input(kind.role, name);
   }
   if (inputs_.empty() || inputs_.begin()->first > Role::kV) refuse_contents(header());
   const auto read_lengths = [&](Text spelling) {
@@ -157,6 +164,14 @@ InputFile::InputFile(const std::string& path) : file_(path) {
   };
   query_lengths_ = read_lengths("seqlens_q");
   key_lengths_ = read_lengths("seqlens_k");
+}
+
+InputFile::Input InputFile::read_input(Role role, const std::string& name) {
+  Input input{name, stored_shape(kind_of(role), name, header().tensors.at(name))};
+  if (!is_8_bit_float(input.shape.element)) return input;
+  input.scale_name = name_among(header(), fmt::format("{0}_scale|{0}_descale", name_of(role)));
+  if (!input.scale_name.empty()) input.shape.scale = file_.read_scale(input.scale_name);
+  return input;
 }
 
 const InputFile::Input* InputFile::find(Role role) const {
@@ -174,7 +189,7 @@ std::vector<Role> InputFile::supplied(const Problem& problem) const {
 void InputFile::check_shapes(const Problem& problem) const {
   const Problem unpadded = without_pads(problem);
   for (const Role role : supplied(problem)) {
-    check_shape(unpadded, *std::ranges::find(kKinds, role, &Kind::role), inputs_.at(role));
+    check_shape(unpadded, kind_of(role), inputs_.at(role));
   }
   check_lengths(problem, query_lengths_, true);
   check_lengths(problem, key_lengths_, false);
@@ -185,10 +200,20 @@ void InputFile::check_values(const Problem& problem, Role role) {
 }
 
 void InputFile::fill(const Problem& problem, Role role, Tensor& tensor) {
+  const Shape& stored = inputs_.at(role).shape;
+  if (const Element element = tensor.shape().element; is_8_bit_float(element)) {
+    if (const std::optional<double> range = given_range(problem, role)) {
+      tensor.set_scale(scale_for(element, *range));
+    } else {
+      tensor.set_scale(stored.element == element
+                           ? stored.scale
+                           : scale_for(element, convert(problem, role, nullptr)));
+    }
+  }
   convert(problem, role, &tensor);
 }
 
-void InputFile::convert(const Problem& problem, Role role, Tensor* tensor) {
+float InputFile::convert(const Problem& problem, Role role, Tensor* tensor) {
   const Input& input = inputs_.at(role);
   const Tensor stored = file_.read_floats(input.name, input.shape);
   const Shape shape = shape_of(problem, role);
@@ -200,6 +225,7 @@ void InputFile::convert(const Problem& problem, Role role, Tensor* tensor) {
   };
   std::mutex mutex;
   std::optional<Unfit> first;
+  std::atomic<float> largest = 0;
   for_each_row(shape, [&](std::int64_t index, std::span<float> values) {
     const auto [logical, columns] = padding.row(index);
     if (columns > 0) {
@@ -215,9 +241,11 @@ void InputFile::convert(const Problem& problem, Role role, Tensor* tensor) {
       }
     }
     std::ranges::fill(values.subspan(columns), NAN);
+    raise_to_largest(largest, values);
     if (tensor != nullptr) tensor->write_rows(index, values);
   });
   if (first) refuse_value(problem, input, *first);
+  return largest;
 }
 
 }  // namespace fmha

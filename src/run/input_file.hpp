@@ -14,8 +14,9 @@ namespace fmha {
 class InputFile {
  public:
   struct Input {
-    std::string name;  // as the file spells it
-    Shape shape;       // as b, h, s, d, or for the slopes b, h, 1, 1
+    std::string name;             // as the file spells it
+    Shape shape;                  // as b, h, s, d, or for the slopes b, h, 1, 1
+    std::string scale_name = {};  // of the tensor that gave the shape its scale, or empty
   };
 
   struct Lengths {
@@ -40,11 +41,13 @@ class InputFile {
   // Once the shapes are right: refuses a value that counts and is not finite in the precision.
   void check_values(const Problem& problem, Role role);
 
-  // The same, while it fills the problem's tensor. Padding gets NaN.
+  // The same, while it fills the problem's tensor. Padding gets NaN. An 8-bit tensor gets the scale
+  // of its range, or else the file's if that has the same type, or else one from the values.
   void fill(const Problem& problem, Role role, Tensor& tensor);
 
  private:
-  void convert(const Problem& problem, Role role, Tensor* tensor);
+  Input read_input(Role role, const std::string& name);
+  float convert(const Problem& problem, Role role, Tensor* tensor);  // the largest magnitude
 
   TensorFile file_;
   std::map<Role, Input> inputs_;

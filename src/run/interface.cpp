@@ -1,5 +1,6 @@
 #include "run/interface.hpp"
 
+#include "problem/cache.hpp"
 #include "run/roles.hpp"
 
 namespace fmha {
@@ -15,7 +16,8 @@ fmha_problem plain_attention(const Problem& p) {
   fmha_problem to{};
   to.struct_size = sizeof to;
   to.direction = to_interface(p.direction);
-  to.input_type = to.output_type = to_interface(p.prec);
+  to.input_type = to_interface(p.prec);
+  to.output_type = p.prec == Precision::kFp8Bf16 ? FMHA_BF16 : to.input_type;
   to.b = extents.b;
   to.h = p.h;
   to.h_k = p.h_k;
@@ -33,6 +35,7 @@ fmha_problem plain_attention(const Problem& p) {
   to.o = interface_strides(p, Role::kO);
   if (p.direction == Direction::kForward) {
     to.write_lse = p.lse ? 1 : 0;
+    to.num_splits = static_cast<std::int32_t>(p.num_splits);
     return to;
   }
   to.d_o = interface_strides(p, Role::kDo);
@@ -68,6 +71,26 @@ void add_dropout(const Problem& p, fmha_problem& to) {
   }
 }
 
+void add_cache(const Problem& p, fmha_problem& to) {
+  if (has_pages_or_slots(p)) {
+    const CacheExtents cache = cache_extents(p);
+    to.s_k = cache.slot_rows;
+    to.cache_entries = cache.entries;
+    to.page_rows = p.page_block_size;
+    to.table_stride = cache.table_stride;
+    to.indexed = p.cache_batch_idx ? 1 : 0;
+  }
+  if (p.s_knew > 0) {
+    to.new_keys = p.s_knew;
+    to.k_new = interface_strides(p, Role::kKNew);
+    to.v_new = interface_strides(p, Role::kVNew);
+  }
+  if (p.rotary_dim == 0) return;
+  to.rotary_interleaved = p.rotary_interleaved ? 1 : 0;
+  to.rotary_dim = p.rotary_dim;
+  to.rotary_rows = rotary_rows(p);
+}
+
 }  // namespace
 
 fmha_direction to_interface(Direction direction) {
@@ -75,18 +98,28 @@ fmha_direction to_interface(Direction direction) {
 }
 
 fmha_type to_interface(Precision precision) {
-  return precision == Precision::kFp16 ? FMHA_FP16 : FMHA_BF16;
+  constexpr fmha_type kTypes[] = {FMHA_FP16, FMHA_BF16, FMHA_E4M3, FMHA_E5M2, FMHA_E4M3};
+  return kTypes[static_cast<int>(precision)];
+}
+
+Precision precision_of(fmha_type type) {
+  if (type == FMHA_E4M3) return Precision::kFp8;
+  if (type == FMHA_E5M2) return Precision::kBf8;
+  return type == FMHA_FP16 ? Precision::kFp16 : Precision::kBf16;
 }
 
 InterfaceProblem::InterfaceProblem(const Problem& problem) : described_(plain_attention(problem)) {
   for (const Sequence& one : sequences_of(problem)) {
-    sequences_.push_back({one.batch, one.first_query, one.queries, one.first_key, one.keys});
+    const std::int64_t first_key = has_pages_or_slots(problem) ? 0 : one.first_key;
+    sequences_.push_back({one.batch, one.first_query, one.queries, first_key, one.keys});
   }
   described_.sequence_count = std::ssize(sequences_);
   described_.sequences = sequences_.empty() ? nullptr : sequences_.data();
   described_.soft_cap = problem.logits_soft_cap;
   add_bias(problem, described_);
   add_dropout(problem, described_);
+  add_cache(problem, described_);
+  if (is_scaled(problem)) described_.weight_range = problem.range_p;
 }
 
 }  // namespace fmha

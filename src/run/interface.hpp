@@ -8,7 +8,8 @@
 namespace fmha {
 
 fmha_direction to_interface(Direction direction);
-fmha_type to_interface(Precision precision);
+fmha_type to_interface(Precision precision);  // of its inputs
+Precision precision_of(fmha_type type);       // whose inputs and output have that type
 
 // A problem as a backend is told of it. The fields of a feature that it lacks are all 0, so that
 // an older backend can take it.

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "problem/cache.hpp"
 #include "problem/text.hpp"
 #include "run/input_file.hpp"
+#include "run/kv_cache.hpp"
+#include "run/rotation.hpp"
+#include "run/scales.hpp"
 #include "tensors/alibi.hpp"
 #include "tensors/hard_inputs.hpp"
 
@@ -12,7 +16,12 @@ namespace fmha {
 namespace {
 
 Source plain_source(const Problem& p, Role role) {
-  return {p.init, p.seed, static_cast<std::uint64_t>(role), style_of(p, role)};
+  Source source{p.init, p.seed, static_cast<std::uint64_t>(role), style_of(p, role)};
+  if (is_scaled(p) && role != Role::kBias) {
+    constexpr double kRangeOfCkTile = 16;
+    source.fp8_limit = static_cast<float>(given_range(p, role).value_or(kRangeOfCkTile));
+  }
+  return source;
 }
 
 // Empty for a tensor that -init does not fill.
@@ -33,6 +42,17 @@ std::optional<Source> source_of(const Problem& p, Role role) {
   }
 }
 
+void generate_input(const Problem& p, Role role, const Source& source, Tensor& tensor) {
+  const Shape& shape = tensor.shape();
+  const Padding padding = padding_of(p, role);
+  if (is_8_bit_float(shape.element)) {
+    const std::optional<double> range = given_range(p, role);
+    tensor.set_scale(
+        scale_for(shape.element, range ? *range : largest_magnitude(shape, source, padding)));
+  }
+  fill(tensor, source, padding);
+}
+
 void fill_slopes(const Problem& p, Tensor& tensor) {
   std::vector<float> factors(tensor.shape().elements(), 0.5F);
   if (p.bias == Bias::kAlibiPerEntry) {
@@ -45,9 +65,32 @@ void fill_slopes(const Problem& p, Tensor& tensor) {
   tensor.write_rows(0, factors);
 }
 
+reference::Quantisation quantisation_of(const Problem& p) {
+  reference::Quantisation quantisation;
+  if (!is_8_bit(p.prec)) return quantisation;
+  quantisation.inputs =
+      p.prec == Precision::kBf8 ? reference::Narrow::kE5m2 : reference::Narrow::kE4m3;
+  quantisation.narrow_output = has_8_bit_output(p.prec);
+  quantisation.weight_range = p.squant ? p.range_p : 0;
+  return quantisation;
+}
+
+// Empty where the cache and RoPE leave the tensor as it is.
+std::optional<Tensor> after_cache(const Operands& operands, Role role) {
+  const Problem& p = operands.problem();
+  if (role == Role::kQ && p.rotary_dim > 0) return rotated(operands, role);
+  if (!uses_cache(p) || (role != Role::kK && role != Role::kV)) return std::nullopt;
+  if (p.s_knew == 0) return keys_in_order(operands, role, nullptr);
+  if (role == Role::kV) return keys_in_order(operands, role, &operands[Role::kVNew]);
+  if (p.rotary_dim == 0) return keys_in_order(operands, role, &operands[Role::kKNew]);
+  const Tensor turned = rotated(operands, Role::kKNew);
+  return keys_in_order(operands, role, &turned);
+}
+
 }  // namespace
 
-reference::Attention to_reference(const Problem& p) {
+reference::Attention to_reference(const Problem& problem) {
+  const Problem p = uses_cache(problem) ? with_keys_in_order(problem) : problem;
   const Extents extents = extents_of(p);
   const bool bottom_right = p.mask.alignment == Alignment::kBottomRight;
   const bool alibi_shifts = bottom_right || (p.mask.left < 0 && p.mask.right < 0);
@@ -77,7 +120,18 @@ reference::Attention to_reference(const Problem& p) {
   a.drop_256ths = drop_256ths(p);
   a.drop_seed = p.drop_seed;
   a.drop_offset = p.drop_offset;
+  a.quantisation = quantisation_of(p);
   return a;
+}
+
+double attended_bytes(const Problem& p) {
+  if (!is_8_bit(p.prec) && !uses_cache(p)) return 0;
+  double elements = 0;
+  for (const Role role : inputs_of(p)) {
+    if (role > Role::kV && role != Role::kDo) continue;
+    elements += static_cast<double>(shape_of(p, role).elements());
+  }
+  return (is_8_bit(p.prec) && uses_cache(p) ? 3 : 2) * elements;
 }
 
 bool has_zero_mean_inputs(const Problem& p) {
@@ -95,11 +149,12 @@ std::optional<Role> unset_input(const Problem& p) {
 
 Operands::Operands(const Problem& problem) : problem_(problem) {
   for (const Role role : roles_of(problem)) tensors_.emplace(role, shape_of(problem, role));
+  for (const Role role : appended_of(problem)) tensors_.emplace(role, shape_of(problem, role));
   const std::vector<Role> loaded = problem.load.empty() ? std::vector<Role>() : load();
   for (auto& [role, tensor] : tensors_) {
     if (std::ranges::count(loaded, role) > 0) continue;
     if (const std::optional<Source> source = source_of(problem, role)) {
-      fill(tensor, *source, padding_of(problem, role));
+      generate_input(problem, role, *source, tensor);
     } else if (role == Role::kSlopes) {
       fill_slopes(problem, tensor);
     } else if (role == Role::kDropState) {
@@ -107,6 +162,9 @@ Operands::Operands(const Problem& problem) : problem_(problem) {
       std::memcpy(tensor.data(), state, sizeof state);
     }
   }
+  if (is_8_bit(problem.prec)) share_scales(*this);
+  if (uses_cache(problem)) prepare_cache(*this);
+  if (problem.rotary_dim > 0) fill_rotary_tables(*this);
 }
 
 std::vector<Role> Operands::load() {
@@ -121,17 +179,34 @@ std::vector<Role> Operands::load() {
   }
 }
 
+const Tensor& Operands::attended(Role role) const {
+  if (copies_.contains(role)) return copies_.at(role);
+  const Tensor& own = (*this)[role];
+  std::optional<Tensor> copy = after_cache(*this, role);
+  if (is_8_bit_float(own.shape().element)) copy = widened(copy ? *copy : own);
+  return copy ? copies_.emplace(role, std::move(*copy)).first->second : own;
+}
+
 reference::Attention Operands::attention() const {
   const auto input = [&](Role role) {
-    const Strides strides = strides_of(problem_, role);
-    return reference::Input{reinterpret_cast<const std::uint16_t*>((*this)[role].data()),
-                            strides.batch, strides.head, strides.row, strides.column};
+    const Tensor& tensor = attended(role);
+    const Strides strides =
+        role == Role::kBias ? strides_of(problem_, role) : tensor.shape().strides();
+    return reference::Input{reinterpret_cast<const std::uint16_t*>(tensor.data()), strides.batch,
+                            strides.head, strides.row, strides.column};
   };
   reference::Attention a = to_reference(problem_);
   a.q = input(Role::kQ);
   a.k = input(Role::kK);
   a.v = input(Role::kV);
-  if (problem_.direction == Direction::kBackward) a.d_o = input(Role::kDo);
+  a.quantisation.q = (*this)[Role::kQ].scale();
+  a.quantisation.k = (*this)[Role::kK].scale();
+  a.quantisation.v = (*this)[Role::kV].scale();
+  a.quantisation.o = (*this)[Role::kO].scale();
+  if (problem_.direction == Direction::kBackward) {
+    a.d_o = input(Role::kDo);
+    a.quantisation.d_o = (*this)[Role::kDo].scale();
+  }
   if (a.has_bias) a.bias = input(Role::kBias);
   if (has_alibi(problem_)) {
     const Tensor& slopes = (*this)[Role::kSlopes];

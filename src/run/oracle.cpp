@@ -17,6 +17,8 @@ Problem essence(Problem problem) {
   problem.lse = problem.v_by_columns = problem.drop_prefs = false;
   problem.dbias = problem.deterministic = false;
   problem.do_style = Style::kAsInit;
+  problem.num_splits = problem.page_block_size = 0;
+  problem.cache_batch_idx = false;
   return problem;
 }
 

@@ -9,19 +9,45 @@
 namespace fmha {
 
 // An input's number is also its random stream, so new roles go at the end.
-enum class Role { kQ, kK, kV, kO, kLse, kDo, kDq, kDk, kDv, kBias, kDbias, kSlopes, kDropState };
+enum class Role {
+  kQ,
+  kK,
+  kV,
+  kO,
+  kLse,
+  kDo,
+  kDq,
+  kDk,
+  kDv,
+  kBias,
+  kDbias,
+  kSlopes,
+  kDropState,
+  kScales,
+  kBlockTable,
+  kCacheIndex,
+  kKNew,
+  kVNew,
+  kRotaryCos,
+  kRotarySin,
+  // The rows that a backend has appended to K and to V, as b, h_k, s_knew. It never sees these.
+  kKCache,
+  kVCache
+};
 
 const char* name_of(Role role);
 
 std::vector<Role> inputs_of(const Problem& problem);
 std::vector<Role> outputs_of(const Problem& problem);
-std::vector<Role> roles_of(const Problem& problem);  // both
+std::vector<Role> roles_of(const Problem& problem);     // both
+std::vector<Role> appended_of(const Problem& problem);  // kKCache and kVCache, or none
 
 bool has_alibi(const Problem& problem);
 
 // Style::kAsInit for a tensor that -init-style does not fill.
 Style style_of(const Problem& problem, Role role);
 
+// As a backend gets it: with pages or slots, K and V are the whole cache. Its scale is left at 1.
 Shape shape_of(const Problem& problem, Role role);
 
 // Those of its shape, but 0 along an axis over which a bias or the slopes are shared.

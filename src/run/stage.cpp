@@ -5,8 +5,21 @@
 #include <algorithm>
 
 #include "device/fingerprint.hpp"
+#include "tensors/cache_map.hpp"
 
 namespace fmha {
+namespace {
+
+// LSE does not depend on V, and keeps its value where Q and all the keys change their signs.
+std::vector<Role> negated_of(const Problem& p) {
+  if (p.direction == Direction::kBackward) return {Role::kDo};
+  if (p.s_knew == 0) return {Role::kQ, Role::kV};
+  const std::int64_t most_keys = p.seqlens_k.empty() ? p.s_k : std::ranges::max(p.seqlens_k);
+  if (p.s_knew == most_keys) return {Role::kKNew, Role::kVNew};
+  return {Role::kQ, Role::kV, Role::kKNew, Role::kVNew};
+}
+
+}  // namespace
 
 fmha_buffers buffers_of(const std::map<Role, GuardedBuffer>& tensors,
                         const GuardedBuffer& workspace) {
@@ -27,19 +40,30 @@ fmha_buffers buffers_of(const std::map<Role, GuardedBuffer>& tensors,
           .bias = address(Role::kBias),
           .dbias = address(Role::kDbias),
           .alibi_slopes = static_cast<float*>(address(Role::kSlopes)),
-          .drop_state = static_cast<std::uint64_t*>(address(Role::kDropState))};
+          .drop_state = static_cast<std::uint64_t*>(address(Role::kDropState)),
+          .scales = static_cast<float*>(address(Role::kScales)),
+          .block_table = static_cast<std::int32_t*>(address(Role::kBlockTable)),
+          .cache_index = static_cast<std::int32_t*>(address(Role::kCacheIndex)),
+          .k_new = address(Role::kKNew),
+          .v_new = address(Role::kVNew),
+          .rotary_cos = address(Role::kRotaryCos),
+          .rotary_sin = address(Role::kRotarySin)};
 }
 
 Stage::Stage(Device& device, Operands& operands, const Problem& problem, std::size_t guard_bytes)
     : device_(device),
       operands_(operands),
-      direction_(problem.direction),
       inputs_(inputs_of(problem)),
       outputs_(outputs_of(problem)),
+      negated_(negated_of(problem)),
       guard_bytes_(guard_bytes),
       band_fingerprint_(host_fingerprint(std::vector(guard_bytes, kPoison))) {
   for (const Role role : roles_of(problem)) {
     tensors_.try_emplace(role, device, operands[role].shape().bytes(), guard_bytes);
+  }
+  for (const Role role : appended_of(problem)) {
+    const Role cache = role == Role::kKCache ? Role::kK : Role::kV;
+    appended_.try_emplace(role, device, region(cache), operands[cache], appended_rows(problem));
   }
   load_inputs();
 }
@@ -54,13 +78,14 @@ fmha_buffers Stage::buffers(std::uint64_t workspace_bytes) {
 
 void Stage::poison(std::uint64_t workspace_bytes) {
   for (const Role role : outputs_) tensors_.at(role).poison_contents();
+  for (auto& [role, rows] : appended_) rows.take();
   workspace(workspace_bytes).poison_contents();
 }
 
 void Stage::negate_inputs() {
-  if (direction_ == Direction::kBackward) return device_.flip_signs(region(Role::kDo));
-  device_.flip_signs(region(Role::kQ));  // LSE does not depend on V
-  device_.flip_signs(region(Role::kV));
+  for (const Role role : negated_) {
+    device_.flip_signs(region(role), size_of(operands_[role].shape().element));
+  }
 }
 
 std::vector<Region> Stage::output_regions() const {
@@ -89,7 +114,8 @@ std::map<Role, std::uint64_t> Stage::output_digests() {
 }
 
 const Tensor& Stage::fetch(Role role) {
-  device_.download(operands_[role].data(), region(role));
+  device_.download(operands_[role].data(),
+                   appended_.contains(role) ? appended_.at(role).taken() : region(role));
   return operands_[role];
 }
 
@@ -105,6 +131,8 @@ std::vector<Region> Stage::guard_bands() const {
 }
 
 Stage::Inspection Stage::inspect() {
+  for (auto& [role, rows] : appended_) rows.take();
+  device_.wait_for_all_streams();
   std::vector<Region> regions = output_regions();
   for (const Role role : inputs_) regions.push_back(region(role));
   std::ranges::copy(guard_bands(), std::back_inserter(regions));
@@ -117,10 +145,15 @@ Stage::Inspection Stage::inspect() {
     found.damage = breach();
   } else if (const auto changed = std::mismatch(inputs, bands, input_fingerprints_.begin()).first;
              changed != bands) {
-    found.damage =
-        fmt::format("the backend changed its input {}", name_of(inputs_[changed - inputs]));
+    found.damage = complaint_of_change(inputs_[changed - inputs]);
   }
   return found;
+}
+
+std::string Stage::complaint_of_change(Role input) const {
+  const bool grows = !appended_.empty() && (input == Role::kK || input == Role::kV);
+  return fmt::format("the backend changed its input {}{}", name_of(input),
+                     grows ? " outside the rows that it appends, or outside its stream" : "");
 }
 
 std::string Stage::breach() const {

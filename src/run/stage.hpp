@@ -7,6 +7,7 @@
 
 #include "device/device.hpp"
 #include "fmha/backend.h"
+#include "run/appended_rows.hpp"
 #include "run/operands.hpp"
 #include "tensors/guarded_buffer.hpp"
 
@@ -27,10 +28,10 @@ class Stage {
   // Plans that ask for the same size share a workspace.
   fmha_buffers buffers(std::uint64_t workspace_bytes);
 
-  // Enqueues the poisoning of the outputs and of that workspace.
+  // Enqueues the poisoning of the outputs, of the appended rows and of that workspace.
   void poison(std::uint64_t workspace_bytes);
 
-  // Enqueues a change of sign that alters every output: of Q and V, or backward of dO.
+  // Enqueues a change of sign that alters every output, the appended rows too.
   void negate_inputs();
 
   using Fingerprints = std::vector<std::uint64_t>;
@@ -39,7 +40,7 @@ class Stage {
   // Hashes of the outputs that leave out their padding, where a backend may write anything.
   std::map<Role, std::uint64_t> output_digests();
 
-  // Brings a tensor back into the operands.
+  // Brings a tensor back into the operands; the appended rows as the last `inspect` found them.
   const Tensor& fetch(Role role);
 
   struct Inspection {
@@ -47,7 +48,7 @@ class Stage {
     std::optional<std::string> damage;  // what was written that should not have been
   };
 
-  // Waits for the device once, unless it finds damage.
+  // Takes the appended rows out of the cache, and waits for all the device's streams.
   Inspection inspect();
 
   // Loads the inputs and poisons everything else.
@@ -59,15 +60,16 @@ class Stage {
   std::vector<Region> output_regions() const;
   std::vector<Region> guard_bands() const;
   std::string breach() const;
+  std::string complaint_of_change(Role input) const;
   void load_inputs();
 
   Device& device_;
   Operands& operands_;
-  Direction direction_;
-  std::vector<Role> inputs_, outputs_;
+  std::vector<Role> inputs_, outputs_, negated_;
   std::size_t guard_bytes_;
   std::map<Role, GuardedBuffer> tensors_;
   std::map<std::uint64_t, GuardedBuffer> workspaces_;
+  std::map<Role, AppendedRows> appended_;
   Fingerprints input_fingerprints_;
   std::uint64_t band_fingerprint_;
 };

@@ -21,8 +21,10 @@ constexpr double kMostCrowdingMs = 100;
 
 std::string size_flags(const Problem& problem) {
   std::vector<std::string> flags = {"-b", "-h", "-s"};
+  if (problem.s_k > problem.s) flags.emplace_back("-s_k");
   if (!problem.s_qpad.empty()) flags.emplace_back("-s_qpad");
   if (!problem.s_kpad.empty()) flags.emplace_back("-s_kpad");
+  if (problem.page_block_size > problem.s_k) flags.emplace_back("-page_block_size");
   return alternatives(flags);
 }
 
@@ -159,7 +161,6 @@ Stage::Fingerprints Trial::take_turn(const std::function<void()>& launches) {
     throw;
   }
   restore_inputs();
-  stage_->device().wait_for_all_streams();
   Stage::Inspection found = stage_->inspect();
   if (found.damage) {
     stop(Status::kFail, *found.damage);
@@ -197,12 +198,10 @@ void Trial::examine() {
   if (!judged_ && !examiner_->dump_due()) return;
   const Problem& problem = result_.problem;
   Omissions omitted{.keep = plan_->info().own_dropout != 0};
-  if (problem.direction == Direction::kBackward || problem.lse) {
-    collect(outputs_of(problem));
-  } else {
-    collect(std::array{Role::kO});
-    omitted.lse = !examine_lse_apart();
-  }
+  const bool lse_apart = problem.direction == Direction::kForward && !problem.lse;
+  collect(lse_apart ? std::vector{Role::kO} : outputs_of(problem));
+  collect(appended_of(problem));
+  if (lse_apart) omitted.lse = !examine_lse_apart();
   examiner_->dump(result_, omitted);
 }
 

@@ -1,5 +1,6 @@
 add_library(fmha_tensors STATIC
   alibi.cpp
+  cache_map.cpp
   edges.cpp
   element.cpp
   fill.cpp

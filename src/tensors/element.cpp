@@ -2,9 +2,78 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <stdexcept>
 
 namespace fmha {
 namespace {
+
+struct Format {
+  int mantissa_bits;
+  int least_exponent;  // of a normal number
+  float largest;
+};
+
+constexpr Format format_of(Element element) {
+  switch (element) {
+    case Element::kFp16:
+      return {10, -14, 65504};
+    case Element::kBf16:
+      return {7, -126, 0x1.fep127F};
+    case Element::kE4m3:
+      return {3, -6, kLargestE4m3};
+    case Element::kE5m2:
+      return {2, -14, kLargestE5m2};
+    default:
+      throw std::logic_error("not a float of 8 or 16 bits");
+  }
+}
+
+// Without branches, so that a loop over it vectorises.
+template <Element Type>
+std::byte to_code(float value) {
+  constexpr Format kFormat = format_of(Type);
+  constexpr std::uint32_t kInfinity = 0x7F800000;
+  constexpr std::uint32_t kLeastExponent = 127 + kFormat.least_exponent;
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t magnitude = bits & 0x7FFFFFFF;
+  const std::uint32_t clamped = std::min(magnitude, std::bit_cast<std::uint32_t>(kFormat.largest));
+  const std::uint32_t exponent = std::max(clamped >> 23, kLeastExponent);
+  // The last place of this power of two is the type's spacing, so adding it does all the rounding.
+  const std::uint32_t rounder = (exponent + 23 - kFormat.mantissa_bits) << 23;
+  const std::uint32_t steps =
+      std::bit_cast<std::uint32_t>(std::bit_cast<float>(clamped) + std::bit_cast<float>(rounder)) -
+      rounder;
+  const std::uint32_t code = ((exponent - kLeastExponent) << kFormat.mantissa_bits) + steps;
+  return static_cast<std::byte>((bits >> 24 & 0x80) | code | (magnitude > kInfinity ? 0x7F : 0));
+}
+
+template <Element Type>
+void encode_codes(std::span<const float> values, std::byte* stored, float scale) {
+  std::ranges::transform(values, stored, [=](float value) { return to_code<Type>(value / scale); });
+}
+
+std::array<float, 256> values_of_codes(Element element) {
+  const auto [mantissa_bits, least_exponent, largest] = format_of(element);
+  std::array<float, 256> values{};
+  for (int code = 0; code < 128; ++code) {
+    const int binade = std::max(code >> mantissa_bits, 1) - 1;
+    const int steps = code - (binade << mantissa_bits);
+    float value = std::ldexp(static_cast<float>(steps), least_exponent + binade - mantissa_bits);
+    if (value > largest) value = steps == 1 << mantissa_bits ? INFINITY : NAN;
+    values[code] = value;
+    values[code + 128] = -value;
+  }
+  return values;
+}
+
+template <Element Type>
+void decode_codes(const std::byte* stored, std::span<float> values, float scale) {
+  static const std::array<float, 256> table = values_of_codes(Type);
+  for (float& value : values) value = table[std::to_integer<std::size_t>(*stored++)] * scale;
+}
 
 // Calls `action` with a value of the element's C++ type.
 void with_type(Element element, auto action) {
@@ -15,23 +84,37 @@ void with_type(Element element, auto action) {
       return action(Eigen::bfloat16{});
     case Element::kFp32:
       return action(float{});
-    case Element::kUint8:
-      return action(std::uint8_t{});
     case Element::kUint64:
       return action(std::uint64_t{});
+    case Element::kInt32:
+      return action(std::int32_t{});
+    default:
+      return action(std::uint8_t{});
   }
 }
 
 }  // namespace
 
-void encode(Element element, std::span<const float> values, std::byte* stored) {
+float largest_of(Element element) { return format_of(element).largest; }
+
+double spacing_at(Element element, double value) {
+  const Format format = format_of(element);
+  const int exponent = std::max(std::ilogb(value), format.least_exponent);
+  return std::ldexp(1.0, exponent - format.mantissa_bits);
+}
+
+void encode(Element element, std::span<const float> values, std::byte* stored, float scale) {
+  if (element == Element::kE4m3) return encode_codes<Element::kE4m3>(values, stored, scale);
+  if (element == Element::kE5m2) return encode_codes<Element::kE5m2>(values, stored, scale);
   with_type(element, [=]<class Type>(Type) {
     std::transform(values.begin(), values.end(), reinterpret_cast<Type*>(stored),
                    [](float value) { return static_cast<Type>(value); });
   });
 }
 
-void decode(Element element, const std::byte* stored, std::span<float> values) {
+void decode(Element element, const std::byte* stored, std::span<float> values, float scale) {
+  if (element == Element::kE4m3) return decode_codes<Element::kE4m3>(stored, values, scale);
+  if (element == Element::kE5m2) return decode_codes<Element::kE5m2>(stored, values, scale);
   with_type(element, [=]<class Type>(Type) {
     const auto* first = reinterpret_cast<const Type*>(stored);
     std::transform(first, first + values.size(), values.begin(),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -96,6 +97,21 @@ void fill_row(const Source& source, const Shape& logical, Padding::Row row,
   std::ranges::fill(values.subspan(row.columns), NAN);
 }
 
+// Calls `take` on all cores with the values of whole rows, and the number of the first.
+void produce(const Shape& shape, const Source& source, const Padding& padding, const auto& take) {
+  const Source actual = resolved(source);
+  if (padding.none() && is_drawn(actual.style) && actual.factor == 1 && !actual.edit) {
+    return for_each_chunk(shape, [&](const Chunk& chunk) {
+      generate(actual, chunk.first_element, chunk.values);
+      take(chunk.first_row, chunk.values);
+    });
+  }
+  for_each_row(shape, [&](std::int64_t row, std::span<float> values) {
+    fill_row(actual, padding.logical_shape(), padding.row(row), values);
+    take(row, values);
+  });
+}
+
 }  // namespace
 
 void generate(const Source& source, std::uint64_t first, std::span<float> values) {
@@ -131,17 +147,30 @@ void generate(const Source& source, std::uint64_t first, std::span<float> values
 }
 
 void fill(Tensor& tensor, const Source& source, const Padding& padding) {
-  const Source actual = resolved(source);
-  if (padding.none() && is_drawn(actual.style) && actual.factor == 1 && !actual.edit) {
-    return for_each_chunk(tensor.shape(), [&](const Chunk& chunk) {
-      generate(actual, chunk.first_element, chunk.values);
-      tensor.write_rows(chunk.first_row, chunk.values);
-    });
-  }
-  for_each_row(tensor.shape(), [&](std::int64_t row, std::span<float> values) {
-    fill_row(actual, padding.logical_shape(), padding.row(row), values);
-    tensor.write_rows(row, values);
+  produce(tensor.shape(), source, padding,
+          [&](std::int64_t row, std::span<const float> values) { tensor.write_rows(row, values); });
+}
+
+float largest_magnitude(const Shape& shape, const Source& source, const Padding& padding) {
+  std::atomic<float> largest = 0;
+  produce(shape, source, padding, [&](std::int64_t /*row*/, std::span<const float> values) {
+    raise_to_largest(largest, values);
   });
+  return largest;
+}
+
+void raise_to_largest(std::atomic<float>& largest, std::span<const float> values) {
+  // Magnitudes are in the order of their bits, and a maximum of integers vectorises.
+  constexpr auto kInfinity = std::bit_cast<std::int32_t>(INFINITY);
+  std::int32_t most = 0;
+  for (const float value : values) {
+    const std::int32_t bits = std::bit_cast<std::int32_t>(value) & INT32_MAX;
+    most = std::max(most, bits & (bits > kInfinity ? 0 : -1));
+  }
+  const auto own = std::bit_cast<float>(most);
+  float known = largest;
+  while (known < own && !largest.compare_exchange_weak(known, own)) {
+  }
 }
 
 bool is_zero_mean(const Source& source) {

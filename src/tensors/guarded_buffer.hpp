@@ -7,7 +7,7 @@
 
 namespace fmha {
 
-// Repeated, it is a NaN in fp16, bf16 and fp32, so that reading it spoils the result.
+// Repeated, it is a NaN in every floating-point type here, so that reading it spoils the result.
 inline constexpr std::byte kPoison{0xFF};
 inline constexpr std::size_t kGuardBytes = std::size_t{16} << 10;
 

@@ -44,6 +44,28 @@ std::size_t write_ramp_key(const Place& place, std::span<float> channels) {
   return kRampDigits;
 }
 
+// In 8 bits each channel takes one bit of the index. Its value in Q is half that of the channel
+// before it, so under any scale all round alike.
+std::span<float> ramp_bits(const Place& place, std::span<float> channels) {
+  constexpr std::size_t kMostBits = 13;
+  const auto bits = static_cast<std::size_t>(std::ilogb(ramp_span(place)));
+  return channels.first(std::min({bits, kMostBits, channels.size()}));
+}
+
+std::size_t write_binary_ramp_query(const Place& place, std::span<float> channels) {
+  const std::span<float> bits = ramp_bits(place, channels);
+  double worth = ramp_slope(place.keys) * ramp_span(place);
+  for (float& bit : bits) bit = static_cast<float>(worth /= 2);
+  return bits.size();
+}
+
+std::size_t write_binary_ramp_key(const Place& place, std::span<float> channels) {
+  const std::span<float> bits = ramp_bits(place, channels);
+  auto worth = static_cast<std::int64_t>(ramp_span(place));
+  for (float& bit : bits) bit = (place.index & (worth /= 2)) != 0 ? 1 : 0;
+  return bits.size();
+}
+
 Channels constant(double value) {
   return [value](const Place&, std::span<float> channels) {
     channels[0] = static_cast<float>(value);
@@ -60,7 +82,7 @@ std::map<std::int64_t, EdgeCode> edge_codes(const Problem& p) {
 }
 
 Channels query_channels(const Problem& p) {
-  if (p.init == Init::kRamp) return write_ramp_query;
+  if (p.init == Init::kRamp) return is_8_bit(p.prec) ? write_binary_ramp_query : write_ramp_query;
   if (p.init != Init::kEdges) return constant(p.init == Init::kLow ? -p.low_depth : kFarScore);
   return [codes = edge_codes(p), mask = p.mask](const Place& place, std::span<float> channels) {
     return codes.at(place.keys).write_query(reach_of(mask, place), channels);
@@ -68,7 +90,7 @@ Channels query_channels(const Problem& p) {
 }
 
 Channels key_channels(const Problem& p) {
-  if (p.init == Init::kRamp) return write_ramp_key;
+  if (p.init == Init::kRamp) return is_8_bit(p.prec) ? write_binary_ramp_key : write_ramp_key;
   if (p.init != Init::kEdges) return constant(1);
   return [codes = edge_codes(p)](const Place& place, std::span<float> channels) {
     return codes.at(place.keys).write_key(place.index, channels);
@@ -149,7 +171,7 @@ Source bias_source(const Problem& p, Source plain) {
 
 // dO shrinks where the gradients would otherwise overflow fp16.
 Source gradient_source(const Problem& p, Source plain) {
-  if (p.init == Init::kFp8Range) plain.fp8_limit = 1 / kFp8Max;
+  if (p.init == Init::kFp8Range && !is_8_bit(p.prec)) plain.fp8_limit = 1 / kLargestE4m3;
   if (!dictates_scores(p.init) || p.prec != Precision::kFp16) return plain;
   // At worst one key gathers the gradients of all queries of its group of heads.
   constexpr double kLargestDeviation = 0x1p12;

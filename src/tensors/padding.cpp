@@ -7,15 +7,14 @@ namespace fmha {
 
 Padding::Padding(const Shape& stored) : stored_(stored), logical_(stored) {}
 
-Padding::Padding(const Shape& stored, std::int64_t logical_rows, std::int64_t logical_columns,
-                 const std::vector<Block>& blocks)
-    : stored_(stored), logical_(stored), rows_(stored.batch * stored.rows) {
-  logical_.rows = logical_rows;
-  logical_.columns = logical_columns;
+Padding::Padding(const Shape& stored, const Shape& logical, const std::vector<Block>& blocks)
+    : stored_(stored), logical_(logical), rows_(stored.batch * stored.rows) {
   for (const Block& block : blocks) {
+    const std::int64_t first =
+        block.logical_batch * logical.heads * logical.rows + block.first_logical_row;
     for (std::int64_t i = 0; i < block.rows; ++i) {
       Row& row = rows_.at(block.batch * stored.rows + block.first_row + i);
-      row = {block.first_logical_row + i, std::max(row.columns, block.columns)};
+      row = {first + i, std::max(row.columns, block.columns)};
     }
   }
 }
@@ -24,7 +23,18 @@ Padding::Row Padding::row(std::int64_t stored_row) const {
   if (none()) return {stored_row, stored_.columns};
   const std::int64_t head = stored_row / stored_.rows;
   const Row& row = rows_[head / stored_.heads * stored_.rows + stored_row % stored_.rows];
-  return {head * logical_.rows + row.logical, row.columns};
+  return {head % stored_.heads * logical_.rows + row.logical, row.columns};
+}
+
+Tensor Padding::gather(const Tensor& tensor) const {
+  const Shape shape{logical_.batch,   logical_.heads, logical_.rows, logical_.columns,
+                    logical_.element, Layout::kBhsd,  false,         tensor.scale()};
+  Tensor dense(shape);
+  for_each_row(stored_, [&](std::int64_t index, std::span<float> /*values*/) {
+    const auto [logical, columns] = row(index);
+    if (columns > 0) tensor.copy_row(index, columns, dense.data() + logical * shape.row_bytes());
+  });
+  return dense;
 }
 
 void Padding::poison(Tensor& tensor) const {

@@ -13,7 +13,7 @@ class Padding {
   // The leading columns of a run of rows, in every head of one batch entry.
   struct Block {
     std::int64_t batch, first_row, rows, columns;
-    std::int64_t first_logical_row;
+    std::int64_t logical_batch, first_logical_row;
   };
 
   struct Row {
@@ -24,8 +24,7 @@ class Padding {
   explicit Padding(const Shape& stored);  // everything counts
 
   // Only the blocks count. They may overlap where they agree on the logical rows.
-  Padding(const Shape& stored, std::int64_t logical_rows, std::int64_t logical_columns,
-          const std::vector<Block>& blocks);
+  Padding(const Shape& stored, const Shape& logical, const std::vector<Block>& blocks);
 
   bool none() const { return rows_.empty(); }
   const Shape& logical_shape() const { return logical_; }
@@ -33,6 +32,9 @@ class Padding {
 
   // Puts NaN in every element that does not count.
   void poison(Tensor& tensor) const;
+
+  // The rows that count, in the logical shape and in b, h, s, d order. Other rows are unset.
+  Tensor gather(const Tensor& tensor) const;
 
  private:
   Shape stored_, logical_;

@@ -10,7 +10,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
 const char* type_name(Element element) {
-  constexpr const char* kNames[] = {"F16", "BF16", "F32", "U8", "U64"};
+  constexpr const char* kNames[] = {"F16", "BF16", "F32", "U8", "U64", "F8_E4M3", "F8_E5M2", "I32"};
   return kNames[static_cast<int>(element)];
 }
 
@@ -47,6 +47,7 @@ std::string to_safetensors(Archive archive) {
   for (const auto& [name, list] : archive.lists) {
     declare(name, "I32", {std::ssize(list)}, std::span(list).size_bytes());
   }
+  for (const auto& [name, number] : archive.numbers) declare(name, "F32", {1}, sizeof number);
   for (const Archive::Entry& entry : archive.tensors) {
     const Shape& shape = entry.padding.logical_shape();
     std::vector<std::int64_t> extents = {shape.batch, shape.heads, shape.rows, shape.columns};
@@ -64,6 +65,7 @@ std::string to_safetensors(Archive archive) {
   for (const auto& [name, list] : archive.lists) {
     append(file, list.data(), std::span(list).size_bytes());
   }
+  for (const auto& [name, number] : archive.numbers) append(file, &number, sizeof number);
   for (const Archive::Entry& entry : archive.tensors) append(file, entry);
   return file;
 }

@@ -21,6 +21,7 @@ struct Archive {
 
   std::vector<Entry> tensors;
   std::map<std::string, std::vector<std::int32_t>> lists;
+  std::map<std::string, float> numbers;  // each a list of one
   std::map<std::string, std::string> metadata;
 };
 

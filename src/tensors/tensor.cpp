@@ -55,24 +55,28 @@ void Tensor::copy_row(std::int64_t row, std::int64_t columns, std::byte* to) con
   copy_elements(shape_.element, columns, data() + offset_of(row), shape_.strides().column, to, 1);
 }
 
+void Tensor::paste_row(std::int64_t row, const std::byte* from) {
+  copy_elements(shape_.element, shape_.columns, from, 1, data() + offset_of(row),
+                shape_.strides().column);
+}
+
 void Tensor::read_rows(std::int64_t first_row, std::span<float> values) const {
   const std::size_t step = adjacent_elements(values.size());
   std::vector<std::byte> gathered(shape_.by_columns ? shape_.row_bytes() : 0);
   for (std::size_t done = 0; done < values.size(); done += step, ++first_row) {
     if (shape_.by_columns) copy_row(first_row, shape_.columns, gathered.data());
     decode(shape_.element, shape_.by_columns ? gathered.data() : data() + offset_of(first_row),
-           values.subspan(done, step));
+           values.subspan(done, step), shape_.scale);
   }
 }
 
 void Tensor::write_rows(std::int64_t first_row, std::span<const float> values) {
   const std::size_t step = adjacent_elements(values.size());
   std::vector<std::byte> gathered(shape_.by_columns ? shape_.row_bytes() : 0);
-  for (std::size_t done = 0; done < values.size(); done += step) {
-    std::byte* const row = data() + offset_of(first_row++);
-    encode(shape_.element, values.subspan(done, step), shape_.by_columns ? gathered.data() : row);
-    if (!shape_.by_columns) continue;
-    copy_elements(shape_.element, shape_.columns, gathered.data(), 1, row, shape_.strides().column);
+  for (std::size_t done = 0; done < values.size(); done += step, ++first_row) {
+    encode(shape_.element, values.subspan(done, step),
+           shape_.by_columns ? gathered.data() : data() + offset_of(first_row), shape_.scale);
+    if (shape_.by_columns) paste_row(first_row, gathered.data());
   }
 }
 
@@ -81,6 +85,18 @@ void Tensor::assign(const double* values) {
     std::copy_n(values + chunk.first_element, chunk.values.size(), chunk.values.begin());
     write_rows(chunk.first_row, chunk.values);
   });
+}
+
+Tensor widened(const Tensor& tensor) {
+  Shape shape = tensor.shape();
+  shape.element = Element::kBf16;
+  shape.scale = 1;
+  Tensor wide(shape);
+  for_each_chunk(shape, [&](const Chunk& chunk) {
+    decode(tensor.shape().element, tensor.data() + chunk.first_element, chunk.values);
+    encode(shape.element, chunk.values, wide.data() + chunk.first_element * size_of(shape.element));
+  });
+  return wide;
 }
 
 std::int64_t chunk_count(const Shape& shape) {

@@ -21,6 +21,7 @@ struct Shape {
   Element element = Element::kFp16;
   Layout layout = Layout::kBhsd;
   bool by_columns = false;  // s and d change places in the layout
+  float scale = 1;          // of 8-bit floats: a value is the stored number times this
 
   std::int64_t total_rows() const { return batch * heads * rows; }
   std::int64_t elements() const { return total_rows() * columns; }
@@ -35,11 +36,15 @@ class Tensor {
   explicit Tensor(const Shape& shape) : shape_(shape), memory_(allocate_host(shape.bytes())) {}
 
   const Shape& shape() const { return shape_; }
+  float scale() const { return shape_.scale; }
+  void set_scale(float scale) { shape_.scale = scale; }  // the stored numbers stay
   std::byte* data() { return memory_.get(); }
   const std::byte* data() const { return memory_.get(); }
 
   // The bytes of a row's leading columns.
   void copy_row(std::int64_t row, std::int64_t columns, std::byte* to) const;
+  void paste_row(std::int64_t row, const std::byte* from);  // a whole one
+  std::size_t offset_of(std::int64_t row) const;            // in bytes
 
   // `values` holds whole rows.
   void read_rows(std::int64_t first_row, std::span<float> values) const;
@@ -49,12 +54,14 @@ class Tensor {
   void assign(const double* values);
 
  private:
-  std::size_t offset_of(std::int64_t row) const;
   std::size_t adjacent_elements(std::size_t wanted) const;
 
   Shape shape_;
   HostMemory memory_;
 };
+
+// The stored numbers of an 8-bit tensor in bf16, which holds them all, in the same layout.
+Tensor widened(const Tensor& tensor);
 
 // A run of whole rows that fits in a core's cache, with room for its values.
 struct Chunk {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 #include <filesystem>
 
@@ -16,6 +17,8 @@ std::optional<Element> float_element(std::string_view dtype) {
   if (dtype == "F16") return Element::kFp16;
   if (dtype == "BF16") return Element::kBf16;
   if (dtype == "F32") return Element::kFp32;
+  if (dtype == "F8_E4M3") return Element::kE4m3;
+  if (dtype == "F8_E5M2") return Element::kE5m2;
   return std::nullopt;
 }
 
@@ -55,6 +58,19 @@ Tensor TensorFile::read_floats(const std::string& name, Shape extents) {
   Tensor tensor(extents);
   read(stored.offset, stored.bytes, tensor.data());
   return tensor;
+}
+
+float TensorFile::read_scale(const std::string& name) {
+  const StoredTensor& stored = header_.tensors.at(name);
+  float scale = 0;
+  if (stored.dtype != "F32" || stored.bytes != sizeof scale) {
+    throw BadTensorFile(fmt::format(
+        "tensor '{}' is {} of the shape [{}]; save it as one F32, the scale of a whole tensor",
+        name, excerpt(stored.dtype), fmt::join(stored.shape, ", ")));
+  }
+  read(stored.offset, stored.bytes, &scale);
+  if (std::isnormal(scale) && scale > 0) return scale;
+  throw BadTensorFile(fmt::format("tensor '{}' is {}; save a positive, finite scale", name, scale));
 }
 
 std::vector<std::int64_t> TensorFile::read_lengths(const std::string& name) {

@@ -44,9 +44,18 @@ __global__ void fill_kernel(std::uint8_t* data, std::size_t bytes, std::uint8_t 
   if (const std::size_t i = vectors * sizeof(uint4) + thread_index(); i < bytes) data[i] = value;
 }
 
-__global__ void flip_kernel(std::uint8_t* data, std::size_t bytes) {
-  for (std::size_t i = thread_index(); i < bytes / 2; i += thread_count()) {
-    reinterpret_cast<std::uint16_t*>(data)[i] ^= 0x8000;
+__global__ void flip_kernel(std::uint8_t* data, std::size_t bytes, std::size_t element_bytes) {
+  for (std::size_t i = thread_index(); i < bytes / element_bytes; i += thread_count()) {
+    data[(i + 1) * element_bytes - 1] ^= 0x80;
+  }
+}
+
+__global__ void take_kernel(std::uint8_t* to, std::size_t bytes, ScatteredRows rows,
+                            std::byte filler) {
+  for (std::size_t i = thread_index(); i < bytes; i += thread_count()) {
+    std::byte& from = rows.byte_at(i);
+    to[i] = static_cast<std::uint8_t>(from);
+    from = filler;
   }
 }
 
@@ -142,6 +151,7 @@ void load_chores(const Model& model) {
                              model.architecture + ", configure it with " + model.build_option + ")";
   load(fill_kernel, action);
   load(flip_kernel, action);
+  load(take_kernel, action);
   load(fingerprint_kernel, action);
   load(gate_kernel, action);
   load(squat_kernel, action);
@@ -151,7 +161,13 @@ void fill(Region region, std::byte value, Stream stream) {
   sweep(fill_kernel, region, stream, std::to_integer<std::uint8_t>(value));
 }
 
-void flip_signs(Region region, Stream stream) { sweep(flip_kernel, region, stream); }
+void flip_signs(Region region, std::size_t element_bytes, Stream stream) {
+  sweep(flip_kernel, region, stream, element_bytes);
+}
+
+void take_rows(const ScatteredRows& rows, Region to, std::byte filler, Stream stream) {
+  sweep(take_kernel, to, stream, rows, filler);
+}
 
 void add_fingerprints(std::span<const Region> regions, std::uint64_t* sums, Stream stream) {
   constexpr std::size_t kMostColumns = 1024;

@@ -87,7 +87,14 @@ class GpuDevice final : public Device {
   }
 
   void fill(Region region, std::byte value) override { gpu::fill(region, value, stream_.get()); }
-  void flip_signs(Region region) override { gpu::flip_signs(region, stream_.get()); }
+
+  void flip_signs(Region region, std::size_t element_bytes) override {
+    gpu::flip_signs(region, element_bytes, stream_.get());
+  }
+
+  void take_rows(const ScatteredRows& rows, Region to, std::byte filler) override {
+    gpu::take_rows(rows, to, filler, stream_.get());
+  }
 
   bool asynchronous() const override { return true; }
   void* stream() override { return stream_.get(); }

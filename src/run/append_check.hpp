@@ -1,0 +1,15 @@
+#pragma once
+
+#include "run/operands.hpp"
+#include "validate/judge.hpp"
+
+namespace fmha {
+
+// Judges Role::kKCache or Role::kVCache. What RoPE turns must lie within its one rounding of the
+// exact result, and all else must be an exact copy.
+Verdict judge_appended(const Operands& operands, Role role);
+
+// The most host memory that it takes.
+double append_check_bytes(const Problem& problem);
+
+}  // namespace fmha
