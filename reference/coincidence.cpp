@@ -9,8 +9,13 @@
 namespace fmha::reference {
 namespace {
 
+// Scaled to 8 bits, integers are only near a lattice, but they still take few values.
+bool is_integral(const Setup& setup, const Tensor& x) {
+  return holds_integers(x, setup.has_8_bits() ? setup.envelope.unit_roundoff : 0);
+}
+
 bool on_lattice(const Setup& setup) {
-  return setup.q.columns > 0 && holds_integers(setup.q) && holds_integers(setup.k);
+  return setup.q.columns > 0 && is_integral(setup, setup.q) && is_integral(setup, setup.k);
 }
 
 template <class Length>
@@ -54,7 +59,7 @@ double chance_of_equal(double energy) {
 double energy_of(const Tensor& x, Index n, std::vector<double>& row) {
   row.resize(x.columns);
   x.read_row(n, {0, x.columns}, row.data());
-  return std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
+  return square(x.scale) * std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
 }
 
 void add_variance(float& sigma, double share) { sigma = to_sigma(square(sigma) * (1 + share)); }
@@ -99,7 +104,7 @@ double lattice_leeway(const Setup& setup) {
   if (!on_lattice(setup)) return 0;
   // The chance that two weights, drawn by their squares, are the same number. Either the softmax
   // or the products' own spread decides how many values matter.
-  const double steep = std::tanh(std::abs(setup.envelope.scale));
+  const double steep = std::tanh(std::abs(setup.envelope.scale) / (setup.q.scale * setup.k.scale));
   const double narrow = chance_of_equal(static_cast<double>(setup.q.columns));
   return setup.envelope.unit_roundoff * std::sqrt(std::max(steep, narrow));
 }
@@ -117,7 +122,7 @@ void allow_for_ties(const Setup& setup, double flatness, Expected& dv) {
 }
 
 void allow_for_repeats(const Setup& setup, Expected& dq) {
-  if (!on_lattice(setup) || !holds_integers(setup.v) || !holds_integers(setup.d_o)) return;
+  if (!on_lattice(setup) || !is_integral(setup, setup.v) || !is_integral(setup, setup.d_o)) return;
   std::vector<double> q;
   std::vector<double> d_o;
   for_each_query(setup, [&](Index n, Index keys) {
@@ -126,7 +131,7 @@ void allow_for_repeats(const Setup& setup, Expected& dq) {
     const double repeats = static_cast<double>(keys) * chance_of_equal(energy) *
                            chance_of_equal(energy_of(setup.d_o, n, d_o));
     for (Index c = 0; c < dq.columns; ++c) {
-      add_variance(dq.sigma[n * dq.columns + c], repeats * square(q[c]) / energy);
+      add_variance(dq.sigma[n * dq.columns + c], repeats * square(q[c] * setup.q.scale) / energy);
     }
   });
 }

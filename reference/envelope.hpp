@@ -31,6 +31,8 @@ struct Features {
   double tanh = 0;     // T
   double bias = 0;     // 0 in place of -inf
   double keep = 1;     // M
+  // What an 8-bit tensor core's short sum adds to the errors of x and of dO . v.
+  double short_error = 0, short_dp_error = 0;
 };
 
 struct Score {
@@ -122,6 +124,10 @@ struct Envelope {
   double floor = 0;             // t^2 / 3
   double weight_floor = 0;      // the same, but no less than kLeastVariance
   double dbias_floor = 0;       // what underflow adds to the variance of dbias
+  double grid_shift = 0;        // adding it rounds a weight to the subnormal numbers
+  double least_off_grid = 0;
+  double ds_roundings = 2;                   // P's and its own
+  double last_rounding = 0, last_floor = 0;  // `rounding` and `floor` of a 16-bit output
   double q_unit = 1, k_unit = 1, v_unit = 1, d_o_unit = 1;
   double ds_unit = 1;       // bounds c^2 G^2 and what underflow adds to c^2 vdS
   double ds_floor = 0;      // the latter, in `ds_unit`
@@ -140,7 +146,7 @@ struct Envelope {
   FMHA_ANYWHERE double product_error(double query_length, const KeyFacts& key,
                                      const Features& features) const {
     return 4 * kFloatRounding * fabs(scale) * query_length * key.length +
-           dot_error * fabs(features.product);
+           dot_error * fabs(features.product) + features.short_error;
   }
 
   // E
@@ -157,8 +163,7 @@ struct Envelope {
 
   // How far a weight lies from the nearest subnormal number. The sum does the rounding.
   FMHA_ANYWHERE double off_grid(double weight) const {
-    const double shift = 0x1p53 * underflow;
-    return fabs(weight + shift - shift - weight);
+    return fabs(weight + grid_shift - grid_shift - weight);
   }
 
   // `product` is dO . v, before dropout.
@@ -169,8 +174,9 @@ struct Envelope {
     const double vp =
         weight_variance(p, score_error(query.length, key, features) + query.lse_error);
     const double g_energy = square(g) + query.delta_variance;  // a kernel rounds its own G
-    const double own =
-        (2 * vp + floor) * g_energy + square(kept) * query.dp_variance * key.value_energy;
+    const double own = (ds_roundings * vp + floor) * g_energy +
+                       square(kept) * query.dp_variance * key.value_energy +
+                       square(kept * features.short_dp_error);
     const double from_delta = square(p) * query.delta_variance;
 
     // The tests of `t` let a plain problem's code leave out the cap's terms.
@@ -188,7 +194,7 @@ struct Envelope {
     const double spread =
         square(narrow_scale) * (square(steepest) * own + slope_variance) + ds_floor;
     const double lost_p = at_most(p, underflow);
-    const double off_p = at_least(at_least(off_grid(p), off_grid(kept)), underflow / 4);
+    const double off_p = at_least(at_least(off_grid(p), off_grid(kept)), least_off_grid);
     const double narrow_g = narrow_scale * slope * g;
     const double lost_ds =
         lost_p * narrow_g + at_least(at_most(p * narrow_g, ds_underflow), -ds_underflow);
@@ -208,7 +214,7 @@ struct Envelope {
 
   // The variance that accumulating `value` and rounding it to 16 bits adds.
   FMHA_ANYWHERE double last(double value, Index terms) const {
-    return (rounding + square(truncation(terms))) * square(value) + floor;
+    return (last_rounding + square(truncation(terms))) * square(value) + last_floor;
   }
 
   // A kernel may round each query head's share of dK or dV before it adds up the group.

@@ -72,6 +72,17 @@ Index Layout::longest(Axis axis) const {
   return most;
 }
 
+Index Layout::longest_sum(Axis over) const {
+  Index most = 0;
+  if (a_.h == 0 || longest(over) == 0) return most;
+  for (Index n = 0; n < sequence_count(); ++n) {
+    const Visibility band = visibility_of(a_, sequence(n));
+    const Index length = over == Axis::kQueries ? band.s : band.s_k;
+    most = std::max(most, std::min(length, band.highest - band.lowest + 1));
+  }
+  return most;
+}
+
 Head Layout::head(Axis axis, Index sequence, Index n) const {
   const Sequence x = this->sequence(sequence);
   const Index h = axis == Axis::kQueries ? n : n * group_;

@@ -26,6 +26,8 @@ class Layout {
   Index sequence_count() const;
   Sequence sequence(Index n) const;
   Index longest(Axis axis) const;
+  // The most queries that see one key, or the most keys that one query sees.
+  Index longest_sum(Axis over) const;
 
   // Query heads, or KV heads, in one batch entry.
   Index heads(Axis axis) const { return axis == Axis::kQueries ? a_.h : a_.h_k; }

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "reference/coincidence.hpp"
+#include "reference/eight_bit/model.hpp"
 #include "reference/pages.hpp"
 
 namespace fmha::reference {
@@ -101,21 +102,10 @@ double score_leeway(const Setup& setup, const Forward& forward, Passes passes) {
   return 2 * (error.mean() + (setup.envelope.cap > 0 ? kTanhError : 0));
 }
 
-// The most queries that see one key, or the most keys that one query sees.
-Index longest_sum(const Layout& layout, Axis over) {
-  Index most = 0;
-  if (layout.heads(Axis::kQueries) == 0 || layout.longest(over) == 0) return most;
-  for (Index n = 0; n < layout.sequence_count(); ++n) {
-    const Visibility band = layout.head(Axis::kQueries, n, 0).visibility;
-    const Index length = over == Axis::kQueries ? band.s : band.s_k;
-    most = std::max(most, std::min(length, band.highest - band.lowest + 1));
-  }
-  return most;
-}
-
 // The relative error of dropout's factor in 16 bits. A row's top weight is often exactly 1, so
-// every row can repeat it.
+// every row can repeat it. The 8-bit model has its own term.
 double rescale_error(const Setup& setup) {
+  if (setup.has_8_bits()) return 0;
   const double rescale = setup.layout.dropout().rescale;
   const double spacing = std::ldexp(2 * setup.envelope.unit_roundoff, std::ilogb(rescale));
   return std::nearbyint(rescale / spacing) * spacing / rescale - 1;
@@ -180,6 +170,7 @@ void finish_row(const Head& head, Index i, const SoftmaxSums& sums, Forward& for
 }
 
 void conclude(const Setup& setup, Forward& result) {
+  if (setup.has_8_bits()) eight_bit::allow_for_losses(setup, result);
   blank_padding(result.o, setup.q);
   blank_padding(result.lse, setup.q);
   if (!setup.plain) {
@@ -191,26 +182,32 @@ void conclude(const Setup& setup, Forward& result) {
   const double alike =
       std::max(lattice_leeway(setup), setup.envelope.unit_roundoff * flatness(setup));
   set_leeway(setup, result.o, score_leeway(setup, result, Passes::kForward) + alike,
-             longest_sum(setup.layout, Axis::kKeys));
+             setup.layout.longest_sum(Axis::kKeys));
   result.lse.growth = result.lse.shrinkage = lse_leeway(setup, result.lse);
+  if (setup.has_8_bits()) eight_bit::conclude(setup, result);
 }
 
 void conclude(const Setup& setup, const Forward& forward, Backward& result) {
+  if (setup.has_8_bits()) eight_bit::allow_for_losses(setup, forward, result);
   widen(result.dq, setup.q, [&](Index n) { return forward.row_error[n]; });
   const std::vector<double> errors = typical_errors_by_key(setup, forward);
   for (Expected* x : {&result.dk, &result.dv}) {
     widen(*x, setup.k, [&](Index n) { return errors[n]; });
   }
   const Layout& layout = setup.layout;
-  const Index keys = longest_sum(layout, Axis::kKeys);
-  const Index queries = longest_sum(layout, Axis::kQueries) * layout.group();
+  const Index keys = layout.longest_sum(Axis::kKeys);
+  const Index queries = layout.longest_sum(Axis::kQueries) * layout.group();
   const double flat = normalised_flatness(setup, keys);
   allow_for_ties(setup, flat, result.dv);
   allow_for_repeats(setup, result.dq);
   allow_for_waves_of_keys(setup, result.dq);
+  // A long flat row can have nothing but subnormal weights of 8 bits.
+  const double coarsest =
+      std::max(setup.envelope.unit_roundoff,
+               setup.has_8_bits() ? setup.envelope.underflow * static_cast<double>(keys) : 0);
   // Normalising by a sum of n weights makes a lattice at least n times finer.
-  const double alike = std::max(lattice_leeway(setup) / std::sqrt(std::max<Index>(keys, 1)),
-                                setup.envelope.unit_roundoff * flat);
+  const double alike =
+      std::max(lattice_leeway(setup) / std::sqrt(std::max<Index>(keys, 1)), coarsest * flat);
   const double leeway = score_leeway(setup, forward, Passes::kForwardAndBackward) + alike;
   set_leeway(setup, result.dq, leeway, keys);
   set_leeway(setup, result.dbias, leeway, 0);
@@ -220,6 +217,7 @@ void conclude(const Setup& setup, const Forward& forward, Backward& result) {
     set_leeway(setup, *x, leeway, queries);
     blank_padding(*x, setup.k);
   }
+  if (setup.has_8_bits()) eight_bit::conclude(setup, forward, result);
 }
 
 }  // namespace fmha::reference

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "reference/eight_bit/model.hpp"
 #include "reference/pages.hpp"
 
 namespace fmha::reference {
@@ -53,6 +54,10 @@ Envelope envelope_of(const Attention& a, const Layout& layout) {
   envelope.underflow = fp16 ? 0x1p-25 : 0x1p-126;
   envelope.floor = square(envelope.underflow) / 3;
   envelope.weight_floor = std::max(envelope.floor, kLeastVariance);
+  envelope.grid_shift = 0x1p53 * envelope.underflow;
+  envelope.least_off_grid = envelope.underflow / 4;
+  envelope.last_rounding = envelope.rounding;
+  envelope.last_floor = envelope.floor;
   // A kernel may round dS before or after it multiplies by the scale, and by dropout's factor. It
   // may take dbias from the rounded dS, and divide by the scale again.
   const double dropout_floor = envelope.floor * square(layout.dropout().rescale);
@@ -67,6 +72,13 @@ bool fits(const Expected& x, const Tensor& like, Index columns) {
          x.columns == columns && x.value && x.sigma;
 }
 
+void require_match(const Forward& forward, const Tensor& d_o) {
+  if (!fits(forward.o, d_o, d_o.columns) || !fits(forward.lse, d_o, 1) || !forward.value_energy ||
+      !forward.top_weight || !forward.row_error) {
+    throw std::invalid_argument("reference: backward needs the forward result of the same problem");
+  }
+}
+
 template <Element Type>
 void decode_row(const std::uint16_t* row, Index stride, Index columns, double* out) {
   for (Index c = 0; c < columns; ++c) out[c] = decode(Type, row[c * stride]);
@@ -76,6 +88,11 @@ QueryFacts facts_of(const Setup& setup, const Forward& forward, Index n, Index k
   const Tensor& d_o = setup.d_o;
   const std::uint16_t* const row = d_o.row(n);
   QueryFacts facts = {.length = setup.query_lengths[n], .lse = forward.lse.value[n]};
+  facts.lse_error = setup.alters_scores ? forward.row_error[n] : 0;
+  if (setup.has_8_bits()) {
+    eight_bit::add_delta(setup, forward, n, facts);
+    return facts;
+  }
   double energy = 0;
   double term_energy = 0;
   for (Index c = 0; c < d_o.columns; ++c) {
@@ -98,7 +115,6 @@ QueryFacts facts_of(const Setup& setup, const Forward& forward, Index n, Index k
   const double reach = std::sqrt(term_energy);
   facts.delta_drift +=
       std::sqrt(setup.envelope.rounding) * std::clamp(4 * facts.delta, -reach, reach);
-  facts.lse_error = setup.alters_scores ? forward.row_error[n] : 0;
   return facts;
 }
 
@@ -129,21 +145,27 @@ std::unique_ptr<std::uint16_t[]> Tensor::pack(Range some_heads) const {
   return packed;
 }
 
-Setup::Setup(const Attention& a, Passes passes)
+Setup::Setup(const Attention& a, const Forward* forward)
     : layout(a),
-      q{a.q, a.element, a.b, a.h, a.s, a.d, layout.used_rows(Axis::kQueries)},
-      k{a.k, a.element, a.b, a.h_k, a.s_k, a.d, layout.used_rows(Axis::kKeys)},
-      v{a.v, a.element, a.b, a.h_k, a.s_k, a.d_v, k.used_rows},
-      d_o{a.d_o, a.element, a.b, a.h, a.s, a.d_v, q.used_rows},
+      quantisation(a.quantisation.inputs == Narrow::kNone ? Quantisation{} : a.quantisation),
+      q{a.q, a.element, a.b, a.h, a.s, a.d, layout.used_rows(Axis::kQueries), quantisation.q},
+      k{a.k, a.element, a.b, a.h_k, a.s_k, a.d, layout.used_rows(Axis::kKeys), quantisation.k},
+      v{a.v, a.element, a.b, a.h_k, a.s_k, a.d_v, k.used_rows, quantisation.v},
+      d_o{a.d_o, a.element, a.b, a.h, a.s, a.d_v, q.used_rows, quantisation.d_o},
       bias{a.bias, a.element, a.b, a.h, a.s, a.has_bias ? a.bias_columns : 0, q.used_rows},
       wants_dbias(a.wants_dbias),
       alters_scores(a.soft_cap > 0 || a.has_bias || !a.slopes.empty()),
-      plain(!alters_scores && !layout.dropout().active()),
+      plain(!alters_scores && !layout.dropout().active() && !has_8_bits()),
       envelope(envelope_of(a, layout)) {
   require_data(q, "q");
   require_data(k, "k");
   require_data(v, "v");
   require_data(bias, "bias");
+  if (forward != nullptr) {
+    require_data(d_o, "d_o");
+    require_match(*forward, d_o);
+  }
+  if (has_8_bits()) eight_bit::adapt(*this, forward);
 
   Survey queries = survey(q);
   envelope.q_unit = queries.unit;
@@ -157,14 +179,13 @@ Setup::Setup(const Attention& a, Passes passes)
   keys.resize(k.row_count());
   for (Index j = 0; j < k.row_count(); ++j)
     keys[j] = {std::sqrt(of_k.energies[j]), of_v.energies[j]};
-  if (passes == Passes::kForward) return;
+  if (forward == nullptr) return;
 
-  require_data(d_o, "d_o");
   envelope.d_o_unit = survey(d_o).unit;
   const double largest_dp = static_cast<double>(a.d_v) * envelope.d_o_unit * of_v.unit * 0x1p64 *
                             layout.dropout().rescale;
-  envelope.ds_unit = std::max(square(2 * a.scale * largest_dp), envelope.ds_floor);
-  envelope.narrow_scale = a.scale / std::sqrt(envelope.ds_unit);
+  envelope.ds_unit = std::max(square(2 * envelope.scale * largest_dp), envelope.ds_floor);
+  envelope.narrow_scale = envelope.scale / std::sqrt(envelope.ds_unit);
   envelope.ds_floor /= envelope.ds_unit;
   envelope.ds_underflow = std::sqrt(3 * envelope.ds_floor);
 }
@@ -173,10 +194,6 @@ std::vector<QueryFacts> query_facts(const Setup& setup, const Forward& forward) 
   constexpr Index kRows = 64;
 
   const Tensor& d_o = setup.d_o;
-  if (!fits(forward.o, d_o, d_o.columns) || !fits(forward.lse, d_o, 1) || !forward.value_energy ||
-      !forward.top_weight || !forward.row_error) {
-    throw std::invalid_argument("reference: backward needs the forward result of the same problem");
-  }
   const std::vector<Strip> strips = setup.layout.strips(Axis::kQueries, kRows);
   std::vector<QueryFacts> facts(d_o.row_count());
 #pragma omp parallel for if (d_o.element_count() > kParallelElements)

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "reference/eight_bit/short_sum.hpp"
 #include "reference/envelope.hpp"
 #include "reference/layout.hpp"
 
@@ -14,6 +15,7 @@ struct Tensor {
   Element element = Element::kFp16;
   Index batch = 0, heads = 0, rows = 0, columns = 0;
   const std::uint8_t* used_rows = nullptr;  // the Layout's
+  double scale = 1;                         // of 8-bit codes; nothing here applies it
 
   Index row_count() const { return batch * heads * rows; }
   Index element_count() const { return row_count() * columns; }
@@ -37,24 +39,27 @@ struct Tensor {
 
 // A checked problem, with its layout, its rounding model and the lengths of its rows.
 struct Setup {
-  Setup(const Attention& attention, Passes passes);
+  // For backward where `forward` is given. Throws std::invalid_argument if that has another shape.
+  explicit Setup(const Attention& attention, const Forward* forward = nullptr);
   Setup(const Setup&) = delete;
   Setup& operator=(const Setup&) = delete;
 
   Index kv_heads() const { return k.batch * k.heads; }
+  bool has_8_bits() const { return quantisation.inputs != Narrow::kNone; }
 
   Layout layout;
+  Quantisation quantisation;
   Tensor q, k, v, d_o;
   Tensor bias;  // has no columns where there is none
   bool wants_dbias = false;
   bool alters_scores = false;  // by a cap or a bias of either kind
-  bool plain = true;           // neither that nor dropout
+  bool plain = true;           // neither that, nor dropout, nor 8-bit inputs
   Envelope envelope;
   std::vector<double> query_lengths;
   std::vector<KeyFacts> keys;
+  std::vector<RowProfiles> query_profiles, key_profiles;  // empty with 16-bit inputs
 };
 
-// Throws std::invalid_argument if `forward` has another shape.
 std::vector<QueryFacts> query_facts(const Setup& setup, const Forward& forward);
 
 }  // namespace fmha::reference

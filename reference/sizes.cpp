@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "reference/envelope.hpp"
+#include "reference/eight_bit/short_sum.hpp"
 #include "reference/layout.hpp"
 
 namespace fmha::reference {
@@ -59,6 +59,20 @@ void check_features(const Attention& a) {
           "ALiBi needs one slope per head, or one per sequence and head");
 }
 
+void check_quantisation(const Attention& a) {
+  const Quantisation& x = a.quantisation;
+  if (x.inputs == Narrow::kNone) return;
+  require(a, a.element == Element::kBf16, "8-bit inputs must come as bf16");
+  for (const double scale : {x.q, x.k, x.v, x.o, x.d_o}) {
+    require(a, scale >= FLT_TRUE_MIN && scale <= FLT_MAX,
+            "a tensor's scale must be a positive float");
+  }
+  require(a, x.weight_range == 0 || x.weight_range >= 1,
+          "the weights' range must be 0 or at least 1");
+  require(a, std::isfinite(x.ds_range) && x.ds_range >= 0,
+          "dS's range must be finite and not negative");
+}
+
 }  // namespace
 
 void check_sizes(const Attention& a) {
@@ -69,10 +83,15 @@ void check_sizes(const Attention& a) {
   check_matrix(a, columns);
   require(a, addressable(a.b, a.h_k, a.s_k, columns), kTooLarge);
   check_features(a);
+  check_quantisation(a);
 }
 
 void check_matrix(const Attention& a, Index columns) {
   require(a, addressable(a.b, a.h, a.s, columns), kTooLarge);
+}
+
+double profile_bytes(const Attention& a) {
+  return a.quantisation.inputs == Narrow::kNone ? 0 : sizeof(RowProfiles);
 }
 
 double common_host_bytes(const Attention& a, Passes passes) {
@@ -84,7 +103,7 @@ double common_host_bytes(const Attention& a, Passes passes) {
   const double strips = rows / 32 + std::min(rows, product(a.b) + product(a.sequences.size()));
   const double forward = queries * ((product(a.d_v) + 3) * kExpected) +
                          keys * (sizeof(KeyFacts) + 2 * sizeof(double)) + rows +
-                         strips * 3 * sizeof(Strip);
+                         strips * 3 * sizeof(Strip) + (queries + keys) * profile_bytes(a);
   if (passes == Passes::kForward) return forward;
   const double columns = product(a.d) + (a.wants_dbias ? product(a.bias_columns) : 0);
   return forward + queries * (columns * kExpected + sizeof(QueryFacts)) +

@@ -11,6 +11,9 @@ void check_sizes(const Attention& attention);
 // The same for a bias or a mask that has `columns` for every query of every head.
 void check_matrix(const Attention& attention, std::int64_t columns);
 
+// For each row of Q and of K.
+double profile_bytes(const Attention& attention);
+
 // The results, and the facts about each row that Setup and backward keep.
 double common_host_bytes(const Attention& attention, Passes passes);
 

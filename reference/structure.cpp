@@ -26,9 +26,13 @@ double dot(const Row& a, const Row& b) {
 
 }  // namespace
 
-bool holds_integers(const Tensor& x) {
-  return all_rows(x, [](const Row& row) {
-    return std::ranges::all_of(row, [](double each) { return each == std::rint(each); });
+bool holds_integers(const Tensor& x, double tolerance) {
+  return all_rows(x, [&](const Row& row) {
+    return std::ranges::all_of(row, [&](double code) {
+      const double value = code * x.scale;
+      return value == std::rint(value) ||
+             std::abs(value - std::rint(value)) <= tolerance * std::abs(std::rint(value));
+    });
   });
 }
 

@@ -3,46 +3,11 @@
 #include <cmath>
 
 #include "brute_force.hpp"
+#include "figures.hpp"
 #include "simulated_kernel.hpp"
 
 namespace fmha::reference::testing {
 namespace {
-
-constexpr double kMaxZ = 8;
-constexpr double kMaxRms = 1.25;
-constexpr double kMaxGain = 0.25;
-
-struct Errors {
-  double max = 0, rms = 0, slope = 0, gain = 0;
-};
-
-Errors judge(const Sample& sample, const Outputs& got, const Answer& want, Which which) {
-  Errors errors;
-  double judged = 0;
-  double along = 0;
-  double strength = 0;
-  const std::size_t count = want.value[which].values.size();
-  for (std::size_t n = 0; n < count; ++n) {
-    const double value = want.value[which].values[n];
-    const double sigma = want.sigma[which].values[n];
-    if (std::isinf(sigma) || (std::isinf(value) && got[which].values[n] == value)) continue;
-    const double z = (got[which].values[n] - value) / sigma;
-    errors.max = std::isnan(z) ? HUGE_VAL : std::max(errors.max, std::abs(z));
-    errors.rms += z * z;
-    ++judged;
-    along += z * value / sigma;
-    strength += std::pow(value / sigma, 2);
-  }
-  errors.rms = std::sqrt(errors.rms / std::max(judged, 1.0));
-  const double u = sample.element == Element::kFp16 ? 0x1p-11 : 0x1p-8;
-  const double leeway = along < 0 ? want.shrinkage[which] : want.growth[which];
-  if (strength > 0) {
-    const auto columns = static_cast<double>(want.value[which].columns);
-    errors.slope = along / strength;
-    errors.gain = (std::abs(errors.slope) - leeway - 6 * std::sqrt(columns / strength)) / u;
-  }
-  return errors;
-}
 
 void expect_honest_kernels_pass(const Sample& sample, bool zero_mean) {
   const Answer want = solve(sample);
@@ -401,14 +366,7 @@ TEST(ReferenceCoincidence, PassesHonestKernelsWhoseRowsShareTwoWeightsOnALattice
   EXPECT_LT(std::abs(errors.slope), want.growth[kDv]);
 }
 
-Sample waves(const Shape& shape) {
-  Sample sample(shape);
-  double phase = 0;
-  for (Grid* grid : {&sample.q, &sample.k, &sample.v, &sample.d_o}) {
-    for (double& x : grid->values) x = round_to(shape.element, std::sin(++phase));
-  }
-  return sample;
-}
+Sample waves(const Shape& shape) { return Sample(shape, Fill::kWaves); }
 
 TEST(ReferenceCoincidence, PassesHonestKernelsOnWaves) {
   for (const auto& [s, s_k] : {std::pair{4000, 16}, {16, 4000}}) {

@@ -32,6 +32,8 @@ double draw(Fill fill, std::mt19937& random) {
       return normal(random) * (random() % 1000 == 0 ? 10 : 1);
     case Fill::kConstant:
       return 0.7;
+    case Fill::kWide:
+      return std::uniform_real_distribution<double>(-448, 448)(random);
     default:
       return normal(random);
   }
@@ -51,6 +53,33 @@ void steer(Sample& sample, Fill fill) {
       }
     }
   }
+}
+
+void make_waves(Sample& sample) {
+  double phase = 0;
+  for (Grid* grid : {&sample.q, &sample.k, &sample.v, &sample.d_o}) {
+    for (double& x : grid->values) x = std::sin(++phase);
+  }
+}
+
+// The first and the last channel add 100 and -100 to every score.
+void make_cancelling(Sample& sample) {
+  for (Grid* grid : {&sample.q, &sample.k}) {
+    for (Index n = 0; n < std::ssize(grid->values); n += sample.d) {
+      const double size = std::sqrt(100 / sample.scale);
+      grid->values[n] = size;
+      grid->values[n + sample.d - 1] = grid == &sample.q ? size : -size;
+    }
+  }
+}
+
+double to_codes(Grid& grid, const Shape& shape) {
+  double most = 0;
+  for (const double x : grid.values) most = std::max(most, std::abs(x));
+  const double scale =
+      shape.scaled && most > 0 ? static_cast<float>(most / largest_of(shape.narrow)) : 1;
+  for (double& x : grid.values) x = round_to(shape.narrow, x / scale);
+  return scale;
 }
 
 void draw_bias(Sample& x, std::mt19937& random) {
@@ -139,6 +168,34 @@ double round_to(Element element, double x) {
                                    : static_cast<float>(Eigen::bfloat16(single));
 }
 
+double largest_of(Narrow type) { return type == Narrow::kE4m3 ? 448 : 57344; }
+
+double round_to(Narrow type, double x) {
+  const int fraction_bits = type == Narrow::kE4m3 ? 3 : 2;
+  int exponent = 0;
+  std::frexp(x, &exponent);
+  const int last_bit = std::max(exponent - 1, type == Narrow::kE4m3 ? -6 : -14) - fraction_bits;
+  const double rounded = std::ldexp(std::rint(std::ldexp(x, -last_bit)), last_bit);
+  return std::clamp(rounded, -largest_of(type), largest_of(type));
+}
+
+Shape narrowed(Shape shape, Narrow type, bool narrow_output) {
+  shape.element = Element::kBf16;
+  shape.narrow = type;
+  shape.narrow_output = narrow_output;
+  return shape;
+}
+
+void Sample::quantise() {
+  quantisation = {narrow, narrow_output, to_codes(q, *this), to_codes(k, *this),
+                  to_codes(v, *this)};
+  quantisation.d_o = to_codes(d_o, *this);
+  quantisation.weight_range = weight_range;
+  if (!narrow_output || !scaled) return;
+  const double automatic = quantisation.v * 256 / (256 - drop_256ths);
+  quantisation.o = static_cast<float>(range_o > 0 ? range_o / largest_of(narrow) : automatic);
+}
+
 Sample::Sample(const Shape& shape, Fill fill)
     : Shape(shape), q(b * h, s, d), k(b * h_k, s_k, d), v(b * h_k, s_k, d_v), d_o(b * h, s, d_v) {
   std::mt19937 random(s * 1009 + s_k);
@@ -146,6 +203,9 @@ Sample::Sample(const Shape& shape, Fill fill)
     for (double& x : grid->values) x = draw(fill, random);
   }
   if (fill >= Fill::kLow && fill <= Fill::kRamp) steer(*this, fill);
+  if (fill == Fill::kWaves) make_waves(*this);
+  if (fill == Fill::kCancelling) make_cancelling(*this);
+  if (narrow != Narrow::kNone) quantise();
   for (Grid* grid : {&q, &k, &v, &d_o}) {
     for (double& x : grid->values) x = round_to(element, x);
   }
@@ -185,11 +245,16 @@ Outputs Sample::zeros() const {
 }
 
 std::string Sample::describe() const {
+  std::string type = element == Element::kFp16 ? "fp16" : "bf16";
+  if (narrow != Narrow::kNone) {
+    type = fmt::format("{} to {}", narrow == Narrow::kE4m3 ? "e4m3" : "e5m2",
+                       narrow_output ? "8 bits" : "bf16");
+  }
   return fmt::format(
       "{} b={} h={}/{} s={}/{} d={}/{} scale={} shift={} left={} right={} sequences={} cap={} "
       "biases={} slopes={} drop={}",
-      element == Element::kFp16 ? "fp16" : "bf16", b, h, h_k, s, s_k, d, d_v, scale, shift, left,
-      right, sequences.size(), soft_cap, bias.heads, slopes.size(), drop_256ths);
+      type, b, h, h_k, s, s_k, d, d_v, scale, shift, left, right, sequences.size(), soft_cap,
+      bias.heads, slopes.size(), drop_256ths);
 }
 
 bool Part::sees(Index i, Index j) const {
@@ -299,12 +364,14 @@ Encoded::Encoded(const Sample& x) {
   a.drop_256ths = x.drop_256ths;
   a.drop_seed = x.drop_seed;
   a.drop_offset = x.drop_offset;
+  a.quantisation = x.quantisation;
 }
 
 Answer collect(const Forward& forward, const Backward& backward) {
   const std::array tensors = {&forward.o,   &forward.lse, &backward.dq,
                               &backward.dk, &backward.dv, &backward.dbias};
   Answer answer;
+  answer.ds_range = backward.ds_range;
   for (const Which which : kAll) {
     answer.value[which] = to_grid(*tensors[which], tensors[which]->value.get());
     answer.sigma[which] = to_grid(*tensors[which], tensors[which]->sigma.get());

@@ -44,7 +44,10 @@ enum class Fill {
   kHigh,
   kVeryLow,
   kRamp,
-  kConstant
+  kConstant,
+  kWaves,
+  kWide,       // U(-448, 448)
+  kCancelling  // scores that are the small difference of two large products
 };
 
 // Who has a bias matrix, or an ALiBi slope, of their own.
@@ -64,6 +67,10 @@ struct Shape {
   int drop_256ths = 0;
   std::uint64_t drop_seed = 0x123456789ABCDEF0, drop_offset = 0xFEDCBA9876543210;
   bool v_by_columns = false;
+  Narrow narrow = Narrow::kNone;  // then `element` is bf16
+  bool narrow_output = false;
+  bool scaled = true;                    // if not, every scale is 1
+  double weight_range = 0, range_o = 0;  // 0 is auto
 };
 
 enum Feature : unsigned {
@@ -82,19 +89,21 @@ Shape with_features(Shape shape, unsigned features, unsigned seed = 0);
 
 struct Part;
 
-// Rows outside the sequences hold NaN.
+// Rows outside the sequences hold NaN. 8-bit inputs are codes.
 struct Sample : Shape {
   explicit Sample(const Shape& shape, Fill fill = Fill::kNormal);
 
   std::vector<Sequence> all_sequences() const;
   std::vector<Part> parts() const;
   Outputs zeros() const;
+  void quantise();  // the true values, to `narrow`
   std::string describe() const;
 
   Index longest_queries = 0, longest_keys = 0;
   Grid q, k, v, d_o;
   Grid bias;  // one matrix for each owner
   std::vector<float> slopes;
+  Quantisation quantisation;
 };
 
 // One query head of one sequence, straight from docs/features.md.
@@ -129,6 +138,11 @@ std::vector<Shape> random_featured_shapes(int count, Index longest, Index widest
 
 // The nearest number of that format.
 double round_to(Element element, double x);
+double round_to(Narrow type, double x);  // saturates
+double largest_of(Narrow type);
+
+// The same shape with 8-bit inputs.
+Shape narrowed(Shape shape, Narrow type, bool narrow_output = false);
 
 // A sample's tensors laid out as b, s, h, d or by columns, with a NaN after every element.
 class Encoded {
@@ -146,6 +160,7 @@ class Encoded {
 struct Answer {
   Outputs value, sigma;
   std::array<double, kAll.size()> shrinkage = {}, growth = {};
+  double ds_range = 0;
 };
 
 Answer collect(const Forward& forward, const Backward& backward);

@@ -5,29 +5,14 @@
 #include <cmath>
 #include <numbers>
 
+#include "tensor_core.hpp"
+
 namespace fmha::reference::testing {
 namespace {
 
-constexpr Index kStep = 16;
 constexpr float kLog2e = std::numbers::log2e_v<float>;
 
-float truncate(double x) {
-  const auto nearest = static_cast<float>(x);
-  return std::abs(nearest) > std::abs(x) ? std::nextafter(nearest, 0.0F) : nearest;
-}
-
 float flushing_exp2(float x) { return x < FLT_MIN_EXP - 1 ? 0 : std::exp2(x); }
-
-// Adds term(first) ... term(end - 1) to `sum`.
-template <class Term>
-float tensor_sum(float sum, Index first, Index end, Term term) {
-  for (; first < end; first += kStep) {
-    double exact = sum;
-    for (Index n = first; n < std::min(first + kStep, end); ++n) exact += term(n);
-    sum = truncate(exact);
-  }
-  return sum;
-}
 
 float flawed_tanh(Tanh kind, float x) {
   const double exact = std::tanh(static_cast<double>(x));
@@ -38,14 +23,18 @@ float flawed_tanh(Tanh kind, float x) {
   return static_cast<float>(results[static_cast<int>(kind)]);
 }
 
-// Adds one head to the outputs. The last of a group rounds dK and dV.
+// Adds one head to the outputs. The last of a group rounds dK and dV. Until an output is rounded,
+// it is in codes.
 class Simulation {
  public:
   Simulation(const Part& part, const Kernel& kernel, Outputs& out)
       : part_(part),
         x_(part.x),
         kernel_(kernel),
-        scale_(static_cast<float>(x_.scale * kernel.scale_factor)),
+        given_(x_.quantisation),
+        weight_type_(kernel.widens ? Narrow::kNone : x_.narrow),
+        core_(weight_type_),
+        scale_(static_cast<float>(x_.scale * kernel.scale_factor * given_.q * given_.k)),
         rescale_(kernel.omits_rescale ? 1 : 256.0F / static_cast<float>(256 - x_.drop_256ths)),
         out_(out),
         p_(1, part.queries, part.keys),
@@ -62,8 +51,9 @@ class Simulation {
       add_head(p_, x_.d_o, out_[kDv]);
     }
     if (!part_.ends_group()) return;
-    round_keys(out_[kDk], late_scale());
-    round_keys(out_[kDv], late_rescale());
+    round_keys(out_[kDk], late_scale() * from_ds(given_.k));
+    round_keys(out_[kDv],
+               late_rescale() * static_cast<float>(given_.d_o) / code_of(kernel_.one_code));
   }
 
  private:
@@ -77,12 +67,40 @@ class Simulation {
   };
 
   float narrow(double x) const { return static_cast<float>(round_to(x_.element, x)); }
+  float code_of(double level) const {
+    return weight_type_ == Narrow::kNone ? 1 : static_cast<float>(level);
+  }
+
+  float round_weight(float x) const {
+    if (weight_type_ == Narrow::kNone) return narrow(x);
+    // Taking off nearly half a spacing first makes the rounding a truncation.
+    const float half = std::ldexp(weight_type_ == Narrow::kE4m3 ? 0.0624F : 0.1249F,
+                                  std::max(std::ilogb(x), -126));
+    return static_cast<float>(
+        round_to(weight_type_, x - (kernel_.truncates_weights ? std::copysign(half, x) : 0)));
+  }
+
+  // What dS is multiplied by before it is rounded, and what undoes that in a gradient.
+  float ds_code() const {
+    const double range =
+        kernel_.ds_range / given_.d_o / given_.v * (kernel_.scales_ds_first ? std::abs(scale_) : 1);
+    return code_of(range > 0 ? largest_of(x_.narrow) / range : 1);
+  }
+  float from_ds(double own_scale) const {
+    return static_cast<float>(given_.d_o * given_.v / own_scale / ds_code());
+  }
+
+  double stored_output(double value) const {
+    if (!x_.narrow_output) return narrow(value);
+    return round_to(x_.narrow, static_cast<float>(value) / static_cast<float>(given_.o)) * given_.o;
+  }
+
   float late_scale() const { return kernel_.scales_ds_first ? 1 : scale_; }
   float late_rescale() const { return kernel_.rescales_first ? 1 : rescale_; }
 
   float dot(const Grid& by_query, Index i, const Grid& by_key, Index j) const {
-    return tensor_sum(0, 0, by_key.columns, [&](Index c) {
-      return part_.of_query(by_query, i, c) * part_.of_key(by_key, j, c);
+    return core_.add(0, 0, by_key.columns, [&](Index c) {
+      return Factors{part_.of_query(by_query, i, c), part_.of_key(by_key, j, c)};
     });
   }
 
@@ -108,7 +126,7 @@ class Simulation {
   }
 
   float drop(Index j, float weight) const {
-    return scores_[j].kept ? narrow(kernel_.rescales_first ? weight * rescale_ : weight) : 0;
+    return scores_[j].kept ? round_weight(kernel_.rescales_first ? weight * rescale_ : weight) : 0;
   }
 
   void forward_row(Index i) {
@@ -116,8 +134,8 @@ class Simulation {
     float total = kernel_.counts_padding_key ? 1 : 0;
     std::vector<float> output(x_.d_v);
     std::vector<float> weights(part_.keys);
-    for (Index first = 0; first < part_.keys; first += kStep) {
-      const Index end = std::min(first + kStep, part_.keys);
+    for (Index first = 0; first < part_.keys; first += core_.step()) {
+      const Index end = std::min(first + core_.step(), part_.keys);
       float top = offset;
       for (Index j = first; j < end; ++j) top = std::max(top, scores_[j].log_weight(0));
       float correction = 1;
@@ -129,16 +147,18 @@ class Simulation {
       for (Index j = first; j < end; ++j) {
         const float weight = flushing_exp2(scores_[j].log_weight(offset));
         total += weight;
-        weights[j] = drop(j, weight);
+        weights[j] = drop(j, weight * code_of(kernel_.top_code));
       }
       for (Index c = 0; c < x_.d_v; ++c) {
-        output[c] = tensor_sum(output[c] * correction, first, end,
-                               [&](Index j) { return weights[j] * part_.of_key(x_.v, j, c); });
+        output[c] = core_.add(output[c] * correction, first, end, [&](Index j) {
+          return Factors{weights[j], part_.of_key(x_.v, j, c)};
+        });
         if (kernel_.narrow_accumulators) output[c] = narrow(output[c]);
       }
     }
     for (Index c = 0; c < x_.d_v; ++c) {
-      part_.of_query(out_[kO], i, c) = total == 0 ? 0 : narrow(output[c] / total * late_rescale());
+      const float value = output[c] / total * late_rescale() / code_of(kernel_.top_code);
+      part_.of_query(out_[kO], i, c) = total == 0 ? 0 : stored_output(value * given_.v);
     }
     part_.of_query(out_[kLse], i, 0) = (offset + std::log2(total)) * std::numbers::ln2_v<float>;
   }
@@ -150,22 +170,29 @@ class Simulation {
     float delta = 0;
     for (Index c = 0; c < x_.d_v; ++c) {
       delta += static_cast<float>(part_.of_query(x_.d_o, i, c)) *
-               narrow(part_.of_query(forward[kO], i, c));
+               static_cast<float>(stored_output(part_.of_query(forward[kO], i, c)) / given_.v);
     }
     for (Index j = 0; j < part_.keys; ++j) {
       const float p = flushing_exp2(scores_[j].log_weight(offset));
-      p_(0, i, j) = drop(j, p);
+      const float one = code_of(kernel_.one_code);
+      p_(0, i, j) = drop(j, p * one);
       const float g = (scores_[j].kept ? rescale_ * dot(x_.d_o, i, x_.v, j) : 0) - delta;
-      const float dbias = (kernel_.scales_ds_first ? p : narrow(p)) * g;
-      ds_(0, i, j) = narrow(dbias * scores_[j].cap_slope * (kernel_.scales_ds_first ? scale_ : 1));
+      const float dbias =
+          (kernel_.scales_ds_first || !kernel_.rounds_p_for_ds ? p : round_weight(p * one) / one) *
+          g;
+      ds_(0, i, j) = round_weight(dbias * scores_[j].cap_slope *
+                                  (kernel_.scales_ds_first ? scale_ : 1) * ds_code());
       if (x_.bias_owner == Owner::kNone || !part_.sees(i, j)) continue;
       const bool unscales = kernel_.scales_ds_first && scale_ != 0;
-      const float source = unscales ? narrow(dbias * scale_) / scale_ : dbias;
-      part_.of_query(out_[kDbias], i, j) = narrow(source * kernel_.dbias_factor);
+      const float source =
+          unscales ? round_weight(dbias * scale_ * ds_code()) / scale_ / ds_code() : dbias;
+      part_.of_query(out_[kDbias], i, j) =
+          narrow(source * kernel_.dbias_factor * given_.d_o * given_.v);
     }
     for (Index c = 0; c < x_.d; ++c) {
-      const auto term = [&](Index j) { return ds_(0, i, j) * part_.of_key(x_.k, j, c); };
-      part_.of_query(out_[kDq], i, c) = narrow(tensor_sum(0, 0, part_.keys, term) * late_scale());
+      const auto term = [&](Index j) { return Factors{ds_(0, i, j), part_.of_key(x_.k, j, c)}; };
+      part_.of_query(out_[kDq], i, c) =
+          narrow(core_.add(0, 0, part_.keys, term) * late_scale() * from_ds(given_.q));
     }
   }
 
@@ -173,10 +200,12 @@ class Simulation {
     const bool rounds = kernel_.rounds_each_head && x_.h > x_.h_k;
     for (Index j = 0; j < part_.keys; ++j) {
       for (Index c = 0; c < sum.columns; ++c) {
-        const auto term = [&](Index i) { return weights(0, i, j) * part_.of_query(operand, i, c); };
+        const auto term = [&](Index i) {
+          return Factors{weights(0, i, j), part_.of_query(operand, i, c)};
+        };
         const auto before = static_cast<float>(part_.of_key(sum, j, c));
-        part_.of_key(sum, j, c) = rounds ? before + narrow(tensor_sum(0, 0, part_.queries, term))
-                                         : tensor_sum(before, 0, part_.queries, term);
+        part_.of_key(sum, j, c) = rounds ? before + narrow(core_.add(0, 0, part_.queries, term))
+                                         : core_.add(before, 0, part_.queries, term);
       }
     }
   }
@@ -192,6 +221,9 @@ class Simulation {
   const Part& part_;
   const Sample& x_;
   Kernel kernel_;
+  Quantisation given_;
+  Narrow weight_type_;
+  TensorCore core_;
   float scale_, rescale_;
   Outputs& out_;
   std::vector<Score> scores_;  // of the current row

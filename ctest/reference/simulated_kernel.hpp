@@ -1,5 +1,6 @@
 // A flash attention kernel's arithmetic, scalar by scalar: 16-bit weights, fp32 accumulators that
 // truncate after every 16 terms as tensor cores do, and an exp2 that flushes subnormals.
+// With 8-bit inputs the weights have 8 bits too, and the sums are Hopper's short ones.
 #pragma once
 
 #include "sample.hpp"
@@ -17,8 +18,15 @@ struct Kernel {
   bool rescales_first = false;    // dropout's kept weights, before it rounds them
   Tanh tanh = Tanh::kAccurate;
   const Outputs* given = nullptr;  // backward reads this O and LSE, and not the kernel's own
+  // The same with 8-bit inputs.
+  bool widens = false;          // computes as it would in bf16
+  float top_code = 1;           // of a row's largest weight, in forward
+  float one_code = 256;         // of a weight of 1, in backward
+  double ds_range = 1;          // the true value of dS's largest code
+  bool rounds_p_for_ds = true;  // unless it scales dS first
 
   // Faults.
+  bool truncates_weights = false;  // of 8 bits
   double scale_factor = 1;
   bool counts_padding_key = false;  // one more key, with a score of 0 and a V of 0
   bool narrow_accumulators = false;

@@ -63,6 +63,21 @@ TEST(ReferenceTwin, AgreesWithEigenOnHardInputs) {
   }
 }
 
+TEST(ReferenceTwin, AgreesWithEigenOnEightBitInputs) {
+  int turn = 0;
+  for (const Shape& shape : random_featured_shapes(6, 100, 20)) {
+    ++turn;
+    expect_twin_agrees(
+        Sample(narrowed(shape, turn % 2 == 0 ? Narrow::kE4m3 : Narrow::kE5m2, turn % 3 == 0)));
+  }
+  for (const Fill fill : {Fill::kUniform, Fill::kSharp, Fill::kLow}) {
+    const Sample sample(narrowed({.h = 4, .h_k = 2, .s = 30, .s_k = 150}, Narrow::kE4m3), fill);
+    const Encoded encoded(sample);
+    const Forward result = gpu::sliced_forward(encoded.attention, 1);
+    expect_same(collect(result, gpu::sliced_backward(encoded.attention, result, 1)), solve(sample));
+  }
+}
+
 TEST(ReferenceTwin, EitherBackwardTakesEitherForward) {
   const Sample sample({.h = 2, .s = 20, .s_k = 30});
   const Encoded encoded(sample);

@@ -129,6 +129,7 @@ class GradientWorker {
     dot_rows(envelope.scale, q_.exact, k_.exact, p_);
     dot_rows(1, d_o_.exact, v_.exact, ds_);
     features_.apply(head, queries, keys_, p_);
+    features_.note_dp(head, queries, keys_, ds_);
     for (Matrix<float>* tile : narrow_tiles()) tile->resize(queries.size(), keys_.size());
     for (Index i = 0; i < queries.size(); ++i) {
       const Index row = head.query_row(queries.begin + i);
@@ -249,7 +250,7 @@ class GradientWorker {
 }  // namespace
 
 Backward backward(const Attention& attention, const Forward& forward) {
-  const Setup setup(attention, Passes::kForwardAndBackward);
+  const Setup setup(attention, &forward);
   BackwardJob job(setup, forward);
   for_each_tile<DqClearer>(job, Axis::kQueries);
   for_each_tile<GradientWorker>(job, Axis::kKeys);

@@ -1,6 +1,25 @@
 #include "reference/eigen/features.hpp"
 
 namespace fmha::reference {
+namespace {
+
+// For `dots`, which are `factor` times the products of that part of the queries and the keys.
+void fill_short_errors(const RowProfiles* queries, const RowProfiles* keys,
+                       Profile RowProfiles::*part, Index columns, double factor,
+                       const Matrix<double>& dots, Matrix<float>& errors) {
+  if (factor == 0) return;
+  const auto terms = static_cast<double>(columns);
+  const double per_factor = 1 / factor;
+  for (Index i = 0; i < dots.rows(); ++i) {
+    for (Index j = 0; j < dots.cols(); ++j) {
+      const double error =
+          short_sum_error(dots(i, j) * per_factor, terms, queries[i].*part, keys[j].*part);
+      errors(i, j) = static_cast<float>(at_most<double>(std::abs(factor) * error, FLT_MAX));
+    }
+  }
+}
+
+}  // namespace
 
 void FeatureTile::apply(const Head& head, Range queries, Range keys, Matrix<double>& scores) {
   product_ = scores;
@@ -8,6 +27,13 @@ void FeatureTile::apply(const Head& head, Range queries, Range keys, Matrix<doub
   for (Matrix<double>* tile : {&tanh_, &bias_, &keep_}) tile->resize(queries.size(), keys.size());
   hidden_.resize(queries.size(), keys.size());
   kept_.setOnes(queries.size(), keys.size());
+  short_error_.setZero(queries.size(), keys.size());
+  short_dp_error_.setZero(queries.size(), keys.size());
+  if (setup_.has_8_bits()) {
+    fill_short_errors(&setup_.query_profiles[head.query_row(queries.begin)],
+                      &setup_.key_profiles[head.key_row(keys.begin)], &RowProfiles::score,
+                      setup_.q.columns, setup_.envelope.scale, scores, short_error_);
+  }
   const Dropout& dropout = setup_.layout.dropout();
   if (dropout.active()) dropout.fill(head, queries, keys, kept_.data(), keys.size());
 
@@ -30,6 +56,13 @@ void FeatureTile::apply(const Head& head, Range queries, Range keys, Matrix<doub
       hidden_(i, j) = score.hidden() ? 1 : 0;
     }
   }
+}
+
+void FeatureTile::note_dp(const Head& head, Range queries, Range keys, const Matrix<double>& dp) {
+  if (!setup_.has_8_bits()) return;
+  fill_short_errors(&setup_.query_profiles[head.query_row(queries.begin)],
+                    &setup_.key_profiles[head.key_row(keys.begin)], &RowProfiles::value,
+                    setup_.v.columns, 1, dp, short_dp_error_);
 }
 
 void FeatureTile::clear_hidden(Matrix<double>& weights, Index i, Range visible) const {

@@ -1,4 +1,4 @@
-// The cap, the bias and dropout on one tile of scores.
+// The cap, the bias, dropout and 8-bit sums on one tile of scores.
 #pragma once
 
 #include "reference/eigen/tile.hpp"
@@ -12,6 +12,9 @@ class FeatureTile {
   // Remembers the products, alters the visible ones into scores, and remembers how.
   void apply(const Head& head, Range queries, Range keys, Matrix<double>& scores);
 
+  // Backward adds dO V^T of the same tile.
+  void note_dp(const Head& head, Range queries, Range keys, const Matrix<double>& dp);
+
   // Zeroes the weights in row `i` whose bias is -inf.
   void clear_hidden(Matrix<double>& weights, Index i, Range visible) const;
 
@@ -21,14 +24,16 @@ class FeatureTile {
     const double* const product = product_.row(i).data();
     if (setup_.plain) return visit([product](Index j) { return Features{product[j]}; });
     visit([product, tanh = tanh_.row(i).data(), bias = bias_.row(i).data(),
-           keep = keep_.row(i).data()](Index j) {
-      return Features{product[j], tanh[j], bias[j], keep[j]};
+           keep = keep_.row(i).data(), error = short_error_.row(i).data(),
+           dp_error = short_dp_error_.row(i).data()](Index j) {
+      return Features{product[j], tanh[j], bias[j], keep[j], error[j], dp_error[j]};
     });
   }
 
  private:
   const Setup& setup_;
   Matrix<double> product_, tanh_, bias_, keep_;
+  Matrix<float> short_error_, short_dp_error_;
   Matrix<std::uint8_t> kept_, hidden_;
 };
 

@@ -142,7 +142,7 @@ class ForwardWorker {
 }  // namespace
 
 Forward forward(const Attention& attention) {
-  const Setup setup(attention, Passes::kForward);
+  const Setup setup(attention);
   Forward result = allocate_forward(setup);
   ForwardJob job{setup, result};
   for_each_tile<ForwardWorker>(job, Axis::kQueries);

@@ -86,7 +86,11 @@ class Gradients {
     Weights& weights = storage.weights;
     const Index row = head_.query_row(pair.query);
     const QueryFacts query = slice_.queries[row];
-    const Score score = score_of(slice_, head_, pair, weights.value[cell], plain);
+    Score score = score_of(slice_, head_, pair, weights.value[cell], plain);
+    if (kFromDs && !plain) {
+      score.features.short_dp_error =
+          short_error_of(slice_, head_, pair, &RowProfiles::value, slice_.d_v, storage.dp[cell]);
+    }
     const double p = !plain && score.hidden() ? 0 : weight_of(score.value, query.lse);
     const ScoreGradient x =
         slice_.envelope.score_gradient(p, kFromDs ? storage.dp[cell] : 0, query,

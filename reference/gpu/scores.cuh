@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include "reference/eight_bit/short_sum.hpp"
 #include "reference/gpu/vendor.cuh"
 
 #ifdef FMHA_PLAIN_TWIN
@@ -31,6 +32,7 @@ struct Window {
 // Some KV heads with their query heads.
 struct Slice {
   Index s = 0, s_k = 0;  // the tensors' extents
+  double d = 0, d_v = 0;
   Dense q, k, v, d_o;
   Packed bias;
   bool one_bias = false;  // `bias` is one head's, and serves all
@@ -38,10 +40,11 @@ struct Slice {
   Dropout dropout;
   Envelope envelope;
   Window<const KeyFacts> keys;
-  Window<const double> query_lengths;  // forward
-  Window<SoftmaxSums> softmax;         // forward
-  Window<const QueryFacts> queries;    // backward
-  Window<double> dbias;                // backward; null unless wanted
+  Window<const RowProfiles> query_profiles, key_profiles;  // null with 16-bit inputs
+  Window<const double> query_lengths;                      // forward
+  Window<SoftmaxSums> softmax;                             // forward
+  Window<const QueryFacts> queries;                        // backward
+  Window<double> dbias;                                    // backward; null unless wanted
   Window<float> dbias_sigma;
 };
 
@@ -94,6 +97,15 @@ __device__ __forceinline__ T only_if(bool condition, T x) {
   return same_bits<T>(same_bits<Bits>(x) & -static_cast<Bits>(condition));
 }
 
+// Of `dot`, the product of that part of a query and a key.
+__device__ __forceinline__ double short_error_of(const Slice& slice, const Head& head,
+                                                 const Pair& pair, Profile RowProfiles::*part,
+                                                 double columns, double dot) {
+  if (slice.key_profiles.data == nullptr) return 0;
+  return short_sum_error(dot, columns, slice.query_profiles[head.query_row(pair.query)].*part,
+                         slice.key_profiles[head.key_row(pair.key)].*part);
+}
+
 // `dot` is q . k.
 __device__ __forceinline__ Score score_of(const Slice& slice, const Head& head, const Pair& pair,
                                           double dot, bool plain) {
@@ -106,7 +118,10 @@ __device__ __forceinline__ Score score_of(const Slice& slice, const Head& head, 
     bias += slice.bias.at(row, pair.key);
   }
   const double keep = slice.dropout.keeps(head, pair.query, pair.key) ? slice.dropout.rescale : 0;
-  return slice.envelope.alter(product, bias, keep);
+  Score score = slice.envelope.alter(product, bias, keep);
+  score.features.short_error = fabs(slice.envelope.scale) *
+                               short_error_of(slice, head, pair, &RowProfiles::score, slice.d, dot);
+  return score;
 }
 
 // exp(score - offset), between e^kLeastLogWeight and 1. The library's exp has a branch, which keeps

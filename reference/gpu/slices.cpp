@@ -20,7 +20,7 @@ double dense_row_bytes(const Attention& a) {
 
 // What padding adds to a slice of any length.
 double padding_bytes(const Attention& a) {
-  constexpr double kMostBuffers = 16;
+  constexpr double kMostBuffers = 18;
   return 2 * gpu::kSquare * dense_row_bytes(a) + kMostBuffers * gpu::kAlignment;
 }
 
@@ -44,8 +44,8 @@ HeadBytes head_bytes(const Attention& a, Passes passes) {
   const double rows = real(std::max(a.s, a.s_k));
   const double tiles = rows / gpu::kOwnRows + std::min(rows, real(std::ssize(a.sequences)) + 1);
   const double tasks = (group + 1) * tiles * sizeof(gpu::Task);
-  const double inputs = (queries + keys) * dense_row_bytes(a) + bias * kInput + tasks +
-                        queries * (sizeof(SoftmaxSums) + sizeof(QueryFacts)) +
+  const double inputs = (queries + keys) * (dense_row_bytes(a) + profile_bytes(a)) + bias * kInput +
+                        tasks + queries * (sizeof(SoftmaxSums) + sizeof(QueryFacts)) +
                         keys * sizeof(KeyFacts);
   // Outputs are computed one after the other. Each query head has its own sums for dK and dV.
   const bool backward = passes != Passes::kForward;

@@ -88,7 +88,11 @@ class DeviceSlice {
         k_(arena, setup.k, kv_heads),
         v_(arena, setup.v, kv_heads),
         bias_(arena, setup.bias, one_bias_ ? Range{0, at_most<Index>(heads_.size(), 1)} : heads_),
-        keys_(arena, setup.keys.data(), times(kv_heads, setup.k.rows)) {}
+        keys_(arena, setup.keys.data(), times(kv_heads, setup.k.rows)),
+        query_profiles_(arena, setup.query_profiles.data(),
+                        times(query_rows_, setup.has_8_bits() ? 1 : 0)),
+        key_profiles_(arena, setup.key_profiles.data(),
+                      times(kv_heads, setup.has_8_bits() ? setup.k.rows : 0)) {}
 
   void forward(Forward& result) const {
     const DevicePart<double> lengths(arena_, setup_.query_lengths.data(), query_rows_);
@@ -129,6 +133,8 @@ class DeviceSlice {
     Slice slice;
     slice.s = setup_.q.rows;
     slice.s_k = setup_.k.rows;
+    slice.d = static_cast<double>(setup_.q.columns);
+    slice.d_v = static_cast<double>(setup_.v.columns);
     slice.q = q_.get();
     slice.k = k_.get();
     slice.v = v_.get();
@@ -138,6 +144,8 @@ class DeviceSlice {
     slice.dropout = setup_.layout.dropout();
     slice.envelope = setup_.envelope;
     slice.keys = keys_.read_only();
+    slice.query_profiles = query_profiles_.read_only();
+    slice.key_profiles = key_profiles_.read_only();
     return slice;
   }
 
@@ -190,12 +198,13 @@ class DeviceSlice {
   DenseTensor q_, k_, v_;
   PackedTensor bias_;
   DevicePart<KeyFacts> keys_;
+  DevicePart<RowProfiles> query_profiles_, key_profiles_;
 };
 
 }  // namespace
 
 Forward sliced_forward(const Attention& attention, double slice_bytes) {
-  const Setup setup(attention, Passes::kForward);
+  const Setup setup(attention);
   Forward result = allocate_forward(setup);
   const Range all = {0, setup.kv_heads()};
   const Index length = slice_length(attention, Passes::kForward, slice_bytes);
@@ -208,7 +217,7 @@ Forward sliced_forward(const Attention& attention, double slice_bytes) {
 }
 
 Backward sliced_backward(const Attention& attention, const Forward& forward, double slice_bytes) {
-  const Setup setup(attention, Passes::kForwardAndBackward);
+  const Setup setup(attention, &forward);
   const std::vector<QueryFacts> facts = query_facts(setup, forward);
   Backward result = allocate_backward(setup);
   const Range all = {0, setup.kv_heads()};

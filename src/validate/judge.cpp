@@ -15,7 +15,9 @@ namespace {
 
 constexpr std::int64_t kLeastForStatistics = 4096;
 
+// Of the weights, whatever the tensor's own type.
 double unit_roundoff(Precision precision) {
+  if (is_8_bit(precision)) return precision == Precision::kBf8 ? 0x1p-3 : 0x1p-4;
   return precision == Precision::kFp16 ? 0x1p-11 : 0x1p-8;
 }
 

@@ -169,7 +169,8 @@ void spot_check(const Attention& attention, const Forward& forward,
   Checks checks;
   start(checks, std::launch::async, choose_spots(attention, Side::kQueries, seed),
         [&](const Spot& spot) {
-          const Attention part = excerpt_of_queries(attention, spot);
+          Attention part = excerpt_of_queries(attention, spot);
+          part.quantisation.ds_range = backward.ds_range;
           const reference::Backward eigen = reference::backward(part, reference::forward(part));
           const Place place = place_of(attention, Side::kQueries, spot);
           dq.compare(place, spot.rows, attention.d, eigen.dq);
@@ -181,7 +182,8 @@ void spot_check(const Attention& attention, const Forward& forward,
   const std::vector<Spot> keys = choose_spots(attention, Side::kKeys, seed);
   const bool all_fit = std::ssize(keys) <= sequence_count(attention) * attention.h_k;
   start(checks, all_fit ? std::launch::async : std::launch::deferred, keys, [&](const Spot& spot) {
-    const Attention part = excerpt_of_keys(attention, spot);
+    Attention part = excerpt_of_keys(attention, spot);
+    part.quantisation.ds_range = backward.ds_range;
     const reference::Backward eigen =
         reference::backward(part, forward_of_group(attention, forward, part, spot));
     const Place place = place_of(attention, Side::kKeys, spot);

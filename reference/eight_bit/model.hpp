@@ -1,0 +1,26 @@
+// What 8-bit inputs change in the rounding model of docs/validation.md.
+//
+// Both references work on the codes, with Q's and K's scales folded into the softmax's. Results
+// become true values only at the very end.
+#pragma once
+
+#include "reference/setup.hpp"
+
+namespace fmha::reference::eight_bit {
+
+// Turns the envelope of bf16 into that of the 8-bit type, and fills in the profiles. `forward` is
+// null for forward itself.
+void adapt(Setup& setup, const Forward* forward);
+
+// Fills in D and its errors for row `n` of Q.
+void add_delta(const Setup& setup, const Forward& forward, Index n, QueryFacts& facts);
+
+// The first step after the matrix products: adds the errors that do not average out.
+void allow_for_losses(const Setup& setup, Forward& result);
+void allow_for_losses(const Setup& setup, const Forward& forward, Backward& result);
+
+// The last step: applies the scales, rounds an 8-bit O and adds to gain's leeway.
+void conclude(const Setup& setup, Forward& result);
+void conclude(const Setup& setup, const Forward& forward, Backward& result);
+
+}  // namespace fmha::reference::eight_bit

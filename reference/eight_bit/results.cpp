@@ -1,0 +1,173 @@
+#include "reference/eight_bit/column_sums.hpp"
+#include "reference/eight_bit/format.hpp"
+#include "reference/eight_bit/model.hpp"
+
+namespace fmha::reference::eight_bit {
+namespace {
+
+// The errors of one row of an output that are not in its sigma yet.
+struct RowErrors {
+  double relative = 0, absolute = 0;
+  double lost_weight = 0;  // the most that underflow takes from a weight, on average
+};
+
+// A short accumulator takes up to eps of itself from every term, always towards 0. Only the terms
+// whose signs do not cancel count. `sigma` tells the size of a sum whose signs all do.
+double accumulation_loss(const Envelope& envelope, double value, double sigma, double terms,
+                         double signs) {
+  const double stray = sigma / std::sqrt(envelope.rounding);
+  const double unmatched = std::abs(signs) + std::sqrt(terms) * (1 + std::abs(value) / stray);
+  const double share = kShortRounding * std::min(unmatched, terms) / 12;
+  return std::min(share, 1.0) * (std::abs(value) + 2 * stray);
+}
+
+// `x` is a weighted sum of the rows of `operand`.
+template <class ErrorsOf>
+void widen(const Setup& setup, Expected& x, Axis own, const Tensor& operand, ErrorsOf errors_of) {
+  // Weights that lie close together all round one way.
+  const double alike = kShareOfBound * setup.envelope.unit_roundoff;
+  for_each_sum(setup, own, operand, [&](Index n, Index count, std::span<const ColumnSum> sums) {
+    if (count == 0) return;
+    const auto terms = static_cast<double>(count);
+    const RowErrors row = errors_of(n, terms);
+    for (Index c = 0; c < x.columns; ++c) {
+      const double value = x.value[n * x.columns + c];
+      float& sigma = x.sigma[n * x.columns + c];
+      const double loss = accumulation_loss(setup.envelope, value, sigma, terms, sums[c].signs) +
+                          kShareOfBound * row.lost_weight * std::abs(sums[c].values);
+      sigma = to_sigma(square(sigma) + square(loss) + square(row.absolute) +
+                       (square(alike) + square(row.relative)) * square(value));
+    }
+  });
+}
+
+// Calls visit(value, sigma) on the elements within the sequences, and adds up what it returns.
+template <class Visit>
+double sum_over(Expected& x, Visit visit) {
+  const Index count = x.batch * x.heads * x.rows * x.columns;
+  double sum = 0;
+#pragma omp parallel for reduction(+ : sum) if (count > kParallelElements)
+  for (Index n = 0; n < count; ++n) {
+    if (x.sigma[n] != HUGE_VALF) sum += visit(x.value[n], x.sigma[n]);
+  }
+  return sum;
+}
+
+template <class Visit>
+void for_each_element(Expected& x, Visit visit) {
+  sum_over(x, [&](double& value, float& sigma) {
+    visit(value, sigma);
+    return 0;
+  });
+}
+
+void apply_scale(Expected& x, double scale) {
+  for_each_element(x, [&](double& value, float& sigma) {
+    value *= scale;
+    sigma = to_sigma(square(sigma * scale));
+  });
+}
+
+// Gain's slope if every element were off by error(value, sigma).
+template <class Error>
+double slope_of(Expected& x, Error error) {
+  const double strength =
+      sum_over(x, [](double value, double sigma) { return square(value / sigma); });
+  const double along = sum_over(
+      x, [&](double value, double sigma) { return error(value, sigma) * value / square(sigma); });
+  return strength > 0 ? along / strength : 0;
+}
+
+void round_output(const Quantisation& given, Expected& o) {
+  const Format format = format_of(given.inputs);
+  const auto error = [&](double value, double /*sigma*/) {
+    return format.nearest(value / given.o) * given.o - value;
+  };
+  for_each_element(o, [&](double& value, float& sigma) {
+    value = at_least(at_most(value, format.largest * given.o), -format.largest * given.o);
+    const double most =
+        std::max(format.unit_roundoff * std::abs(value), format.underflow * given.o);
+    sigma = to_sigma(square(sigma) + std::max(square(most) / 3, square(error(value, sigma))));
+  });
+  // Few distinct values, or a grid coarser than they are, round to one side.
+  const double slope = slope_of(o, error);
+  (slope > 0 ? o.growth : o.shrinkage) += std::abs(slope);
+}
+
+// A row's top weight has the same code in every row. That code is exact unless the kernel is given
+// a range, or folds in dropout's factor.
+double top_error(const Setup& setup) {
+  const bool exact = setup.quantisation.weight_range == 0 && !setup.layout.dropout().active();
+  return exact ? 0 : setup.envelope.unit_roundoff;
+}
+
+// About the share of a row's squared weights that its largest has.
+double mean_top_share(const Setup& setup, const Forward& forward) {
+  double sum = 0;
+  double rows = 0;
+  for (Index n = 0; n < setup.q.row_count(); ++n) {
+    sum += std::sqrt(forward.top_weight[n]);
+    rows += forward.top_weight[n] > 0 ? 1 : 0;
+  }
+  return rows > 0 ? sum / rows : 0;
+}
+
+void add_leeway(Expected& x, double from_tops, Index terms) {
+  // An error that is a part of the value itself, as underflow is, can scale it by its own energy.
+  const double own_part = slope_of(x, [](double value, double sigma) {
+    return std::abs(value) > sigma ? square(sigma) / value : value;
+  });
+  x.growth += from_tops + own_part;
+  x.shrinkage += from_tops + own_part + kShortRounding * std::sqrt(terms) / 2;
+}
+
+}  // namespace
+
+void allow_for_losses(const Setup& setup, Forward& result) {
+  const auto columns = static_cast<double>(setup.v.columns);
+  widen(setup, result.o, Axis::kQueries, setup.v, [&](Index n, double keys) {
+    const double top = result.top_weight[n];
+    // Once the scores' errors are large, another key may take the top one's place.
+    const double unsure = std::min(2 * square(result.row_error[n]) * std::sqrt(top), 1.0);
+    return RowErrors{.relative = top_error(setup) * std::sqrt(top),
+                     .absolute = 2 * unsure * std::sqrt(result.value_energy[n] / columns),
+                     .lost_weight = std::min(setup.envelope.underflow * top, (1 - top) / keys)};
+  });
+}
+
+void allow_for_losses(const Setup& setup, const Forward& forward, Backward& result) {
+  const double from_tops = top_error(setup) * mean_top_share(setup, forward);
+  const double lost_ds = setup.envelope.ds_underflow * std::sqrt(setup.envelope.ds_unit);
+  // Those of dK and dV have their underflow already.
+  const auto same = [](RowErrors errors) { return [=](Index, double) { return errors; }; };
+  widen(setup, result.dq, Axis::kQueries, setup.k, same({.lost_weight = lost_ds}));
+  widen(setup, result.dk, Axis::kKeys, setup.q, same({}));
+  widen(setup, result.dv, Axis::kKeys, setup.d_o, same({.relative = from_tops}));
+}
+
+void conclude(const Setup& setup, Forward& result) {
+  const Quantisation& given = setup.quantisation;
+  apply_scale(result.o, given.v);
+  if (given.narrow_output) round_output(given, result.o);
+  add_leeway(result.o, top_error(setup) * mean_top_share(setup, result),
+             setup.layout.longest_sum(Axis::kKeys));
+}
+
+void conclude(const Setup& setup, const Forward& forward, Backward& result) {
+  const Quantisation& given = setup.quantisation;
+  const Layout& layout = setup.layout;
+  const double from_tops = top_error(setup) * mean_top_share(setup, forward);
+  const double per_ds = given.d_o * given.v;
+  apply_scale(result.dq, per_ds / given.q);
+  apply_scale(result.dk, per_ds / given.k);
+  apply_scale(result.dv, given.d_o);
+  apply_scale(result.dbias, per_ds);
+  const Index queries = layout.longest_sum(Axis::kQueries) * layout.group();
+  add_leeway(result.dq, 0, layout.longest_sum(Axis::kKeys));
+  add_leeway(result.dk, 0, queries);
+  add_leeway(result.dv, from_tops, queries);
+  add_leeway(result.dbias, 0, 0);
+  result.ds_range = given.ds_range;
+}
+
+}  // namespace fmha::reference::eight_bit
