@@ -63,6 +63,20 @@ void expect_matches_brute_force(Trial trial) {
 
 void expect_matches_brute_force(const Case& c) { expect_matches_brute_force(Trial(c)); }
 
+// The second key's weight is 1 - 2^-10, which bf16 rounds to 1. Against values of +1 and -1, exact
+// weights would leave 2^-11.
+Trial nearly_equal_keys() {
+  Trial trial({.type = FMHA_BF16, .s = 1, .s_k = 2, .d = 8, .d_v = 8, .scale = 0x1p-13});
+  for (std::size_t i = 0; i < 8; ++i) {
+    trial.q.set(i, 1);
+    trial.k.set(i, 0);
+    trial.k.set(8 + i, -1);
+    trial.v.set(i, 1);
+    trial.v.set(8 + i, -1);
+  }
+  return trial;
+}
+
 Case draw_case(unsigned seed) {
   std::mt19937 random(seed);
   const auto pick = [&]<class T>(std::initializer_list<T> choices) {
@@ -135,6 +149,7 @@ TEST(CpuBackend, MatchesBruteForceOnEveryCombinationOfFeatures) {
     c.drop_256ths = std::array{0, 51, 200}[dropout];
     c.drop_in_memory = dropout == 2;
     c.shared_bias = next(2) == 1;
+    c.splits = std::array{0, 1, 2, 7, 1000}[seed % 5];
     expect_matches_brute_force(c);
   }
 }
@@ -145,6 +160,29 @@ TEST(CpuBackend, ABiasOfMinusInfinityHidesLeadingTilesAndWholeRows) {
     if (i % 300 < 200 || i / 300 % 3 == 0) trial.bias.set(i, -HUGE_VAL);
   }
   expect_matches_brute_force(trial);
+}
+
+TEST(CpuBackend, SplitsThatAreEmptyOrWhollyHiddenAddNothing) {
+  Trial whole({.s = 20, .s_k = 400, .left = 50, .right = 0, .alignment = FMHA_BOTTOM_RIGHT, .bias = FMHA_ELEMENTWISE_BIAS});
+  for (std::size_t i = 0; i < whole.bias.size(); ++i) {
+    if (i / 400 % 3 == 0) whole.bias.set(i, -HUGE_VAL);
+  }
+  Trial split = whole;
+  split.c.splits = 4;
+  whole.run(*cpu_backend(), FMHA_FORWARD);
+  split.run(*cpu_backend(), FMHA_FORWARD);
+  EXPECT_EQ(split.o.codes(), whole.o.codes());
+  EXPECT_EQ(split.lse, whole.lse);
+  split.c.splits = std::numeric_limits<int>::max();
+  expect_matches_brute_force(split);
+}
+
+// Each key is then the largest of its split, and so is not rounded.
+TEST(CpuBackend, EachSplitHasItsOwnMaximum) {
+  Trial trial = nearly_equal_keys();
+  trial.c.splits = 2;
+  trial.run(*cpu_backend(), FMHA_FORWARD);
+  EXPECT_THAT(trial.o.values(), Each(0x1p-11));
 }
 
 TEST(CpuBackend, TakesSoftCapsAndScalesBeyondFloat) {
@@ -219,17 +257,8 @@ TEST(CpuBackend, ASingleKeyPassesTheGradientToVAlone) {
   EXPECT_THAT(trial.dk.values(), Each(0.0));
 }
 
-// The second key's weight is 1 - 2^-10, which bf16 rounds to 1. Against values of +1 and -1, exact
-// weights would leave 2^-11.
 TEST(CpuBackend, RoundsWeightsToTheInputTypeAsAGpuKernelDoes) {
-  Trial trial({.type = FMHA_BF16, .s = 1, .s_k = 2, .d = 8, .d_v = 8, .scale = 0x1p-13});
-  for (std::size_t i = 0; i < 8; ++i) {
-    trial.q.set(i, 1);
-    trial.k.set(i, 0);
-    trial.k.set(8 + i, -1);
-    trial.v.set(i, 1);
-    trial.v.set(8 + i, -1);
-  }
+  Trial trial = nearly_equal_keys();
   trial.run(*cpu_backend(), FMHA_FORWARD);
   EXPECT_NEAR(brute_force(trial).o.value[0], 0x1p-11, 1e-8);
   EXPECT_THAT(trial.o.values(), Each(0.0));

@@ -163,6 +163,7 @@ fmha_problem Trial::problem(fmha_direction direction) const {
   if (c.shared_bias) p.bias.batch = p.bias.head = 0;
   p.alibi_stride = c.shared_bias ? 0 : c.h;
   p.drop_256ths = c.drop_256ths;
+  p.num_splits = direction == FMHA_FORWARD ? c.splits : 0;
   p.drop_in_memory = c.drop_in_memory ? 1 : 0;
   if (!c.drop_in_memory)
     std::tie(p.drop_seed, p.drop_offset) = std::tie(drop_state[0], drop_state[1]);
@@ -173,6 +174,23 @@ void Trial::run(const fmha_backend& backend, fmha_direction direction, int threa
   fmha_problem wanted = problem(direction);
   std::vector<fmha_sequence> lent = c.sequences;
   wanted.sequences = lent.data();
+  fmha_buffers buffers{};
+  buffers.struct_size = sizeof buffers;
+  buffers.q = q.codes().data();
+  buffers.k = k.codes().data();
+  buffers.v = v.codes().data();
+  buffers.o = o.codes().data();
+  buffers.lse = lse.data();
+  buffers.d_o = d_o.codes().data();
+  buffers.dq = dq.codes().data();
+  buffers.dk = dk.codes().data();
+  buffers.dv = dv.codes().data();
+  buffers.bias = bias.codes().data();
+  buffers.dbias = dbias.codes().data();
+  buffers.alibi_slopes = slopes.data();
+  buffers.drop_state = c.drop_in_memory ? drop_state.data() : nullptr;
+  if (adjust) adjust(wanted, buffers);
+
   fmha_options options{};
   options.struct_size = sizeof options;
   options.sm_count = threads;
@@ -186,22 +204,7 @@ void Trial::run(const fmha_backend& backend, fmha_direction direction, int threa
   std::fill(lent.begin(), lent.end(), fmha_sequence{});
 
   std::vector<std::uint8_t> workspace(info.workspace_bytes + 1, 0xff);
-  fmha_buffers buffers{};
-  buffers.struct_size = sizeof buffers;
-  buffers.q = q.codes().data();
-  buffers.k = k.codes().data();
-  buffers.v = v.codes().data();
-  buffers.o = o.codes().data();
-  buffers.lse = lse.data();
-  buffers.d_o = d_o.codes().data();
-  buffers.dq = dq.codes().data();
-  buffers.dk = dk.codes().data();
-  buffers.dv = dv.codes().data();
   buffers.workspace = workspace.data();
-  buffers.bias = bias.codes().data();
-  buffers.dbias = dbias.codes().data();
-  buffers.alibi_slopes = slopes.data();
-  buffers.drop_state = c.drop_in_memory ? drop_state.data() : nullptr;
   const fmha_status status = backend.run(plan, &buffers, nullptr, &message);
   backend.release(plan);
   if (status != FMHA_OK) throw std::runtime_error(message.text);

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,7 @@ struct Case {
   bool dbias = false;
   int drop_256ths = 0;
   bool drop_in_memory = false;
+  int splits = 0;
 };
 
 // Those listed, or else the batch entries.
@@ -71,6 +73,7 @@ struct Trial {
 
   Case c;
   bool write_lse = true;
+  std::function<void(fmha_problem&, fmha_buffers&)> adjust;  // has the last word on each run
   Tensor q, k, v, o, d_o, dq, dk, dv, bias, dbias;
   std::vector<float> lse, slopes;
   std::array<std::uint64_t, 2> drop_state = {0x123456789abcdef0, 0xfedcba9876543210};

@@ -3,6 +3,8 @@ add_library(fmha_backends STATIC
   sequences.cpp
   cpu/backend.cpp
   cpu/backward.cpp
+  cpu/cache.cpp
+  cpu/codes.cpp
   cpu/dropout.cpp
   cpu/forward.cpp
   cpu/pass.cpp

@@ -11,7 +11,8 @@ namespace fmha::backends {
 // Where the problem lists none, each batch entry is one.
 class Sequences {
  public:
-  // Throws std::invalid_argument if one leaves the tensors, or two share a row.
+  // Throws std::invalid_argument if one leaves the tensors, or two share a row. Keys in a
+  // cache may be shared, and with pages they have no limit here.
   explicit Sequences(const fmha_problem& problem);
 
   std::int64_t size() const { return size_; }

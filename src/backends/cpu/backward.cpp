@@ -25,9 +25,9 @@ struct QueryTile {
 struct BackwardPass : Pass {
   explicit BackwardPass(const Pass& pass)
       : Pass(pass),
-        d_o{buffers.d_o, {problem.output_type, problem.d_o, problem.d_v}},
-        dbias{buffers.dbias, {problem.output_type, problem.dbias, problem.bias_columns}},
-        gradient_scale(static_cast<float>(std::clamp<double>(problem.scale, -FLT_MAX, FLT_MAX))),
+        d_o{buffers.d_o, {problem.input_type, problem.d_o, problem.d_v}},
+        dbias{buffers.dbias, {wide_type, problem.dbias, problem.bias_columns}},
+        ds_scale(scales.d_o * scales.v),
         dq_sum(static_cast<float*>(buffers.workspace)),
         delta(dq_sum + problem.b * problem.h * problem.s * problem.d),
         turns(reinterpret_cast<std::uint32_t*>(delta + problem.b * problem.h * problem.s)) {}
@@ -52,9 +52,14 @@ struct BackwardPass : Pass {
     return {dq_sum + first_row(tile) * problem.d, problem.d, 1};
   }
 
+  // For a product of dS with an input that has `scale`.
+  float gradient_factor(double scale) const {
+    return static_cast<float>(std::clamp<double>(problem.scale * ds_scale * scale, -FLT_MAX, FLT_MAX));
+  }
+
   Source d_o;
   Sink dbias;
-  float gradient_scale;
+  double ds_scale;
   float* dq_sum;         // dense as b, h, s, d
   float* delta;          // rowsum(dO * O)
   std::uint32_t* turns;  // at a query tile's first row, how many key tiles have added to it
@@ -70,7 +75,7 @@ class DeltaWorker {
     const QueryTile tile = pass_.query_tile(task);
     if (tile.rows.size() <= 0) return;
     const Source o = {pass_.buffers.o, {problem.output_type, problem.o, problem.d_v}};
-    o.read(tile.head, tile.rows, o_.view());
+    o.read(tile.head, tile.rows, o_.view(), static_cast<float>(pass_.scales.o / pass_.scales.v));
     pass_.d_o.read(tile.head, tile.rows, d_o_.view());
     float* const delta = pass_.delta + pass_.first_row(tile);
     for (std::int64_t i = 0; i < tile.rows.size(); ++i) {
@@ -132,10 +137,10 @@ class GradientWorker {
       }
     }
 
-    const Sink dk = {pass_.buffers.dk, {problem_.output_type, problem_.dk, problem_.d}};
-    const Sink dv = {pass_.buffers.dv, {problem_.output_type, problem_.dv, problem_.d_v}};
-    dk.write(kv_head, keys, dk_transposed_.transposed(), pass_.gradient_scale);
-    dv.write(kv_head, keys, dv_transposed_.transposed(), pass_.drop_gain);
+    const Sink dk = {pass_.buffers.dk, {pass_.wide_type, problem_.dk, problem_.d}};
+    const Sink dv = {pass_.buffers.dv, {pass_.wide_type, problem_.dv, problem_.d_v}};
+    dk.write(kv_head, keys, dk_transposed_.transposed(), pass_.gradient_factor(pass_.scales.q));
+    dv.write(kv_head, keys, dv_transposed_.transposed(), static_cast<float>(pass_.drop_gain * pass_.scales.d_o));
   }
 
  private:
@@ -165,13 +170,13 @@ class GradientWorker {
     if (pass_.drops) mask_.draw(block);
     for (std::int64_t i = 0; i < rows; ++i) weigh_row<false>(block, i);
     if (problem_.write_dbias != 0) {
-      pass_.dbias.write(block.query_head(), block.queries, block.keys, ds_.view());
+      pass_.dbias.write(block.query_head(), block.queries, block.keys, ds_.view(), static_cast<float>(pass_.ds_scale));
     }
     for (std::int64_t i = 0; i < rows; ++i) {
       for (std::int64_t lane = 0; lane < block.keys.size(); lane += kLanes) {
         Floats ds = load(ds_.row(i) + lane);
         if (pass_.caps) ds *= load(scorer_.cap_slope(i) + lane);
-        store(round_to(problem_.input_type, ds), ds_.row(i) + lane);
+        store(round_to(pass_.wide_type, ds), ds_.row(i) + lane);
       }
     }
   }
@@ -183,7 +188,7 @@ class GradientWorker {
     const Range keys = block.keys;
     p_.hide_outside(i, keys, block.sequence.band.keys_seen_by({query, query + 1}));
 
-    const fmha_type type = problem_.input_type;
+    const fmha_type type = pass_.wide_type;
     const float scale = pass_.scale;
     const std::int64_t row = pass_.row_index(block.query_head(), query);
     const float lse = pass_.buffers.lse[row];
@@ -237,8 +242,8 @@ class DqWorker {
     const fmha_problem& problem = pass_.problem;
     const QueryTile tile = pass_.query_tile(task);
     if (tile.rows.size() <= 0) return;
-    const Sink dq = {pass_.buffers.dq, {problem.output_type, problem.dq, problem.d}};
-    dq.write(tile.head, tile.rows, pass_.dq_sum_of(tile), pass_.gradient_scale);
+    const Sink dq = {pass_.buffers.dq, {pass_.wide_type, problem.dq, problem.d}};
+    dq.write(tile.head, tile.rows, pass_.dq_sum_of(tile), pass_.gradient_factor(pass_.scales.k));
   }
 
  private:

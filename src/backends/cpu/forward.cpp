@@ -1,7 +1,9 @@
 // Flash attention forward. A task is one tile of queries, and works on transposes: S^T = K Q^T and
-// O^T += V^T P^T, so that a query keeps to one vector lane.
+// O^T += V^T P^T, so that a query keeps to one vector lane. It takes the splits of the keys in turn,
+// each from scratch, and combines their results.
 #include <cmath>
 
+#include "backends/cpu/cache.hpp"
 #include "backends/cpu/dropout.hpp"
 #include "backends/cpu/pass.hpp"
 #include "backends/cpu/scorer.hpp"
@@ -16,6 +18,25 @@ std::int64_t tiles_per_head(const Pass& pass) {
   return tile_count(pass.sequences.most_queries(), kResident);
 }
 
+// The softmax of a tile of queries over some of their keys.
+struct Partial {
+  explicit Partial(std::int64_t d_v)
+      : output(d_v, kResident), maximum(1, kResident), sum(1, kResident) {}
+
+  void clear() {
+    output.fill(0);
+    maximum.fill(-kInfinity);
+    sum.fill(0);
+  }
+
+  Tile output;   // not yet divided by `sum`
+  Tile maximum;  // of the scores, before the pass's `scale`
+  Tile sum;      // of the weights before rounding and dropout
+};
+
+// What is subtracted from the scores.
+Floats origin_of(Floats maximum) { return maximum == -kInfinity ? Floats{} : maximum; }
+
 class ForwardWorker {
  public:
   explicit ForwardWorker(const Pass& pass)
@@ -23,13 +44,12 @@ class ForwardWorker {
         problem_(pass.problem),
         scorer_(pass),
         mask_(pass),
+        rotary_(pass),
         q_(problem_.d, kResident),
         k_(kStreamed, problem_.d),
         v_(kStreamed, problem_.d_v),
         scores_(kStreamed, kResident),
-        output_(problem_.d_v, kResident),
-        maximum_(1, kResident),
-        sum_(1, kResident) {}
+        split_(problem_.d_v), whole_(problem_.d_v) {}
 
   void run(std::int64_t task) {
     const std::int64_t tiles = tiles_per_head(pass_);
@@ -41,12 +61,17 @@ class ForwardWorker {
     if (queries.size() <= 0) return;
 
     pass_.q.read(head, queries, q_.transposed(), pass_.sign);
-    output_.fill(0);
-    maximum_.fill(-kInfinity);
-    sum_.fill(0);
+    rotary_.turn_queries(sequence, queries, q_.transposed());
+    whole_.clear();
     const Range visible = sequence.band.keys_seen_by(queries);
-    for (std::int64_t key = visible.begin; key < visible.end; key += kStreamed) {
-      attend({sequence, head.index, queries, tile_at(key, kStreamed, visible.end)});
+    const std::int64_t length = tile_count(sequence.keys, std::max(problem_.num_splits, 1));
+    for (std::int64_t first = 0; first < sequence.keys; first += length) {
+      const std::int64_t end = std::min(first + length, visible.end);
+      split_.clear();
+      for (std::int64_t key = std::max(first, visible.begin); key < end; key += kStreamed) {
+        attend({sequence, head.index, queries, tile_at(key, kStreamed, end)});
+      }
+      for (std::int64_t lane = 0; lane < queries.size(); lane += kLanes) combine(lane);
     }
     finish(head, queries);
   }
@@ -54,8 +79,7 @@ class ForwardWorker {
  private:
   void attend(const Block& block) {
     const auto& [sequence, head, queries, keys] = block;
-    const Head kv_head = sequence.key_head(head / pass_.group);
-    pass_.k.read(kv_head, keys, k_.view());
+    read_keys(pass_, pass_.k, sequence, head / pass_.group, keys, k_.view());
     multiply({keys.size(), queries.size(), problem_.d}, k_.view(), q_, scores_);
     scorer_.score(block, scores_);
     for (std::int64_t key = keys.begin; key < keys.end; ++key) {
@@ -63,24 +87,24 @@ class ForwardWorker {
     }
     for (std::int64_t lane = 0; lane < queries.size(); lane += kLanes) absorb(lane, keys.size());
     if (pass_.drops) drop(block);
-    pass_.v.read(kv_head, keys, v_.view());
-    multiply_add({problem_.d_v, queries.size(), keys.size()}, v_.transposed(), scores_, output_);
+    read_keys(pass_, pass_.v, sequence, head / pass_.group, keys, v_.view());
+    multiply_add({problem_.d_v, queries.size(), keys.size()}, v_.transposed(), scores_, split_.output);
   }
 
   // The online softmax for one register of queries: turns their scores into rounded weights.
   void absorb(std::int64_t lane, std::int64_t keys) {
-    const fmha_type type = problem_.input_type;
+    const fmha_type type = pass_.wide_type;
     const float scale = pass_.scale_log2;
     float* const scores = scores_.row(0) + lane;
-    float* const output = output_.row(0) + lane;
+    float* const output = split_.output.row(0) + lane;
 
-    const Floats before = load(maximum_.row(0) + lane);
+    const Floats before = load(split_.maximum.row(0) + lane);
     Floats maximum = before;
     for (std::int64_t key = 0; key < keys; ++key) {
       maximum = at_least(maximum, load(scores + key * kResident));
     }
-    store(maximum, maximum_.row(0) + lane);
-    const Floats origin = maximum == -kInfinity ? Floats{} : maximum;
+    store(maximum, split_.maximum.row(0) + lane);
+    const Floats origin = origin_of(maximum);
 
     Floats sum{};
     for (std::int64_t key = 0; key < keys; ++key) {
@@ -90,10 +114,27 @@ class ForwardWorker {
     }
 
     const Floats correction = exp2((before - origin) * scale);
-    store(load(sum_.row(0) + lane) * correction + sum, sum_.row(0) + lane);
+    store(load(split_.sum.row(0) + lane) * correction + sum, split_.sum.row(0) + lane);
     const std::int64_t columns = problem_.d_v;
     for (std::int64_t column = 0; column < columns; ++column) {
       store(load(output + column * kResident) * correction, output + column * kResident);
+    }
+  }
+
+  // A split in which a query saw nothing has a share of exactly 0.
+  void combine(std::int64_t lane) {
+    const Floats before = load(whole_.maximum.row(0) + lane);
+    const Floats own = load(split_.maximum.row(0) + lane);
+    const Floats maximum = at_least(before, own);
+    store(maximum, whole_.maximum.row(0) + lane);
+    const Floats kept = exp2((before - origin_of(maximum)) * pass_.scale_log2);
+    const Floats share = exp2((own - origin_of(maximum)) * pass_.scale_log2);
+    const auto add = [&](float* whole, const float* split) {
+      store(load(whole + lane) * kept + load(split + lane) * share, whole + lane);
+    };
+    add(whole_.sum.row(0), split_.sum.row(0));
+    for (std::int64_t column = 0; column < problem_.d_v; ++column) {
+      add(whole_.output.row(column), split_.output.row(column));
     }
   }
 
@@ -109,20 +150,20 @@ class ForwardWorker {
 
   void finish(Head head, Range queries) {
     for (std::int64_t lane = 0; lane < queries.size(); lane += kLanes) {
-      const Floats sum = load(sum_.row(0) + lane);
+      const Floats sum = load(whole_.sum.row(0) + lane);
       const Floats inverse = sum == 0 ? Floats{} : pass_.drop_gain / sum;
       for (std::int64_t column = 0; column < problem_.d_v; ++column) {
-        store(load(output_.row(column) + lane) * inverse, output_.row(column) + lane);
+        store(load(whole_.output.row(column) + lane) * inverse, whole_.output.row(column) + lane);
       }
     }
     const Sink o = {pass_.buffers.o, {problem_.output_type, problem_.o, problem_.d_v}};
-    o.write(head, queries, output_.transposed());
+    o.write(head, queries, whole_.output.transposed(), static_cast<float>(pass_.scales.v / pass_.scales.o));
 
     if (problem_.write_lse == 0) return;
     float* const lse = pass_.buffers.lse + pass_.row_index(head, queries.begin);
     for (std::int64_t i = 0; i < queries.size(); ++i) {
-      const double sum = sum_.row(0)[i];
-      const double top = maximum_.row(0)[i] * pass_.exact_scale;
+      const double sum = whole_.sum.row(0)[i];
+      const double top = whole_.maximum.row(0)[i] * pass_.exact_scale;
       lse[i] = sum == 0 ? -kInfinity : static_cast<float>(top + std::log(sum));
     }
   }
@@ -131,14 +172,16 @@ class ForwardWorker {
   const fmha_problem& problem_;
   Scorer scorer_;
   DropoutMask mask_;
-  Tile q_, k_, v_, scores_, output_;
-  Tile maximum_;  // of the scores so far, before `pass_.scale`
-  Tile sum_;      // of the weights before rounding and dropout
+  Rotary rotary_;
+  Tile q_, k_, v_, scores_;
+  Partial split_, whole_;
 };
 
 }  // namespace
 
 void forward(const Pass& pass) {
+  check_tables(pass);
+  append(pass);
   run_tasks<ForwardWorker>(pass, pass.sequences.size() * pass.problem.h * tiles_per_head(pass));
 }
 

@@ -3,8 +3,20 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <stdexcept>
+
+#include "fmha/boundary.hpp"
 
 namespace fmha::cpu {
+namespace {
+
+Scales scales_of(const fmha_problem& problem, const float* given) {
+  if (!backends::is_narrow(problem.input_type)) return {};
+  if (given == nullptr) throw std::invalid_argument("8-bit inputs need their scales");
+  return {given[FMHA_SCALE_Q], given[FMHA_SCALE_K], given[FMHA_SCALE_V], given[FMHA_SCALE_O], given[FMHA_SCALE_DO]};
+}
+
+}  // namespace
 
 float positive_and_finite(double x) {
   using Limits = std::numeric_limits<float>;
@@ -21,12 +33,15 @@ Pass::Pass(const fmha_problem& problem, const backends::Sequences& sequences,
       k{buffers.k, {problem.input_type, problem.k, problem.d}},
       v{buffers.v, {problem.input_type, problem.v, problem.d_v}},
       group(problem.h / problem.h_k),
+      wide_type(backends::wide_type(problem.input_type)),
+      scales(scales_of(problem, buffers.scales)),
+      product_scale(problem.scale * scales.q * scales.k),
       caps(problem.soft_cap > 0),
       rescores(caps || problem.bias_kind != FMHA_NO_BIAS),
       drops(problem.drop_256ths > 0),
       drop_gain(256.0F / static_cast<float>(256 - problem.drop_256ths)),
       sign(static_cast<float>((problem.scale > 0) - (problem.scale < 0))),
-      exact_scale(rescores ? 1 : std::abs(problem.scale)),
+      exact_scale(rescores ? 1 : std::abs(product_scale)),
       scale(positive_and_finite(exact_scale)),
       scale_log2(positive_and_finite(exact_scale * std::numbers::log2e)) {}
 

@@ -41,7 +41,12 @@ struct Block {
 // The size of x, brought into the normal floats.
 float positive_and_finite(double x);
 
-// One call's arguments.
+// What a tensor's stored values are to be multiplied by.
+struct Scales {
+  double q = 1, k = 1, v = 1, o = 1, d_o = 1;
+};
+
+// One call's arguments. Tiles hold stored values, and the scales are folded into other factors.
 struct Pass {
   Pass(const fmha_problem& problem, const backends::Sequences& sequences,
        const fmha_buffers& buffers, int threads);
@@ -64,6 +69,9 @@ struct Pass {
   int threads;
   Source q, k, v;
   std::int64_t group;  // query heads per KV head
+  fmha_type wide_type;  // also of the rounded weights
+  Scales scales;
+  double product_scale;  // the softmax's, Q's and K's together
 
   bool caps;
   bool rescores;  // a score is more than a scaled product

@@ -21,7 +21,7 @@ void Scorer::score(const Block& block, Tile& products) {
   const bool forward = problem.direction == FMHA_FORWARD;
   const std::int64_t rows = (forward ? block.keys : block.queries).size();
   const std::int64_t lanes = (forward ? block.queries : block.keys).size();
-  const float scale = positive_and_finite(problem.scale);
+  const float scale = positive_and_finite(pass_.product_scale);
   const float cap = positive_and_finite(problem.soft_cap);
   for (std::int64_t i = 0; i < rows; ++i) {
     for (std::int64_t lane = 0; lane < lanes; lane += kLanes) {
@@ -40,7 +40,7 @@ void Scorer::score(const Block& block, Tile& products) {
 void Scorer::read_bias(const Block& block) {
   const fmha_problem& problem = pass_.problem;
   const Source bias = {pass_.buffers.bias,
-                       {problem.output_type, problem.bias, problem.bias_columns}};
+                       {pass_.wide_type, problem.bias, problem.bias_columns}};
   bias.read(block.query_head(), block.queries, block.keys, pass_.by_query(bias_));
 }
 

@@ -2,7 +2,9 @@
 
 #include <cstring>
 
+#include "backends/cpu/codes.hpp"
 #include "backends/cpu/simd.hpp"
+#include "fmha/boundary.hpp"
 
 namespace fmha::cpu {
 namespace {
@@ -27,14 +29,28 @@ void scatter(Vector x, Scalar* to, std::int64_t step) {
   }
 }
 
+std::int64_t origin_of(fmha_strides strides, Head head, Range rows, Range columns) {
+  return head.batch * strides.batch + head.index * strides.head +
+         (head.first_row + rows.begin) * strides.row + columns.begin * strides.column;
+}
+
+// Calls move(offset in the tensor, row of the tile, column).
+template <class Move>
+void for_each_element(fmha_strides strides, Head head, Range rows, Range columns, Move move) {
+  const std::int64_t origin = origin_of(strides, head, rows, columns);
+  for (std::int64_t i = 0; i < rows.size(); ++i) {
+    for (std::int64_t j = 0; j < columns.size(); ++j) {
+      move(origin + i * strides.row + j * strides.column, i, j);
+    }
+  }
+}
+
 // Calls move(offset in the tensor, row of the tile, column, on) for each register of elements.
 // `on` multiplies the steps between lanes. It is 0 for each element past the last whole register,
 // which thus fills a register by itself.
 template <class Move>
 void for_each_register(fmha_strides strides, Head head, Range rows, Range columns, Move move) {
-  const std::int64_t origin = head.batch * strides.batch + head.index * strides.head +
-                              (head.first_row + rows.begin) * strides.row +
-                              columns.begin * strides.column;
+  const std::int64_t origin = origin_of(strides, head, rows, columns);
   const std::int64_t whole = columns.size() / kLanes * kLanes;
   for (std::int64_t i = 0; i < rows.size(); ++i) {
     const std::int64_t row = origin + i * strides.row;
@@ -45,7 +61,18 @@ void for_each_register(fmha_strides strides, Head head, Range rows, Range column
 
 }  // namespace
 
+float nearest(fmha_type type, float x) {
+  return backends::is_narrow(type) ? values_of_codes(type)[nearest_code(type, x)] : round_to(type, splat(x))[0];
+}
+
 void Source::read(Head head, Range rows, Range columns, View to, float factor) const {
+  if (backends::is_narrow(format.type)) {
+    const auto* codes = static_cast<const std::uint8_t*>(data);
+    const float* values = values_of_codes(format.type).data();
+    return for_each_element(format.strides, head, rows, columns, [=](std::int64_t offset, std::int64_t i, std::int64_t j) {
+      to(i, j) = values[codes[offset]] * factor;
+    });
+  }
   const auto* elements = static_cast<const std::uint16_t*>(data);
   const fmha_type type = format.type;
   const std::int64_t step = format.strides.column;
@@ -57,6 +84,12 @@ void Source::read(Head head, Range rows, Range columns, View to, float factor) c
 }
 
 void Sink::write(Head head, Range rows, Range columns, View from, float factor) const {
+  if (backends::is_narrow(format.type)) {
+    auto* codes = static_cast<std::uint8_t*>(data);
+    return for_each_element(format.strides, head, rows, columns, [&](std::int64_t offset, std::int64_t i, std::int64_t j) {
+      codes[offset] = nearest_code(format.type, from(i, j) * factor);
+    });
+  }
   auto* elements = static_cast<std::uint16_t*>(data);
   const fmha_type type = format.type;
   const std::int64_t step = format.strides.column;

@@ -1,4 +1,4 @@
-// Moves rows between the caller's 16-bit tensors and fp32 tiles.
+// Moves rows between the caller's tensors and fp32 tiles. 8-bit numbers move as their codes' values, with no scale.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +21,9 @@ struct Format {
   fmha_strides strides;
   std::int64_t columns;
 };
+
+// Ties go to even, and 8 bits saturate.
+float nearest(fmha_type type, float x);
 
 struct Source {
   const void* data;

@@ -21,6 +21,7 @@ struct View {
   float& operator()(std::int64_t i, std::int64_t j) const {
     return data[i * row_step + j * column_step];
   }
+  View from_row(std::int64_t i) const { return {data + i * row_step, row_step, column_step}; }
 };
 
 // Row-major and zero at first.
