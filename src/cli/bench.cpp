@@ -57,6 +57,13 @@ void shorten(Job& job) {
   job.notes.push_back("fewer repeats than on a GPU, to save time:" + changes);
 }
 
+// A suite asks for the GPU's reference only to save time.
+void check_without_gpu(Job& job) {
+  job.flags.erase("v");
+  job.settings.run.verify = Verify::kAuto;
+  job.notes.emplace_back("the suite's -v=2 needs a GPU, so Eigen checks in its place");
+}
+
 // More than one problem, the direction aside.
 bool is_sweep(const Job& job) {
   return job.flags.contains("config") || std::ranges::any_of(job.problems, [&](Problem problem) {
@@ -170,6 +177,8 @@ int bench(const Invocation& call) {
     return kExitSuccess;
   }
   Gpus gpus(call, job.settings, is_sweep(job));
+  const bool by_suite = job.settings.run.verify == Verify::kGpu && !call.flags.contains("v");
+  if (by_suite && gpus.first().survey().gpu_count == 0) check_without_gpu(job);
   Backends backends = select_backends(job.settings, call.backends, gpus.first());
   leave_out_slow_emulators(job, backends);
   if (is_slow(job, backends)) shorten(job);

@@ -18,7 +18,7 @@ namespace {
 std::map<std::string_view, std::string> offered_values() {
   std::map<std::string_view, std::string> values = {
       {"direction", "fwd bwd both"},
-      {"prec", "fp16 bf16"},
+      {"prec", "fp16 bf16 fp8 bf8 fp8bf16"},
       {"mask", "0 1 2 causal"},
       {"vlayout", "r c"},
       {"bias", "n e e:1 e:2 a a:1"},

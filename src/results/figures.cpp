@@ -75,6 +75,13 @@ void add_range(std::vector<Figure>& figures, std::string_view tensor) {
   add("finite", [](const TensorCheck& check) { return std::string(check.finite ? "yes" : "NO"); });
 }
 
+// It may pass 100% where the cache is warm.
+Figure share_of_peak(const DeviceFacts& device) {
+  return {"of peak", kFigureWidth, [peak = device.peak_gbps](const Result& result) {
+            return result.timing ? fmt::format("{:.1f}%", 100 * gbps(result) / peak) : "-";
+          }};
+}
+
 }  // namespace
 
 std::vector<std::string> column_names() {
@@ -109,6 +116,7 @@ std::vector<Figure> figures_for(const DeviceFacts& device, std::size_t ranks,
     const Figure figure{measure.title, measure.width, measure.cell};
     if (measure.rank < kLeastRanks || named(measure.name)) {
       figures.push_back(figure);
+      if (measure.name == "gbps" && device.peak_gbps > 0) figures.push_back(share_of_peak(device));
     } else if (measure.rank < ranks && (has_limit || measure.cell != share_of_limit)) {
       others.push_back(figure);
     }

@@ -25,6 +25,12 @@ std::string describe(const std::vector<BackendRecord>& backends) {
                      backends.size() == 2 ? backends[1].name : "the fastest other");
 }
 
+// So few queries share each key that the memory's speed decides.
+bool decodes(const Problem& p) {
+  constexpr std::int64_t kMostQueries = 16;
+  return p.direction == Direction::kForward && p.s <= kMostQueries && p.s_k > kMostQueries;
+}
+
 }  // namespace
 
 std::string describe(const DeviceFacts& device) {
@@ -46,6 +52,7 @@ std::string describe(const Method& method) {
 
 Table::Table(const RunRecord& run, const std::vector<Problem>& problems, TableOptions options)
     : run_(run), variation_(problems), options_(std::move(options)), headings_(run.by_kernel) {
+  if (std::ranges::any_of(problems, decodes)) options_.columns.emplace_back("gbps");
   if (fit_columns()) return;
   headings_ = true;
   if (fit_columns()) return;

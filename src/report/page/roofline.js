@@ -53,6 +53,9 @@ function rooflineSection(view) {
     const roof = (x) => ({ x, y: Math.min(peakTflops, (x * peakGbps) / 1e3) });
     datasets.push(guide("roof", [scales.x.min, ridge.x, scales.x.max].map(roof), "--text"));
     title = `roof: ${figure(peakGbps)} GB/s and ${figure(peakTflops)} TFLOP/s`;
+    if (points.some(({ result }) => result.flags.get("prec")?.includes("8"))) {
+      title += " in 16 bits; 8-bit products have twice that";
+    }
   }
   return [
     note("Circles are forward and triangles backward. Bytes are the least that a case must move."),
