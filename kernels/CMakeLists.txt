@@ -2,6 +2,10 @@ add_library(fmha_interface INTERFACE)
 target_include_directories(fmha_interface INTERFACE include)
 
 add_library(fmha_kernels STATIC
+  cache/prelude.cpp
+  cache/remainder.cpp
+  decode/plan.cpp
+  decode/splits.cpp
   dispatch/backend.cpp
   dispatch/choice.cpp
   emulator/backends.cpp

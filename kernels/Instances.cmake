@@ -3,14 +3,15 @@
 set(FMHA_NO_SPECIAL_MATH -D_GLIBCXX_BITS_SPECFUN_H)
 
 # Writes a source file for each entry and precision of the instance list that is meant for any of the
-# architectures after `extension`. Each has the property FMHA_ARCHITECTURES. Their registry,
-# <space>_instances(), is added to fmha_kernels.
+# architectures after `extension`, and one for the kernel that moves rows of a cache. Each has the
+# property FMHA_ARCHITECTURES. Their registry, <space>_instances(), is added to fmha_kernels.
 function(fmha_generate_instances result space extension)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${FMHA_INSTANCES}")
   file(READ "${FMHA_INSTANCES}" json)
   set(sources "")
   set(declarations "")
   set(addresses "")
+  set(served "")
   fmha_json_indices(entries "${json}" instances)
   foreach(index IN LISTS entries)
     string(JSON entry GET "${json}" instances ${index})
@@ -21,6 +22,8 @@ function(fmha_generate_instances result space extension)
     if(NOT matched)
       continue()
     endif()
+
+    list(APPEND served ${matched})
 
     set(tile_fields "")
     set(tile_tma 0)
@@ -67,6 +70,17 @@ kTile.head_dim, ${tile_value_dim}, kTile.rows, kTile.keys, ${speed}}")
       string(APPEND addresses "      &${name}_instance,\n")
     endforeach()
   endforeach()
+
+  set(mover nullptr)
+  if(sources)
+    set(source "${CMAKE_CURRENT_BINARY_DIR}/instances/${space}/cache_move.${extension}")
+    configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/cache/move.in" "${source}" COPYONLY)
+    list(REMOVE_DUPLICATES served)
+    set_source_files_properties("${source}" PROPERTIES FMHA_ARCHITECTURES "${served}")
+    list(APPEND sources "${source}")
+    string(APPEND declarations "extern const Kernel kMover;\n")
+    set(mover "&kMover")
+  endif()
 
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/dispatch/instances.cpp.in" ${space}_instances.cpp @ONLY)
   target_sources(fmha_kernels PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/${space}_instances.cpp")

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cache/prelude.hpp"
 #include "dispatch/choice.hpp"
 
 struct fmha_plan {  // NOLINT(readability-identifier-naming): the C interface names it
@@ -66,7 +67,7 @@ int describe(Instances instances, size_t index, fmha_kernel_info* info) {
                      .d_v = instance.value_dim,
                      .tile_rows = instance.rows,
                      .tile_keys = instance.keys,
-                     .feature_bits = instance.features,
+                     .feature_bits = cache::features_with_prelude(instance),
                      .threads = instance.main.threads,
                      .shared_memory_bytes = instance.main.shared_bytes,
                      .never_run_on = instance.never_run_on});
@@ -81,10 +82,11 @@ fmha_status prepare(const Machine& machine, Instances instances, const fmha_prob
     const fmha_problem problem = read_sized(given_problem);
     const fmha_options options = read_sized(given_options);
     check_shape(problem);
+    cache::check_description(problem);
     gpu.limited = options.sm_count > 0 && options.sm_count < gpu.sm_count;
     if (gpu.limited) gpu.sm_count = options.sm_count;
     const Instance& instance = choose(instances, problem, options.kernel, gpu);
-    std::unique_ptr<Plan> made = instance.family->plan(instance, problem, gpu);
+    std::unique_ptr<Plan> made = cache::plan_with_prelude(instance, problem, gpu);
     write_sized(info, {.struct_size = 0,
                        .kernel = instance.name,
                        .workspace_bytes = made->workspace_bytes(),

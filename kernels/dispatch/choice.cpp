@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <sstream>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "cache/remainder.hpp"
 #include "common/band.hpp"
 #include "runtime/shapes.hpp"
 
@@ -65,7 +67,8 @@ void narrow_by_dim(Candidates& candidates, const char* flag, int64_t dim, int In
 void narrow_by_family(Candidates& candidates, const fmha_problem& problem,
                       const std::string& where) {
   const auto refusal = [&](const Instance& instance) {
-    return instance.family->refusal != nullptr ? instance.family->refusal(problem) : "";
+    if (instance.family->refusal == nullptr) return std::string();
+    return instance.family->refusal(cache::Remainder(instance, problem).problem());
   };
   narrow(
       candidates, [&](const Instance& instance) { return refusal(instance).empty(); },
@@ -74,6 +77,10 @@ void narrow_by_family(Candidates& candidates, const fmha_problem& problem,
 
 // Estimates cost time, so they only decide between instances that are otherwise equal.
 const Instance& best_of(Candidates candidates, const fmha_problem& problem, const Gpu& gpu) {
+  const auto excels = [&](const Instance* instance) {
+    return instance->family->excels != nullptr && instance->family->excels(problem);
+  };
+  if (std::ranges::any_of(candidates, excels)) std::erase_if(candidates, std::not_fn(excels));
   const auto rank = [](const Instance* instance) {
     return std::tuple(instance->family->tier, instance->head_dim + instance->value_dim);
   };
@@ -81,7 +88,9 @@ const Instance& best_of(Candidates candidates, const fmha_problem& problem, cons
   std::erase_if(candidates, [&](const Instance* instance) { return rank(instance) != best; });
   if (candidates.size() == 1) return *candidates.front();
   std::vector<double> costs;
-  for (const Instance* one : candidates) costs.push_back(one->family->cost(*one, problem, gpu));
+  for (const Instance* one : candidates) {
+    costs.push_back(one->family->cost(*one, cache::Remainder(*one, problem).problem(), gpu));
+  }
   return *candidates[std::ranges::min_element(costs) - costs.begin()];
 }
 
@@ -109,7 +118,9 @@ void narrow_by_features(Candidates& candidates, const fmha_problem& p, const Gpu
     if (!need.needed) continue;
     narrow(
         candidates,
-        [&](const Instance& instance) { return (instance.features & need.feature) != 0; },
+        [&](const Instance& instance) {
+          return (cache::features_with_prelude(instance) & need.feature) != 0;
+        },
         "no instance for " + std::string(need.text) + where);
   }
 }

@@ -23,6 +23,9 @@ struct Family {
 
   // Why it cannot take a problem whose features it has; empty if it can. May be null.
   std::string (*refusal)(const fmha_problem& problem) = nullptr;
+
+  // Whether it goes before every tier on this problem. May be null.
+  bool (*excels)(const fmha_problem& problem) = nullptr;
 };
 
 template <class Made>
@@ -37,5 +40,10 @@ using Instances = std::span<const Instance* const>;
 Instances gpu_instances();
 Instances emu32_instances();
 Instances emu64_instances();
+
+// Generated likewise: the kernel of cache/move.cuh, or null where there is no instance.
+const Kernel* gpu_mover();
+const Kernel* emu32_mover();
+const Kernel* emu64_mover();
 
 }  // namespace fmha::kernels

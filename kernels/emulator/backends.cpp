@@ -14,6 +14,8 @@ class EmulatedMachine final : public Machine {
   // The count of SMs only shapes the order of tiles.
   Gpu current_gpu() const override { return {this, "emu" + std::to_string(lanes_), 8}; }
 
+  const Kernel& mover() const override { return lanes_ == 32 ? *emu32_mover() : *emu64_mover(); }
+
   void load(const Kernel& /*kernel*/) const override {}
   int registers(const Kernel& /*kernel*/) const override { return 0; }
 

@@ -13,7 +13,7 @@
 namespace fmha::kernels::emulator {
 namespace {
 
-constexpr int kCopyBytes = 16;
+constexpr int kMostCopyBytes = 16;
 constexpr int kPoison = 0xff;  // NaN in every floating type
 constexpr int kMostLanes = 64;
 
@@ -22,6 +22,8 @@ enum class Wait { kWarp, kBlock, kEnd };
 struct Copy {
   void* target;
   const void* source;  // null for zeros
+  int bytes;
+  int age = 0;  // the groups closed since, its own included
 };
 
 void run_lane();
@@ -138,20 +140,31 @@ void* shared_memory(uint32_t address, size_t bytes) {
   return &current->shared[address];
 }
 
-void copy_async(uint32_t target, const void* source, bool valid) {
-  if (valid && reinterpret_cast<uintptr_t>(source) % kCopyBytes != 0)
+void copy_async(uint32_t target, const void* source, bool valid, int bytes) {
+  if (valid && reinterpret_cast<uintptr_t>(source) % bytes != 0)
     fault("a copy's source is misaligned");
-  void* place = shared_memory(target, kCopyBytes);
-  std::memset(place, kPoison, kCopyBytes);
-  current->lane->copies.push_back({place, valid ? source : nullptr});
+  void* place = shared_memory(target, bytes);
+  std::memset(place, kPoison, bytes);
+  current->lane->copies.push_back({place, valid ? source : nullptr, bytes});
 }
 
 void wait_for_copies() {
-  static constexpr char kZeros[kCopyBytes] = {};
-  for (const Copy& copy : current->lane->copies) {
-    std::memcpy(copy.target, copy.source != nullptr ? copy.source : kZeros, kCopyBytes);
+  commit_copies();
+  wait_for_groups(0);
+}
+
+void commit_copies() {
+  for (Copy& copy : current->lane->copies) ++copy.age;
+}
+
+void wait_for_groups(int pending) {
+  static constexpr char kZeros[kMostCopyBytes] = {};
+  std::vector<Copy>& copies = current->lane->copies;
+  auto copy = copies.begin();
+  for (; copy != copies.end() && copy->age > pending; ++copy) {
+    std::memcpy(copy->target, copy->source != nullptr ? copy->source : kZeros, copy->bytes);
   }
-  current->lane->copies.clear();
+  copies.erase(copies.begin(), copy);
 }
 
 void await(const int* counter, int value) {

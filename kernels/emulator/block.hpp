@@ -37,8 +37,10 @@ void with_warp(Instruction instruction, void* operands);
 void* shared_memory(uint32_t address, size_t bytes);
 
 // The target holds NaN until the lane waits.
-void copy_async(uint32_t target, const void* source, bool valid);
+void copy_async(uint32_t target, const void* source, bool valid, int bytes = 16);
 void wait_for_copies();
+void commit_copies();
+void wait_for_groups(int pending);
 
 // Waits for another block.
 void await(const int* counter, int value);

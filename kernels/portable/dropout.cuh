@@ -9,15 +9,15 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
+// Queries and keys 2 g, 2 g + 1, 2 g + 8 and 2 g + 9 of every 16 are the slots of one group.
+FMHA_DEVICE uint32_t draw_group(uint32_t index) { return index / 16 * 4 + index % 8 / 2; }
+FMHA_DEVICE uint32_t draw_slot(uint32_t index) { return index % 2 + index % 16 / 8 * 2; }
+
 // Of a warp's scores, TileRows by Keys.
 template <int TileRows, int Keys>
 class KeepBits {
   static constexpr int kKeyGroups = Keys / 4;
   static constexpr int kDraws = TileRows / 4 * kKeyGroups;
-
-  // Queries and keys 2 g, 2 g + 1, 2 g + 8 and 2 g + 9 of every 16 are the slots of one group.
-  static FMHA_DEVICE uint32_t group_of(uint32_t index) { return index / 16 * 4 + index % 8 / 2; }
-  static FMHA_DEVICE uint32_t slot_of(uint32_t index) { return index % 2 + index % 16 / 8 * 2; }
 
  public:
   static constexpr int kBytes = kDraws * sizeof(uint16_t);
@@ -53,10 +53,10 @@ class KeepBits {
     using Scores = Accumulator<Keys>;
     const uint32_t row = lane_row() | 8 * Scores::half_of(index);
     const uint32_t column = lane_column() | Scores::column_of(index) % 16;
-    const uint32_t draw = (4 * strip + group_of(row)) * kKeyGroups +
-                          Scores::column_of(index) / 16 * 4 + group_of(column);
-    return (shared_at<uint16_t>(address_ + 2 * draw) >> (4 * slot_of(row) + slot_of(column)) & 1) !=
-           0;
+    const uint32_t draw = (4 * strip + draw_group(row)) * kKeyGroups +
+                          Scores::column_of(index) / 16 * 4 + draw_group(column);
+    return (shared_at<uint16_t>(address_ + 2 * draw) >> (4 * draw_slot(row) + draw_slot(column)) &
+            1) != 0;
   }
 
   FMHA_DEVICE void drop(int strip, Fragment<Keys>& weights) const {

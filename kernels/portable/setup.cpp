@@ -9,13 +9,11 @@ namespace fmha::kernels::portable {
 namespace {
 
 std::vector<Sequence> sequences_of(const fmha_problem& problem, int tile_rows) {
-  std::vector<fmha_sequence> given(problem.sequences, problem.sequences + problem.sequence_count);
-  if (given.empty()) given.push_back({0, 0, problem.s, 0, problem.s_k});
   const bool unmasked = problem.mask_left < 0 && problem.mask_right < 0;
   const bool shifted = unmasked || problem.mask_alignment == FMHA_BOTTOM_RIGHT;
   std::vector<Sequence> sequences;
   int blocks = 0;
-  for (const fmha_sequence& one : given) {
+  for (const fmha_sequence& one : distinct_sequences(problem)) {
     const Band band = band_of(problem, one.queries, one.keys);
     sequences.push_back({static_cast<int>(sequences.size()), static_cast<int>(one.batch),
                          static_cast<int>(one.first_query), static_cast<int>(one.first_key), band,

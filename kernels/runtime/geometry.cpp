@@ -16,6 +16,11 @@ Band band_of(const fmha_problem& problem, int64_t queries, int64_t keys) {
           static_cast<int>(std::min(shift + reach(problem.mask_right), keys))};
 }
 
+std::vector<fmha_sequence> distinct_sequences(const fmha_problem& problem) {
+  if (problem.sequence_count == 0) return {{0, 0, problem.s, 0, problem.s_k}};
+  return {problem.sequences, problem.sequences + problem.sequence_count};
+}
+
 Lengths longest_of(const fmha_problem& problem) {
   if (problem.sequence_count == 0) return {problem.s, problem.s_k};
   Lengths longest{};

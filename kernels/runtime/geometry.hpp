@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "common/band.hpp"
 #include "common/tile_order.hpp"
@@ -14,6 +15,9 @@ Band band_of(const fmha_problem& problem, int64_t queries, int64_t keys);
 inline Band band_of(const fmha_problem& problem) {
   return band_of(problem, problem.s, problem.s_k);
 }
+
+// Those of the problem, or else the first batch entry, which stands for all.
+std::vector<fmha_sequence> distinct_sequences(const fmha_problem& problem);
 
 struct Lengths {
   int64_t queries, keys;

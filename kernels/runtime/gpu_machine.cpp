@@ -10,6 +10,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "dispatch/family.hpp"
 #include "fmha/boundary.hpp"
 #include "runtime/machine.hpp"
 
@@ -47,6 +48,8 @@ class GpuMachine final : public Machine {
     return {this, "sm_" + std::to_string(capability), attribute(cudaDevAttrMultiProcessorCount)};
 #endif
   }
+
+  const Kernel& mover() const override { return *gpu_mover(); }
 
   void load([[maybe_unused]] const Kernel& kernel) const override {
 #ifndef FMHA_WITH_HIP

@@ -25,6 +25,8 @@ class Machine {
 
   virtual Gpu current_gpu() const = 0;  // its error is a backends::Unavailable
 
+  virtual const Kernel& mover() const = 0;  // of cache/move.cuh
+
   // Loads a kernel on the current GPU and grants it its shared memory.
   virtual void load(const Kernel& kernel) const = 0;
   virtual int registers(const Kernel& kernel) const = 0;

@@ -20,14 +20,6 @@ bool has_rows_aligned_to(const TensorShape& shape, int elements) {
          (strides.column == 1 && fits(strides.row) && fits(strides.head) && fits(strides.batch));
 }
 
-void check_copyable(const TensorShape& shape) {
-  if (!has_rows_aligned_to(shape, 8)) {
-    throw Unsupported(std::string(shape.name) +
-                      " needs contiguous rows, and other strides that are multiples of 8 elements "
-                      "below 2^39");
-  }
-}
-
 void check_magnitude(const char* flag, double value) {
   if (!(std::abs(value) >= 1e-18 && std::abs(value) <= 1e18)) {
     throw Unsupported(std::string("the magnitude of ") + flag + " must be from 1e-18 to 1e18");
@@ -50,6 +42,14 @@ Shapes::Shapes(const fmha_problem& p)
 
 bool is_copyable(const TensorShape& shape) {
   return has_rows_aligned_to(shape, 16 / shape.element_bytes);
+}
+
+void check_copyable(const TensorShape& shape) {
+  if (!has_rows_aligned_to(shape, 8)) {
+    throw Unsupported(std::string(shape.name) +
+                      " needs contiguous rows, and other strides that are multiples of 8 elements "
+                      "below 2^39");
+  }
 }
 
 void check_limits(const fmha_problem& problem, int smallest_tile) {

@@ -22,6 +22,9 @@ struct Shapes {
 // Whether 16-byte copies and the copy engine can take it.
 bool is_copyable(const TensorShape& shape);
 
+// Throws Unsupported unless copies of 8 elements can.
+void check_copyable(const TensorShape& shape);
+
 // Throws Unsupported where a problem is past what the kernels' 32-bit tile arithmetic, their fp32
 // scale or their 16-byte copies can take. Tiles have at least `smallest_tile` rows and keys.
 void check_limits(const fmha_problem& problem, int smallest_tile);

@@ -1,0 +1,94 @@
+#include "cache/remainder.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "dispatch/family.hpp"
+#include "runtime/geometry.hpp"
+#include "runtime/shapes.hpp"
+
+namespace fmha::kernels::cache {
+namespace {
+
+void require(bool condition, const char* rule) {
+  if (!condition) throw Unsupported(rule);
+}
+
+bool needs_gathering(const Instance& instance, const fmha_problem& p) {
+  const auto lacks = [&](fmha_feature feature) { return (instance.features & feature) == 0; };
+  return p.direction == FMHA_FORWARD && ((p.cache_entries > 0 && lacks(FMHA_FEATURE_CACHE)) ||
+                                         (p.v.column != 1 && lacks(FMHA_FEATURE_V_COLUMNS)));
+}
+
+fmha_strides dense(int64_t heads, int64_t rows, int64_t columns) {
+  return {heads * rows * columns, rows * columns, columns, 1};
+}
+
+void check_sequences(const fmha_problem& p) {
+  const bool masked = p.mask_left >= 0 || p.mask_right >= 0;
+  for (const fmha_sequence& one : distinct_sequences(p)) {
+    require(one.keys >= p.new_keys, "a sequence has fewer keys than new_keys");
+    require(p.cache_entries == 0 || one.first_key == 0, "in a cache, first_key must be 0");
+    require(p.page_rows == 0 || (one.keys + p.page_rows - 1) / p.page_rows <= p.table_stride,
+            "a sequence has more pages than table_stride");
+    const int64_t turned =
+        std::max(p.new_keys, masked ? one.queries : std::min<int64_t>(one.queries, 1));
+    require(p.rotary_dim == 0 || turned == 0 || one.keys - p.new_keys + turned <= p.rotary_rows,
+            "a position lies past rotary_rows");
+  }
+}
+
+}  // namespace
+
+void check_description(const fmha_problem& p) {
+  require(std::min<int64_t>(
+              {p.num_splits, p.cache_entries, p.page_rows, p.new_keys, p.rotary_dim}) >= 0 &&
+              std::max(p.cache_entries, p.page_rows) <= kMaxLength,
+          "num_splits, cache_entries, page_rows, new_keys and rotary_dim must be from 0 to 10^9");
+  require(p.cache_entries > 0 || (p.page_rows == 0 && p.indexed == 0),
+          "page_rows and indexed need cache_entries");
+  if (p.cache_entries == 0 && p.new_keys == 0 && p.rotary_dim == 0) return;
+  require(p.direction == FMHA_FORWARD, "backward takes no cache, new keys or RoPE");
+  require(p.rotary_dim % 2 == 0 && p.rotary_dim <= p.d, "rotary_dim must be even, and at most d");
+  require(p.cache_entries == 0 || p.page_rows > 0 || p.indexed != 0 ||
+              p.cache_entries >= (p.sequence_count > 0 ? p.sequence_count : p.b),
+          "the cache has fewer slots than sequences");
+  check_sequences(p);
+  check_copyable({"k_new", p.b, p.h_k, p.new_keys, p.d, p.k_new});
+  if (p.v_new.column == 1) check_copyable({"v_new", p.b, p.h_k, p.new_keys, p.d_v, p.v_new});
+}
+
+uint32_t features_with_prelude(const Instance& instance) {
+  constexpr uint32_t kAdded = FMHA_FEATURE_CACHE | FMHA_FEATURE_APPEND | FMHA_FEATURE_V_COLUMNS;
+  return instance.features | (instance.family->direction == FMHA_FORWARD ? kAdded : 0);
+}
+
+Remainder::Remainder(const Instance& instance, const fmha_problem& whole)
+    : gathers_values(needs_gathering(instance, whole)),
+      gathers_keys(gathers_values && whole.cache_entries > 0),
+      problem_(whole) {
+  fmha_problem& p = problem_;
+  if (p.rotary_dim > 0) p.q = dense(p.h, p.s, p.d);
+  p.new_keys = p.rotary_dim = 0;
+  if (gathers_keys) {
+    if (p.sequence_count > 0) pack_keys();
+    p.cache_entries = p.page_rows = p.indexed = 0;
+    p.k = dense(p.h_k, p.s_k, p.d);
+  }
+  if (gathers_values) p.v = dense(p.h_k, p.s_k, p.d_v);
+}
+
+// Sequences whose queries share a batch entry come to share it with their keys too.
+void Remainder::pack_keys() {
+  sequences_ = distinct_sequences(problem_);
+  problem_.sequences = sequences_.data();
+  problem_.s_k = 0;
+  std::map<int64_t, int64_t> rows_taken;
+  for (fmha_sequence& one : sequences_) {
+    one.first_key = rows_taken[one.batch];
+    problem_.s_k = std::max(problem_.s_k, rows_taken[one.batch] += one.keys);
+  }
+  require(problem_.s_k <= kMaxLength, "packed sequences may have at most 10^9 keys together");
+}
+
+}  // namespace fmha::kernels::cache

@@ -1,0 +1,124 @@
+// The instructions of a kernel that reads its input once, several stages ahead, on every target.
+#pragma once
+
+#include "target/target.cuh"
+
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
+
+#if defined(FMHA_EMULATED_LANES)
+
+struct Streamer {
+  explicit Streamer(bool /*read_once*/) {}
+
+  template <int Bytes>
+  void copy(uint32_t target, const void* source, bool valid) const {
+    emulator::copy_async(target, source, valid, Bytes);
+  }
+};
+
+using emulator::commit_copies;
+
+template <int Pending>
+void wait_for_groups() {
+  emulator::wait_for_groups(Pending);
+}
+
+inline uint32_t in_own_register(uint32_t value) { return value; }
+inline int count_arrival(int* counter) { return take_ticket(counter); }
+
+#elif defined(__HIP__)
+
+struct Streamer {
+  FMHA_DEVICE explicit Streamer(bool /*read_once*/) {}
+
+  template <int Bytes>
+  FMHA_DEVICE void copy(uint32_t target, const void* source, bool valid) const {
+    if constexpr (Bytes == sizeof(Piece)) {
+      copy_async(target, source, valid);
+    } else {
+      shared_at<uint64_t>(target) = valid ? *in_global(static_cast<const uint64_t*>(source)) : 0;
+    }
+  }
+};
+
+FMHA_DEVICE void commit_copies() {}
+
+template <int Pending>
+FMHA_DEVICE void wait_for_groups() {}
+
+FMHA_DEVICE uint32_t in_own_register(uint32_t value) { return value; }
+
+FMHA_DEVICE int count_arrival(int* counter) {
+  return __hip_atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+#else
+
+// Copies as copy_async does, 8 or 16 bytes at a time. What is read once leaves L2 first, and so
+// displaces nothing else. Only sm_90 gets that hint, since it is where the code has run: see
+// in_own_register.
+class Streamer {
+ public:
+#if __CUDA_ARCH__ == 900
+  FMHA_DEVICE explicit Streamer(bool read_once) {
+    if (read_once) {
+      asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy_));
+    } else {
+      asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy_));
+    }
+  }
+#define FMHA_STREAM(LEVEL) \
+  "cp.async." LEVEL ".shared.global.L2::cache_hint.L2::128B [%0], [%1], %2, %3, %4;"
+#else
+  FMHA_DEVICE explicit Streamer(bool /*read_once*/) {}
+#define FMHA_STREAM(LEVEL) "cp.async." LEVEL ".shared.global.L2::128B [%0], [%1], %2, %3;"
+#endif
+
+  template <int Bytes>
+  FMHA_DEVICE void copy(uint32_t target, const void* source, bool valid) const {
+    const int read = valid ? Bytes : 0;
+    if constexpr (Bytes == sizeof(Piece)) {
+      asm volatile(FMHA_STREAM("cg")::"r"(target), "l"(source), "n"(Bytes), "r"(read), "l"(policy_)
+                   : "memory");
+    } else {
+      asm volatile(FMHA_STREAM("ca")::"r"(target), "l"(source), "n"(Bytes), "r"(read), "l"(policy_)
+                   : "memory");
+    }
+  }
+#undef FMHA_STREAM
+
+ private:
+  uint64_t policy_ = 0;
+};
+
+// Closes a group of the calling thread's copies, which may be empty.
+FMHA_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all its groups but the Pending latest.
+template <int Pending>
+FMHA_DEVICE void wait_for_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// The same value, but ptxas cannot take it apart. CUDA 13 emits an illegal instruction for a copy
+// with a hint whose target has a part in a uniform register.
+FMHA_DEVICE uint32_t in_own_register(uint32_t value) {
+  return __shfl_sync(kWholeWarp, value, lane_index());
+}
+
+// Adds 1 and gives the old value. The caller's block, after its next barrier, sees what the blocks
+// of earlier callers did before their last one.
+FMHA_DEVICE int count_arrival(int* counter) {
+  int before;
+  asm volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;"
+               : "=r"(before)
+               : "l"(counter)
+               : "memory");
+  return before;
+}
+
+#endif
+
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels
