@@ -79,7 +79,7 @@ TEST_F(BadInput, ValuesThatDoNotParse) {
   expect_refusal("-s=1,,2", "-s=1,,2: '' is not a whole number");
   expect_refusal("-s=0..8", "-s=0..8 is out of range");
   expect_refusal("-s=8..4", "-s=8..4 runs downwards");
-  expect_refusal("-prec=fp64", "-prec=fp64 is not known; use fp16 or bf16");
+  expect_refusal("-prec=fp64", "-prec=fp64 is not known; use fp16, bf16, fp8, bf8 or fp8bf16");
   expect_refusal("-mask=t:5", "-mask=t:5 is not a mask");
   for (const std::string mask : {"-mask=g:0,5", "-mask=g:5,0", "-mask=g:9,-3"}) {
     expect_refusal(mask, "use Y and X of 1 or more");
@@ -132,10 +132,40 @@ TEST_F(BadInput, ListsOfLengthsPastTheirLimits) {
   expect_refusal("-mode=1 -b=1024k -s=1 -d=8..256", "more than 16777216 lengths together");
 }
 
-TEST_F(BadInput, FlagsOfCkTileThatAskForWhatIsNotHere) {
-  expect_refusal("-num_splits=2", "-num_splits=2 asks for split keys");
-  expect_refusal("-s_knew=-1", "-s_knew=-1 asks for");
-  expect_refusal("-squant=1", "-squant=1 asks for fp8 scales");
+TEST_F(BadInput, CacheFlagsThatClash) {
+  expect_refusal("-s_k=8 -s_knew=9", "-s_knew=9 is more than -s_k=8");
+  expect_refusal("-s=1:1 -s_k=9:2 -s_knew=3", "-s_knew=3 is more than the 2 keys that -s_k gives");
+  expect_refusal("-kv_eff_lens=9,0 -s_knew=1", "0 keys that -kv_eff_lens gives sequence 1");
+  expect_refusal("-rotary_dim=7", "-rotary_dim=7 is odd");
+  expect_refusal("-d=64 -rotary_dim=66", "-rotary_dim=66 is more than -d=64");
+  for (const std::string flag : {"-num_splits=2", "-page_block_size=16", "-cache_batch_idx=1",
+                                 "-s_knew=1", "-rotary_dim=8"}) {
+    expect_refusal("bwd " + flag, "bwd clashes with " + flag + ",");
+  }
+  expect_refusal("bwd -s_knew=2 -num_splits=4", "-num_splits=4 -s_knew=2");
+}
+
+TEST_F(BadInput, CacheFlagsPastTheirLimits) {
+  expect_refusal("-num_splits=1025", "use 0 to 1024");
+  expect_refusal("-page_block_size=-1", "-page_block_size=-1 is out of range");
+  expect_refusal("-s_knew=-2", "-s_knew=-2 is out of range");
+  expect_refusal("-b=2000000 -cache_batch_idx", "too many sequences with -cache_batch_idx=1");
+  expect_refusal("-b=64k -s_k=64k -page_block_size=1", "use larger pages");
+  expect_refusal("-b=64k -h=64k -page_block_size=2000000000",
+                 "-page_block_size=2000000000 overflows");
+  expect_refusal("-s=2000000000 -mask=1 -rotary_dim=2", "overflows its table");
+}
+
+TEST_F(BadInput, ScalesAndInputsThatEightBitsCannotHave) {
+  expect_refusal("-qscale=bs", "-qscale=bs is not known; use 0, 1 or auto");
+  expect_refusal("-range_q=-1", "-range_q=-1 is out of range");
+  expect_refusal("-range_p=0.5", "use 1 to 1e+12, or auto");
+  expect_refusal("-prec=fp8 -init=edges", "-init=edges needs finer steps than -prec=fp8");
+  expect_refusal("-prec=fp8 -init=high -range_k=16", "K near 32, and with -range_k it saturates");
+  expect_refusal("-prec=fp8 -init=low:60000 -squant=0", "with -squant=0 it saturates at 448");
+}
+
+TEST_F(BadInput, AFlagOfAnotherCommand) {
   expect_refusal("-num-kernels=3", "-num-kernels applies only to stress");
 }
 
@@ -150,7 +180,7 @@ TEST_F(BadInput, ASweepPastTheLimitIsRefusedWithoutBeingExpanded) {
 
 TEST_F(BadInput, BrokenConfigFiles) {
   expect_refusal("-config=none.json", "-config=none.json cannot be read: No such file");
-  expect_refusal("-config=bord", "use board, bwd-scaling, dense, hard, offboard, pairs, ");
+  expect_refusal("-config=bord", "use board, bwd-scaling, decode, dense, fp8, hard, ");
   expect_refusal("-config=.", "Is a directory");
   expect_suite_refusal("", "my.json: parse error at line 1");
   expect_suite_refusal("[{\"s\": 1},\n{\"s\": ", "my.json: parse error at line 2");

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "cli/arguments.hpp"
 #include "cli/sweep.hpp"
@@ -156,7 +157,8 @@ TEST(Flags, TheArgumentsOfAnyLengthsAndFeaturesMakeThemAgain) {
         "-q_eff_lens=4,5 -kv_eff_lens=-1 -b=2,3 -mode=0,1", "-kv_eff_lens=4", "--k=512 --d=64",
         "-bias=n,e,e:2,a:1 -dbias=0,1 -p_drop=0,0.1 -drop_seed=0 -drop_offset=18446744073709551615",
         "-drop_prefs -deterministic -vlayout=c -logits_soft_cap=1e-3 -init=3",
-        "-init-style=r,n -init-style-k=0,init"}) {
+        "-init-style=r,n -init-style-k=0,init",
+        "-prec=fp16,fp8,bf8,fp8bf16 -squant=0,1 -range_q=auto,0.1 -range_p=2 -range_o=1e-3"}) {
     for (const Problem& problem : problems(std::string(line) + " -direction=bwd")) {
       std::vector<std::string> words = problem_arguments(problem);
       words[0].insert(0, "-direction=");
@@ -173,7 +175,50 @@ TEST(Flags, ALineOfCkTilesSmokeTestIsTaken) {
       "-rotary_dim=0 -s_kpad=-1 -init=uf:q -kname=1 -v=1")[0];
   EXPECT_EQ(
       problem_id(p),
-      "fwd/b=2/h=2/h_k=1/s=55/s_k=256/d=16/d_v=64/mode=1/prec=bf16/vlayout=c/bias=a/init=ufq");
+      "fwd/b=2/h=2/h_k=1/s=55/s_k=256/d=16/d_v=64/mode=1/prec=bf16/vlayout=c/bias=a/num_splits=1/"
+      "init=ufq");
+}
+
+TEST(Flags, ScalesAndRangesCountOnlyWhereTheyHaveAnEffect) {
+  EXPECT_THAT(column("-prec=bf16,fp8 -range_q=16,auto", "range_q"),
+              ElementsAre("auto", "16", "auto"));
+  EXPECT_THAT(column("-prec=fp8 -squant=0,1 -range_v=2", "range_v"), ElementsAre("auto", "2"));
+  EXPECT_THAT(column("-prec=bf8,fp8bf16 -range_o=3", "range_o"), ElementsAre("3", "auto"));
+  EXPECT_THAT(column("-prec=fp16,fp8 -qscale=n,pt,auto", "squant"), ElementsAre("0", "0", "1"));
+}
+
+TEST(Flags, WithNoDirectionWhatHasNoBackwardRunsForwardAlone) {
+  for (const char* line :
+       {"-num_splits=2", "-page_block_size=1", "-cache_batch_idx", "-s_knew=-1", "-rotary_dim=2"}) {
+    EXPECT_THAT(problems(line),
+                ElementsAre(testing::Field(&Problem::direction, Direction::kForward)))
+        << line;
+  }
+  EXPECT_EQ(problems("-num_splits=1 -rotary_dim=-1").size(), 2);
+  EXPECT_EQ(problems("-page_block_size=0,16").size(), 3);
+  EXPECT_NE(why_invalid(problems("-direction=both -s_knew=1").at(1)), std::nullopt);
+}
+
+TEST(Flags, NewKeysAreDrawnWithinTheQueriesAndTheShortestKeys) {
+  const auto drawn = [](const std::string& line) {
+    std::set<std::int64_t> counts;
+    for (int seed = 1; seed <= 40; ++seed) {
+      counts.insert(problems(line + " -s_knew=-1 -seed=" + std::to_string(seed))[0].s_knew);
+    }
+    return counts;
+  };
+  EXPECT_THAT(drawn("-s=4 -s_k=99"), ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(drawn("-s=99 -s_k=50:3:70"), ElementsAre(1, 2, 3));
+  EXPECT_THAT(drawn("-s=99 -kv_eff_lens=9,2"), ElementsAre(1, 2));
+  EXPECT_THAT(drawn("-s=9 -s_k=0"), ElementsAre(0));
+}
+
+TEST(Flags, DrawnKeyLengthsLeaveRoomForTheNewKeys) {
+  for (const char* line : {"-mode=1 -s=20", "-varlen -s=2 -s_k=20", "-s_k=30 -kv_eff_lens=20"}) {
+    const Problem p = problems(std::string(line) + " -b=50 -s_knew=17")[0];
+    EXPECT_EQ(std::ranges::min(p.seqlens_k), 17) << line;
+    EXPECT_GT(std::ranges::max(p.seqlens_k), 20) << line;
+  }
 }
 
 TEST(Flags, HardInputsHaveOneSpellingAndMaskedBiasBringsABias) {
@@ -296,7 +341,7 @@ TEST(Suite, TheBoardHoldsItsRows) {
   const auto expected = [&] {
     std::vector<Problem> all;
     for (const std::string_view row : split(rows, '|')) {
-      const auto more = problems(std::string(row) + " -prec=bf16 -iperm=0 -operm=0");
+      const auto more = problems("-prec=bf16 -iperm=0 -operm=0 " + std::string(row));
       all.insert(all.end(), more.begin(), more.end());
     }
     return all;
@@ -309,12 +354,19 @@ TEST(Suite, TheBoardHoldsItsRows) {
       "-mask=1|"
       "-b=4 -h=16 -s=4096 -p_drop=0.1|-b=4 -h=16 -s=4096 -bias=e:1|"
       "-direction=bwd -b=4 -h=16 -s=4096 -mask=0,1 -deterministic=1|"
-      "-direction=bwd -b=1 -h=16 -s=16384 -mask=1 -deterministic=1";
+      "-direction=bwd -b=1 -h=16 -s=16384 -mask=1 -deterministic=1|"
+      "-direction=fwd -b=4 -h=16 -s=4096 -prec=fp8bf16|"
+      "-direction=fwd -b=1 -h=16 -s=16384 -prec=fp8bf16|"
+      "-direction=fwd -b=64 -h=32 -h_k=8 -s=1 -s_k=8192|"
+      "-direction=fwd -b=1 -h=32 -h_k=8 -s=1 -s_k=131072|"
+      "-direction=fwd -b=8 -h=32 -h_k=8 -s=1 -s_k=2048";
   EXPECT_EQ(problems("-config=board"), expected());
 }
 
-TEST(Suite, EveryCaseOfTheHardOneIsValid) {
-  for (const Problem& p : problems("-config=hard")) EXPECT_EQ(why_invalid(p), std::nullopt);
+TEST(Suite, EveryCaseIsValid) {
+  for (const char* line : {"-config=hard", "-config=decode", "-config=fp8"}) {
+    for (const Problem& p : problems(line)) EXPECT_EQ(why_invalid(p), std::nullopt) << line;
+  }
 }
 
 TEST(Suite, TheCommandLineOverridesACaseAndACaseTheSharedFlags) {

@@ -114,6 +114,47 @@ class Load : public testing::Test {
   ScratchDirectory scratch_;
 };
 
+// 0x38 is 1 in e4m3, and 0x7F is NaN.
+Saved ones_in_e4m3(std::string name, char last = '\x38') {
+  return {std::move(name), "F8_E4M3", {1, 1, 1, 8}, std::string(7, '\x38') + last};
+}
+
+Saved scale(std::string name, float value) {
+  return {std::move(name), "F32", {}, bytes_of(std::vector{value})};
+}
+
+TEST_F(Load, EightBitTensorsBringTheirPrecisionAndKeepTheirScales) {
+  write_text("in", file_of({ones_in_e4m3("q"), ones_in_e4m3("k"), scale("q_descale", 0.3F)}));
+  const Problem p = cases("-load=in")[0];
+  EXPECT_EQ(p.prec, Precision::kFp8);
+  EXPECT_EQ(Operands(p)[Role::kQ].scale(), 0.3F);
+  EXPECT_THAT(values_of(p, Role::kQ), testing::Each(0.3F));
+  EXPECT_THAT(values_of(p, Role::kK), testing::Each(1));
+  EXPECT_THAT(values_of(cases("-load=in -prec=bf16")[0], Role::kQ), testing::Each(0x1.34p-2F));
+  EXPECT_THAT(values_of(cases("-load=in -range_q=0.21875")[0], Role::kQ), testing::Each(0.21875F));
+}
+
+TEST_F(Load, WiderTensorsAreQuantisedByTheirLargestValue) {
+  write_text("in", capture({counting("q", {1, 4, 5, 8}, Element::kFp16, -896)}));
+  EXPECT_EQ(Operands(cases("-load=in -prec=fp8")[0])[Role::kQ].scale(), 2);
+}
+
+TEST_F(Load, BadEightBitTensorsAreRefused) {
+  expect_refusal(file_of({ones_in_e4m3("q", '\x7F')}), "'q' has nan at [0, 0, 0, 7]");
+  expect_refusal(file_of({ones_in_e4m3("q"), scale("q_scale", -1)}), "'q_scale' is -1");
+  expect_refusal(file_of({ones_in_e4m3("q"), counting("q_scale", {2}, Element::kFp32)}), "one F32");
+  expect_refusal(file_of({ones_in_e4m3("q"), counting("k", {1, 1, 1, 8})}),
+                 "one is F8_E4M3 and one F16");
+}
+
+TEST_F(Load, ADumpWithRopeRerunsFromItsUnrotatedTensors) {
+  const std::string common = " -backend=cpu -warmup=0 -repeat=1";
+  ASSERT_EQ(
+      run_program("-h=2 -s=3 -s_k=9 -d=8 -s_knew=3 -rotary_dim=4 -dump=first" + common).status, 0);
+  ASSERT_EQ(run_program("-load=first -init=uf -dump=second" + common).status, 0);
+  EXPECT_TRUE(data_of("second") == data_of("first"));
+}
+
 // Another seed would generate other inputs, so equal dumps show that every input was loaded.
 TEST_F(Load, ADumpAloneRerunsItsProblemBitForBit) {
   const std::string common = " -backend=cpu -warmup=0 -repeat=1 -h=4 -h_k=2 -d=16 -d_v=8";
@@ -123,7 +164,9 @@ TEST_F(Load, ADumpAloneRerunsItsProblemBitForBit) {
         "bwd -varlen -b=3 -s=12 -bias=a:1 -logits_soft_cap=5",
         "bwd -s=4:0:9 -s_k=0:3:9 -init=edges",
         "bwd -s=9 -q_eff_lens=3,8 -kv_eff_lens=7,0 -s_kpad=12 -init=masked-bias -mask=1",
-        "fwd -s=7: -init=low:500", "bwd -s=3 -s_k=0 -bias=e:2"}) {
+        "fwd -s=7: -init=low:500", "bwd -s=3 -s_k=0 -bias=e:2", "bwd -s=9 -prec=fp8 -p_drop=0.3",
+        "bwd -s=4:9 -prec=fp8bf16 -range_k=2 -vlayout=c", "fwd -s=9 -prec=bf8 -squant=0",
+        "fwd -s=2:3 -s_k=9:20 -s_kpad=24 -page_block_size=4 -cache_batch_idx -s_knew=2"}) {
     ASSERT_EQ(run_program(flags + common + " -dump=first").status, 0) << flags;
     const Outcome again =
         run_program("-backend=cpu -warmup=0 -repeat=1 -load=first -seed=3 -dump=second");

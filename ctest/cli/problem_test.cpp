@@ -52,6 +52,33 @@ TEST(Mask, MalformedSpellingsAreRefused) {
   }
 }
 
+TEST(Work, EightBitTensorsCountOneByteAndGradientsTwo) {
+  Problem p{.b = 1, .h = 1, .h_k = 1, .s = 3, .s_k = 5, .d = 8, .d_v = 16, .mask = {}};
+  constexpr int kInputs = 3 * 8 + 5 * 8 + 5 * 16, kO = 3 * 16, kLse = 3 * 4;
+  p.prec = Precision::kFp8;
+  EXPECT_EQ(byte_count(p), kInputs + kO);
+  p.prec = Precision::kFp8Bf16;
+  EXPECT_EQ(byte_count(p), kInputs + 2 * kO);
+  p.direction = Direction::kBackward;
+  EXPECT_EQ(byte_count(p), kInputs + 2 * kO + kO + kLse + 2 * kInputs);
+}
+
+TEST(Work, ACacheAddsItsAppendedRowsAndTheEntriesOfItsTablesThatAreNeeded) {
+  // The query sees keys 89 to 99.
+  Problem p{
+      .b = 2, .h = 2, .h_k = 1, .s = 1, .s_k = 100, .d = 8, .d_v = 8, .mask = parse_mask("b:10,0")};
+  double bytes = 2 * (2 + 11) * 16 * 2;
+  EXPECT_EQ(byte_count(p), bytes);
+  p.page_block_size = 8;  // pages 11 and 12
+  EXPECT_EQ(byte_count(p), bytes += 2 * 2 * 4);
+  p.cache_batch_idx = true;
+  EXPECT_EQ(byte_count(p), bytes += 2 * 4);
+  p.s_knew = 20;  // 9 more keys are read, 20 are written, and page 10 is needed
+  EXPECT_EQ(byte_count(p), bytes += 2 * (9 + 20) * 16 * 2 + 2 * 4);
+  p.rotary_dim = 4;  // both sequences have the same 20 positions
+  EXPECT_EQ(byte_count(p), bytes + 20 * 4 * 2);
+}
+
 TEST(Work, ScoresAndBytesEqualABruteForceCount) {
   std::mt19937 random(7);
   const auto draw = [&](Index least, Index most) {

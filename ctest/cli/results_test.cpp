@@ -61,6 +61,15 @@ TEST(Table, ShowsTheShareOfAKnownLimitAndFlagsOneAboveIt) {
                              HasSubstr("SM clock 1410 MHz, power 698 W, throttled by power")));
 }
 
+TEST(Table, ShowsADecodeRowsBandwidthWithItsShareOfThePeak) {
+  RunRecord run = race();
+  run.device.peak_gbps = 3350;
+  const Problem decode{.s = 1, .s_k = 8192, .mask = {}};  // 67.12 MB
+  const Table table(run, {Problem{}, decode}, {.show_kernel = true, .kernel_width = 20});
+  EXPECT_THAT(table.head(), ContainsRegex("TFLOP/s +GB/s +of peak "));
+  EXPECT_THAT(table.rows({timed("native", 0.025, decode)}), ContainsRegex(" 2685 +80.1% "));
+}
+
 TEST(Table, HasAColumnForEachFlagThatVariesAndNoneForOneThatOnlyFollows) {
   Problem other;
   other.s = other.s_k = 100;

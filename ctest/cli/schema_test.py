@@ -38,6 +38,7 @@ class ResultSchema(unittest.TestCase):
             ["-v=0", "-repeat=auto", "-kernel-filter=cpu"],
             ["-s=9:0", "-s_kpad=8,12", "-bias=e:1", "-dbias", "-p_drop=0.1", "-init-style-v=d"],
             ["-rtol=0", "-atol=0"],
+            ["-prec=fp8", "-range_q=4", "-page_block_size=0,3", "-s_knew=-1", "-rotary_dim=4"],
         ):
             document = output(*flags)
             self.assertEqual(faults(document), [])

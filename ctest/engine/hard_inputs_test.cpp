@@ -171,6 +171,28 @@ void expect_rising(const Query& query) {
   }
 }
 
+TEST(HardInputs, InEightBitsRampStillRisesAndLowStaysLow) {
+  for (const Precision precision : {Precision::kFp8, Precision::kBf8}) {
+    for (Problem p : variants(Init::kRamp)) {
+      p.prec = precision;
+      for_each_query(p, expect_rising, 7);
+      p.init = Init::kLow;
+      for_each_query(
+          p,
+          [](const Query& query) {
+            EXPECT_THAT(query.scores, ::testing::Each(::testing::DoubleNear(-120, 2)));
+          },
+          7);
+    }
+    Problem p = plain(Init::kRamp);
+    p.b = p.h = p.h_k = p.s = p.d_v = 1;
+    p.s_k = 65536;
+    p.d = 16;
+    p.prec = precision;
+    for_each_query(p, expect_rising);
+  }
+}
+
 TEST(HardInputs, RampRaisesTheMaximumInEveryTile) {
   for (const Problem& p : variants(Init::kRamp)) for_each_query(p, expect_rising, 3);
   for (const Precision precision : {Precision::kFp16, Precision::kBf16}) {

@@ -291,6 +291,16 @@ TEST(Limits, MoreFlopsThanTheTensorCoresHaveIsImpossible) {
   EXPECT_EQ(why_impossible(problem, 0.001, DeviceFacts{}, true), std::nullopt);
 }
 
+TEST(Limits, EightBitProductsAreTwiceAsFastWhereTheGpuHasThem) {
+  const Problem problem{.prec = Precision::kFp8Bf16, .mask = {}};
+  DeviceFacts gpu = h100();
+  EXPECT_EQ(why_impossible(problem, 0.043, gpu, true), std::nullopt);
+  EXPECT_THAT(why_impossible(problem, 0.042, gpu, true), Optional(HasSubstr("limit of 2140")));
+  EXPECT_NEAR(share_of_limit(problem, 0.0848, gpu, true).value(), 0.5, 1e-3);
+  gpu.arch = "sm_80";
+  EXPECT_THAT(why_impossible(problem, 0.084, gpu, true), Optional(HasSubstr("limit of 1070")));
+}
+
 TEST(Limits, BandwidthBindsOnlyAColdCache) {
   Problem decode;  // K and V are 2^26 bytes, or 0.0200 ms at the peak
   decode.s = 1;

@@ -15,7 +15,7 @@ MANUAL = BUILD / "manual"
 COMPLETIONS = {
     "self\t": "selftest",
     "fwd -logi\t30": "fwd -logits_soft_cap=30",
-    "-pre\tb\t": "-prec=bf16",
+    "-pre\tbf1\t": "-prec=bf16",
     "bwd -determ\t": "bwd -deterministic",
     "fwd -backend=cpu,cud\t": "fwd -backend=cpu,cudnn",
     "fwd -model llama3-7\t": "fwd -model llama3-70b",
@@ -86,7 +86,7 @@ class Bash(Shell):
     def test_every_value_that_is_offered_parses(self) -> None:
         script = (MANUAL / "fmha_bench.bash").read_text()
         offers = re.findall(r"(-[\w-]+)\) offers='(.+?)'", script)
-        self.assertIn(("-prec", "fp16 bf16"), offers)
+        self.assertIn(("-prec", "fp16 bf16 fp8 bf8 fp8bf16"), offers)
         for flag, values in offers:
             for value in values.split():
                 done = subprocess.run(

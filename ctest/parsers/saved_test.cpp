@@ -60,7 +60,11 @@ Problem draw_problem(Dice& dice) {
       {"-scale=0.08838834764831843", "-scale=-1e-7", "-scale=2", "-logits_soft_cap=30.5"},
       {"-p_drop=0.1", "-drop_seed=18446744073709551615", "-drop_prefs", "-deterministic"},
       {"-init=low:3.5", "-init=masked-bias", "-init-style=d", "-init-style-v=0", "-seed=0"},
-      {"-prec=bf16", "-iperm=0", "-operm=0", "-vlayout=c", "-lse"}};
+      {"-prec=bf16", "-iperm=0", "-operm=0", "-vlayout=c", "-lse"},
+      {"-prec=fp8", "-prec=bf8", "-prec=fp8bf16"},
+      {"-squant=0", "-range_q=0.3", "-range_p=4", "-range_o=16"},
+      {"-num_splits=3", "-page_block_size=5", "-cache_batch_idx", "-s_knew=-1", "-rotary_dim=8",
+       "-rotary_interleaved=0"}};
   std::vector<std::string> words;
   for (const auto& flags : choices) {
     if (dice.one_in(3)) words.emplace_back(dice.pick(flags));

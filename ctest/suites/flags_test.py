@@ -16,23 +16,50 @@ DOCS = Path(__file__).parents[2] / "docs"
 S, S_K, D = 5, 7, 8
 SMALL = f"-b=1 -h=1 -s={S} -s_k={S_K} -d={D} -warmup=0 -repeat=1"
 Rows = list[list[float]]
+FP8 = {"F8_E4M3": (8, 7), "F8_E5M2": (4, 15)}  # the count of mantissas, and the exponent's bias
 
 
-class Tensors(CommandLine):
-    def dump(self, flags: str) -> dict[str, Rows]:
-        self.call(f"bwd {SMALL} -backend=cpu -dump=t.st {flags}")
+def fp8_value(code: int, mantissas: int, bias: int) -> float:
+    exponent, mantissa = divmod(code % 128, mantissas)
+    magnitude = math.ldexp((exponent > 0) + mantissa / mantissas, max(exponent, 1) - bias)
+    return -magnitude if code >= 128 else magnitude
+
+
+class Dumps(CommandLine):
+    def dump(self, flags: str, direction: str = "bwd") -> dict[str, Rows]:
+        """The stored numbers of each tensor. It leaves their types in `dtypes`."""
+        self.call(f"{direction} {SMALL} -backend=cpu -dump=t.st {flags}")
+        self.dtypes = {}
         data = (self.scratch / "t.st").read_bytes()
         start = 8 + int.from_bytes(data[:8], "little")
         tensors = {}
         for name, entry in json.loads(data[8:start]).items():
             if name == "__metadata__":
                 continue
-            code = {"F16": "e", "F32": "f", "I32": "i", "U8": "B"}[entry["dtype"]]
+            dtype = self.dtypes[name] = entry["dtype"]
+            code = {"F16": "e", "BF16": "H", "F32": "f", "I32": "i"}.get(dtype, "B")
             first, last = (start + offset for offset in entry["data_offsets"])
             rows = struct.iter_unpack(f"<{entry['shape'][-1]}{code}", data[first:last])
-            tensors[name] = [list(row) for row in rows]
+            tensors[name] = [[self.number(x, dtype) for x in row] for row in rows]
         return tensors
 
+    @staticmethod
+    def number(stored: Any, dtype: str) -> float:
+        if dtype == "BF16":
+            (stored,) = struct.unpack("<f", struct.pack("<2H", 0, stored))
+        return fp8_value(stored, *FP8[dtype]) if dtype in FP8 else float(stored)
+
+    def assert_attends(self, t: dict[str, Rows], delta: float) -> None:
+        scale = {name: t.get(f"{name}_scale", [[1.0]])[0][0] for name in "qkvo"}
+        factor = scale["q"] * scale["k"] / math.sqrt(D)
+        for q, o in zip(t["q"], t["o"], strict=True):
+            weights = [math.exp(factor * sum(a * b for a, b in zip(q, k))) for k in t["k"]]
+            for c in range(D):
+                want = scale["v"] * sum(w * v[c] for w, v in zip(weights, t["v"])) / sum(weights)
+                self.assertAlmostEqual(scale["o"] * o[c], want, delta=delta)
+
+
+class Tensors(Dumps):
     def test_o_is_the_attention_that_the_flags_describe(self) -> None:
         def usual(x: float) -> float:
             return x / math.sqrt(D)
@@ -92,6 +119,72 @@ class Tensors(CommandLine):
         self.assertEqual({x for row in self.dump("-init=ui")["k"] for x in row}, {-2, -1, 0, 1, 2})
 
 
+class EightBits(Dumps):
+    def test_each_precision_has_its_types_and_attends_with_its_scales(self) -> None:
+        for prec, types, delta in (
+            ("fp8", ["F8_E4M3", "F8_E4M3", "F8_E4M3", "BF16"], 0.15),
+            ("bf8", ["F8_E5M2", "F8_E5M2", "F8_E5M2", "BF16"], 0.3),
+            ("fp8bf16", ["F8_E4M3", "BF16", "F8_E4M3", "BF16"], 0.08),
+        ):
+            self.assert_attends(self.dump(f"-prec={prec}", "fwd"), delta)
+            self.assert_attends(self.dump(f"-prec={prec}"), delta)
+            self.assertEqual([self.dtypes[name] for name in ("k", "o", "do", "dq")], types)
+
+    def test_a_range_is_the_value_of_the_largest_code(self) -> None:
+        auto = self.dump("-prec=fp8")
+        for name in "qkv":
+            self.assertEqual(max(abs(x) for row in auto[name] for x in row), 448)
+        self.assertEqual(auto["o_scale"], auto["v_scale"])
+        for name in "qkvo":
+            self.assertEqual(self.dump(f"-prec=fp8 -range_{name}=7")[f"{name}_scale"], [[1 / 64]])
+        for flag in ("-squant=0", "-qscale=n"):
+            t = self.dump(f"-prec=fp8 {flag}")
+            self.assertEqual({t[name][0][0] for name in t if name.endswith("_scale")}, {1})
+
+    def test_an_output_past_its_range_saturates(self) -> None:
+        o = self.dump("-prec=fp8 -init-style-v=1 -range_o=0.5", "fwd")["o"]
+        self.assertEqual(o, [[448] * D] * S)
+
+
+class Cache(Dumps):
+    def test_splits_pages_slots_and_appending_leave_the_dump_logical(self) -> None:
+        plain = self.dump("", "fwd")
+        for flags in (
+            "-num_splits=3",
+            "-page_block_size=1",
+            "-page_block_size=4 -cache_batch_idx -vlayout=c -iperm=0 -s_kpad=9",
+            "-cache_batch_idx -mode=1",
+            "-s_knew=3",
+            f"-s_knew={S_K} -page_block_size=2",
+        ):
+            t = self.dump(flags, "fwd")
+            self.assertEqual([t[name] for name in "qkv"], [plain[name] for name in "qkv"], flags)
+            self.assert_attends(t, 5e-3)
+
+    def test_rope_turns_the_pairs_of_q_and_of_the_new_keys_at_their_positions(self) -> None:
+        def turned(row: list[float], position: int) -> list[float]:
+            result = list(row)
+            angles = zip(pairs, t["rotary_cos"][position], t["rotary_sin"][position], strict=True)
+            for (x, y), cos, sin in angles:
+                self.assertAlmostEqual(math.hypot(cos, sin), 1, delta=1e-3)
+                result[x], result[y] = row[x] * cos - row[y] * sin, row[y] * cos + row[x] * sin
+            return list(struct.unpack(f"{D}e", struct.pack(f"{D}e", *result)))
+
+        plain, old = self.dump("", "fwd"), S_K - 2
+        for flags, pairs, step in (
+            ("", [(0, 1), (2, 3), (4, 5)], 0),
+            ("-rotary_interleaved=0 -page_block_size=3", [(0, 3), (1, 4), (2, 5)], 0),
+            ("-mask=2", [(0, 1), (2, 3), (4, 5)], 1),
+        ):
+            t = self.dump(f"-s_knew=2 -rotary_dim=6 {flags}", "fwd")
+            self.assertEqual((t["q_unrotated"], t["k_unrotated"]), (plain["q"], plain["k"]))
+            self.assertEqual(t["q"], [turned(q, old + step * i) for i, q in enumerate(plain["q"])])
+            keys = [k if j < old else turned(k, j) for j, k in enumerate(plain["k"])]
+            self.assertEqual(t["k"], keys)
+            if step == 0:
+                self.assert_attends(t, 5e-3)
+
+
 class Runs(CommandLine):
     def result(self, flags: str, status: int = 0) -> Any:
         return self.document(f"fwd {SMALL} {flags}", status)["results"][0]
@@ -131,9 +224,19 @@ class Runs(CommandLine):
         self.assertNotIn("workspace", named)
         self.assertRegex(verbose, r"shared memory bytes \d+, registers \S+, workspace \d")
 
-    def test_one_split_is_taken_and_more_are_refused(self) -> None:
-        self.assertEqual(self.result("-num_splits=1")["id"], self.result("")["id"])
-        self.assertIn("-num_splits=2", self.call("-num_splits=2", 255).stderr)
+    def test_inference_flags_reach_the_result_and_ck_tiles_line(self) -> None:
+        flags = {"num_splits": 2, "page_block_size": 3, "cache_batch_idx": 1, "s_knew": 4}
+        flags |= {"rotary_dim": 6, "rotary_interleaved": 0, "range_p": 2}
+        line = " ".join(["-prec=fp8", *(f"-{name}={value}" for name, value in flags.items())])
+        result = self.result(line)
+        self.assertLessEqual(flags.items(), result["problem"].items())
+        self.assertLessEqual(set(line.split()), set(result["command"].split()))
+        self.assertEqual(set(result["validation"]), {"o", "lse", "k_cache", "v_cache"})
+        self.assertIn(
+            "squant:1, mask:n, v:r, rotary_dim:6(half), num_splits:2, page_block_size:3, "
+            "cache_batch_idx:1, ",
+            self.call(f"{SMALL} {line} -backend=cpu -format=ck").stdout,
+        )
 
     def test_commands_that_use_one_gpu_refuse_all_of_them(self) -> None:
         for command in ("info", "stress", "fuzz", "selftest", "compare a b"):

@@ -82,6 +82,11 @@ class Suites(CommandLine):
         self.assertEqual(unchecked["dq finite"], "-")
         self.assertRegex(self.call("-columns=wall,dx", 255).stderr, "-columns=.*'dx'.*use .*dq")
 
+    def test_decode_and_fp8_run_on_the_host_too_once_they_are_small(self) -> None:
+        small = f"-b=1 -h=2 -h_k=1 -s=2 -s_k=40 {QUICK} -backend=cpu"
+        self.assertRegex(self.call(f"-config=decode {small}").stdout, r"(?s) GB/s .*\n\d+ pass\n$")
+        self.assertRegex(self.call(f"-config=fp8 {small}").stdout, r"\n\d+ pass\n$")
+
     def test_list_shows_the_suites_and_the_models(self) -> None:
         listing = self.call("list -backend=cpu").stdout
         for name in ("smoke", "board", "hard", "bwd-scaling", "short-causal", *Models.published):
