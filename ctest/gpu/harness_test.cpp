@@ -46,12 +46,34 @@ TEST(SerialDevice, SmallChoresGiveTheHostsBytes) {
       device.upload(memory.region(), noise.data());
       device.fill(memory.region().first(size / 3), std::byte{0xA5});
       device.flip_signs(memory.region(), 2);
+      device.flip_signs(memory.region().first(size / 2), 1);
       std::vector<std::byte> bytes(size);
       device.download(bytes.data(), memory.region());
       return std::pair(bytes, device.fingerprint(memory.region()));
     };
     EXPECT_TRUE(outcome(*gpu) == outcome(*host)) << size << " bytes";
   }
+}
+
+TEST(SerialDevice, ScatteredRowsMoveOutAndLeaveTheFiller) {
+  const auto gpu = open_gpu();
+  const std::vector<std::int64_t> starts = {10, 0};
+  const Allocation tensor(*gpu, 16), places(*gpu, 16), taken(*gpu, 8);
+  gpu->upload(tensor.region(), reinterpret_cast<const std::byte*>("abcdefghijklmnop"));
+  gpu->upload(places.region(), reinterpret_cast<const std::byte*>(starts.data()));
+  gpu->take_rows({.tensor = tensor.region().data(),
+                  .starts = reinterpret_cast<const std::int64_t*>(places.region().data()),
+                  .columns = 2,
+                  .column_stride = 4,
+                  .element_bytes = 2},
+                 taken.region(), std::byte{'-'});
+  const auto text_of = [&](const Allocation& memory) {
+    std::string text(memory.region().size(), ' ');
+    gpu->download(reinterpret_cast<std::byte*>(text.data()), memory.region());
+    return text;
+  };
+  EXPECT_EQ(text_of(taken), "klopabef");
+  EXPECT_EQ(text_of(tensor), "--cd--ghij--mn--");
 }
 
 TEST(SerialDevice, ARegionOfAnyAlignmentHasTheHostsFingerprint) {
