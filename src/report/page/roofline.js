@@ -54,7 +54,7 @@ function rooflineSection(view) {
     datasets.push(guide("roof", [scales.x.min, ridge.x, scales.x.max].map(roof), "--text"));
     title = `roof: ${figure(peakGbps)} GB/s and ${figure(peakTflops)} TFLOP/s`;
     if (points.some(({ result }) => result.flags.get("prec")?.includes("8"))) {
-      title += " in 16 bits; 8-bit products have twice that";
+      title += " in 16 bits; 8-bit products may reach twice that";
     }
   }
   return [
