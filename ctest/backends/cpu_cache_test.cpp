@@ -1,4 +1,5 @@
-// The cpu backend with a KV cache, against itself on the keys and queries that the cache stands for.
+// The cpu backend with a KV cache, against itself on the keys and queries that the cache stands
+// for.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -113,7 +114,8 @@ class Cached {
       const std::int64_t first = row * kColumns + (use_.interleaved ? 2 * c : c);
       const std::int64_t second = first + (use_.interleaved ? 1 : pairs);
       const auto [a, b] = std::pair(x.get(first), x.get(second));
-      const auto [cos, sin] = std::pair(cos_.get(position * pairs + c), sin_.get(position * pairs + c));
+      const auto [cos, sin] =
+          std::pair(cos_.get(position * pairs + c), sin_.get(position * pairs + c));
       x.set(first, static_cast<float>(a * cos - b * sin));
       x.set(second, static_cast<float>(b * cos + a * sin));
     }
@@ -123,7 +125,8 @@ class Cached {
     const fmha_sequence& own = plain_.c.sequences[n];
     for (std::int64_t head = 0; head < plain_.c.h; ++head) {
       for (std::int64_t i = 0; i < own.queries; ++i) {
-        turn(plain_.q, head * plain_.c.s + own.first_query + i, own.keys - use_.new_keys + (use_.masked ? i : 0));
+        turn(plain_.q, head * plain_.c.s + own.first_query + i,
+             own.keys - use_.new_keys + (use_.masked ? i : 0));
       }
     }
   }
@@ -184,7 +187,8 @@ TEST(CpuCache, AppendsTurnedKeysAndTouchesNoOtherRow) {
 }
 
 TEST(CpuCache, RefusesWhatWouldLeaveItsTensors) {
-  const auto expect_refused = [](std::int64_t fmha_problem::*field, std::int64_t value, const char* words) {
+  const auto expect_refused = [](std::int64_t fmha_problem::*field, std::int64_t value,
+                                 const char* words) {
     Cached cached({.page_rows = 16, .new_keys = 2, .rotary_dim = 8});
     EXPECT_THAT([&] { cached.run([&](fmha_problem& p) { p.*field = value; }); },
                 testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr(words)));

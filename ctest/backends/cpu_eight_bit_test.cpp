@@ -23,14 +23,17 @@ class CpuEightBit : public testing::TestWithParam<fmha_type> {
     return size == 0x7f ? NAN : 256 * decode(FMHA_FP16, (code - size) << 8 | size << 7);
   }
 
-  static std::uint8_t code_of(double x) { return cpu::nearest_code(GetParam(), static_cast<float>(x)); }
+  static std::uint8_t code_of(double x) {
+    return cpu::nearest_code(GetParam(), static_cast<float>(x));
+  }
 
   // Also rounds the tensor itself. The scales are powers of 2, so bf16 holds the true values.
   static Bytes quantise(Tensor& tensor, float scale) {
     Bytes bytes;
     for (std::uint16_t& wide : tensor.codes()) {
       bytes.push_back(code_of(decode(FMHA_BF16, wide) / scale));
-      if (!std::isnan(value_of(bytes.back()))) wide = encode(FMHA_BF16, value_of(bytes.back()) * scale);
+      if (!std::isnan(value_of(bytes.back())))
+        wide = encode(FMHA_BF16, value_of(bytes.back()) * scale);
     }
     return bytes;
   }
@@ -121,7 +124,8 @@ TEST_P(CpuEightBit, WritesASaturatingOutputAndReadsItInBackward) {
   for (std::size_t i = 0; i < o.size(); ++i) {
     // Rounding to bf16 first can only carry a value over a tie.
     const double want = wide.o.get(i) / scale;
-    ASSERT_THAT(o[i], testing::AnyOf(code_of(want * (1 - 0x1p-8)), code_of(want * (1 + 0x1p-8)))) << i;
+    ASSERT_THAT(o[i], testing::AnyOf(code_of(want * (1 - 0x1p-8)), code_of(want * (1 + 0x1p-8))))
+        << i;
     wide.o.set(i, value_of(o[i]) * scale);
   }
   EXPECT_THAT(o, testing::Contains(largest_code()));
@@ -130,7 +134,9 @@ TEST_P(CpuEightBit, WritesASaturatingOutputAndReadsItInBackward) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, CpuEightBit, testing::Values(FMHA_E4M3, FMHA_E5M2),
-                         [](const auto& info) { return info.param == FMHA_E4M3 ? "e4m3" : "e5m2"; });
+                         [](const auto& info) {
+                           return info.param == FMHA_E4M3 ? "e4m3" : "e5m2";
+                         });
 
 }  // namespace
 }  // namespace fmha::test

@@ -163,7 +163,12 @@ TEST(CpuBackend, ABiasOfMinusInfinityHidesLeadingTilesAndWholeRows) {
 }
 
 TEST(CpuBackend, SplitsThatAreEmptyOrWhollyHiddenAddNothing) {
-  Trial whole({.s = 20, .s_k = 400, .left = 50, .right = 0, .alignment = FMHA_BOTTOM_RIGHT, .bias = FMHA_ELEMENTWISE_BIAS});
+  Trial whole({.s = 20,
+               .s_k = 400,
+               .left = 50,
+               .right = 0,
+               .alignment = FMHA_BOTTOM_RIGHT,
+               .bias = FMHA_ELEMENTWISE_BIAS});
   for (std::size_t i = 0; i < whole.bias.size(); ++i) {
     if (i / 400 % 3 == 0) whole.bias.set(i, -HUGE_VAL);
   }

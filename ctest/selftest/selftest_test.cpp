@@ -66,7 +66,11 @@ TEST(Selftest, CatchesEveryFaultByTheCheckThatIsMeantForIt) {
       {"head 0's bias for all heads", "only in head 1"},
       {"last sequence skipped", "all unwritten, only in sequence 2"},
       {"input changed: V's padding zeroed", "changed its input v"},
-      {"unordered adds", "different bits in dq"}};
+      {"unordered adds", "different bits in dq"},
+      {"a wrong page", "only in batch entry 0"},
+      {"RoPE position of new K off by one", "k_cache"},
+      {"new V used but not appended", "v_cache["},
+      {"append lands one row early", "changed its input k"}};
   std::map<std::string, int> caught_by_ck_tile;
   std::size_t seen = 0;
   for (const auto& fault : json["faults"]) {
@@ -83,11 +87,42 @@ TEST(Selftest, CatchesEveryFaultByTheCheckThatIsMeantForIt) {
     ++seen;
   }
   EXPECT_EQ(seen, 2 * symptoms.size());
+  EXPECT_EQ(json["summary"]["fp8"]["caught"], 13);
+  EXPECT_EQ(json["summary"]["fp8"]["planted"], 13);
+  caught_by_ck_tile.erase("fp8");
   for (const auto& control : json["controls"]) EXPECT_EQ(control["status"], "pass") << control;
   for (const auto& [precision, count] : caught_by_ck_tile) {
     EXPECT_EQ(json["summary"][precision]["ck_tile"], count);
   }
   EXPECT_TRUE(json["summary"]["bf16"]["cutlass_77"].is_null());
+}
+
+TEST(Selftest, SaysWhichFaultsEightBitsHideAndCatchesTheRest) {
+  const Outcome outcome = run_selftest({"-d=32", "-prec=bf8,fp8bf16", "-jsonfile=-"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const auto json = nlohmann::json::parse(outcome.out);
+  std::vector<std::string> hidden;
+  for (const auto& fault : json["faults"]) {
+    EXPECT_NE(fault["caught"], fault["hidden"]) << fault;
+    if (fault["hidden"] && fault["prec"] == "fp8bf16") hidden.push_back(fault["name"]);
+  }
+  EXPECT_THAT(hidden, AllOf(::testing::Contains("O accumulated in 16 bits"),
+                            ::testing::SizeIs(::testing::Le(6))));
+  EXPECT_EQ(json["summary"]["fp8bf16"]["hidden"], hidden.size());
+  EXPECT_EQ(json["summary"]["bf8"]["planted"], faults().size());
+  EXPECT_THAT(outcome.err, HasSubstr("hidden by 8 bits"));
+}
+
+TEST(Selftest, NoFaultMayHideInSixteenBits) {
+  Finding finding = {&named("O accumulated in 16 bits"), {}, true};
+  finding.result.status = Status::kPass;
+  finding.result.problem.prec = Precision::kBf16;
+  EXPECT_FALSE(finding.satisfies());
+  finding.result.problem.prec = Precision::kFp8;
+  EXPECT_TRUE(finding.satisfies());
+  EXPECT_FALSE(finding.caught());
+  finding.fault = &named("a wrong page");
+  EXPECT_FALSE(finding.satisfies());
 }
 
 TEST(Selftest, BackendThatIgnoresItsFaultLetsItEscapeAndExits254) {
@@ -147,7 +182,7 @@ TEST(Selftest, FaultThatTheBackendRefusesIsPlantedAroundCpu) {
 TEST(Selftest, BadUsageNamesTheFlagAndExits255) {
   for (const std::string flag :
        {"-s=599", "-s=8193", "-s=600,700", "-s=600:700", "-d=8", "-d=20", "-d=264", "-d=64,128",
-        "-prec=fp8", "-v=0", "-mask=1", "-backend=cpu,emu32", "-jsonfile=no/such/folder.json"}) {
+        "-prec=fp32", "-v=0", "-mask=1", "-backend=cpu,emu32", "-jsonfile=no/such/folder.json"}) {
     const Outcome outcome = run_selftest({flag});
     EXPECT_EQ(outcome.status, 255) << flag;
     EXPECT_THAT(outcome.err, StartsWith("error: " + flag.substr(0, flag.find('='))));

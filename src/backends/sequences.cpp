@@ -45,12 +45,16 @@ std::int64_t check_rows(const std::vector<fmha_sequence>& sequences, std::int64_
   return longest;
 }
 
-std::int64_t check_cached_keys(const std::vector<fmha_sequence>& sequences, const fmha_problem& problem) {
+std::int64_t check_cached_keys(const std::vector<fmha_sequence>& sequences,
+                               const fmha_problem& problem) {
   std::int64_t longest = 0;
   for (const fmha_sequence& sequence : sequences) {
-    if (sequence.first_key != 0 || sequence.keys < 0 || (problem.page_rows == 0 && sequence.keys > problem.s_k)) {
+    if (sequence.first_key != 0 || sequence.keys < 0 ||
+        (problem.page_rows == 0 && sequence.keys > problem.s_k)) {
       throw std::invalid_argument(
-          fmt::format("a sequence has {} keys from row {}; in a cache they start at row 0, and a slot has s_k={}", sequence.keys, sequence.first_key, problem.s_k));
+          fmt::format("a sequence has {} keys from row {}; in a cache they start at row 0, and a "
+                      "slot has s_k={}",
+                      sequence.keys, sequence.first_key, problem.s_k));
     }
     longest = std::max(longest, sequence.keys);
   }
@@ -71,8 +75,11 @@ Sequences::Sequences(const fmha_problem& problem)
   most_queries_ =
       check_rows(listed_, problem.b,
                  {"queries", &fmha_sequence::first_query, &fmha_sequence::queries, problem.s});
-  most_keys_ = problem.cache_entries > 0 ? check_cached_keys(listed_, problem) : check_rows(listed_, problem.b,
-                          {"keys", &fmha_sequence::first_key, &fmha_sequence::keys, problem.s_k});
+  most_keys_ =
+      problem.cache_entries > 0
+          ? check_cached_keys(listed_, problem)
+          : check_rows(listed_, problem.b,
+                       {"keys", &fmha_sequence::first_key, &fmha_sequence::keys, problem.s_k});
 }
 
 fmha_sequence Sequences::operator[](std::int64_t index) const {

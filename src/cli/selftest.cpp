@@ -28,7 +28,7 @@ std::vector<Problem> read_sizes(const Flags& flags) {
   defaults.shared = {{"direction", {"fwd", ""}},
                      {"s", {"600", "-s"}},
                      {"d", {"128", "-d"}},
-                     {"prec", {"fp16,bf16", "-prec"}}};
+                     {"prec", {"fp16,bf16,fp8", "-prec"}}};
   std::vector<Problem> sizes = expand(defaults, flags, draw_seed());
   const Problem& first = sizes.front();
   const auto require = [&](bool holds, std::string_view name, const std::string& complaint) {
@@ -49,6 +49,12 @@ std::vector<Problem> read_sizes(const Flags& flags) {
       fmt::format("is not what selftest takes; use a multiple of 8 from {} to {}",
                   selftest::kLeastHeadDim, selftest::kMostHeadDim));
   return sizes;
+}
+
+// Without -prec, 8 bits get only the faults that 16 cannot have.
+bool is_wanted(selftest::Scene scene, Precision precision, const Flags& flags) {
+  return selftest::can_stage(scene, precision) && (flags.contains("prec") || !is_8_bit(precision) ||
+                                                   !selftest::can_stage(scene, Precision::kFp16));
 }
 
 const fmha_backend& choose_backend(const Invocation& call, const Settings& settings) {
@@ -77,9 +83,38 @@ RunRecord describe_run(const Invocation& call, const fmha_backend& backend) {
   return run;
 }
 
+std::vector<Precision> precisions_of(const std::vector<Problem>& sizes) {
+  std::vector<Precision> precisions(sizes.size());
+  std::ranges::transform(sizes, precisions.begin(), &Problem::prec);
+  return precisions;
+}
+
+// Prints each scene's rows as soon as it has them.
+Findings tabulate(const Invocation& call, const Settings& settings, const RunRecord& run,
+                  const fmha_backend& backend, const std::vector<Problem>& sizes,
+                  std::ostream& out) {
+  const selftest::Table table(run, precisions_of(sizes), settings.verbose);
+  out << '\n' << table.titles() << std::flush;
+  const auto scenes = selftest::faults_by_scene();
+  Progress progress(call.console, scenes.size());
+  Findings all;
+  for (const std::span<const selftest::Fault> scene : scenes) {
+    Findings found;
+    for (const Problem& size : sizes) {
+      if (!is_wanted(scene.front().scene, size.prec, call.flags)) continue;
+      progress.show(to_text(size.prec));
+      found.add(selftest::examine(scene, size, backend, settings.run.verify));
+    }
+    progress.advance();
+    out << table.rows(found) << std::flush;
+    all.add(found);
+  }
+  return all;
+}
+
 int conclude(const Findings& found, std::ostream& err) {
   if (found.passed()) return kExitSuccess;
-  const auto first = std::ranges::find(found.faults, false, &selftest::Finding::caught);
+  const auto first = std::ranges::find(found.faults, false, &selftest::Finding::satisfies);
   const char* const why = first->control_passed ? "was not caught" : "has no control that passes";
   err << fmt::format("FAIL: the fault '{}' {} in {}\n", first->fault->name, why,
                      to_text(first->result.problem.prec));
@@ -99,28 +134,19 @@ int self_test(const Invocation& call) {
   const fmha_backend& backend = choose_backend(call, settings);
 
   const RunRecord run = describe_run(call, backend);
-  std::vector<Precision> precisions(sizes.size());
-  std::ranges::transform(sizes, precisions.begin(), &Problem::prec);
-  const selftest::Table table(run, precisions, settings.verbose);
   std::ostream& out = settings.jsonfile == "-" ? call.console.err : call.console.out;
   out << fmt::format("selftest: -s={} -d={} -seed={} -backend={}, on {}\n\n", sizes[0].s,
                      sizes[0].d, sizes[0].seed, backend.name, run.device.name)
-      << table.titles() << std::flush;
+      << selftest::legend();
 
-  const auto scenes = selftest::faults_by_scene();
-  Progress progress(call.console, scenes.size());
   Findings all;
-  for (const std::span<const selftest::Fault> scene : scenes) {
-    Findings found;
-    for (const Problem& size : sizes) {
-      progress.show(to_text(size.prec));
-      found.add(selftest::examine(scene, size, backend, settings.run.verify));
-    }
-    progress.advance();
-    out << table.rows(found) << std::flush;
-    all.add(found);
+  for (const bool eight_bits : {false, true}) {
+    std::vector<Problem> some = sizes;
+    std::erase_if(some, [&](const Problem& size) { return is_8_bit(size.prec) != eight_bits; });
+    if (!some.empty()) all.add(tabulate(call, settings, run, backend, some, out));
   }
-  out << '\n' << table.totals(all) << std::flush;
+  const std::vector<Precision> precisions = precisions_of(sizes);
+  out << '\n' << selftest::totals(precisions, all) << std::flush;
 
   const std::string json = selftest::to_json(run, precisions, all);
   if (settings.jsonfile == "-") call.console.out << json;

@@ -1,4 +1,5 @@
 add_library(fmha_selftest STATIC
+  cache_faults.cpp
   faults.cpp
   meddler.cpp
   planted.cpp
@@ -14,5 +15,6 @@ target_link_libraries(fmha_selftest
   PUBLIC fmha_results fmha_run
   PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 # These only arrange work and handle text.
-set_source_files_properties(faults.cpp planted.cpp report.cpp scenes.cpp selftest.cpp tampered.cpp
+set_source_files_properties(
+  cache_faults.cpp faults.cpp planted.cpp report.cpp scenes.cpp selftest.cpp tampered.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numbers>
 
+#include "selftest/cache_faults.hpp"
 #include "selftest/meddler.hpp"
 
 namespace fmha::selftest {
@@ -134,6 +135,38 @@ void add_in_another_order(Meddler& launch) {
   for (const Role role : {Role::kK, Role::kV, Role::kDk, Role::kDv}) rotate(role, keys - turn);
 }
 
+// FMHA_SCALE_COUNT stands for no scale.
+template <fmha_scale Own, fmha_scale Used = FMHA_SCALE_COUNT>
+void use_scale(Meddler& launch) {
+  launch.run_with(Role::kScales, changed(launch.get(Role::kScales), [](auto, std::span<float> all) {
+                    all[Own] = Used == FMHA_SCALE_COUNT ? 1 : all[Used];
+                  }));
+}
+
+void read_as_other_type(fmha_problem& p) {
+  p.input_type = p.input_type == FMHA_E4M3 ? FMHA_E5M2 : FMHA_E4M3;
+  if (p.output_type != FMHA_BF16) p.output_type = p.input_type;
+}
+
+// 8-bit tensor cores want P's columns in another order than that in which they give the scores.
+void mismatch_weights_and_values(Meddler& launch) {
+  const std::int64_t whole = launch.problem.s_k / 16 * 16;
+  launch.run_with(Role::kV, reordered(launch.get(Role::kV), [&](auto row) {
+                    constexpr std::int64_t kOrder[] = {0, 1, 8,  9,  2, 3, 10, 11,
+                                                       4, 5, 12, 13, 6, 7, 14, 15};
+                    return row < whole ? row / 16 * 16 + kOrder[row % 16] : row;
+                  }));
+}
+
+void overflow_to_nan(Meddler& launch) {
+  launch.run();
+  const float largest = largest_of(output_element(launch.problem.prec));
+  launch.put(Role::kO, changed(launch.get(Role::kO), [&](auto, std::span<float> values) {
+               for (float& x : values) x = std::abs(x) == largest ? NAN : x;
+             }));
+}
+
+using enum Hider;
 using enum Scene;
 constexpr Direction kFwd = Direction::kForward;
 constexpr Direction kBwd = Direction::kBackward;
@@ -148,11 +181,11 @@ constexpr Fault kFaults[] = {
     {"a row written past O", kPlain, kFwd, write_row_past_o},
     {"cached answer", kPlain, kFwd, replay_first_answer},
     {"later launches do nothing", kPlain, kFwd, skip_later_launches},
-    {"a padding key counted", kPlain, kFwd, Flaw::kCountedPaddingKey},
+    {"a padding key counted", kPlain, kFwd, Flaw::kCountedPaddingKey, kEightBits},
     {"rescale missed in the last tile", kPlain, kFwd, Flaw::kMissedRescale},
-    {"O accumulated in 16 bits", kPlain, kFwd, Flaw::kNarrowOutputSum},
-    {"O truncated, not rounded", kPlain, kFwd, Flaw::kTruncatedOutput},
-    {"P truncated, not rounded", kPlain, kFwd, Flaw::kTruncatedWeights},
+    {"O accumulated in 16 bits", kPlain, kFwd, Flaw::kNarrowOutputSum, kEightBits},
+    {"O truncated, not rounded", kPlain, kFwd, Flaw::kTruncatedOutput, kEightBits},
+    {"P truncated, not rounded", kPlain, kFwd, Flaw::kTruncatedWeights, kEightBits},
     {"one block reads a stale V", kPlain, kFwd, Flaw::kStaleStage},
     {"LSE in base 2", kPlain, kFwd, Flaw::kLseInBase2},
     {"LSE rounded to 16 bits", kPlain, kFwd, Flaw::kNarrowLse},
@@ -161,7 +194,7 @@ constexpr Fault kFaults[] = {
     {"workspace taken to be zero", kPlain, kBwd, trust_the_workspace},
     {"a word written past the workspace", kPlain, kBwd,
      +[](Meddler& launch) { write_past(launch, launch.scratch, 4); }},
-    {"dK, dV accumulated in 16 bits", kPlain, kBwd, Flaw::kNarrowKeySums},
+    {"dK, dV accumulated in 16 bits", kPlain, kBwd, Flaw::kNarrowKeySums, kEightBits},
     {"dS truncated, not rounded", kPlain, kBwd, Flaw::kTruncatedDs},
     {"last tile of queries dropped", kPlain, kBwd, Flaw::kSkippedQueryTile},
     {"dK without the scale", kPlain, kBwd, Flaw::kUnscaledDk},
@@ -169,7 +202,7 @@ constexpr Fault kFaults[] = {
     {"causal edge one key too far", kCausal, kFwd, +[](fmha_problem& p) { ++p.mask_right; }},
     {"wrong causal alignment", kCausal, kFwd,
      +[](fmha_problem& p) { p.mask_alignment = FMHA_TOP_LEFT; }},
-    {"scores rounded to 16 bits", kCausal, kFwd, Flaw::kNarrowScores},
+    {"scores rounded to 16 bits", kCausal, kFwd, Flaw::kNarrowScores, kEightBits},
 
     {"left edge one key too far", kWindow, kFwd, +[](fmha_problem& p) { ++p.mask_left; }},
     {"right edge one key short", kWindow, kFwd, +[](fmha_problem& p) { --p.mask_right; }},
@@ -213,11 +246,51 @@ constexpr Fault kFaults[] = {
     {"input changed: V's padding zeroed", kPacked, kFwd, zero_padding_in_place},
     {"V's padding times a weight of 0", kPacked, kFwd, Flaw::kPaddingTimesZero},
 
-    {"unordered adds", kDeterministic, kBwd, add_in_another_order,
+    {"unordered adds", kDeterministic, kBwd, add_in_another_order, kNothing,
      +[](fmha_problem& p) { p.deterministic = 0; }},
+
+    {"a split dropped in the combine", kSplit, kFwd, Flaw::kDroppedSplit},
+    {"splits combined without rescaling", kSplit, kFwd, Flaw::kUnscaledSplits},
+    {"an empty split gives inf - inf", kSplit, kFwd, Flaw::kEmptySplitNan},
+
+    {"a wrong page", kPaged, kFwd, read_a_wrong_page},
+    {"last page read to its end", kPaged, kFwd,
+     +[](fmha_problem& p) { p.s_k += p.page_rows - p.s_k % p.page_rows; }},
+
+    {"cache_batch_idx ignored", kAppend, kFwd, +[](fmha_problem& p) { p.indexed = 0; }},
+    {"RoPE position of Q off by one", kAppend, kFwd,
+     +[](Meddler& launch) { turn_one_too_far(launch, Role::kQ); }},
+    {"RoPE position of new K off by one", kAppend, kFwd,
+     +[](Meddler& launch) { turn_one_too_far(launch, Role::kKNew); }},
+    {"RoPE not interleaved", kAppend, kFwd, +[](fmha_problem& p) { p.rotary_interleaved = 0; }},
+    {"new K used but not appended", kAppend, kFwd,
+     +[](Meddler& launch) { forget_to_append(launch, Role::kK); }},
+    {"new V used but not appended", kAppend, kFwd,
+     +[](Meddler& launch) { forget_to_append(launch, Role::kV); }},
+    {"append lands one row early", kAppend, kFwd, append_one_row_early},
+
+    {"fp8 scale of Q missing", kScaled, kFwd, use_scale<FMHA_SCALE_Q>},
+    {"fp8 scale of K missing", kScaled, kFwd, use_scale<FMHA_SCALE_K>},
+    {"fp8 scale of V missing", kScaled, kFwd, use_scale<FMHA_SCALE_V>},
+    {"fp8 scale of Q used for K", kScaled, kFwd, use_scale<FMHA_SCALE_K, FMHA_SCALE_Q>},
+    {"e4m3 and e5m2 confused", kScaled, kFwd, read_as_other_type},
+    {"P and V order their keys unalike", kScaled, kFwd, mismatch_weights_and_values},
+    {"P's 8-bit scale left in LSE", kScaled, kFwd, Flaw::kWeightScaleInLse},
+    {"fp8 scale of dO missing", kScaled, kBwd, use_scale<FMHA_SCALE_DO>},
+    {"fp8 scale of V missing in dP", kScaled, kBwd, use_scale<FMHA_SCALE_V>},
+    {"P rounded to 8 bits unscaled", kScaled, kBwd, Flaw::kUnscaledWeights, kE5m2},
+
+    {"fp8 scale of O missing", kScaledOutput, kFwd, use_scale<FMHA_SCALE_O>},
+    {"O overflows and does not saturate", kScaledOutput, kFwd, overflow_to_nan},
+    {"fp8 scale of O missing in delta", kScaledOutput, kBwd, use_scale<FMHA_SCALE_O>},
 };
 
 }  // namespace
+
+bool may_hide(const Fault& fault, Precision precision) {
+  if (fault.hider == kE5m2) return precision == Precision::kBf8;
+  return fault.hider == kEightBits && is_8_bit(precision);
+}
 
 std::span<const Fault> faults() { return kFaults; }
 

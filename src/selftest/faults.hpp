@@ -17,13 +17,19 @@ class Meddler;
 using WrongProblem = void (*)(fmha_problem& problem);
 using WrongLaunch = void (*)(Meddler& launch);
 
+enum class Hider { kNothing, kE5m2, kEightBits };
+
 struct Fault {
   std::string_view name;
   Scene scene;
   Direction direction;
   std::variant<Flaw, WrongProblem, WrongLaunch> means;
+  Hider hider = Hider::kNothing;
   WrongProblem also = nullptr;  // beside a WrongLaunch
 };
+
+// Whether the fault can be smaller than that precision's honest errors, and so need not be caught.
+bool may_hide(const Fault& fault, Precision precision);
 
 // Those of one scene are adjacent.
 std::span<const Fault> faults();

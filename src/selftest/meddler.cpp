@@ -26,7 +26,12 @@ Region Meddler::region(Role role) const {
                                                  {Role::kDk, b.dk},
                                                  {Role::kDv, b.dv},
                                                  {Role::kBias, b.bias},
-                                                 {Role::kSlopes, b.alibi_slopes}};
+                                                 {Role::kSlopes, b.alibi_slopes},
+                                                 {Role::kScales, b.scales},
+                                                 {Role::kBlockTable, b.block_table},
+                                                 {Role::kKNew, b.k_new},
+                                                 {Role::kRotaryCos, b.rotary_cos},
+                                                 {Role::kRotarySin, b.rotary_sin}};
   return {static_cast<std::byte*>(const_cast<void*>(addresses.at(role))),
           shape_of(problem, role).bytes()};
 }

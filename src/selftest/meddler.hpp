@@ -10,6 +10,7 @@
 namespace fmha::selftest {
 
 // One launch's buffers, reached from the host wherever they lie. Each call waits for the device.
+// 8-bit tensors come and go as codes, with a scale of 1.
 class Meddler {
  public:
   using Memory = std::map<Role, Tensor>;

@@ -37,11 +37,12 @@ std::string breach_of(const TensorCheck& check) {
 std::string cell_of(const Finding& finding) {
   if (!finding.control_passed) return "NO CONTROL";
   if (finding.caught()) return caught_by(finding.result);
+  if (finding.hidden()) return "hidden";
   return finding.result.status == Status::kPass ? "ESCAPED" : "NOT RUN";
 }
 
 struct Counts {
-  std::size_t planted = 0, caught = 0;
+  std::size_t planted = 0, caught = 0, hidden = 0;
   std::vector<std::size_t> asked, rivals_caught;
 };
 
@@ -52,6 +53,7 @@ Counts count(const Findings& found, Precision precision) {
     if (finding.result.problem.prec != precision) continue;
     ++counts.planted;
     if (finding.caught()) ++counts.caught;
+    if (finding.hidden()) ++counts.hidden;
     for (std::size_t i = 0; i < finding.rivals.size(); ++i) {
       if (finding.rivals[i] != Opinion::kNotAsked) ++counts.asked[i];
       if (finding.rivals[i] == Opinion::kCaught) ++counts.rivals_caught[i];
@@ -61,7 +63,7 @@ Counts count(const Findings& found, Precision precision) {
 }
 
 Json summary_json(const Counts& counts) {
-  Json json = {{"planted", counts.planted}, {"caught", counts.caught}};
+  Json json = {{"planted", counts.planted}, {"caught", counts.caught}, {"hidden", counts.hidden}};
   for (std::size_t i = 0; i < rivals().size(); ++i) {
     json[std::string(rivals()[i].key)] =
         counts.asked[i] > 0 ? Json(counts.rivals_caught[i]) : Json();
@@ -78,6 +80,7 @@ Json case_json(const Result& result) {
 Json finding_json(const Finding& finding) {
   Json json = {{"name", finding.fault->name},
                {"caught", finding.caught()},
+               {"hidden", finding.hidden()},
                {"caught_by", caught_by(finding.result)}};
   json.update(case_json(finding.result));
   for (std::size_t i = 0; i < rivals().size(); ++i) {
@@ -91,7 +94,10 @@ Json finding_json(const Finding& finding) {
 std::string caught_by(const Result& result) {
   if (result.status != Status::kFail) return "";
   const auto failed = std::ranges::find(result.checks, false, &TensorCheck::passed);
-  if (failed != result.checks.end()) return failed->name + " " + breach_of(*failed);
+  if (failed != result.checks.end()) {
+    return failed->name + " " +
+           (failed->name.ends_with("_cache") ? "compared" : breach_of(*failed));
+  }
   for (const auto& [words, guard] : kGuards) {
     if (result.message.find(words) != std::string::npos) return guard;
   }
@@ -102,6 +108,7 @@ Table::Table(const RunRecord& run, std::vector<Precision> precisions, bool verbo
     : run_(run),
       precisions_(std::move(precisions)),
       verbose_(verbose),
+      rival_count_(is_8_bit(precisions_.front()) ? 0 : rivals().size()),
       columns_{{"fault", Align::kLeft}, {"", Align::kLeft, 3}, {"in", Align::kLeft, 6}} {
   for (const Fault& fault : faults()) {
     columns_[0].width = std::max(columns_[0].width, fault.name.size());
@@ -109,27 +116,34 @@ Table::Table(const RunRecord& run, std::vector<Precision> precisions, bool verbo
   for (const Precision precision : precisions_) {
     columns_.push_back({to_text(precision), Align::kLeft, 16});
   }
-  for (const Rival& rival : rivals()) columns_.push_back({std::string(rival.name), Align::kLeft});
+  for (const Rival& rival : rivals().first(rival_count_)) {
+    columns_.push_back({std::string(rival.name), Align::kLeft});
+  }
 }
 
-std::string Table::titles() const {
+std::string legend() {
   return wrap(
-             "",
-             "in: the real backend that a fault is planted around, or sim for the arithmetic of a "
-             "simulated kernel on the host. Under each precision is the check that caught it. The "
-             "other harnesses' rules have a mark for each precision: y caught, n missed, ? it also "
-             "fails the honest kernel, - not asked.") +
-         '\n' + format_titles(columns_);
+      "",
+      "in: the real backend that a fault is planted around, or sim for the arithmetic of a "
+      "simulated kernel on the host. Under each precision is the check that caught it, or "
+      "hidden where 8 bits are too coarse to show it. The other harnesses' rules have a mark "
+      "for each precision: y caught, n missed, ? it also fails the honest kernel, - not asked.");
 }
+
+std::string Table::titles() const { return format_titles(columns_); }
 
 std::string Table::row(const std::vector<const Finding*>& of_one_fault) const {
   const Finding& first = *of_one_fault.front();
   Cells cells = {std::string(first.fault->name), to_text(first.fault->direction),
                  std::holds_alternative<Flaw>(first.fault->means) ? "sim" : first.result.backend};
-  Cells marks(rivals().size());
+  Cells marks(rival_count_);
   std::string notes;
-  for (const Finding* finding : of_one_fault) {
-    cells.push_back(cell_of(*finding));
+  for (const Precision precision : precisions_) {
+    const auto place = std::ranges::find(
+        of_one_fault, precision, [](const Finding* one) { return one->result.problem.prec; });
+    cells.push_back(place == of_one_fault.end() ? "-" : cell_of(**place));
+    if (place == of_one_fault.end()) continue;
+    const Finding* finding = *place;
     for (std::size_t i = 0; i < marks.size(); ++i) {
       marks[i] += fmt::format("{} ", kOpinionMarks[static_cast<int>(finding->rivals[i])]);
     }
@@ -161,11 +175,11 @@ std::string Table::rows(const Findings& found) const {
   return text;
 }
 
-std::string Table::totals(const Findings& found) const {
+std::string totals(const std::vector<Precision>& precisions, const Findings& found) {
   std::vector<Column> columns = {{"caught", Align::kLeft}, {"fmha_bench"}};
   for (const Rival& rival : rivals()) columns.push_back({std::string(rival.name)});
   std::vector<Cells> rows;
-  for (const Precision precision : precisions_) {
+  for (const Precision precision : precisions) {
     const Counts counts = count(found, precision);
     Cells& cells = rows.emplace_back(
         Cells{to_text(precision), fmt::format("{} of {}", counts.caught, counts.planted)});
@@ -175,7 +189,11 @@ std::string Table::totals(const Findings& found) const {
                           : fmt::format("{} of {}", counts.rivals_caught[i], counts.asked[i]));
     }
   }
+  const auto hidden = std::ranges::count_if(found.faults, &Finding::hidden);
   return format_table(columns, rows) +
+         (hidden == 0
+              ? ""
+              : fmt::format("\n{} hidden by 8 bits; test the same code in 16 bits too", hidden)) +
          fmt::format("\n{} of {} honest controls passed\n",
                      std::ranges::count(found.controls, Status::kPass, &Result::status),
                      found.controls.size());

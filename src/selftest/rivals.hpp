@@ -23,6 +23,10 @@ struct Rival {
   bool has_bf16;
   float blank_gradient;  // what backward's outputs hold before a launch
   Tolerance (*tolerance)(const Problem& problem);
+
+  bool judges(Precision precision) const {
+    return precision == Precision::kFp16 || (precision == Precision::kBf16 && has_bf16);
+  }
 };
 
 std::span<const Rival> rivals();

@@ -1,6 +1,7 @@
 #include "selftest/scenes.hpp"
 
 #include "problem/lengths.hpp"
+#include "problem/precision.hpp"
 
 namespace fmha::selftest {
 namespace {
@@ -18,6 +19,12 @@ void pack(Problem& p) {
   p.given.s_k = p.given.s;
   for (const std::int64_t keys : p.given.s_k) p.given.s_kpad.push_back(keys + 3);
   resolve_lengths(p, false);
+}
+
+// A few queries of two heads on each of two long sequences.
+void decode(Problem& p, std::int64_t queries) {
+  p.b = p.h = 2;
+  p.s = queries;
 }
 
 void add_feature(Scene scene, Problem& p) {
@@ -70,10 +77,41 @@ void add_feature(Scene scene, Problem& p) {
       p.h = p.h_k = (kElementsToShowOrder - 1) / (p.s * p.d) + 1;
       p.deterministic = true;
       break;
+    case Scene::kSplit:  // no row sees the first split
+      decode(p, 16);
+      p.num_splits = 4;
+      p.mask = {Alignment::kBottomRight, p.s_k / 2, 0};
+      break;
+    case Scene::kPaged:  // the last page is not full
+      decode(p, 64);
+      p.s_k |= 1;
+      p.page_block_size = 16;
+      break;
+    case Scene::kAppend:
+      decode(p, 7);
+      p.s_knew = p.s;
+      p.rotary_dim = p.d / 2;
+      p.cache_batch_idx = true;
+      p.mask = kBottomRightMask;
+      break;
+    case Scene::kScaled:  // the data would give all nearly the same scale
+      p.range_q = 6;
+      p.range_k = 8;
+      p.range_v = 12;
+      break;
+    case Scene::kScaledOutput:  // the first rows saturate
+      p.range_o = 1;
+      p.mask = kCausalMask;
+      break;
   }
 }
 
 }  // namespace
+
+bool can_stage(Scene scene, Precision precision) {
+  if (scene == Scene::kScaledOutput) return has_8_bit_output(precision);
+  return scene != Scene::kScaled || is_8_bit(precision);
+}
 
 Problem problem_of(Scene scene, Direction direction, const Problem& size) {
   Problem p;

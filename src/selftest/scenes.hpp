@@ -25,7 +25,14 @@ enum class Scene {
   kBias,
   kPacked,
   kDeterministic,
+  kSplit,
+  kPaged,
+  kAppend,
+  kScaled,        // these two need 8-bit inputs,
+  kScaledOutput,  // and this one an 8-bit O
 };
+
+bool can_stage(Scene scene, Precision precision);
 
 // It takes s, d, the precision and the seed from `size`. The inputs are the default ones.
 Problem problem_of(Scene scene, Direction direction, const Problem& size);

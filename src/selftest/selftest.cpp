@@ -109,7 +109,7 @@ class Examination {
     for (Subject& one : subjects_) one.rivals.push_back(Opinion::kNotAsked);
     Oracle oracle(verify_);
     for (const auto& [direction, problem] : problems_) {
-      if (!all_ran() || (problem.prec == Precision::kBf16 && !rival.has_bf16)) return;
+      if (!all_ran() || !rival.judges(problem.prec)) return;
       RivalCheck check(rival, problem, oracle);
       for (Subject& one : subjects_) {
         if (one.planted.problem.direction != direction) continue;
@@ -134,7 +134,7 @@ void Findings::add(const Findings& more) {
 }
 
 // A control that fails leaves its faults uncaught.
-bool Findings::passed() const { return std::ranges::all_of(faults, &Finding::caught); }
+bool Findings::passed() const { return std::ranges::all_of(faults, &Finding::satisfies); }
 
 Findings examine(std::span<const Fault> scene, const Problem& size, const fmha_backend& backend,
                  Verify verify) {

@@ -24,6 +24,11 @@ struct Finding {
 
   // An error of the planted backend is no catch.
   bool caught() const { return control_passed && result.status == Status::kFail; }
+  bool hidden() const {
+    return control_passed && result.status == Status::kPass &&
+           may_hide(*fault, result.problem.prec);
+  }
+  bool satisfies() const { return caught() || hidden(); }
 };
 
 struct Findings {

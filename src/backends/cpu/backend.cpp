@@ -25,7 +25,8 @@ constexpr std::uint32_t kFeatures =
     FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_BIAS | FMHA_FEATURE_DBIAS | FMHA_FEATURE_ALIBI |
     FMHA_FEATURE_SOFT_CAP | FMHA_FEATURE_DROPOUT | FMHA_FEATURE_DETERMINISTIC |
     FMHA_FEATURE_V_COLUMNS | FMHA_FEATURE_NEGATIVE_SCALE | FMHA_FEATURE_SM_COUNT;
-constexpr std::uint32_t kForwardFeatures = FMHA_FEATURE_SPLITS | FMHA_FEATURE_CACHE | FMHA_FEATURE_APPEND;
+constexpr std::uint32_t kForwardFeatures =
+    FMHA_FEATURE_SPLITS | FMHA_FEATURE_CACHE | FMHA_FEATURE_APPEND;
 
 struct Kernel {
   const char* name;
@@ -91,7 +92,8 @@ const Kernel& choose(const fmha_problem& problem, const char* wanted) {
   const auto* kernel = std::find_if(kKernels.begin(), kKernels.end(), [&](const Kernel& candidate) {
     return candidate.direction == problem.direction && candidate.type == wide;
   });
-  if (kernel == kKernels.end() || (problem.output_type != problem.input_type && problem.output_type != wide)) {
+  if (kernel == kKernels.end() ||
+      (problem.output_type != problem.input_type && problem.output_type != wide)) {
     throw Unsupported("the cpu kernels write O in the inputs' type, or in bf16 for 8-bit inputs");
   }
   if (wanted != nullptr && std::string_view(wanted) != kernel->name) {
@@ -114,7 +116,8 @@ int kernel_info(std::size_t index, fmha_kernel_info* info) {
            .d_v = kMaxHeadDim,
            .tile_rows = static_cast<std::int32_t>(is_forward ? kResident : kStreamed),
            .tile_keys = static_cast<std::int32_t>(is_forward ? kStreamed : kResident),
-           .feature_bits = kFeatures | (is_forward ? kForwardFeatures : 0U) | (kernel.type == FMHA_BF16 ? +FMHA_FEATURE_WIDENS : 0U),
+           .feature_bits = kFeatures | (is_forward ? kForwardFeatures : 0U) |
+                           (kernel.type == FMHA_BF16 ? +FMHA_FEATURE_WIDENS : 0U),
            .threads = 0,
            .shared_memory_bytes = 0,
            .never_run_on = nullptr};

@@ -54,7 +54,8 @@ struct BackwardPass : Pass {
 
   // For a product of dS with an input that has `scale`.
   float gradient_factor(double scale) const {
-    return static_cast<float>(std::clamp<double>(problem.scale * ds_scale * scale, -FLT_MAX, FLT_MAX));
+    return static_cast<float>(
+        std::clamp<double>(problem.scale * ds_scale * scale, -FLT_MAX, FLT_MAX));
   }
 
   Source d_o;
@@ -140,7 +141,8 @@ class GradientWorker {
     const Sink dk = {pass_.buffers.dk, {pass_.wide_type, problem_.dk, problem_.d}};
     const Sink dv = {pass_.buffers.dv, {pass_.wide_type, problem_.dv, problem_.d_v}};
     dk.write(kv_head, keys, dk_transposed_.transposed(), pass_.gradient_factor(pass_.scales.q));
-    dv.write(kv_head, keys, dv_transposed_.transposed(), static_cast<float>(pass_.drop_gain * pass_.scales.d_o));
+    dv.write(kv_head, keys, dv_transposed_.transposed(),
+             static_cast<float>(pass_.drop_gain * pass_.scales.d_o));
   }
 
  private:
@@ -170,7 +172,8 @@ class GradientWorker {
     if (pass_.drops) mask_.draw(block);
     for (std::int64_t i = 0; i < rows; ++i) weigh_row<false>(block, i);
     if (problem_.write_dbias != 0) {
-      pass_.dbias.write(block.query_head(), block.queries, block.keys, ds_.view(), static_cast<float>(pass_.ds_scale));
+      pass_.dbias.write(block.query_head(), block.queries, block.keys, ds_.view(),
+                        static_cast<float>(pass_.ds_scale));
     }
     for (std::int64_t i = 0; i < rows; ++i) {
       for (std::int64_t lane = 0; lane < block.keys.size(); lane += kLanes) {

@@ -78,9 +78,9 @@ void check_cache(const fmha_problem& p, const backends::Sequences& sequences) {
   require(std::min({p.cache_entries, p.page_rows, p.table_stride, p.new_keys, p.rotary_dim}) >= 0 &&
               p.num_splits >= 0,
           "no count of splits, cache entries, page rows, new keys or RoPE columns may be negative");
-  require(p.direction == FMHA_FORWARD ||
-              (p.cache_entries == 0 && p.new_keys == 0 && p.rotary_dim == 0),
-          "a KV cache, new keys and RoPE are forward only");
+  require(
+      p.direction == FMHA_FORWARD || (p.cache_entries == 0 && p.new_keys == 0 && p.rotary_dim == 0),
+      "a KV cache, new keys and RoPE are forward only");
   require(p.cache_entries > 0 || (p.page_rows == 0 && p.indexed == 0),
           "pages and slots need cache_entries");
   require(p.cache_entries == 0 || p.page_rows > 0 || p.indexed != 0 ||

@@ -45,7 +45,8 @@ std::uint8_t nearest_code(fmha_type type, float x) {
   const int exponent = size == 0 ? least : std::max(std::ilogb(size), least);
   // A significand that rounds up to the next power of 2 carries into the exponent.
   const auto steps = static_cast<int>(std::nearbyint(std::ldexp(size, bits - exponent)));
-  return static_cast<std::uint8_t>(((exponent - least) << bits) + steps + (std::signbit(x) ? kSign : 0));
+  return static_cast<std::uint8_t>(((exponent - least) << bits) + steps +
+                                   (std::signbit(x) ? kSign : 0));
 }
 
 }  // namespace fmha::cpu

@@ -1,6 +1,6 @@
 // Flash attention forward. A task is one tile of queries, and works on transposes: S^T = K Q^T and
-// O^T += V^T P^T, so that a query keeps to one vector lane. It takes the splits of the keys in turn,
-// each from scratch, and combines their results.
+// O^T += V^T P^T, so that a query keeps to one vector lane. It takes the splits of the keys in
+// turn, each from scratch, and combines their results.
 #include <cmath>
 
 #include "backends/cpu/cache.hpp"
@@ -49,7 +49,8 @@ class ForwardWorker {
         k_(kStreamed, problem_.d),
         v_(kStreamed, problem_.d_v),
         scores_(kStreamed, kResident),
-        split_(problem_.d_v), whole_(problem_.d_v) {}
+        split_(problem_.d_v),
+        whole_(problem_.d_v) {}
 
   void run(std::int64_t task) {
     const std::int64_t tiles = tiles_per_head(pass_);
@@ -88,7 +89,8 @@ class ForwardWorker {
     for (std::int64_t lane = 0; lane < queries.size(); lane += kLanes) absorb(lane, keys.size());
     if (pass_.drops) drop(block);
     read_keys(pass_, pass_.v, sequence, head / pass_.group, keys, v_.view());
-    multiply_add({problem_.d_v, queries.size(), keys.size()}, v_.transposed(), scores_, split_.output);
+    multiply_add({problem_.d_v, queries.size(), keys.size()}, v_.transposed(), scores_,
+                 split_.output);
   }
 
   // The online softmax for one register of queries: turns their scores into rounded weights.
@@ -157,7 +159,8 @@ class ForwardWorker {
       }
     }
     const Sink o = {pass_.buffers.o, {problem_.output_type, problem_.o, problem_.d_v}};
-    o.write(head, queries, whole_.output.transposed(), static_cast<float>(pass_.scales.v / pass_.scales.o));
+    o.write(head, queries, whole_.output.transposed(),
+            static_cast<float>(pass_.scales.v / pass_.scales.o));
 
     if (problem_.write_lse == 0) return;
     float* const lse = pass_.buffers.lse + pass_.row_index(head, queries.begin);

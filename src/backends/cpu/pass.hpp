@@ -68,7 +68,7 @@ struct Pass {
   const fmha_buffers& buffers;
   int threads;
   Source q, k, v;
-  std::int64_t group;  // query heads per KV head
+  std::int64_t group;   // query heads per KV head
   fmha_type wide_type;  // also of the rounded weights
   Scales scales;
   double product_scale;  // the softmax's, Q's and K's together

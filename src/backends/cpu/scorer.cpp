@@ -39,8 +39,7 @@ void Scorer::score(const Block& block, Tile& products) {
 
 void Scorer::read_bias(const Block& block) {
   const fmha_problem& problem = pass_.problem;
-  const Source bias = {pass_.buffers.bias,
-                       {pass_.wide_type, problem.bias, problem.bias_columns}};
+  const Source bias = {pass_.buffers.bias, {pass_.wide_type, problem.bias, problem.bias_columns}};
   bias.read(block.query_head(), block.queries, block.keys, pass_.by_query(bias_));
 }
 

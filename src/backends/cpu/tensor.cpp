@@ -62,16 +62,18 @@ void for_each_register(fmha_strides strides, Head head, Range rows, Range column
 }  // namespace
 
 float nearest(fmha_type type, float x) {
-  return backends::is_narrow(type) ? values_of_codes(type)[nearest_code(type, x)] : round_to(type, splat(x))[0];
+  return backends::is_narrow(type) ? values_of_codes(type)[nearest_code(type, x)]
+                                   : round_to(type, splat(x))[0];
 }
 
 void Source::read(Head head, Range rows, Range columns, View to, float factor) const {
   if (backends::is_narrow(format.type)) {
     const auto* codes = static_cast<const std::uint8_t*>(data);
     const float* values = values_of_codes(format.type).data();
-    return for_each_element(format.strides, head, rows, columns, [=](std::int64_t offset, std::int64_t i, std::int64_t j) {
-      to(i, j) = values[codes[offset]] * factor;
-    });
+    return for_each_element(format.strides, head, rows, columns,
+                            [=](std::int64_t offset, std::int64_t i, std::int64_t j) {
+                              to(i, j) = values[codes[offset]] * factor;
+                            });
   }
   const auto* elements = static_cast<const std::uint16_t*>(data);
   const fmha_type type = format.type;
@@ -86,9 +88,10 @@ void Source::read(Head head, Range rows, Range columns, View to, float factor) c
 void Sink::write(Head head, Range rows, Range columns, View from, float factor) const {
   if (backends::is_narrow(format.type)) {
     auto* codes = static_cast<std::uint8_t*>(data);
-    return for_each_element(format.strides, head, rows, columns, [&](std::int64_t offset, std::int64_t i, std::int64_t j) {
-      codes[offset] = nearest_code(format.type, from(i, j) * factor);
-    });
+    return for_each_element(format.strides, head, rows, columns,
+                            [&](std::int64_t offset, std::int64_t i, std::int64_t j) {
+                              codes[offset] = nearest_code(format.type, from(i, j) * factor);
+                            });
   }
   auto* elements = static_cast<std::uint16_t*>(data);
   const fmha_type type = format.type;

@@ -1,4 +1,5 @@
-// Moves rows between the caller's tensors and fp32 tiles. 8-bit numbers move as their codes' values, with no scale.
+// Moves rows between the caller's tensors and fp32 tiles. 8-bit numbers move as their codes'
+// values, with no scale.
 #pragma once
 
 #include <cstdint>

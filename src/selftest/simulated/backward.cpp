@@ -13,16 +13,20 @@ using cpu::Floats;
 struct BackwardJob : Job {
   BackwardJob(const fmha_problem& given, const fmha_buffers& buffers, Flaw flaw)
       : Job(given, buffers, flaw),
-        d_o{buffers.d_o, {problem.output_type, problem.d_o, problem.d_v}},
+        d_o{buffers.d_o, {problem.input_type, problem.d_o, problem.d_v}},
         scale(static_cast<float>(problem.scale)),
+        ds_scale(static_cast<float>(pass.scales.d_o * pass.scales.v)),
         delta(std::make_unique<float[]>(problem.b * problem.h * problem.s)) {}
 
   cpu::Sink sink(void* data, fmha_strides strides, std::int64_t columns) const {
-    return {data, {problem.output_type, strides, columns}};
+    return {data, {pass.wide_type, strides, columns}};
   }
+
+  float from_ds(double factor) const { return static_cast<float>(ds_scale * factor); }
 
   cpu::Source d_o;
   float scale;
+  float ds_scale;                  // of the codes that dS is made from
   std::unique_ptr<float[]> delta;  // rowsum(dO * O), dense as LSE
 };
 
@@ -66,8 +70,9 @@ class Gradients {
       Floats ds = weight * (dp - delta);
       cpu::store(ds, dbias_.row(row) + lane);
       if (flaw != Flaw::kNoCapSlope) ds *= scores_.cap_slope(row, lane);
-      cpu::store(convert(type, ds, flaw == Flaw::kTruncatedDs), ds_.row(row) + lane);
-      return cpu::round_to(type, weight * kept);
+      cpu::store(convert_scaled(type, ds, 0, flaw == Flaw::kTruncatedDs), ds_.row(row) + lane);
+      return convert_scaled(type, weight * kept, flaw == Flaw::kUnscaledWeights ? 1 : kWeightLevel,
+                            false);
     });
   }
 
@@ -104,16 +109,16 @@ class QueryWorker {
               task.sequence.key_head(task.head / job_.pass.group), block.keys);
       if (problem_.write_dbias == 0) continue;
       dbias.write(head, task.rows, block.keys, gradients_.dbias().view(),
-                  job_.flaw == Flaw::kScaledDbias ? job_.scale : 1);
+                  job_.from_ds(job_.flaw == Flaw::kScaledDbias ? job_.scale : 1));
     }
     job_.sink(buffers.dq, problem_.dq, problem_.d)
-        .write(head, task.rows, dq_.tile().view(), job_.scale);
+        .write(head, task.rows, dq_.tile().view(), job_.from_ds(job_.scale * job_.pass.scales.k));
   }
 
  private:
   void find_delta(cpu::Head head, cpu::Range rows) {
     const cpu::Source o = {job_.pass.buffers.o, {problem_.output_type, problem_.o, problem_.d_v}};
-    o.read(head, rows, o_.view());
+    o.read(head, rows, o_.view(), static_cast<float>(job_.pass.scales.o / job_.pass.scales.v));
     job_.d_o.read(head, rows, d_o_.view());
     for (std::int64_t row = 0; row < rows.size(); ++row) {
       job_.delta[job_.pass.row_index(head, rows.begin + row)] =
@@ -148,9 +153,12 @@ class KeyWorker {
     const fmha_buffers& buffers = job_.pass.buffers;
     const cpu::Head head = task.sequence.key_head(task.head);
     job_.sink(buffers.dk, problem_.dk, problem_.d)
-        .write(head, task.rows, dk_.tile().view(), job_.flaw == Flaw::kUnscaledDk ? 1 : job_.scale);
+        .write(
+            head, task.rows, dk_.tile().view(),
+            job_.from_ds((job_.flaw == Flaw::kUnscaledDk ? 1 : job_.scale) * job_.pass.scales.q));
     job_.sink(buffers.dv, problem_.dv, problem_.d_v)
-        .write(head, task.rows, dv_.tile().view(), job_.pass.drop_gain);
+        .write(head, task.rows, dv_.tile().view(),
+               static_cast<float>(job_.pass.drop_gain * job_.pass.scales.d_o));
   }
 
  private:

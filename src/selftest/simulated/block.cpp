@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numbers>
 
+#include "fmha/boundary.hpp"
+
 namespace fmha::selftest {
 namespace {
 
@@ -16,7 +18,28 @@ fmha_problem with_queries_as_rows(fmha_problem problem) {
   return problem;
 }
 
+// By fmha_type, the bits of a float that it has.
+constexpr std::uint32_t kKeptBits[] = {0xffffe000, 0xffff0000, 0xfff00000, 0xffe00000};
+
+Floats truncated(fmha_type type, Floats x) {
+  return cpu::from_bits(cpu::bits_of(x) & kKeptBits[type]);
+}
+
 }  // namespace
+
+Floats convert(fmha_type type, Floats x, bool truncating) {
+  if (truncating) x = truncated(type, x);
+  if (!backends::is_narrow(type)) return cpu::round_to(type, x);
+  for (std::int64_t lane = 0; lane < cpu::kLanes; ++lane) x[lane] = cpu::nearest(type, x[lane]);
+  return x;
+}
+
+Floats convert_scaled(fmha_type type, Floats x, float level, bool truncating) {
+  if (!backends::is_narrow(type)) return convert(type, x, truncating);
+  if (level > 0) return convert(type, x * level, truncating) / level;
+  const std::uint32_t half = truncating ? 0 : (~kKeptBits[type] + 1) / 2;
+  return truncated(type, cpu::from_bits(cpu::bits_of(x) + half));
+}
 
 Job::Job(const fmha_problem& given, const fmha_buffers& buffers, Flaw flaw)
     : problem(with_queries_as_rows(given)),
@@ -72,7 +95,7 @@ void Scores::compute(const cpu::Block& block) {
   const bool narrow = job_.flaw == Flaw::kNarrowScores;
   for (std::int64_t row = 0; row < kTile; ++row) {
     update_row(scores_, row, [&](Floats x, std::int64_t) {
-      return (narrow ? cpu::round_to(job_.problem.input_type, x) : x) * pass.scale_log2;
+      return (narrow ? cpu::round_to(pass.wide_type, x) : x) * pass.scale_log2;
     });
     mask(block, row);
   }
@@ -103,10 +126,7 @@ Floats Scores::cap_slope(std::int64_t row, std::int64_t lane) const {
 }
 
 Accumulator::Accumulator(const Job& job, std::int64_t columns, bool narrow)
-    : type_(job.problem.input_type),
-      narrow_(narrow),
-      operand_(kTile, columns),
-      sum_(kTile, columns) {}
+    : type_(job.pass.wide_type), narrow_(narrow), operand_(kTile, columns), sum_(kTile, columns) {}
 
 void Accumulator::add(cpu::View weights, const cpu::Source& source, cpu::Head head,
                       cpu::Range rows) {

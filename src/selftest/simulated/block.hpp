@@ -83,10 +83,13 @@ void update_row(cpu::Tile& tile, std::int64_t row, auto change) {
   }
 }
 
-// To 16 bits, but still as floats.
-inline cpu::Floats convert(fmha_type type, cpu::Floats x, bool truncating) {
-  const std::uint32_t kept_bits = type == FMHA_BF16 ? 0xffff0000 : 0xffffe000;
-  return cpu::round_to(type, truncating ? cpu::from_bits(cpu::bits_of(x) & kept_bits) : x);
-}
+// To that type, but still as floats.
+cpu::Floats convert(fmha_type type, cpu::Floats x, bool truncating);
+
+// The same for a weight or a dS. With 8 bits, `level` is the code that stands for 1; 0 is a scale
+// so well chosen that nothing underflows or saturates.
+cpu::Floats convert_scaled(fmha_type type, cpu::Floats x, float level, bool truncating);
+
+inline constexpr float kWeightLevel = 256;
 
 }  // namespace fmha::selftest

@@ -29,6 +29,10 @@ enum class Flaw {
   kLseInBase2,
   kNarrowLse,
   kPositiveEmptyLse,
+  kWeightScaleInLse,
+  kDroppedSplit,
+  kUnscaledSplits,
+  kEmptySplitNan,
 
   kNarrowKeySums,
   kTruncatedDs,
@@ -38,10 +42,11 @@ enum class Flaw {
   kNoCapSlope,
   kScaledDbias,
   kHiddenDbiasUnwritten,
+  kUnscaledWeights,
 };
 
-// A flash kernel on the host: 16-bit P and dS, fp32 sums, an online softmax over tiles. It takes
-// what the cpu backend takes, and is honest with Flaw::kNone.
+// A flash kernel on the host: P and dS in the inputs' type, fp32 sums, an online softmax over
+// tiles. It takes what the cpu backend takes but for a KV cache, and is honest with Flaw::kNone.
 void simulate_forward(const fmha_problem& problem, const fmha_buffers& buffers, Flaw flaw);
 void simulate_backward(const fmha_problem& problem, const fmha_buffers& buffers, Flaw flaw);
 
