@@ -14,6 +14,10 @@ bool is_integral(const Setup& setup, const Tensor& x) {
   return holds_integers(x, setup.has_8_bits() ? setup.envelope.unit_roundoff : 0);
 }
 
+bool are_waves(const Setup& setup, const Tensor& first, const Tensor& second) {
+  return spans_a_plane(first, setup.has_8_bits()) && spans_a_plane(second, setup.has_8_bits());
+}
+
 bool on_lattice(const Setup& setup) {
   return setup.q.columns > 0 && is_integral(setup, setup.q) && is_integral(setup, setup.k);
 }
@@ -137,7 +141,7 @@ void allow_for_repeats(const Setup& setup, Expected& dq) {
 }
 
 void allow_for_waves_of_keys(const Setup& setup, Expected& by_query) {
-  if (!spans_a_plane(setup.v) || !spans_a_plane(setup.k)) return;
+  if (!are_waves(setup, setup.v, setup.k)) return;
   const double key_length = std::sqrt(mean_key_energy(setup));
   for_each_query(setup, [&](Index n, Index keys) {
     add_row_variance(by_query, n, resonance(setup, keys, setup.query_lengths[n] * key_length));
@@ -145,7 +149,7 @@ void allow_for_waves_of_keys(const Setup& setup, Expected& by_query) {
 }
 
 void allow_for_waves_of_queries(const Setup& setup, Index queries, Expected& by_key) {
-  if (!spans_a_plane(setup.d_o) || !spans_a_plane(setup.q)) return;
+  if (!are_waves(setup, setup.d_o, setup.q)) return;
   const double lengths = std::sqrt(mean_query_energy(setup) * mean_key_energy(setup));
   add_variance(by_key, setup.k, resonance(setup, queries, lengths));
 }

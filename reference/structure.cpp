@@ -36,9 +36,11 @@ bool holds_integers(const Tensor& x, double tolerance) {
   });
 }
 
-bool spans_a_plane(const Tensor& x) {
-  // The share of a row's energy that makes a new direction. Rounding leaves far less.
-  constexpr double kNewDirection = 0.01;
+bool spans_a_plane(const Tensor& x, bool has_8_bits) {
+  // The share of a row's energy that makes a direction, and a third one. Rounding leaves far less,
+  // but the smaller an axis is, the more its rounding tilts the plane.
+  const double least_axis = has_8_bits ? 0.3 : 0.01;
+  const double least_third = has_8_bits ? 0.1 : 0.01;
 
   if (x.columns < kLeastForPlane) return false;
   std::vector<Row> axes;
@@ -50,7 +52,8 @@ bool spans_a_plane(const Tensor& x) {
       const double along = dot(row, axis) / dot(axis, axis);
       for (Index c = 0; c < x.columns; ++c) row[c] -= along * axis[c];
     }
-    if (!(dot(row, row) <= kNewDirection * energy)) axes.push_back(row);
+    const double least = axes.size() < 2 ? least_axis : least_third;
+    if (!(dot(row, row) <= least * energy)) axes.push_back(row);
     return axes.size() <= 2;
   });
   return within && axes.size() == 2 && rows >= kLeastForPlane;

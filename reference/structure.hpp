@@ -12,6 +12,6 @@ inline constexpr Index kLeastForPlane = 4;
 bool holds_integers(const Tensor& x, double tolerance);
 
 // Whether the rows fill one plane, as pieces of one sine wave do.
-bool spans_a_plane(const Tensor& x);
+bool spans_a_plane(const Tensor& x, bool has_8_bits);
 
 }  // namespace fmha::reference

@@ -305,6 +305,26 @@ TEST(SpotCheck, AcceptsVerySharpBf16Inputs) {
   }
 }
 
+// On long rows dS's underflow decides dQ's sigma, and its scale is that of the whole tensor.
+TEST(SpotCheck, AcceptsEightBitInputs) {
+  constexpr Precision kTypes[] = {Precision::kFp8, Precision::kBf8, Precision::kFp8Bf16};
+  constexpr Init kInits[] = {Init::kNormal, Init::kUniform, Init::kSharp, Init::kUniformInteger,
+                             Init::kTrigonometric};
+  for (std::uint64_t seed = 0; seed < 30; ++seed) {
+    Problem problem = small_problem({Alignment::kTopLeft, -1, seed % 2 == 0 ? 0 : -1});
+    problem.prec = kTypes[seed % 3];
+    problem.init = kInits[seed % 5];
+    if (seed >= 15) problem = testing::mixed(problem, testing::kAllFeatures, seed);
+    EXPECT_NO_THROW(Solved(problem).check(seed)) << seed;
+  }
+  Problem causal = small_problem({Alignment::kTopLeft, -1, 0});
+  causal.prec = Precision::kFp8Bf16;
+  causal.b = causal.h = causal.h_k = 1;
+  causal.s = causal.s_k = 2000;
+  causal.init = Init::kOutliers;
+  EXPECT_NO_THROW(Solved(causal).check());
+}
+
 TEST(SpotCheck, RejectsATenthOfASigmaInAnyTensor) {
   Problem problem = small_problem();
   problem.bias = Bias::kMatrix;

@@ -68,6 +68,19 @@ TEST(Twin, AgreesWithEigenOnMixedFeatures) {
   }
 }
 
+TEST(Twin, AgreesWithEigenOnEightBitInputs) {
+  std::uint64_t seed = 0;
+  for (const Precision precision : {Precision::kFp8, Precision::kBf8, Precision::kFp8Bf16}) {
+    Problem problem = plain(277, 150, kCausal);
+    problem.prec = precision;
+    expect_twin_agrees(problem);
+    expect_twin_agrees(mixed(problem, kAllFeatures, ++seed));
+    problem.init = Init::kUniform;
+    problem.mask = kNoMask;
+    expect_twin_agrees(problem);
+  }
+}
+
 TEST(Twin, AgreesWithEigenOnEveryElement) {
   int turn = 0;
   for (const Mask& mask :
