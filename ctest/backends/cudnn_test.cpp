@@ -1,6 +1,7 @@
 // What the cudnn backend decides before it calls cuDNN. Its kernels are tested in ctest/gpu.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <vector>
 
 #include "backends/cudnn/batch.hpp"
@@ -206,6 +207,84 @@ TEST(Cudnn, DbiasIsClearedOnlyWhereASequenceEndsBeforeItsColumns) {
   EXPECT_EQ(cudnn::dbias_bytes_to_clear(problem_of(c)), 0);
   c.sequences[1].keys = 4;
   EXPECT_EQ(cudnn::dbias_bytes_to_clear(problem_of(c)), 2 * (2 * 3 * 8 * 9));
+}
+
+fmha_problem paged(const Case& c) {
+  fmha_problem problem = problem_of(c);
+  problem.direction = FMHA_FORWARD;
+  problem.cache_entries = 7;
+  problem.page_rows = 16;
+  problem.table_stride = 4;
+  return problem;
+}
+
+TEST(Cudnn, PagesComeWithLengthsAndOffsetsOnlyForQueriesThatNeedThem) {
+  Case c = {.b = 2, .s = 8, .s_k = 40};
+  EXPECT_EQ(refusal(paged(c)), "");
+  const auto described = [&] {
+    const cudnn::Batch batch(paged(c));
+    return std::array{batch.has_lengths(), batch.ragged(Side::kQueries), batch.ragged(Side::kKeys)};
+  };
+  EXPECT_THAT(described(), ElementsAre(true, false, false));
+  EXPECT_THAT(cudnn::Batch(paged(c)).lengths(Side::kKeys), ElementsAre(40, 40));
+  c.sequences = {{0, 0, 8, 0, 17}, {1, 0, 8, 0, 40}};
+  EXPECT_THAT(described(), ElementsAre(true, false, false));
+  c.sequences[1].queries = 7;
+  EXPECT_THAT(described(), ElementsAre(true, true, false));
+}
+
+TEST(Cudnn, RefusesWhatItsCacheLacksByFlag) {
+  const auto why = [](auto fmha_problem::*field, int value) {
+    fmha_problem problem = paged({.b = 2, .s = 8, .s_k = 40});
+    problem.*field = value;
+    return refusal(problem);
+  };
+  EXPECT_THAT(why(&fmha_problem::num_splits, 1), HasSubstr("-num_splits=1"));
+  EXPECT_THAT(why(&fmha_problem::new_keys, 3), HasSubstr("-s_knew"));
+  EXPECT_THAT(why(&fmha_problem::rotary_dim, 8), HasSubstr("-rotary_dim"));
+  EXPECT_THAT(why(&fmha_problem::indexed, 1), HasSubstr("-cache_batch_idx"));
+  EXPECT_THAT(why(&fmha_problem::page_rows, 24), HasSubstr("-page_block_size=24; use 16"));
+  EXPECT_EQ(why(&fmha_problem::page_rows, 1), "");
+}
+
+fmha_problem narrow(Case c, fmha_direction direction) {
+  c.s = 8;
+  c.s_k = 9;
+  c.d = c.d_v = 128;
+  fmha_problem problem = Trial(c).problem(direction);
+  problem.input_type = problem.output_type = FMHA_E4M3;
+  return problem;
+}
+
+TEST(Cudnn, EightBitsDependOnTheGpu) {
+  fmha_problem problem = narrow({}, FMHA_FORWARD);
+  EXPECT_EQ(refusal(problem), "");
+  EXPECT_THAT(refusal(problem, {}, {91900, 8}), HasSubstr("sm_90 or newer"));
+  problem.output_type = FMHA_BF16;
+  EXPECT_THAT(refusal(problem), HasSubstr("-prec=fp8, not fp8bf16"));
+  EXPECT_EQ(refusal(problem, {}, {91900, 10}), "");
+}
+
+TEST(Cudnn, TheEightBitForwardRefusesWhatItWouldGetWrong) {
+  const auto why = [](const Case& c) { return refusal(narrow(c, FMHA_FORWARD)); };
+  EXPECT_EQ(why({.left = 2, .right = 1}), "");
+  EXPECT_THAT(why({.soft_cap = 30}), HasSubstr("-logits_soft_cap"));
+  EXPECT_THAT(why({.right = 0, .bias = FMHA_ALIBI, .shared_bias = true}), HasSubstr("no -bias"));
+  EXPECT_THAT(why({.right = 0, .alignment = FMHA_BOTTOM_RIGHT}), HasSubstr("bottom-right"));
+}
+
+// The front end's options for it would drop these without a word.
+TEST(Cudnn, TheEightBitBackwardRefusesWhatItCannotBeTold) {
+  const auto why = [](const Case& c) { return refusal(narrow(c, FMHA_BACKWARD)); };
+  EXPECT_EQ(why({.right = 0}), "");
+  EXPECT_THAT(why({.right = 1}), HasSubstr("-mask"));
+  EXPECT_THAT(why({.left = 2, .right = 0}), HasSubstr("-mask"));
+  EXPECT_THAT(why({.right = 0, .alignment = FMHA_BOTTOM_RIGHT}), HasSubstr("-mask"));
+  EXPECT_THAT(why({.soft_cap = 30}), HasSubstr("-logits_soft_cap"));
+  EXPECT_THAT(why({.bias = FMHA_ELEMENTWISE_BIAS}), HasSubstr("-bias"));
+  fmha_problem problem = narrow({}, FMHA_BACKWARD);
+  problem.deterministic = 1;
+  EXPECT_THAT(refusal(problem), HasSubstr("-deterministic"));
 }
 
 TEST(Cudnn, TheShapesOnWhichItReturnsNanReachIt) {

@@ -47,13 +47,37 @@ void alibi(Problem& p) {
   p.mask = kCausal;
 }
 
+void paged_decode(Problem& p) {
+  p.h = 14;
+  p.h_k = 2;
+  p.s = 1;
+  p.seqlens_k = {264, 131};
+  p.page_block_size = 16;
+}
+
+void paged_prefill(Problem& p) {
+  p.s_k = 256;
+  p.page_block_size = 64;
+  p.mask = kCausalBottomRight;
+}
+
+template <Precision Type>
+void narrow(Problem& p) {
+  causal_gqa(p);
+  p.s = 256;
+  p.prec = Type;
+}
+
 constexpr Case kPlain = {"CausalGqa", causal_gqa};
 constexpr Case kFeatures[] = {{"PaddedGroup", padded_group},
                               {"EffectiveLengths", effective_lengths},
                               {"Bias", bias},
                               {"Alibi", alibi},
                               {"SoftCap", [](Problem& p) { p.logits_soft_cap = 2.5; }},
-                              {"Dropout", [](Problem& p) { p.p_drop = 0.25; }}};
+                              {"Dropout", [](Problem& p) { p.p_drop = 0.25; }},
+                              {"E4m3", narrow<Precision::kFp8>},
+                              {"E5m2", narrow<Precision::kBf8>}};
+constexpr Case kPaged[] = {{"PagedDecode", paged_decode}, {"PagedPrefill", paged_prefill}};
 constexpr Case kDeterministic = {"Deterministic", [](Problem& p) { p.deterministic = true; }};
 
 // Which features cuDNN has depends on its version and the GPU.
@@ -103,17 +127,33 @@ void add(const Case& one, Direction direction, Refusal refusal) {
                           [=] { return new Cudnn(problem, refusal); });
 }
 
-// A real fault, which nothing in the backend may hide. Later versions may have mended it.
-TEST(CudnnFault, NanFromPaddingScoresIsReported) {
-  const Availability state = probe(*cudnn_backend());
-  if (!state.available || !state.note.starts_with("cuDNN 9.19.") || gpu_facts().arch != "sm_90") {
-    GTEST_SKIP() << "known only of cuDNN 9.19 on sm_90; here: " << state.note;
+// Real faults, which nothing in the backend may hide. Later versions may have mended them.
+class CudnnFault : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    const Availability state = probe(*cudnn_backend());
+    if (!state.available || !state.note.starts_with("cuDNN 9.19.") || gpu_facts().arch != "sm_90") {
+      GTEST_SKIP() << "known only of cuDNN 9.19 on sm_90; here: " << state.note;
+    }
   }
-  const Result result =
-      Checker(cudnn_backend())
-          .run(problems_of("bwd -b=1 -h=1 -s=704 -d=64 -prec=bf16 -init=low").at(0));
-  EXPECT_EQ(result.status, Status::kFail) << result.message;
-  EXPECT_THAT(result.checks, ::testing::Contains(::testing::Field(&TensorCheck::finite, false)));
+
+  static void expect_failure(const char* flags, const char* words) {
+    const Result result = Checker(cudnn_backend()).run(problems_of(flags).at(0));
+    EXPECT_EQ(result.status, Status::kFail) << result.message;
+    EXPECT_THAT(result.message, ::testing::ContainsRegex(words));
+  }
+};
+
+TEST_F(CudnnFault, NanFromPaddingScoresIsReported) {
+  expect_failure("bwd -b=1 -h=1 -s=704 -d=64 -prec=bf16 -init=low", "^dq.* = -?nan");
+}
+
+TEST_F(CudnnFault, NanFromTheRestOfAPageIsReported) {
+  expect_failure("fwd -b=2 -h=2 -s=4 -s_k=300 -page_block_size=8 -lse=1", "^o.*all NaN");
+}
+
+TEST_F(CudnnFault, ZerosInTheLastRowsOfAnEightBitDqAreReported) {
+  expect_failure("bwd -b=1 -h=2 -s=1000 -prec=fp8", "^dq.*992..999.*all zero");
 }
 
 }  // namespace
@@ -123,6 +163,7 @@ void register_cudnn_tests() {
   for (const Case& feature : kFeatures) {
     for (const Direction direction : kDirections) add(feature, direction, Refusal::kSkips);
   }
+  for (const Case& paged : kPaged) add(paged, Direction::kForward, Refusal::kSkips);
   add(kDeterministic, Direction::kBackward, Refusal::kSkips);
 }
 

@@ -28,7 +28,9 @@ if(FMHA_CUDNN_ABSENT)
 endif()
 
 target_sources(fmha_backends PRIVATE
-  cudnn/backend.cpp cudnn/constants.cpp cudnn/graph.cpp cudnn/library.cpp)
+  cudnn/backend.cpp cudnn/constants.cpp cudnn/graph.cpp cudnn/library.cpp cudnn/scaling.cu)
+set_source_files_properties(cudnn/scaling.cu PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(fmha_backends
   PRIVATE fmha::cudnn_headers CUDA::cudart_static ${CMAKE_DL_LIBS})
 # As quick to compile as -O0, which would also keep unused functions that call more of cuDNN.

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "backends/cudnn/scaling.hpp"
 #include "backends/cudnn/support.hpp"
 #include "backends/cudnn/tensors.hpp"
 
@@ -47,6 +48,11 @@ struct Scoring {
     if (band.right_bound) attributes.set_diagonal_band_right_bound(*band.right_bound);
   }
 
+  // `check_support` leaves it no more than this.
+  void add_to(fe::graph::SDPA_fp8_backward_attributes& attributes) const {
+    attributes.set_causal_mask(band.right_bound.has_value());
+  }
+
   fe::DiagonalAlignment_t alignment() const {
     return band.bottom_right ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
                              : fe::DiagonalAlignment_t::TOP_LEFT;
@@ -62,21 +68,26 @@ struct Scoring {
 
 class Attention {
  public:
-  Attention(fe::graph::Graph& graph, const fmha_problem& problem, Constants& constants,
-            Pointers& bound)
-      : graph_(graph), p_(problem), batch_(problem), tensors_(graph, batch_, constants, bound) {}
+  // `scaling` is null for 16-bit inputs.
+  Attention(fe::graph::Graph& graph, const fmha_problem& problem, const Scaling* scaling,
+            Constants& constants, Pointers& bound)
+      : graph_(graph),
+        p_(problem),
+        scaling_(scaling),
+        batch_(problem),
+        tensors_(graph, batch_, constants, bound) {}
 
   void add() {
-    graph_
-        .set_io_data_type(p_.input_type == FMHA_BF16 ? fe::DataType_t::BFLOAT16
-                                                     : fe::DataType_t::HALF)
+    graph_.set_io_data_type(data_type(p_.input_type))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
     const Tensor q = tensors_.input({kQ, Side::kQueries, p_.h, p_.d, p_.q});
-    const Tensor k = tensors_.input({kK, Side::kKeys, p_.h_k, p_.d, p_.k});
-    const Tensor v = tensors_.input({kV, Side::kKeys, p_.h_k, p_.d_v, p_.v});
+    const Tensor k = cached({kK, Side::kKeys, p_.h_k, p_.d, p_.k});
+    const Tensor v = cached({kV, Side::kKeys, p_.h_k, p_.d_v, p_.v});
     if (p_.direction == FMHA_FORWARD) {
       add_forward(q, k, v);
+    } else if (scaling_ != nullptr) {
+      add_narrow_backward(q, k, v);
     } else {
       add_backward(q, k, v);
     }
@@ -86,11 +97,43 @@ class Attention {
   Layout o_layout() const { return {kO, Side::kQueries, p_.h, p_.d_v, p_.o}; }
   Layout lse_layout() const { return {kLse, Side::kQueries, p_.h, 1, {p_.h * p_.s, p_.s, 1, 1}}; }
 
+  Layout do_layout() const { return {kDo, Side::kQueries, p_.h, p_.d_v, p_.d_o, kO}; }
+
+  Tensor cached(const Layout& layout) {
+    return p_.page_rows > 0 ? tensors_.pages(layout, p_.cache_entries, p_.page_rows)
+                            : tensors_.input(layout);
+  }
+
+  Tensor scale(Scaled of) { return tensors_.scalar(&scaling_->factors(of)->scale); }
+  Tensor descale(Scaled of) { return tensors_.scalar(&scaling_->factors(of)->descale); }
+  void output_amax(const Tensor& amax, Scaled of) {
+    tensors_.output_scalar(amax, &scaling_->factors(of)->amax);
+  }
+
   void add_forward(const Tensor& q, const Tensor& k, const Tensor& v) {
     auto options = attributes<fe::graph::SDPA_attributes>(scoring());
-    const auto [o, lse] = graph_.sdpa(q, k, v, options.set_generate_stats(p_.write_lse != 0));
+    options.set_generate_stats(p_.write_lse != 0);
+    if (p_.page_rows > 0) {
+      const Tensor table = tensors_.page_table(p_.page_rows, p_.table_stride);
+      options.set_paged_attention_k_table(table)
+          .set_paged_attention_v_table(table)
+          .set_paged_attention_max_seq_len_kv(static_cast<int>(batch_.rows(Side::kKeys)));
+    }
+    const auto [o, lse] =
+        scaling_ != nullptr ? narrow_forward(q, k, v, options) : graph_.sdpa(q, k, v, options);
     tensors_.output(o, o_layout());
+    o->set_data_type(data_type(p_.output_type));
     if (p_.write_lse != 0) tensors_.output(lse, lse_layout());
+  }
+
+  std::array<Tensor, 2> narrow_forward(const Tensor& q, const Tensor& k, const Tensor& v,
+                                       const fe::graph::SDPA_attributes& options) {
+    const auto [o, lse, amax_s, amax_o] =
+        graph_.sdpa_fp8(q, k, v, descale(Scaled::kQ), descale(Scaled::kK), descale(Scaled::kV),
+                        descale(Scaled::kS), scale(Scaled::kS), scale(Scaled::kO), options);
+    output_amax(amax_s, Scaled::kS);
+    output_amax(amax_o, Scaled::kO);
+    return {o, lse};
   }
 
   // This gives no total of tokens, which would shrink a ragged batch's workspace: with one, the
@@ -107,9 +150,29 @@ class Attention {
     if (p_.write_dbias != 0) options.set_dbias(tensors_.matrix(kDbias, p_.h, p_.dbias));
 
     const Tensor o = tensors_.input(o_layout());
-    const Tensor d_o = tensors_.input({kDo, Side::kQueries, p_.h, p_.d_v, p_.d_o, kO});
+    const Tensor d_o = tensors_.input(do_layout());
     const Tensor lse = tensors_.input(lse_layout());
     const auto [dq, dk, dv] = graph_.sdpa_backward(q, k, v, o, d_o, lse, options);
+    output_gradients(dq, dk, dv);
+  }
+
+  void add_narrow_backward(const Tensor& q, const Tensor& k, const Tensor& v) {
+    const Tensor o = tensors_.input(o_layout());
+    o->set_data_type(data_type(p_.output_type));
+    const auto [dq, dk, dv, amax_dq, amax_dk, amax_dv, amax_dp] = graph_.sdpa_fp8_backward(
+        q, k, v, o, tensors_.input(do_layout()), tensors_.input(lse_layout()), descale(Scaled::kQ),
+        descale(Scaled::kK), descale(Scaled::kV), descale(Scaled::kO), descale(Scaled::kDo),
+        descale(Scaled::kS), descale(Scaled::kDp), scale(Scaled::kS), scale(Scaled::kDq),
+        scale(Scaled::kDk), scale(Scaled::kDv), scale(Scaled::kDp),
+        attributes<fe::graph::SDPA_fp8_backward_attributes>(scoring()));
+    output_gradients(dq, dk, dv);
+    output_amax(amax_dq, Scaled::kDq);
+    output_amax(amax_dk, Scaled::kDk);
+    output_amax(amax_dv, Scaled::kDv);
+    output_amax(amax_dp, Scaled::kDp);
+  }
+
+  void output_gradients(const Tensor& dq, const Tensor& dk, const Tensor& dv) {
     tensors_.output(dq, {kDq, Side::kQueries, p_.h, p_.d, p_.dq, kQ});
     tensors_.output(dk, {kDk, Side::kKeys, p_.h_k, p_.d, p_.dk, kK});
     tensors_.output(dv, {kDv, Side::kKeys, p_.h_k, p_.d_v, p_.dv, kV});
@@ -120,7 +183,7 @@ class Attention {
     steps.band = diagonal_band(p_);
     steps.queries = batch_.rows(Side::kQueries);
     steps.keys = batch_.rows(Side::kKeys);
-    if (batch_.ragged()) {
+    if (batch_.has_lengths()) {
       steps.query_lengths = tensors_.constant(batch_.lengths(Side::kQueries));
       steps.key_lengths = tensors_.constant(batch_.lengths(Side::kKeys));
     }
@@ -152,6 +215,7 @@ class Attention {
 
   fe::graph::Graph& graph_;
   const fmha_problem& p_;
+  const Scaling* scaling_;
   Batch batch_;
   Tensors tensors_;
 };

@@ -1,14 +1,27 @@
 #include "backends/cudnn/batch.hpp"
 
 namespace fmha::cudnn {
+namespace {
+
+bool queries_fill_entries(const fmha_problem& problem, const backends::Sequences& sequences) {
+  for (std::int64_t n = 0; n < problem.sequence_count; ++n) {
+    if (sequences[n].batch != n || sequences[n].queries != problem.s) return false;
+  }
+  return true;
+}
+
+}  // namespace
 
 Batch::Batch(const fmha_problem& problem)
     : sequences_(problem),
-      ragged_(problem.sequence_count > 0),
+      has_lengths_(problem.sequence_count > 0 || problem.page_rows > 0),
+      ragged_queries_(problem.page_rows > 0 ? !queries_fill_entries(problem, sequences_)
+                                            : has_lengths_),
+      ragged_keys_(has_lengths_ && problem.page_rows == 0),
       queries_(sequences_.most_queries()),
       keys_(sequences_.most_keys()) {
   // A bias is never ragged, and its gradient must be dense, so its shape decides.
-  if (ragged_ && problem.bias_kind == FMHA_ELEMENTWISE_BIAS) {
+  if (problem.sequence_count > 0 && problem.bias_kind == FMHA_ELEMENTWISE_BIAS) {
     queries_ = problem.s;
     keys_ = problem.bias_columns;
   }

@@ -17,8 +17,10 @@ class Batch {
   explicit Batch(const fmha_problem& problem);
 
   // Sequences are given by ragged offsets even where a padding mask alone could describe them:
-  // under that, padding rows of V still enter P V, and they may hold NaN.
-  bool ragged() const { return ragged_; }
+  // under that, padding rows of V still enter P V, and they may hold NaN. Pages stand in for
+  // the offsets of keys, and beside them whole entries of queries need none.
+  bool ragged(Side side) const { return side == Side::kQueries ? ragged_queries_ : ragged_keys_; }
+  bool has_lengths() const { return has_lengths_; }
 
   std::int64_t size() const { return sequences_.size(); }
   std::int64_t rows(Side side) const { return side == Side::kQueries ? queries_ : keys_; }
@@ -29,7 +31,7 @@ class Batch {
 
  private:
   backends::Sequences sequences_;
-  bool ragged_;
+  bool has_lengths_, ragged_queries_, ragged_keys_;
   std::int64_t queries_, keys_;
 };
 

@@ -3,6 +3,8 @@
 #include "backends/cudnn/graph.hpp"
 
 #include <cstring>
+#include <optional>
+#include <utility>
 
 #include "backends/cudnn/attention.hpp"
 #include "fmha/boundary.hpp"
@@ -60,16 +62,50 @@ struct Graph::State {
   Constants constants;
   Pointers constant_pointers;
   std::size_t dbias_bytes_to_clear = 0;
+  std::optional<Scaling> scaling;
+  int launches_due = 1;
 
   // What the last call bound. The front end adds its scalars and workspace slices to `pointers`.
   void* stream = nullptr;
   fmha_buffers buffers{};
   Pointers pointers;
+
+  std::uint64_t own_workspace_bytes() const { return scaling ? scaling->workspace_bytes() : 0; }
+  void bind(const fmha_buffers& given);
 };
+
+void Graph::State::bind(const fmha_buffers& given) {
+  buffers = given;
+  const auto gradient = [&](Scaled tensor, void* wide) {
+    return scaling ? scaling->narrow_gradient(tensor, buffers.workspace) : wide;
+  };
+  auto* const drop_state = const_cast<std::uint64_t*>(buffers.drop_state);
+  pointers = {{kQ, const_cast<void*>(buffers.q)},
+              {kK, buffers.k},
+              {kV, buffers.v},
+              {kO, buffers.o},
+              {kLse, buffers.lse},
+              {kDo, const_cast<void*>(buffers.d_o)},
+              {kDq, gradient(Scaled::kDq, buffers.dq)},
+              {kDk, gradient(Scaled::kDk, buffers.dk)},
+              {kDv, gradient(Scaled::kDv, buffers.dv)},
+              {kBias, const_cast<void*>(buffers.bias)},
+              {kDbias, buffers.dbias},
+              {kSlopes, const_cast<float*>(buffers.alibi_slopes)},
+              {kSeed, drop_state},
+              {kOffset, drop_state != nullptr ? drop_state + 1 : nullptr},
+              {kTable, const_cast<std::int32_t*>(buffers.block_table)}};
+  pointers.insert(constant_pointers.begin(), constant_pointers.end());
+}
 
 Graph::Graph(const fmha_problem& problem) : state_(std::make_unique<State>()) {
   fe::graph::Graph& graph = state_->graph;
-  Attention(graph, problem, state_->constants, state_->constant_pointers).add();
+  const Scaling* scaling = nullptr;
+  if (backends::is_narrow(problem.input_type)) {
+    scaling = &state_->scaling.emplace(problem, state_->constants);
+    state_->launches_due = scaling->first_launches();
+  }
+  Attention(graph, problem, scaling, state_->constants, state_->constant_pointers).add();
   require(graph.validate(), "checking the problem");
   state_->dbias_bytes_to_clear = dbias_bytes_to_clear(problem);
 
@@ -93,7 +129,7 @@ std::string Graph::engine_name() const {
 std::uint64_t Graph::workspace_bytes() const {
   std::int64_t bytes = 0;
   require(state_->graph.get_workspace_size(bytes), "sizing the workspace");
-  return bytes;
+  return state_->own_workspace_bytes() + bytes;
 }
 
 void Graph::enqueue(const fmha_buffers& buffers, void* stream) {
@@ -103,27 +139,14 @@ void Graph::enqueue(const fmha_buffers& buffers, void* stream) {
             "cudnnSetStream");
     state.stream = stream;
   }
-  if (std::memcmp(&buffers, &state.buffers, sizeof buffers) != 0) {
-    auto* const drop_state = const_cast<std::uint64_t*>(buffers.drop_state);
-    state.pointers = {{kQ, const_cast<void*>(buffers.q)},
-                      {kK, const_cast<void*>(buffers.k)},
-                      {kV, const_cast<void*>(buffers.v)},
-                      {kO, buffers.o},
-                      {kLse, buffers.lse},
-                      {kDo, const_cast<void*>(buffers.d_o)},
-                      {kDq, buffers.dq},
-                      {kDk, buffers.dk},
-                      {kDv, buffers.dv},
-                      {kBias, const_cast<void*>(buffers.bias)},
-                      {kDbias, buffers.dbias},
-                      {kSlopes, const_cast<float*>(buffers.alibi_slopes)},
-                      {kSeed, drop_state},
-                      {kOffset, drop_state != nullptr ? drop_state + 1 : nullptr}};
-    state.pointers.insert(state.constant_pointers.begin(), state.constant_pointers.end());
-    state.buffers = buffers;
-  }
+  if (std::memcmp(&buffers, &state.buffers, sizeof buffers) != 0) state.bind(buffers);
   if (state.dbias_bytes_to_clear > 0) clear(buffers.dbias, state.dbias_bytes_to_clear, stream);
-  require(state.graph.execute(state.handle.get(), state.pointers, buffers.workspace), "launching");
+  void* const workspace = static_cast<std::byte*>(buffers.workspace) + state.own_workspace_bytes();
+  for (int left = std::exchange(state.launches_due, 1); left > 0; --left) {
+    if (state.scaling) state.scaling->before_launch(buffers, stream);
+    require(state.graph.execute(state.handle.get(), state.pointers, workspace), "launching");
+  }
+  if (state.scaling) state.scaling->widen_gradients(buffers, stream);
 }
 
 }  // namespace fmha::cudnn

@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "backends/sequences.hpp"
 #include "fmha/boundary.hpp"
@@ -55,15 +57,50 @@ void check_cache(const fmha_problem& p) {
     throw Unsupported(
         "cuDNN's attention neither appends nor rotates; drop -s_knew and -rotary_dim");
   }
-  if (p.cache_entries > 0) {
+  if (p.indexed != 0 || (p.cache_entries > 0 && p.page_rows == 0)) {
+    throw Unsupported("cuDNN's cache has pages but no slots; drop -cache_batch_idx");
+  }
+  if (const auto rows = static_cast<std::uint64_t>(p.page_rows);
+      rows > 0 && !std::has_single_bit(rows)) {
     throw Unsupported(
-        "the cudnn backend has no KV cache; drop -page_block_size and -cache_batch_idx");
+        fmt::format("cuDNN's pages are powers of two, not -page_block_size={}; use {}", rows,
+                    std::bit_floor(rows)));
+  }
+}
+
+// Given a score modifier, the 8-bit forward runs and computes something else. The 8-bit backward's
+// options have no place for most features.
+void check_narrow(const fmha_problem& p, const Sequences& sequences, const Platform& platform) {
+  if (platform.sm_major < 9) {
+    throw Unsupported("cuDNN's 8-bit attention needs sm_90 or newer; use -prec=fp16 or bf16");
+  }
+  const bool hopper = platform.sm_major == 9;
+  if (hopper && p.output_type != p.input_type) {
+    throw Unsupported("on sm_90 cuDNN's O has the type of its inputs; use -prec=fp8, not fp8bf16");
+  }
+  const bool backward = p.direction == FMHA_BACKWARD;
+  const DiagonalBand band = diagonal_band(p);
+  const bool is_plain_or_causal =
+      !band.left_bound && band.right_bound.value_or(0) == 0 && !band.bottom_right;
+  const std::pair<bool, const char*> lacks[] = {
+      {p.bias_kind != FMHA_NO_BIAS, "-bias"},
+      {p.soft_cap != 0, "-logits_soft_cap"},
+      {hopper && !backward && sequences.most_queries() == 1, "-s=1 on sm_90"},
+      {hopper && band.bottom_right && band.right_bound,
+       "bottom-right -mask with unequal -s and -s_k on sm_90"},
+      {backward && p.sequence_count > 0, "-mode=1, pads or effective lengths"},
+      {backward && !is_plain_or_causal, "-mask but top-left causal"},
+      {backward && p.deterministic != 0, "-deterministic"}};
+  for (const auto& [asked, flags] : lacks) {
+    if (!asked) continue;
+    throw Unsupported(fmt::format("cuDNN's 8-bit {} takes no {}; use -prec=bf16",
+                                  backward ? "backward" : "forward", flags));
   }
 }
 
 void check_tensors(const fmha_problem& p, const Sequences& sequences) {
-  if ((p.input_type != FMHA_FP16 && p.input_type != FMHA_BF16) || p.output_type != p.input_type) {
-    throw Unsupported("the cudnn backend takes fp16 or bf16, the same for inputs and outputs");
+  if (p.output_type != p.input_type && p.output_type != backends::wide_type(p.input_type)) {
+    throw Unsupported("the cudnn backend writes O in the inputs' type, or in bf16 for 8 bits");
   }
   const std::int64_t s = sequences.most_queries();
   const std::int64_t s_k = sequences.most_keys();
@@ -164,6 +201,7 @@ void check_support(const fmha_problem& problem, const fmha_options& options,
   check_tensors(problem, sequences);
   check_sequences(problem, sequences, platform);
   check_scores(problem);
+  if (backends::is_narrow(problem.input_type)) check_narrow(problem, sequences, platform);
 }
 
 DiagonalBand diagonal_band(const fmha_problem& p) {

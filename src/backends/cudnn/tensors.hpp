@@ -38,6 +38,7 @@ enum Uid : std::int64_t {
   kSlopes,
   kSeed,
   kOffset,
+  kTable,
   kFirstConstant
 };
 
@@ -49,6 +50,12 @@ struct Layout {
   fmha_strides strides;
   Uid primal = uid;  // of a gradient, whose it is
 };
+
+inline fe::DataType_t data_type(fmha_type type) {
+  constexpr fe::DataType_t kTypes[] = {fe::DataType_t::HALF, fe::DataType_t::BFLOAT16,
+                                       fe::DataType_t::FP8_E4M3, fe::DataType_t::FP8_E5M2};
+  return kTypes[type];
+}
 
 class Tensors {
  public:
@@ -64,6 +71,35 @@ class Tensors {
 
   void output(const Tensor& tensor, const Layout& layout) {
     describe(tensor->set_output(true), layout);
+  }
+
+  // K or V, whose batch entries are pages.
+  Tensor pages(const Layout& layout, std::int64_t count, std::int64_t rows) {
+    const fmha_strides& strides = layout.strides;
+    return graph_.tensor(
+        fe::graph::Tensor_attributes()
+            .set_uid(layout.uid)
+            .set_dim({count, layout.heads, rows, layout.columns})
+            .set_stride({strides.batch, strides.head, strides.row, strides.column}));
+  }
+
+  Tensor page_table(std::int64_t page_rows, std::int64_t stride) {
+    const std::int64_t pages = (batch_.rows(Side::kKeys) + page_rows - 1) / page_rows;
+    return graph_.tensor(fe::graph::Tensor_attributes()
+                             .set_uid(kTable)
+                             .set_dim({batch_.size(), 1, pages, 1})
+                             .set_stride({stride, stride, 1, 1})
+                             .set_data_type(fe::DataType_t::INT32));
+  }
+
+  Tensor scalar(float* place) {
+    Tensor tensor = graph_.tensor(fe::graph::Tensor_attributes());
+    describe_scalar(*tensor, place);
+    return tensor;
+  }
+
+  void output_scalar(const Tensor& tensor, float* place) {
+    describe_scalar(tensor->set_output(true), place);
   }
 
   // An element per score. cuDNN repeats it along an axis of size 1, and takes no stride of 0.
@@ -91,16 +127,28 @@ class Tensors {
 
   template <class Integer>
   Tensor constant(const std::vector<Integer>& values) {
-    const std::int64_t uid = kFirstConstant + std::ssize(bound_);
-    bound_[uid] = constants_.add(std::as_bytes(std::span(values)));
-    return array<Integer>(uid, std::ssize(values));
+    return array<Integer>(bind(constants_.add(std::as_bytes(std::span(values)))),
+                          std::ssize(values));
   }
 
  private:
+  std::int64_t bind(void* place) {
+    const std::int64_t uid = kFirstConstant + std::ssize(bound_);
+    bound_[uid] = place;
+    return uid;
+  }
+
+  void describe_scalar(fe::graph::Tensor_attributes& tensor, float* place) {
+    tensor.set_uid(bind(place))
+        .set_dim({1, 1, 1, 1})
+        .set_stride({1, 1, 1, 1})
+        .set_data_type(fe::DataType_t::FLOAT);
+  }
+
   void describe(fe::graph::Tensor_attributes& tensor, const Layout& layout) {
     fmha_strides strides = layout.strides;
     const std::int64_t rows = batch_.rows(layout.side);
-    if (batch_.ragged()) {
+    if (batch_.ragged(layout.side)) {
       // A gradient shares its primal's offsets where it can, as in NVIDIA's tests.
       const std::vector<std::int64_t> offsets = batch_.offsets(layout.side, strides);
       Tensor& shared = offsets_[{layout.primal, offsets}];
