@@ -24,12 +24,14 @@ Target gpu_target() {
   return {.backend = backend, .kernels = list_kernels(*backend), .on_gpu = true};
 }
 
-std::vector<Case> draw_cases(int count, const Pins& pins = {}) {
-  const Target target = gpu_target();
+Target cpu_target() { return {.backend = cpu_backend()}; }
+
+std::vector<Case> draw_cases(int count, const Pins& pins = {}, const Focus& focus = {},
+                             const Target& target = gpu_target()) {
   std::vector<Case> cases;
   cases.reserve(count);
   for (int n = 0; n < count; ++n)
-    cases.push_back(draw_case(target, pins, {.seed = 7, .number = n}));
+    cases.push_back(draw_case(target, pins, {.seed = 7, .number = n}, focus));
   return cases;
 }
 
@@ -92,6 +94,53 @@ TEST(FuzzDraws, AQuarterHaveMoreTilesThanSmsWhateverTheTile) {
   EXPECT_GE(crowded, 100);
 }
 
+TEST(FuzzDraws, AFocusOnInferenceAndFp8ReachesTheirCorners) {
+  std::map<std::string, int> seen;
+  for (const Case& one : draw_cases(600, {}, parse_focus("inference,fp8"), cpu_target())) {
+    const Problem& p = one.problem;
+    ASSERT_EQ(why_invalid(p), std::nullopt) << problem_id(p);
+    const std::int64_t queries = p.seqlens_q.empty() ? p.s : std::ranges::max(p.seqlens_q);
+    const std::int64_t keys = p.seqlens_k.empty() ? p.s_k : std::ranges::max(p.seqlens_k);
+    const bool decodes = queries <= 16 && keys > 64;
+    ASSERT_TRUE(is_8_bit(p.prec) || uses_cache(p) || p.num_splits > 1 || decodes) << problem_id(p);
+    const auto see = [&](const std::string& kind, bool shows) { seen[kind] += shows ? 1 : 0; };
+    see(to_text(p.prec) + " " + to_text(p.direction), true);
+    see("no scales", !p.squant);
+    see("saturation", p.range_k > 0 && p.range_k < 3);
+    see("one query", decodes && queries == 1);
+    see("several queries", decodes && queries > 8);
+    see("ratio 7", decodes && p.h == 7 * p.h_k);
+    see("empty splits", p.num_splits > keys / 16);
+    see("pages of 1", p.page_block_size == 1);
+    see("odd pages", p.page_block_size > 1 && p.page_block_size % 2 == 1);
+    see("paged prefill", p.page_block_size > 0 && queries > 64);
+    see("pages in slots", p.page_block_size > 0 && p.cache_batch_idx);
+    see("ragged append", p.s_knew > 0 && !p.seqlens_k.empty());
+    see("8-bit append", p.s_knew > 0 && is_8_bit(p.prec));
+    see("partial halves", p.rotary_dim > 0 && p.rotary_dim < p.d && !p.rotary_interleaved);
+    see("RoPE alone", p.rotary_dim > 0 && p.s_knew == 0);
+    see("splits with a bias", p.num_splits > 1 && p.bias != Bias::kNone);
+  }
+  EXPECT_EQ(seen.size(), 15 + 2 + 3 * 2);  // 16-bit inputs are there only forward
+  for (const auto& [kind, count] : seen) EXPECT_GE(count, 5) << kind;
+}
+
+TEST(FuzzDraws, EveryFeatureCanBeTheFocus) {
+  for (const TraitInfo& info : all_traits()) {
+    ASSERT_EQ(&info_of(info.trait), &info);
+    for (const Case& one : draw_cases(8, {}, parse_focus(info.name), cpu_target())) {
+      EXPECT_TRUE(traits_of(one.problem, one.sm_count).contains(info.trait))
+          << info.name << ": " << problem_id(one.problem);
+    }
+  }
+}
+
+TEST(FuzzDraws, APinnedCacheFlagMakesEveryDrawAValidForwardOne) {
+  for (const Case& one : draw_cases(40, {{"s_knew", {"90"}}, {"page_block_size", {"5"}}})) {
+    EXPECT_EQ(why_invalid(one.problem), std::nullopt);
+  }
+}
+
 TEST(FuzzDraws, TheCommandOfACaseMakesTheSameProblem) {
   for (const Case& one : draw_cases(100)) {
     std::vector<std::string> words = problem_arguments(one.problem);
@@ -147,6 +196,44 @@ TEST(FuzzShrink, StopsWhenItsEffortRunsOut) {
   EXPECT_EQ(problem_id(full.smallest.subject.problem), "fwd/b=1/h=9/s=0/d=8");
 }
 
+TEST(FuzzShrink, LowersTheCacheFlagsThatMatterAndDropsTheRest) {
+  const Checker fails_past_a_page = [](const Case& one) {
+    const Problem& p = one.problem;
+    Result result;
+    const bool fails = p.page_block_size > 2 && p.s_knew > p.page_block_size;
+    result.status = fails ? Status::kFail : Status::kPass;
+    return result;
+  };
+  const Recipe recipe = {{"b", "3"},
+                         {"h", "14"},
+                         {"h_k", "2"},
+                         {"s", "4"},
+                         {"s_k", "700"},
+                         {"d", "64"},
+                         {"prec", "fp8"},
+                         {"range_k", "5"},
+                         {"num_splits", "33"},
+                         {"page_block_size", "48"},
+                         {"cache_batch_idx", "1"},
+                         {"s_knew", "90"},
+                         {"rotary_dim", "64"},
+                         {"rotary_interleaved", "0"}};
+  const Case one = make_case(cpu_target(), recipe, "");
+  const Shrunk shrunk =
+      shrink({0, one, fails_past_a_page(one)}, cpu_target(), {}, fails_past_a_page);
+  EXPECT_EQ(problem_id(shrunk.smallest.subject.problem),
+            "fwd/b=1/h=1/s=0/s_k=4/d=8/page_block_size=3/s_knew=4");
+}
+
+TEST(Fuzz, CountsTheCasesOfEachFeature) {
+  const Json file = fuzz("-backend=cpu -focus=pages -cases=12", 0);
+  const Json& features = file.at("fuzz").at("backends").at("cpu").at("features");
+  EXPECT_EQ(features.at("pages"), 12);
+  EXPECT_EQ(features.at("deterministic"), 0);
+  const auto appends = [](const Json& result) { return result.at("problem").at("s_knew") != 0; };
+  EXPECT_EQ(features.at("append"), std::ranges::count_if(file.at("results"), appends));
+}
+
 TEST(Fuzz, FindsAPlantedFaultAndShrinksItToTheSmallestProblem) {
   const Json file = fuzz("-backend=odd_tile -direction=fwd -cases=60", 254);
   EXPECT_EQ(file.at("results").size(), 60);
@@ -198,6 +285,9 @@ TEST(Fuzz, BadUsageNamesTheFlag) {
                                        {"-v=0", "-v=0"},
                                        {"-repeat=3", "-repeat does not apply"},
                                        {"-mask=x", "-mask=x"},
+                                       {"-focus=fp8,paging", "'paging', which is no feature"},
+                                       {"-focus=fp8 -prec=bf16", "no case for -focus=fp8"},
+                                       {"-focus=pages -direction=bwd", "-page_block_size="},
                                        {"-h=8 -h_k=3", "-h_k=3 does not divide"},
                                        {"-jsonfile=/", "-jsonfile=/"}}) {
     const Outcome outcome = run_program(std::string("fuzz -backend=cpu ") + flags);

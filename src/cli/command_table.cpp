@@ -18,8 +18,8 @@ constexpr Command kCommands[] = {
     {"stress", stress, "every kernel that can run here, on problems made for it", "cli.md",
      "backend|kernel-filter|num-kernels|device|seed|v|verbose|isolate|timeout"},
     {"fuzz", fuzz, "seeded random problems; shrinks those that fail", "fuzzing.md",
-     "cases|seconds|shrink|backend|kernel-filter|sm-count|device|v|rtol|atol|isolate|timeout|"
-     "verbose|json|jsonfile",
+     "cases|seconds|shrink|focus|backend|kernel-filter|sm-count|device|v|rtol|atol|isolate|"
+     "timeout|verbose|json|jsonfile",
      true},
     {"selftest", self_test, "plants faults in kernels, and shows which the check catches",
      "selftest.md", "s|d|prec|seed|backend|device|v|verbose|json|jsonfile"},

@@ -178,7 +178,7 @@ int fuzz(const Invocation& call) {
     isolate::Supervisor supervisor(call.backends, policy_for(call, settings, true));
     Backends backends = select_backends(settings, call.backends, supervisor);
     Campaign campaign(seed, choose_targets(backends, settings, supervisor.survey().gpu),
-                      std::move(pins));
+                      std::move(pins), settings.focus);
     const RunRecord run = describe_run(call, settings, backends, supervisor);
     Session session(settings, run, call.console, supervisor, campaign);
     keep_results([&] { session.conduct(); }, [&](bool complete) { session.finish(complete); });

@@ -190,6 +190,9 @@ constexpr RunFlag kFlags[] = {
     {{"shrink", "3", "how many of the first failures to shrink"},
      Topic::kFuzz,
      [](Settings& s, Text text) { s.shrink = parse_integer(text, 0, kMaxSize); }},
+    {{"focus", "", "a list of features, such as inference,fp8: every case has one of them"},
+     Topic::kFuzz,
+     [](Settings& s, Text text) { s.focus = fuzzing::parse_focus(text); }},
 
     switch_flag<&Settings::kname>("kname", "show the kernel's name"),
     switch_flag<&Settings::verbose>(

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/flags.hpp"
+#include "fuzz/trait.hpp"
 #include "results/record.hpp"
 #include "run/run.hpp"
 
@@ -36,6 +37,7 @@ struct Settings {
   std::optional<std::int64_t> cases;
   std::optional<double> seconds;
   std::int64_t shrink = 3;
+  fuzzing::Focus focus;
 };
 
 // The command that reruns one case repeats the flags of kDevice, kCheck, kTiming and kWorker.

@@ -3,10 +3,12 @@ add_library(fmha_fuzz STATIC
   case.cpp
   cost.cpp
   draw.cpp
+  inference.cpp
   report.cpp
   shape.cpp
   shrink.cpp
-  tally.cpp)
+  tally.cpp
+  trait.cpp)
 target_link_libraries(fmha_fuzz
   PUBLIC fmha_results fmha_run
   PRIVATE fmha_quick_build fmt::fmt-header-only nlohmann_json::nlohmann_json)

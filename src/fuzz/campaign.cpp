@@ -24,10 +24,11 @@ Result invalid_result(const Case& one, std::string reason) {
 
 }  // namespace
 
-Campaign::Campaign(std::uint64_t seed, std::vector<Target> targets, Pins pins)
+Campaign::Campaign(std::uint64_t seed, std::vector<Target> targets, Pins pins, Focus focus)
     : seed_(seed),
       targets_(std::move(targets)),
       pins_(std::move(pins)),
+      focus_(std::move(focus)),
       tally_(targets_),
       misses_(targets_.size()) {}
 
@@ -53,8 +54,9 @@ Finding Campaign::attempt_case(std::int64_t number, const Checker& check) {
   std::optional<Finding> last;
   int unjudged = 0;
   for (int attempt = 0; attempt < kMostAttempts && unjudged < kMostUnjudged; ++attempt) {
-    const Case one = draw_case(target, pins_, {seed_, number / std::ssize(targets_), attempt});
-    if (const std::optional<std::string> fault = why_invalid(one.problem)) {
+    const Case one =
+        draw_case(target, pins_, {seed_, number / std::ssize(targets_), attempt}, focus_);
+    if (const std::optional<std::string> fault = why_unfit(one)) {
       if (!last) last = {number, one, invalid_result(one, *fault)};
       continue;
     }

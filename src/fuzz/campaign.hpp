@@ -12,7 +12,7 @@ namespace fmha::fuzzing {
 // The cases of one seed, dealt to the targets in turn.
 class Campaign {
  public:
-  Campaign(std::uint64_t seed, std::vector<Target> targets, Pins pins);
+  Campaign(std::uint64_t seed, std::vector<Target> targets, Pins pins, Focus focus = {});
 
   // Runs draws until one is judged, or crashes. Empty once no target can run any more.
   std::optional<Finding> next(const Checker& check);
@@ -33,6 +33,7 @@ class Campaign {
   std::uint64_t seed_;
   std::vector<Target> targets_;
   Pins pins_;
+  Focus focus_;
   Tally tally_;
   std::int64_t next_number_ = 0;
   std::vector<int> misses_;  // of each target: cases in a row for which it took no draw

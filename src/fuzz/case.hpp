@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "fuzz/trait.hpp"
 #include "results/record.hpp"
 #include "run/run.hpp"
 
@@ -41,6 +43,7 @@ struct Case {
   std::string kernel;  // empty lets the backend choose
   int sm_count = 0;
   bool gpu_reference = false;  // in place of what -v=auto would take
+  std::optional<Trait> focus;  // what it was drawn to have
 };
 
 // A case that has run.
@@ -54,6 +57,9 @@ using Checker = std::function<Result(const Case&)>;
 
 Problem make_problem(const Recipe& recipe);
 Case make_case(const Target& target, Recipe recipe, std::string kernel);
+
+// Why it is invalid, or lacks its focus.
+std::optional<std::string> why_unfit(const Case& one);
 
 // The run's options and record, with the case's own flags added.
 RunOptions options_for(const Case& one, RunOptions options);

@@ -10,6 +10,7 @@ constexpr double kMsPerTensorByte = 8e-6;
 constexpr double kEigenMsPerFlop = 8e-8;
 constexpr double kEigenMsPerScore = 1e-5;
 constexpr double kEmulatorMsPerFlop = 3e-6;
+constexpr std::int64_t kEmptySplitsPerTile = 4;  // a guess: such a block only starts and ends
 
 // Below this a trip to the GPU saves nothing, and Eigen is the more independent judge.
 constexpr double kMostEigenMs = 10;
@@ -34,7 +35,8 @@ double eigen_ms(const Problem& p) {
 double emulator_ms(const Problem& p, Tile tile) {
   const std::int64_t tiles = sum_over_sequences(p, [&](std::int64_t queries, std::int64_t keys) {
     return std::max<std::int64_t>(tiles_in(queries, tile.rows), 1) *
-           std::max<std::int64_t>(tiles_in(keys, tile.keys), 1);
+           std::max<std::int64_t>(
+               {tiles_in(keys, tile.keys), p.num_splits / kEmptySplitsPerTile, 1});
   });
   const double products = p.direction == Direction::kForward ? 2 : 5;
   const double width = real(std::max<std::int64_t>({p.d, p.d_v, 64}));

@@ -12,10 +12,11 @@ struct Draft {
   Recipe recipe;
   Problem pinned;           // what the pinned flags make by themselves
   fmha_kernel_info kernel;  // that the case is made for
-  std::uint32_t features;   // of fmha_feature: those that the case has
+  Traits traits;            // that it is to have
+  std::optional<Trait> focus;
 
   bool has(const char* flag) const { return recipe.contains(flag); }
-  bool uses(fmha_feature feature) const { return (features & feature) != 0; }
+  bool uses(Trait trait) const { return traits.contains(trait); }
   Tile tile() const { return {kernel.tile_rows, kernel.tile_keys}; }
 
   void put(const char* flag, const std::string& text) { recipe.try_emplace(flag, text); }

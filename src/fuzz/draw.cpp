@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
+#include "fmha/boundary.hpp"
+#include "fuzz/inference.hpp"
 #include "fuzz/shape.hpp"
 #include "problem/text.hpp"
 #include "run/interface.hpp"
@@ -14,51 +17,72 @@ namespace {
 
 constexpr std::int64_t kCrowdedEvery = 4;
 
-// How often a case that may have a feature has it.
-constexpr std::pair<fmha_feature, double> kFeatureOdds[] = {
-    {FMHA_FEATURE_SEQUENCES, 0.45}, {FMHA_FEATURE_BIAS, 0.3},
-    {FMHA_FEATURE_ALIBI, 0.25},     {FMHA_FEATURE_SOFT_CAP, 0.25},
-    {FMHA_FEATURE_DROPOUT, 0.25},   {FMHA_FEATURE_DETERMINISTIC, 0.3},
-    {FMHA_FEATURE_V_COLUMNS, 0.2},  {FMHA_FEATURE_NEGATIVE_SCALE, 0.15},
-    {FMHA_FEATURE_SM_COUNT, 0.25}};
-
 // What to aim at in a backend that lists no kernels.
-fmha_kernel_info imagine_kernel(Dice& dice) {
+std::vector<fmha_kernel_info> imagine_kernels(Dice& dice) {
   fmha_kernel_info kernel{};
   kernel.name = "";
-  kernel.direction = dice.among({FMHA_FORWARD, FMHA_BACKWARD});
   kernel.input_type = dice.among({FMHA_FP16, FMHA_BF16});
   kernel.d = kernel.d_v = dice.among({64, 64, 128, 128, 256});
   kernel.tile_rows = dice.among({64, 128});
   kernel.tile_keys = dice.among({64, 128});
   kernel.feature_bits = ~0U;
-  return kernel;
+  fmha_kernel_info backward = kernel;
+  backward.direction = FMHA_BACKWARD;
+  return {kernel, backward};
 }
 
-// One that takes the pinned flags, if any does.
+// Those of the pinned flags, whichever the direction turns out to be.
+Traits pinned_traits(const Draft& draft) {
+  Traits traits = traits_of(draft.pinned, draft.has(kSmCount) && draft.recipe.at(kSmCount) != "0");
+  traits.erase(Trait::kDecode);  // backward has such shapes too
+  for (const auto& [flag, value] : draft.recipe) {
+    if (flag == "squant" || flag.starts_with("range_")) traits.insert(Trait::kFp8);
+  }
+  return traits;
+}
+
+// One that takes the pinned flags and the draft's traits, as far as any does.
 fmha_kernel_info draw_kernel(const Target& target, const Draft& draft, Dice& dice) {
-  if (target.kernels.empty()) return imagine_kernel(dice);
+  using Kernel = const fmha_kernel_info&;
   const Problem& pinned = draft.pinned;
-  std::vector<fmha_kernel_info> kernels = target.kernels;
-  std::erase_if(kernels, [&](const fmha_kernel_info& kernel) {
-    return (draft.has("direction") && kernel.direction != to_interface(pinned.direction)) ||
-           (draft.has("prec") && kernel.input_type != to_interface(pinned.prec)) ||
-           (draft.has("d") && kernel.d < pinned.d) || (draft.has("d_v") && kernel.d_v < pinned.d_v);
-  });
-  fmha_kernel_info kernel = dice.among(kernels.empty() ? target.kernels : kernels);
+  std::vector kernels = target.kernels.empty() ? imagine_kernels(dice) : target.kernels;
+  const auto prefer = [&](auto suits) {
+    if (std::ranges::any_of(kernels, suits)) std::erase_if(kernels, std::not_fn(suits));
+  };
+  if (draft.has("direction")) {
+    prefer([&](Kernel k) { return k.direction == to_interface(pinned.direction); });
+  }
+  if (draft.has("prec")) {
+    prefer([&](Kernel k) { return backends::takes_type(k, to_interface(pinned.prec)); });
+  }
+  for (const Trait trait : draft.traits) {
+    prefer([&](Kernel k) { return info_of(trait).direction.value_or(k.direction) == k.direction; });
+  }
+  for (const Trait trait : draft.traits) prefer([&](Kernel k) { return takes(k, trait); });
+  if (draft.has("d")) prefer([&](Kernel k) { return k.d >= pinned.d; });
+  if (draft.has("d_v")) prefer([&](Kernel k) { return k.d_v >= pinned.d_v; });
+
+  fmha_kernel_info kernel = dice.among(kernels);
   const Tile usual;
   if (kernel.tile_rows < 1) kernel.tile_rows = static_cast<std::int32_t>(usual.rows);
   if (kernel.tile_keys < 1) kernel.tile_keys = static_cast<std::int32_t>(usual.keys);
   return kernel;
 }
 
-std::uint32_t draw_features(std::uint32_t allowed, int attempt, Dice& dice) {
+// Adds to those that it must have. `able` is the draft's kernel, with all the features allowed.
+void draw_traits(Draft& draft, const fmha_kernel_info& able, int attempt, Dice& dice) {
   const double boldness = dice.chance(0.2) ? 0 : std::pow(0.9, attempt);
-  std::uint32_t features = 0;
-  for (const auto& [feature, odds] : kFeatureOdds) {
-    if (dice.chance(odds * boldness)) features |= feature;
-  }
-  return features & allowed;
+  const auto consider = [&](Trait trait, double odds) {
+    const bool is_rival = trait == Trait::kBias && draft.uses(Trait::kAlibi);
+    if (dice.chance(odds) && takes(able, trait) && !is_rival) draft.traits.insert(trait);
+  };
+  for (const TraitInfo& info : all_traits()) consider(info.trait, info.odds * boldness);
+  if (backends::is_narrow(able.input_type)) draft.traits.insert(Trait::kFp8);
+  // These mostly come together in use.
+  if (draft.uses(Trait::kRope)) consider(Trait::kAppend, 0.5 * boldness);
+  if (draft.uses(Trait::kAppend)) consider(Trait::kRope, 0.4 * boldness);
+  const auto is_inference = [](Trait trait) { return info_of(trait).direction == FMHA_FORWARD; };
+  if (std::ranges::any_of(draft.traits, is_inference)) consider(Trait::kDecode, 0.5);
 }
 
 std::int64_t draw_reach(std::int64_t tile, Dice& dice) {
@@ -68,31 +92,36 @@ std::int64_t draw_reach(std::int64_t tile, Dice& dice) {
   return std::max<std::int64_t>(edge + dice.between(-2, 1), 0);
 }
 
+// Under a top-left mask a few queries would see only the first keys.
 void draw_mask(Draft& draft, Dice& dice) {
   if (dice.chance(0.3)) return;
-  if (dice.chance(0.5)) return draft.put("mask", dice.between(1, 2));
+  const bool bottom_right = dice.chance(draft.uses(Trait::kDecode) ? 0.85 : 0.5);
+  if (dice.chance(0.5)) return draft.put("mask", bottom_right ? 2 : 1);
   const std::int64_t left = draw_reach(draft.tile().keys, dice);
   const std::int64_t right = dice.chance(0.4) ? 0 : draw_reach(draft.tile().keys, dice);
-  draft.put("mask", fmt::format("{}:{},{}", dice.among({'t', 'b'}), left, right));
+  draft.put("mask", fmt::format("{}:{},{}", bottom_right ? 'b' : 't', left, right));
 }
 
 void draw_layouts(Draft& draft, Dice& dice) {
   if (dice.chance(0.5)) draft.put("iperm", 0);
   if (dice.chance(0.5)) draft.put("operm", 0);
-  if (draft.uses(FMHA_FEATURE_V_COLUMNS)) draft.put("vlayout", "c");
+  if (draft.uses(Trait::kVColumns)) draft.put("vlayout", "c");
 }
 
 // Half are of zero mean and mild, where the check is at its sharpest.
 void draw_inputs(Draft& draft, bool forward, Dice& dice) {
   draft.put("seed", dice.between(1, 999'999));
-  if (draft.uses(FMHA_FEATURE_BIAS) && !draft.has("bias") && dice.chance(0.25)) {
+  if (draft.uses(Trait::kBias) && !draft.has("bias") && dice.chance(0.25)) {
     draft.put("init", "masked-bias");
   }
   if (dice.chance(0.35)) return;
   if (dice.chance(0.4)) return draft.put("init", dice.among({"ni", "ui", "uf", "tf"}));
   // Scores in the tens of thousands leave an fp32 LSE too coarse for any backward.
   if (forward && dice.chance(0.1)) return draft.put("init", dice.among({"low:60000", "ufq"}));
-  draft.put("init", dice.among({"sharp", "outliers", "low", "high", "low:1000", "ramp", "edges"}));
+  // 8 bits are too coarse for the positions that `edges` encodes.
+  if (!is_8_bit(parse_precision(draft.recipe.at("prec"))) && dice.chance(0.15))
+    return draft.put("init", "edges");
+  draft.put("init", dice.among({"sharp", "outliers", "low", "high", "low:1000", "ramp"}));
 }
 
 // With large inputs, a large scale or a rare keep could take a true gradient past fp16.
@@ -100,24 +129,23 @@ void draw_scores(Draft& draft, bool forward, Dice& dice) {
   const Init init = make_problem(draft.recipe).init;
   const bool mild = init == Init::kNormal || init == Init::kNormalInteger ||
                     init == Init::kUniformInteger || init == Init::kTrigonometric;
-  const bool negative = draft.uses(FMHA_FEATURE_NEGATIVE_SCALE);
+  const bool negative = draft.uses(Trait::kNegativeScale);
   if (init != Init::kFp8Range && (negative || dice.chance(0.25))) {
     const double scale =
         mild && dice.chance(0.3) ? dice.among({0.001, 0.5, 1.0}) : dice.among({0.03, 0.1, 0.25});
     draft.put("scale", fmt::format("{}", negative ? -scale : scale));
   }
-  if (draft.uses(FMHA_FEATURE_SOFT_CAP)) {
+  if (draft.uses(Trait::kSoftCap)) {
     draft.put("logits_soft_cap", dice.among({"0.5", "2", "5", "30", "50"}));
   }
-  if (draft.uses(FMHA_FEATURE_BIAS) || init == Init::kMaskedBias ||
-      (draft.pinned.dbias && !forward)) {
+  if (draft.uses(Trait::kBias) || init == Init::kMaskedBias || (draft.pinned.dbias && !forward)) {
     draft.put("bias", dice.among({"e", "e:1", "e:2"}));
-  } else if (draft.uses(FMHA_FEATURE_ALIBI)) {
+  } else if (draft.uses(Trait::kAlibi)) {
     draft.put("bias", dice.among({"a", "a:1"}));
   }
   const bool has_matrix = draft.has("bias") && is_elementwise(parse_bias(draft.recipe.at("bias")));
   if (!forward && has_matrix && dice.chance(0.6)) draft.put("dbias", 1);
-  if (draft.uses(FMHA_FEATURE_DROPOUT)) {
+  if (draft.uses(Trait::kDropout)) {
     draft.put("p_drop",
               mild && dice.chance(0.1) ? "0.9" : dice.among({"0.004", "0.1", "0.25", "0.5"}));
     if (dice.chance(0.5)) draft.put("drop_seed", std::to_string(dice.bits()));
@@ -129,16 +157,18 @@ void draw_scores(Draft& draft, bool forward, Dice& dice) {
 // Everything but the sizes.
 void draw_flags(Draft& draft, const Target& target, Dice& dice) {
   draft.put("direction", draft.kernel.direction == FMHA_FORWARD ? "fwd" : "bwd");
-  draft.put("prec", draft.kernel.input_type == FMHA_FP16 ? "fp16" : "bf16");
+  draw_precision(draft, dice);
   const bool forward = parse_direction(draft.recipe.at("direction")) == Direction::kForward;
   draw_mask(draft, dice);
   draw_layouts(draft, dice);
   draw_inputs(draft, forward, dice);
+  draw_scales(draft, dice);
   draw_scores(draft, forward, dice);
+  draw_cache(draft, dice);
   // Without -lse the check needs a second plan, which a library may have to compile.
   if (forward && dice.chance(target.kernels.empty() ? 0.8 : 0.5)) draft.put("lse", 1);
-  if (!forward && draft.uses(FMHA_FEATURE_DETERMINISTIC)) draft.put("deterministic", 1);
-  if (draft.uses(FMHA_FEATURE_SM_COUNT)) draft.put(kSmCount, dice.among({1, 1, 2, 2, 3, 5, 7}));
+  if (!forward && draft.uses(Trait::kDeterministic)) draft.put("deterministic", 1);
+  if (draft.uses(Trait::kFewSms)) draft.put(kSmCount, dice.among({1, 1, 2, 2, 3, 5, 7}));
 }
 
 struct Allowance {
@@ -182,9 +212,11 @@ Case draw_sizes(const Draft& flags, const Target& target, const std::string& ker
   for (int shape = 1;; ++shape) {
     Draft draft = flags;
     draw_shape(draft, bounds, dice);
+    draw_rotation(draft, dice);
     Case one = make_case(target, std::move(draft.recipe), kernel);
+    one.focus = draft.focus;
     const Problem& p = one.problem;
-    const bool fits = !why_invalid(p) && sums_fit(p) &&
+    const bool fits = !why_unfit(one) && sums_fit(p) &&
                       count_tiles(p, bounds.tile) >= bounds.tiles &&
                       host_ms(one, target, flags.tile()) <= allowance.ms;
     if (fits || shape == kMostShapes) return one;
@@ -198,19 +230,24 @@ Case draw_sizes(const Draft& flags, const Target& target, const std::string& ker
 
 }  // namespace
 
-Case draw_case(const Target& target, const Pins& pins, Ticket ticket) {
+Case draw_case(const Target& target, const Pins& pins, Ticket ticket, const Focus& focus) {
   Dice dice(hash_at(hash_at(hash_at(ticket.seed, 0), ticket.number), ticket.attempt));
   Draft draft{};
   for (const auto& [flag, values] : pins) draft.recipe[flag] = dice.among(values);
   draft.pinned = make_problem(draft.recipe);
+  draft.traits = pinned_traits(draft);
+  if (!focus.empty()) {
+    draft.focus = dice.among(dice.among(focus));
+    draft.traits.insert(*draft.focus);
+  }
   draft.kernel = draw_kernel(target, draft, dice);
 
   const bool by_name = target.only_by_name || dice.chance(0.5);
-  std::uint32_t allowed = draft.kernel.feature_bits;
+  fmha_kernel_info able = draft.kernel;
   if (!by_name && dice.chance(0.5)) {
-    for (const fmha_kernel_info& kernel : target.kernels) allowed |= kernel.feature_bits;
+    for (const fmha_kernel_info& kernel : target.kernels) able.feature_bits |= kernel.feature_bits;
   }
-  draft.features = draw_features(allowed, ticket.attempt, dice);
+  draw_traits(draft, able, ticket.attempt, dice);
   const bool crowded = ticket.number % kCrowdedEvery == kCrowdedEvery - 1;
   draw_flags(draft, target, dice);
   const Allowance allowance = draw_allowance(target, draft.tile(), crowded, dice);

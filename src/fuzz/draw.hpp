@@ -13,7 +13,7 @@ struct Ticket {
   int attempt = 0;          // after each refusal the case is drawn again, and plainer
 };
 
-// Pins that clash with each other or with what is drawn give a case whose problem is invalid.
-Case draw_case(const Target& target, const Pins& pins, Ticket ticket);
+// Pins that clash with each other or with what is drawn give a case that is unfit.
+Case draw_case(const Target& target, const Pins& pins, Ticket ticket, const Focus& focus = {});
 
 }  // namespace fmha::fuzzing

@@ -36,6 +36,19 @@ std::string kernel_table(const Tally& tally) {
          format_table({{"backend", Align::kLeft}, {"kernel", Align::kLeft}, {"cases"}}, rows);
 }
 
+std::string trait_table(const Tally& tally) {
+  std::vector<Column> columns = {{"cases with", Align::kLeft}};
+  std::vector<Cells> rows;
+  for (const TraitInfo& info : all_traits()) rows.push_back({info.name});
+  for (const auto& [backend, counts] : tally.backends()) {
+    columns.push_back({backend});
+    for (const auto& [trait, cases] : counts.traits) {
+      rows[static_cast<int>(trait)].push_back(std::to_string(cases));
+    }
+  }
+  return '\n' + format_table(columns, rows);
+}
+
 std::string extremes_text(const RunRecord& run, const Tally& tally) {
   std::string text;
   for (std::string figure : {"max_z", "rms_z", "gain"}) {
@@ -96,7 +109,7 @@ std::string shrunk_text(const RunRecord& run, const Shrunk& shrunk) {
 
 std::string summary_text(const RunRecord& run, const Campaign& campaign) {
   const Tally& tally = campaign.tally();
-  std::string text = kernel_table(tally) + extremes_text(run, tally) + '\n';
+  std::string text = kernel_table(tally) + trait_table(tally) + extremes_text(run, tally) + '\n';
   for (const auto& [backend, counts] : tally.backends()) text += counts_text(backend, counts);
   return text + fmt::format("{} in {:.1f} s, {} failed\n", counted(tally.cases(), "case"),
                             campaign.seconds(), tally.failures().size());
@@ -112,6 +125,9 @@ std::string summary_json(const RunRecord& run, const Campaign& campaign) {
                                  {"error", counts.error},       {"refused", counts.refused},
                                  {"unjudged", counts.unjudged}, {"crowded", counts.crowded},
                                  {"sms", counts.sms},           {"kernels", counts.kernels}};
+    for (const auto& [trait, cases] : counts.traits) {
+      json["backends"][backend]["features"][info_of(trait).name] = cases;
+    }
   }
   for (const auto& [figure, extreme] : tally.extremes()) {
     json["largest"][figure] = {{"value", extreme.value},

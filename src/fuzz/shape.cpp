@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "fmha/boundary.hpp"
 #include "problem/text.hpp"
 
 namespace fmha::fuzzing {
@@ -16,18 +17,45 @@ constexpr std::int64_t kDimStep = 8;
 constexpr std::int64_t kLongestList = 400;
 
 // Mostly those for which dispatch takes this kernel and not a narrower one.
-std::int64_t draw_head_dim(std::int64_t most, Dice& dice) {
-  const std::int64_t steps = std::max<std::int64_t>(most / kDimStep, 1);
-  if (dice.chance(0.35)) return steps * kDimStep;
+std::int64_t draw_head_dim(std::int64_t most, std::int64_t step, Dice& dice) {
+  const std::int64_t steps = std::max<std::int64_t>(most / step, 1);
+  if (dice.chance(0.35)) return steps * step;
   const std::int64_t least = dice.chance(0.6) ? steps / 2 + 1 : 1;
-  return dice.between(least, steps) * kDimStep;
+  return dice.between(least, steps) * step;
 }
 
+// A kernel for 8-bit inputs alone is likely to need rows of whole 16-byte pieces.
 void draw_head_dims(Draft& draft, std::int64_t most, Dice& dice) {
-  draft.put("d", draw_head_dim(std::min<std::int64_t>(draft.kernel.d, most), dice));
+  const bool coarse = backends::is_narrow(draft.kernel.input_type) && dice.chance(0.8);
+  const std::int64_t step = coarse ? 2 * kDimStep : kDimStep;
+  draft.put("d", draw_head_dim(std::min<std::int64_t>(draft.kernel.d, most), step, dice));
   if (draft.kernel.d_v < draft.kernel.d || dice.chance(0.3)) {
-    draft.put("d_v", draw_head_dim(std::min<std::int64_t>(draft.kernel.d_v, most), dice));
+    draft.put("d_v", draw_head_dim(std::min<std::int64_t>(draft.kernel.d_v, most), step, dice));
   }
+}
+
+// The lengths that the queries or the keys may have.
+struct Span {
+  std::int64_t least, most, tile;
+};
+
+struct Spans {
+  bool may_be_alike() const { return queries.least == keys.least && queries.most == keys.most; }
+
+  Span queries, keys;
+};
+
+Span query_span(const Draft& draft, const Bounds& bounds, Dice& dice) {
+  if (!draft.uses(Trait::kDecode)) return {0, bounds.length, draft.tile().rows};
+  return {0, dice.chance(0.45) ? 1 : dice.between(2, kMostDecodeQueries), draft.tile().rows};
+}
+
+Span key_span(const Draft& draft, const Bounds& bounds) {
+  const std::int64_t appended =
+      draft.has("s_knew") ? std::abs(parse_integer(draft.recipe.at("s_knew"), -1, kMaxSize)) : 0;
+  const std::int64_t most =
+      draft.uses(Trait::kDecode) ? std::max(6 * bounds.length, 3 * kFewKeys) : bounds.length;
+  return {appended, std::max(most, appended), draft.tile().keys};
 }
 
 // From about `least` to about `most`, and more often than not next to the edge of a tile.
@@ -41,16 +69,19 @@ std::int64_t draw_length(std::int64_t least, std::int64_t most, std::int64_t til
 }
 
 // Tiny shapes are cheap, and so would crowd out the others if every case could have them.
-std::int64_t draw_size(const Bounds& bounds, std::int64_t tile, Dice& dice) {
-  if (bounds.degenerate && dice.chance(0.55)) return dice.among({0, 1, 1, 1, 2, 3, 7});
-  return draw_length(bounds.length / 3 + 1, bounds.length, tile, dice);
+std::int64_t draw_size(const Span& span, bool degenerate, Dice& dice) {
+  const std::int64_t size = degenerate && dice.chance(0.55)
+                                ? dice.among({0, 1, 1, 1, 2, 3, 7})
+                                : draw_length(span.most / 3 + 1, span.most, span.tile, dice);
+  return std::max(size, span.least);
 }
 
-Lengths draw_lengths(std::int64_t count, std::int64_t most, std::int64_t tile, Dice& dice) {
+Lengths draw_lengths(std::int64_t count, const Span& span, Dice& dice) {
   Lengths lengths(std::min(count, kLongestList));
   for (std::int64_t& length : lengths) {
-    length = dice.chance(0.2) ? dice.among({0, 0, 1}) : draw_length(1, most + 1, tile, dice);
-    length = std::min(length, most);
+    length =
+        dice.chance(0.2) ? dice.among({0, 0, 1}) : draw_length(1, span.most + 1, span.tile, dice);
+    length = std::min(std::max(length, span.least), span.most);
   }
   return lengths;
 }
@@ -64,10 +95,10 @@ Lengths padded(Lengths lengths, Dice& dice) {
   return lengths;
 }
 
-void draw_listed_groups(Draft& draft, std::int64_t count, std::int64_t most, Dice& dice) {
-  const Lengths queries = draw_lengths(count, most + 1, draft.tile().rows, dice);
-  const bool alike = dice.chance(0.3);
-  const Lengths keys = alike ? queries : draw_lengths(count, most + 1, draft.tile().keys, dice);
+void draw_listed_groups(Draft& draft, std::int64_t count, const Spans& spans, Dice& dice) {
+  const Lengths queries = draw_lengths(count, spans.queries, dice);
+  const bool alike = spans.may_be_alike() && dice.chance(0.3);
+  const Lengths keys = alike ? queries : draw_lengths(count, spans.keys, dice);
   draft.put("s", with_colons(queries));
   if (!alike) draft.put("s_k", with_colons(keys));
   if (dice.chance(0.3)) draft.put("s_qpad", with_colons(padded(queries, dice)));
@@ -75,18 +106,19 @@ void draw_listed_groups(Draft& draft, std::int64_t count, std::int64_t most, Dic
 }
 
 // Effective lengths and pads.
-void draw_ragged_batch(Draft& draft, std::int64_t count, Dice& dice) {
+void draw_ragged_batch(Draft& draft, std::int64_t count, Spans spans, Dice& dice) {
   const Problem sized = make_problem(draft.recipe);
+  spans.queries.most = sized.s;
+  spans.keys.most = sized.s_k;
   const struct {
     const char *effective, *pad;
-    std::int64_t length, tile;
-  } sides[] = {{"q_eff_lens", "s_qpad", sized.s, draft.tile().rows},
-               {"kv_eff_lens", "s_kpad", sized.s_k, draft.tile().keys}};
-  for (const auto& [effective, pad, length, tile] : sides) {
+    Span span;
+  } sides[] = {{"q_eff_lens", "s_qpad", spans.queries}, {"kv_eff_lens", "s_kpad", spans.keys}};
+  for (const auto& [effective, pad, span] : sides) {
     if (dice.chance(0.65)) {
-      draft.put(effective, with_colons(draw_lengths(count, length, tile, dice)));
+      draft.put(effective, with_colons(draw_lengths(count, span, dice)));
     }
-    if (dice.chance(0.4)) draft.put(pad, std::min(length + dice.between(1, 20), kMaxSize));
+    if (dice.chance(0.4)) draft.put(pad, std::min(span.most + dice.between(1, 20), kMaxSize));
   }
 }
 
@@ -99,24 +131,33 @@ void draw_sequences(Draft& draft, const Bounds& bounds, Dice& dice) {
   const std::int64_t count = pinned_count ? draft.pinned.b : dice.between(1, bounds.sequences);
   const bool free_lengths = !pinned_lists && !draft.has("s") && !draft.has("s_k") &&
                             !draft.has("tokens") && !draft.has("varlen");
-  const bool ragged = draft.uses(FMHA_FEATURE_SEQUENCES);
+  const bool ragged = draft.uses(Trait::kSequences);
   const bool grouped = draft.pinned.group_mode ||
                        (ragged && free_lengths && !draft.has("mode") && dice.chance(0.65));
+  const Spans spans = {query_span(draft, bounds, dice), key_span(draft, bounds)};
   if (grouped && free_lengths && dice.chance(0.8)) {
-    return draw_listed_groups(draft, count, bounds.length, dice);
+    return draw_listed_groups(draft, count, spans, dice);
   }
   draft.put("b", count);
-  draft.put("s", draw_size(bounds, draft.tile().rows, dice));
-  if (dice.chance(0.7)) draft.put("s_k", draw_size(bounds, draft.tile().keys, dice));
+  draft.put("s", draw_size(spans.queries, bounds.degenerate, dice));
+  if (!spans.may_be_alike() || dice.chance(0.7)) {
+    draft.put("s_k", draw_size(spans.keys, bounds.degenerate, dice));
+  }
   if (grouped) {
     draft.put(dice.chance(0.5) ? "mode" : "varlen", 1);
   } else if (ragged) {
-    draw_ragged_batch(draft, count, dice);
+    draw_ragged_batch(draft, count, spans, dice);
   }
 }
 
+// A decode kernel packs a group's heads into its tiles, and the large groups take several.
+std::int64_t draw_group(const Draft& draft, Dice& dice) {
+  if (!draft.uses(Trait::kDecode)) return dice.among({1, 1, 1, 1, 1, 2, 2, 3, 4, 7, 8});
+  return dice.chance(0.6) ? dice.among({1, 2, 4, 7, 8, 16}) : static_cast<int>(dice.spread(3, 72));
+}
+
 void draw_heads(Draft& draft, const Bounds& bounds, Dice& dice) {
-  std::int64_t group = dice.among({1, 1, 1, 1, 1, 2, 2, 3, 4, 7, 8});
+  std::int64_t group = draw_group(draft, dice);
   if (draft.has("h")) {
     while (draft.pinned.h % group != 0) --group;
     if (group > 1) draft.put("h_k", draft.pinned.h / group);

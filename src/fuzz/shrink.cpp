@@ -19,10 +19,21 @@ struct Knob {
   std::int64_t least, unit;
 };
 
-constexpr Knob kKnobs[] = {{"b", 1, 1},          {"h_k", 1, 1},         {"h", 1, 1},
-                           {"q_eff_lens", 0, 1}, {"kv_eff_lens", 0, 1}, {"s", 0, 1},
-                           {"s_k", 0, 1},        {"s_qpad", 0, 1},      {"s_kpad", 0, 1},
-                           {"d", 8, 8},          {"d_v", 8, 8}};
+constexpr Knob kKnobs[] = {{"b", 1, 1},
+                           {"h_k", 1, 1},
+                           {"h", 1, 1},
+                           {"q_eff_lens", 0, 1},
+                           {"kv_eff_lens", 0, 1},
+                           {"s", 0, 1},
+                           {"s_k", 0, 1},
+                           {"s_qpad", 0, 1},
+                           {"s_kpad", 0, 1},
+                           {"d", 8, 8},
+                           {"d_v", 8, 8},
+                           {"num_splits", 1, 1},
+                           {"page_block_size", 1, 1},
+                           {"s_knew", 1, 1},
+                           {"rotary_dim", 2, 2}};
 
 // Their defaults are large, or no simpler than another value.
 const std::set<std::string> kKept = {"direction", "b", "h", "s", "d"};
@@ -151,6 +162,8 @@ class Shrinker {
     for (const char* flag : {"prec", "h_k", "s_k", "d_v"}) features.erase(flag);
     attempt_change(features);
     for (const auto& change : optional) attempt_change({change});
+    // A kernel that widens 8-bit inputs takes bf16, and not the default.
+    if (is_8_bit(problem().prec)) attempt_change({{"prec", "bf16"}});
   }
 
   // Steps of a power of two keep a length where it is within its tile.

@@ -21,6 +21,7 @@ Tally::Tally(const std::vector<Target>& targets) {
     Counts& counts = backends_[target.backend->name];
     counts.sms = target.sms;
     for (const fmha_kernel_info& kernel : target.kernels) counts.kernels[kernel.name] = 0;
+    for (const TraitInfo& info : all_traits()) counts.traits[info.trait] = 0;
   }
 }
 
@@ -29,6 +30,8 @@ void Tally::add_case(const Target& target, const Finding& finding) {
   Counts& counts = backends_.at(result.backend);
   ++cases_;
   if (!result.kernel.empty()) ++counts.kernels[result.kernel];
+  for (const Trait trait : traits_of(result.problem, finding.subject.sm_count))
+    ++counts.traits[trait];
   if (count_tiles(result.problem, tile_of(target, result.kernel)) > target.sms) ++counts.crowded;
   if (result.status == Status::kPass) {
     ++counts.pass;

@@ -16,6 +16,7 @@ struct Counts {
   std::int64_t crowded = 0;                // cases with more tiles than `sms`
   int sms = 0;
   std::map<std::string, std::int64_t> kernels;  // cases of each, listed ones that had none included
+  std::map<Trait, std::int64_t> traits;         // likewise
 };
 
 // The closest that a passing case came to one limit of the envelope.
