@@ -54,12 +54,16 @@ def board(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
     return subprocess.run([ROOT / "scripts/board", *arguments], capture_output=True, text=True)
 
 
-def printed(*runs: Json) -> subprocess.CompletedProcess[str]:
+def tabulated(runs: tuple[Json, ...], *options: str | Path) -> subprocess.CompletedProcess[str]:
     with tempfile.TemporaryDirectory() as directory:
         paths = [Path(directory, f"{n}.json") for n in range(len(runs))]
         for path, document in zip(paths, runs):
             path.write_text(json.dumps(document))
-        return board("--print", *paths)
+        return board(*options, *paths)
+
+
+def printed(*runs: Json) -> subprocess.CompletedProcess[str]:
+    return tabulated(runs, "--print")
 
 
 class Tables(unittest.TestCase):
@@ -102,7 +106,7 @@ class Tables(unittest.TestCase):
         refusals: list[tuple[list[Json], str]] = [
             ([{}], "0.json cannot be used: it has no key 'results'"),
             ([run(good + good)], "-kernel-filter"),
-            ([run(race("-s=1", 1, 1))], "no row of the board"),
+            ([run(race("-s=99", 1, 1))], "no row of the board"),
             ([run(good), run(good, "NVIDIA H200")], "1.json has the device 'NVIDIA H200'"),
         ]
         for runs, words in refusals:
@@ -110,6 +114,73 @@ class Tables(unittest.TestCase):
                 done = printed(*runs)
                 self.assertEqual((done.returncode, done.stdout), (1, ""))
                 self.assertIn(words, done.stderr)
+
+
+def special(flags: str, speed: float, backend: str = "native", way: str = "fwd") -> Json:
+    """Of a decode case's 1,000 bytes, 200 are Q and O."""
+    shape = {"b": 5, "h": 1, "s": 1, "d": 10, "d_v": 10, "prec": "bf16", "seqlens_q": []}
+    return result(flags, backend, speed) | {
+        "id": f"{way} {flags} -iperm=0 -operm=0".replace(" -", "/"),
+        "problem": shape | {"p_drop": 0},
+        "bytes": 1000,
+        "gbps": speed / 0.8,
+    }
+
+
+DECODE = "-b=8 -h=32 -h_k=8 -s=1 -s_k=2048 -d=128 -prec=bf16"  # FA3 1665, cuDNN 1811
+DECODE_RUN = run(
+    [
+        special(DECODE, 2250),
+        special(DECODE, 1800, "cudnn"),
+        special(f"{DECODE} -page_block_size=16", 2025),
+        special("-b=2 -h=7 -h_k=1 -s=4 -s_k=999 -d=64", 300),
+    ]
+)
+FP8_RUN = run(
+    [
+        special(f"{LONG} -prec={prec}", speed, way=way)
+        for prec, speeds in {"fp8bf16": (1497, 900), "bf16": (748.5, 600)}.items()
+        for way, speed in zip(("fwd", "bwd"), speeds)
+    ]
+)
+
+
+class SpecialSections(unittest.TestCase):
+    def test_decode_counts_k_and_v_and_compares_pages_with_none(self) -> None:
+        done = printed(DECODE_RUN)
+        self.assertIn(f"`{DECODE}` | 2250 |  | 1800 | 1665 | 1811 | 1.25 |", done.stdout)
+        self.assertIn("-page_block_size=16` | 2025 | **0.90** | *not run* |", done.stdout)
+        self.assertIn("best peer | 1.25 (only 1 of 3) |", done.stdout)
+        self.assertIn("published figure | 1.24 (only 1 of 3) |", done.stdout)
+        self.assertIn("(worst) | **0.90** (**0.90**) (only 1 of 3) |", done.stdout)
+        self.assertIn("pages of 256, over our speed without (worst) | *no figure* |", done.stdout)
+        self.assertIn("`-b=2 -h=7 -h_k=1 -s=4 -s_k=999 -d=64` | 300 |", done.stdout)
+        self.assertEqual(done.returncode, 254)
+
+    def test_fp8_is_compared_with_bf16_of_the_same_run(self) -> None:
+        text = printed(FP8_RUN, run(race(LONG, 1, 1))).stdout
+        self.assertIn("-prec=fp8bf16` | 1497 | 748 | 2.00 | *not run* | 998 | 1.50 |", text)
+        self.assertIn("| backward over our bf16 backward (worst) | 1.50 (1.50) |", text)
+        self.assertIn(f"`{LONG}` | 1 | 1 | 764 |", text)
+
+    def test_the_published_rows_alone_make_no_section(self) -> None:
+        results = race(WIDE, 1, 1) + [special(DECODE, 1), special(f"{LONG} -prec=fp8bf16", 1)]
+        self.assertNotRegex(printed(run(results)).stdout, "## (Decode|8-bit)")
+
+    def test_only_the_sections_with_results_are_rewritten(self) -> None:
+        marked = "<!-- {0} -->old {0}<!-- /{0} -->\n".format
+        with tempfile.TemporaryDirectory() as directory:
+            page = Path(directory, "page.md")
+            page.write_text(marked("board") + marked("decode") + marked("fp8"))
+            tabulated((FP8_RUN,), "--page", page)
+            self.assertTrue(page.read_text().startswith(marked("board") + marked("decode")))
+            self.assertIn("| 1497 |", page.read_text())
+            self.assertEqual([page], list(Path(directory).iterdir()))
+
+            page.write_text(marked("fp8"))
+            done = tabulated((FP8_RUN, DECODE_RUN), "--page", page)
+            self.assertIn("needs one <!-- decode -->", done.stderr)
+            self.assertEqual(page.read_text(), marked("fp8"))
 
 
 def cases_of(suite: str) -> dict[frozenset[str], float]:
@@ -132,12 +203,28 @@ class Suites(unittest.TestCase):
 
     def test_the_peers_have_the_cases_of_the_board(self) -> None:
         spelled = [
-            frozenset(f"{way} {row['flags']} {PEERS['flags']}".split())
-            for row in PEERS["rows"]
+            frozenset(f"{way} {row['flags']} {listing['flags']}".split())
+            for listing in (PEERS, PEERS["fp8"], PEERS["decode"])
+            for row in listing["rows"]
             for way in ("fwd", "bwd")
             if way in row
         ]
         self.assertCountEqual(cases_of("board"), spelled)
+
+    def test_the_suites_have_every_case_that_their_sections_need(self) -> None:
+        def spelled(suite: str, way: str, more: str = "") -> list[str]:
+            shared = PEERS[suite]["flags"]
+            return [f"{way} {row['flags']} {shared} {more}" for row in PEERS[suite]["rows"]]
+
+        pages = ["", "-page_block_size=16", "-page_block_size=256"]
+        fp8 = spelled("fp8", "fwd") + spelled("fp8", "bwd")
+        for suite, needed in {
+            "decode": [case for more in pages for case in spelled("decode", "fwd", more)],
+            "fp8": fp8 + [case.replace("fp8bf16", "bf16") for case in fp8],
+        }.items():
+            self.assertEqual(
+                {frozenset(case.split()) for case in needed} - set(cases_of(suite)), set()
+            )
 
 
 if __name__ == "__main__":

@@ -6,10 +6,9 @@ import re
 import sys
 from pathlib import Path
 
-from . import offboard, tables
-from .rows import ROOT, Board, BoardError, read_board
+from . import offboard, special, tables
+from .rows import DECODE, ROOT, TRAINING, Board, BoardError, read_boards
 
-BEGIN, END = "<!-- board -->", "<!-- /board -->"
 CHART = "board.svg"
 SOME_ROW_DID_NOT_PASS = 254
 
@@ -23,22 +22,39 @@ def replace_file(path: Path, text: str) -> None:
         part.unlink(missing_ok=True)
 
 
-def rewrite(page: Path, board: Board) -> None:
-    pieces = re.split(f"({BEGIN}|{END})", page.read_text(encoding="utf-8"))
-    if pieces[1::2] != [BEGIN, END]:
-        raise BoardError(f"{page} needs one {BEGIN} and then one {END}; add them, or use --print")
-    from . import chart
+def markdown(section: str, board: Board, chart: str | None) -> str:
+    if section == TRAINING:
+        return tables.markdown(board, chart)
+    return special.decode(board) if section == DECODE else special.fp8(board)
 
-    pieces[2] = f"\n\n{tables.markdown(board, CHART)}\n"
-    replace_file(page.with_name(CHART), chart.svg(board))
-    replace_file(page, "".join(pieces))
-    print(f"board: wrote {page} and {page.with_name(CHART)}", file=sys.stderr)
+
+def with_section(page: Path, text: str, section: str, board: Board) -> str:
+    begin, end = f"<!-- {section} -->", f"<!-- /{section} -->"
+    pieces = re.split(f"({begin}|{end})", text)
+    if pieces[1::2] != [begin, end]:
+        raise BoardError(f"{page} needs one {begin} and then one {end}; add them, or use --print")
+    pieces[2] = f"\n\n{markdown(section, board, CHART)}\n\n"
+    return "".join(pieces)
+
+
+def rewrite(page: Path, boards: dict[str, Board]) -> None:
+    text = page.read_text(encoding="utf-8")
+    for section, board in boards.items():
+        text = with_section(page, text, section, board)
+    if TRAINING in boards:
+        from . import chart
+
+        replace_file(page.with_name(CHART), chart.svg(boards[TRAINING]))
+        print(f"board: wrote {page.with_name(CHART)}", file=sys.stderr)
+    replace_file(page, text)
+    print(f"board: wrote the sections {', '.join(boards)} of {page}", file=sys.stderr)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="board")
     parser.add_argument("--draw", type=int)
     parser.add_argument("--print", action="store_true")
+    parser.add_argument("--has-chart", action="store_true", help="only say so, by the status")
     parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md")
     parser.add_argument("results", type=Path, nargs="*")
     options = parser.parse_args()
@@ -46,14 +62,17 @@ def main() -> int:
         sys.stdout.write(offboard.suite_text(options.draw))
         return 0
 
-    board = read_board(options.results)
+    boards = read_boards(options.results)
+    if options.has_chart:
+        return 0 if TRAINING in boards and not options.print else 1
     if options.print:
-        sys.stdout.write(tables.markdown(board, None))
+        print("\n\n".join(markdown(section, board, None) for section, board in boards.items()))
     else:
-        rewrite(options.page, board)
-    missing = sum(row.ours.status != "pass" for row in board.rows)
+        rewrite(options.page, boards)
+    rows = [row for board in boards.values() for row in board.rows]
+    missing = sum(row.ours.status != "pass" for row in rows)
     if missing:
-        print(f"board: {missing} of {len(board.rows)} cases did not run or pass", file=sys.stderr)
+        print(f"board: {missing} of {len(rows)} cases did not run or pass", file=sys.stderr)
     return SOME_ROW_DID_NOT_PASS if missing else 0
 
 

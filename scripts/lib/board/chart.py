@@ -41,7 +41,7 @@ def draw_bars(axes: Any, rows: list[Row], places: dict[str, int]) -> None:
     for row in rows:
         y = places[row.flags]
         if row.ratio is None:
-            reason = "no peer" if row.ours.tflops else row.ours.status
+            reason = "no peer" if row.ours.speed else row.ours.status
             axes.text(1, y, f"\N{NO-BREAK SPACE}{reason}", va="center", color=MUTED, style="italic")
             continue
         axes.barh(y, row.ratio - 1, left=1, height=0.7, color=colour(row.ratio))

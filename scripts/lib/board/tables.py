@@ -30,9 +30,9 @@ def ratio(value: float | None) -> str:
 
 
 def speed(timing: Timing) -> str:
-    if timing.tflops is None:
+    if timing.speed is None:
         return f"*{timing.status}*"
-    return f"{timing.tflops:.0f}" + ("" if timing.status == "pass" else " (unverified)")
+    return f"{timing.speed:.0f}" + ("" if timing.status == "pass" else " (unverified)")
 
 
 def digest(values: Sequence[float | None], word: Callable[[list[float]], str]) -> str:
@@ -171,4 +171,4 @@ def markdown(board: Board, chart: str | None) -> str:
         "TFLOP/s on the suite `offboard`, against cuDNN in the same run.",
         offboard_table(board),
     ]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(blocks)

@@ -1,0 +1,124 @@
+"""The sections on decoding and on 8-bit inputs. Both compare a case with its plain twin."""
+
+from collections.abc import Sequence
+from statistics import geometric_mean
+
+from .rows import DIRECTIONS, PAGE_SIZES, Board, Row, quotient
+from .tables import (
+    conditions,
+    cudnn_agreement,
+    digest,
+    mean_ratio,
+    number,
+    paragraph,
+    passed,
+    ratio,
+    speed,
+    table,
+)
+
+
+def published(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if row.published]
+
+
+def speeds(rows: Sequence[Row]) -> str:
+    return ", ".join(f"{speed(row.ours)} ({number(row.best_peer, 0)})" for row in rows)
+
+
+def over_published(rows: Sequence[Row]) -> str:
+    ratios = [quotient(row.ours.speed, max(row.published.values())) for row in rows]
+    return digest(ratios, lambda known: ratio(geometric_mean(known)))
+
+
+def over_twins(rows: Sequence[Row]) -> str:
+    return digest(
+        [row.over_twin for row in rows],
+        lambda known: f"{ratio(geometric_mean(known))} ({ratio(min(known))})",
+    )
+
+
+def summary(board: Board, lines: list[list[str]]) -> str:
+    return table(["rows"], ["figure"], [*lines, ["our rows that passed", passed(board.rows)]])
+
+
+def decode(board: Board) -> str:
+    named = published(board.rows)
+
+    def with_pages(size: int) -> list[Row]:
+        wanted = [{*row.flags.split(), f"-page_block_size={size}"} for row in named]
+        return [row for row in board.rows if set(row.flags.split()) in wanted]
+
+    lines = [
+        [f"the {len(named)} published rows over their best peer", mean_ratio(named)],
+        ["the same over the best published figure", over_published(named)],
+        ["their GB/s (best peer)", speeds(named)],
+        *(
+            [f"with pages of {size}, over our speed without (worst)", over_twins(with_pages(size))]
+            for size in PAGE_SIZES
+        ),
+        ["cuDNN in this run over its published figure (range)", cudnn_agreement(named)],
+    ]
+    rows = table(
+        ["flags"],
+        ["ours", "over no pages", "cuDNN", "FA3, published", "cuDNN, published", "ratio"],
+        (
+            [
+                f"`{row.flags}`",
+                speed(row.ours),
+                ratio(row.over_twin),
+                speed(row.cudnn),
+                number(row.published.get("fa3"), 0),
+                number(row.published.get("cudnn"), 0),
+                ratio(row.ratio),
+            ]
+            for row in board.rows
+        ),
+    )
+    unit = (
+        f"GB/s of K and V on the suite `decode`. Every row adds `{board.peers['decode']['flags']}`."
+        " A ratio is to the row's best peer, and several rows give their geometric mean."
+    )
+    return "\n\n".join(
+        ["## Decode", paragraph(unit), summary(board, lines), rows, conditions(board)]
+    )
+
+
+def fp8_table(rows: Sequence[Row], name: str) -> str:
+    return table(
+        [name],
+        ["ours", "ours in bf16", "over bf16", "cuDNN", "FA3, published", "ratio"],
+        (
+            [
+                f"`{row.flags}`",
+                speed(row.ours),
+                speed(row.twin),
+                ratio(row.over_twin),
+                speed(row.cudnn),
+                number(row.published.get("fa3"), 0),
+                ratio(row.ratio),
+            ]
+            for row in rows
+        ),
+    )
+
+
+def fp8(board: Board) -> str:
+    named = published(board.rows)
+    ways = {name: board.select(direction, "fp8") for direction, name in DIRECTIONS.items()}
+    lines = [
+        [f"the {len(named)} published rows over their best peer", mean_ratio(named)],
+        ["their TFLOP/s (best peer)", speeds(named)],
+        *(
+            [f"{name} over our bf16 {name} (worst)", over_twins(rows) or "*no figure*"]
+            for name, rows in ways.items()
+        ),
+    ]
+    unit = (
+        f"TFLOP/s on the suite `fp8`. Every row adds `{board.peers['fp8']['flags']}`. A ratio is "
+        "to the row's best peer, and several rows give their geometric mean."
+    )
+    tables = [fp8_table(rows, name) for name, rows in ways.items() if rows]
+    return "\n\n".join(
+        ["## 8-bit inputs", paragraph(unit), summary(board, lines), *tables, conditions(board)]
+    )
