@@ -27,13 +27,15 @@ ASSEMBLY = """\
 """
 
 
-def passes(architecture: str, log: str, output: str | None, depth: str = "spill_free") -> bool:
+def passes(
+    architecture: str, log: str, output: str | None, depth: str = "spill_free", name: str = "kernel"
+) -> bool:
     with tempfile.TemporaryDirectory() as directory:
-        Path(directory, "kernel.log").write_text(log)
+        Path(directory, f"{name}.log").write_text(log)
         if output is not None:
-            Path(directory, "kernel.out").write_text(output)
+            Path(directory, f"{name}.out").write_text(output)
         manifest = Path(directory, "manifest")
-        manifest.write_text(f"{architecture} {depth} {directory}/kernel\n")
+        manifest.write_text(f"{architecture} {depth} {directory}/{name}\n")
         done = subprocess.run([sys.executable, JUDGE, manifest], capture_output=True, check=False)
     assert not done.stderr, done.stderr
     return done.returncode == 0
@@ -56,6 +58,9 @@ class Judge(unittest.TestCase):
         self.assertFalse(passes("sm_90a", SERIALISED + PTXAS, ""))
         self.assertFalse(passes("gfx942", "", ASSEMBLY.replace("v_mfma", "v_fma"), "compiled"))
         self.assertFalse(passes("gfx90a", "", ASSEMBLY + "\tflat_atomic_cmpswap v0\n", "compiled"))
+
+    def test_only_the_caches_kernel_needs_no_mfma(self) -> None:
+        self.assertTrue(passes("gfx942", "", ASSEMBLY.replace("v_mfma", "v_or"), name="cache_move"))
 
     def test_no_output_and_no_figures_fail(self) -> None:
         self.assertFalse(passes("sm_80", "error: static assertion failed", None, "parsed"))

@@ -16,7 +16,7 @@ add_custom_target(fmha_kernels)  # takes the registries, which are not compiled 
 # meets only its static assertions. Leaves `depth` empty for one that is left out.
 function(choose_depth architecture name)
   set(depth "")
-  if(name MATCHES "^hopper_")
+  if(name MATCHES "^(hopper|cache)_")
     set(rule spill_free)
   elseif(name MATCHES "_d([0-9]+)_[0-9]+x[0-9]+(_tma|_lean)?$" AND CMAKE_MATCH_1 LESS_EQUAL 128)
     set(rule spill_free)
@@ -29,12 +29,12 @@ function(choose_depth architecture name)
       set(depth ${rule})
     endif()
   elseif(rule STREQUAL "spill_free")
-    if(architecture STREQUAL "sm_90a" OR name MATCHES "_bf16_")
+    if(architecture STREQUAL "sm_90a" OR name MATCHES "_bf16_|^cache_")
       set(depth spill_free)
     endif()
-  elseif(name MATCHES "_fp16_")
+  elseif(name MATCHES "_bf16_")
     # The executables hold the rest for sm_90a and gfx90a. sm_80 and sm_120 have the least shared
-    # memory of their groups.
+    # memory of their groups, and bf16 instances also hold the code for 8-bit inputs.
     if(architecture STREQUAL "gfx942")
       set(depth compiled)
     elseif(architecture MATCHES "^sm_(80|120)$")

@@ -39,7 +39,7 @@ def read_ptxas(log: str) -> Report:
     return report
 
 
-def read_amd_assembly(text: str) -> Report:
+def read_amd_assembly(text: str, multiplies: bool) -> Report:
     report = Report(
         max(numbers(r"\.vgpr_count:\s+(\d+)", text)),
         max(numbers(r"\.private_segment_fixed_size:\s+(\d+)", text)),
@@ -47,7 +47,7 @@ def read_amd_assembly(text: str) -> Report:
     for kind in ("vgpr", "sgpr"):
         if spilled := sum(numbers(rf"\.{kind}_spill_count:\s+(\d+)", text)):
             report.spills.append(f"{spilled} {kind.upper()}s")
-    if not re.search(r"^\s*v_mfma_", text, re.MULTILINE):
+    if multiplies and not re.search(r"^\s*v_mfma_", text, re.MULTILINE):
         report.faults.append("no MFMA instruction in the assembly")
     if "_atomic_cmpswap" in text:
         report.faults.append("an atomic is a compare-and-swap loop")
@@ -63,7 +63,8 @@ def judge(architecture: str, depth: str, stem: str) -> tuple[bool, str]:
         return True, "parsed"
     try:
         if architecture.startswith("gfx"):
-            report = read_amd_assembly(output.read_text(encoding="utf-8"))
+            multiplies = not output.name.startswith("cache_")
+            report = read_amd_assembly(output.read_text(encoding="utf-8"), multiplies)
         else:
             report = read_ptxas(log)
     except LookupError as error:
