@@ -15,7 +15,8 @@ template <Element Type, Tile Shape>
 class Decode {
   static constexpr int kDim = Shape.head_dim;
   static constexpr int kSliceKeys = 16;
-  static constexpr bool kWidens = Type == Element::kBf16;
+  static constexpr bool kGeneral = Shape.general != 0;
+  static constexpr bool kWidens = widens(Type, Shape);
   static_assert(Shape.rows == decode::kStripRows * Shape.warps);
   using Stream = KeyStream<Shape, kWidens>;
   using KeyTile = typename Stream::KeyTile;
@@ -24,25 +25,38 @@ class Decode {
  public:
   static constexpr int kThreads = Shape.warps * kLanes;
   static constexpr int kSharedBytes = larger(Stream::kBytes, Joiner::kBytes);
+  static constexpr int kJoinBytes = Joiner::kSecondLaunchBytes;
 
   static FMHA_DEVICE void run(const decode::Params& params) {
-    for (int position = block_index(); position < params.count; position += params.blocks) {
-      const DecodeJob job(params, position, Shape.rows, Shape.keys);
-      Decode(params, job).take_part();
+    for_own_jobs(params, [&](const DecodeJob& job) { Decode(params, job).take_part(); });
+  }
+
+  static FMHA_DEVICE void join(const decode::Params& params) {
+    for_own_jobs(params, [&](const DecodeJob& job) { Joiner(params, job).join_run(); });
+  }
+
+ private:
+  template <class Body>
+  static FMHA_DEVICE void for_own_jobs(const decode::Params& params, Body body) {
+    FMHA_ROLLED
+    for (int position = block_index(); position < params.grid.count;
+         position += params.grid.blocks) {
+      body(DecodeJob(params, position, Shape.rows, Shape.keys));
       sync_block();
     }
   }
 
- private:
   // The warps that the tile's strips do not need share out the keys instead.
-  static FMHA_DEVICE int strips_for(int rows) {
-    int strips = 1;
-    while (strips * decode::kStripRows < rows) strips *= 2;
-    return strips;
+  static FMHA_DEVICE int strip_bits_for(int rows) {
+    int bits = 0;
+    FMHA_UNROLL
+    for (int strips = 1; strips < Shape.warps; strips *= 2)
+      bits += strips * decode::kStripRows < rows ? 1 : 0;
+    return bits;
   }
 
   FMHA_DEVICE Decode(const decode::Params& params, const DecodeJob& job)
-      : params_(params), job_(job), warp_(warp_index()), strips_(strips_for(job.rows)) {}
+      : params_(params), job_(job), warp_(warp_index()), strip_bits_(strip_bits_for(job.rows)) {}
 
   FMHA_DEVICE void take_part() {
     if (job_.blocks.first < job_.blocks.end) attend();
@@ -50,21 +64,23 @@ class Decode {
     softmax_.finish(output_.strips[0], lse);
     sync_block();
     Joiner::leave(warp_, output_.strips[0], lse);
-    Joiner(params_, job_).finish(strips_);
+    Joiner(params_, job_).finish(strip_bits_);
   }
 
   FMHA_DEVICE void attend() {
     Stream stream(params_, job_);
-    const int first_row = warp_ % strips_ * decode::kStripRows;
+    const int first_row = (warp_ & ((1 << strip_bits_) - 1)) * decode::kStripRows;
     const PackedStrip<Type> strip(params_, job_, first_row);
-    const Fragment<kDim> queries = strip.template read_queries<kDim>();
+    const Fragment<kDim> queries = strip.template read_queries<kDim, kWidens>();
     const float scale = Inputs<kWidens>{params_}.score_scale();
-    const int first_key = first_row < job_.rows ? warp_ / strips_ * kSliceKeys : Shape.keys;
-    const int key_step = Shape.warps / strips_ * kSliceKeys;
+    const int first_key = first_row < job_.rows ? (warp_ >> strip_bits_) * kSliceKeys : Shape.keys;
+    const int key_step = (Shape.warps >> strip_bits_) * kSliceKeys;
 
-    for (int block = job_.blocks.first; block < job_.blocks.end; block += job_.stride) {
+    for (int block = job_.blocks.first; block < job_.blocks.end; block += job_.splits) {
       const KeyTile keys = stream.take();
       const KeyTile values{keys.address + KeyTile::kBytes};
+      const bool masked = !job_.unmasked.contains(block);
+      FMHA_ROLLED
       for (int key = first_key; key < Shape.keys; key += key_step) {
         Sums<decode::kStripRows, kSliceKeys> scores;
         FMHA_UNROLL
@@ -74,30 +90,34 @@ class Decode {
               window(keys, key, 0), depth);
         }
         const Fragment<kSliceKeys> weights[] = {
-            weigh(strip, scores.strips[0], scale, block * Shape.keys + key)};
+            weigh(strip, scores.strips[0], scale, block * Shape.keys + key, masked)};
         add_product<Type>(output_, weights, window(values, key, 0));
       }
     }
   }
 
   FMHA_DEVICE Fragment<kSliceKeys> weigh(const PackedStrip<Type>& strip,
-                                         Accumulator<kSliceKeys>& scores, float scale, int key) {
-    Accumulator<kSliceKeys> slope;
-    scale_scores(params_, scale, scores, slope);
-    strip.add_bias(scores, key);
-    strip.hide(scores, key);
-    Fragment<kSliceKeys> weights;
-    if (!softmax_.try_absorb(scores, kLog2E, weights)) {
-      softmax_.absorb_raising(scores, kLog2E, weights, output_.strips[0]);
+                                         Accumulator<kSliceKeys>& scores, float scale, int key,
+                                         bool masked) {
+    if constexpr (kGeneral) {
+      Accumulator<kSliceKeys> slope;
+      scale_scores(params_, scale, scores, slope);
+      strip.add_bias(scores, key);
     }
-    if (has_dropout(params_)) strip.drop(weights, key);
+    if (masked) strip.hide(scores, key);
+    const float to_log2 = kGeneral ? kLog2E : scale * kLog2E;
+    Fragment<kSliceKeys> weights;
+    if (!softmax_.try_absorb(scores, to_log2, weights)) {
+      softmax_.absorb_raising(scores, to_log2, weights, output_.strips[0]);
+    }
+    if (kGeneral && has_dropout(params_)) strip.drop(weights, key);
     return weights;
   }
 
   const decode::Params& params_;
   const DecodeJob& job_;
   int warp_;
-  int strips_;
+  int strip_bits_;  // of a warp's number, the low ones that choose its strip
   Softmax<Type> softmax_;
   Sums<decode::kStripRows, kDim> output_;
 };

@@ -16,53 +16,46 @@ struct PackedRow {
 struct DecodeJob {
   Sequence sequence;
   int kv_head;
-  int group;
+  Divisor group;
   int first_row;
   int rows;
-  int split;
+  int part;
   int splits;
-  int first_partial;
-  Blocks blocks;
-  int stride = 1;
+  int first_partial;  // of those that the tile's splits leave
+  Blocks blocks;      // of which it takes the first, and one in every `splits`
+  Blocks unmasked;
 
-  FMHA_DEVICE DecodeJob(const decode::Params& params, unsigned position, int tile_rows, int width)
-      : kv_head(static_cast<int>(position % params.kv_heads)), group(params.group_size) {
-    const int index = static_cast<int>(position / params.kv_heads);
-    decode::Part part{};
-    if (params.parts != nullptr) {
-      part = params.parts[index];
-      sequence = params.sequences[part.sequence];
+  FMHA_DEVICE DecodeJob(const decode::Params& params, int position, int tile_rows, int width)
+      : sequence(params.first), kv_head(position % params.kv_heads), group(params.group) {
+    const int index = position / params.kv_heads;
+    decode::Part own{};
+    const decode::Grid& grid = params.grid;
+    if (__builtin_expect(grid.table != nullptr, 0)) {
+      own = grid.table[index];
+      sequence = params.sequences[own.sequence];
     } else {
-      part.tile = index % params.tiles;
-      part.split = index / params.tiles % params.splits;
-      part.sequence = index / params.tiles / params.splits;
-      part.splits = params.splits;
-      part.earlier_partials =
-          (part.sequence * params.tiles + part.tile) * decode::partials_of(params.splits);
-      sequence = params.first;
-      sequence.index = sequence.batch = part.sequence;
+      own.tile = index % grid.tiles;
+      own.index = index / grid.tiles % grid.parts;
+      own.splits = grid.splits;
+      sequence.index = sequence.batch = index / grid.tiles / grid.parts;
+      own.earlier_partials = (sequence.index * grid.tiles.value() + own.tile) * own.splits;
     }
-    first_row = part.tile * tile_rows;
-    rows = smaller(sequence.band.rows * group - first_row, tile_rows);
-    split = part.split;
-    splits = part.splits;
-    first_partial = part.earlier_partials * params.kv_heads + kv_head * decode::partials_of(splits);
+    first_row = own.tile * tile_rows;
+    rows = smaller(sequence.band.rows * group.value() - first_row, tile_rows);
+    part = own.index;
+    splits = own.splits;
+    first_partial = own.earlier_partials * params.kv_heads.value() + kv_head * splits;
 
-    const Blocks seen = decode::blocks_seen(sequence.band, group, first_row, rows, width);
-    const int least = (seen.end - seen.first) / splits;
-    const int longer = (seen.end - seen.first) % splits;
-    blocks.first = seen.first + split * least + smaller(split, longer);
-    blocks.end = blocks.first + least + (split < longer ? 1 : 0);
-    if (params.knob & 1) {
-      stride = splits;
-      blocks = {seen.first + split, seen.end};
-    }
+    const decode::Queries queries(first_row, rows, group);
+    blocks = sequence.band.reached(queries.first, queries.count, width);
+    blocks.first += part;
+    unmasked = sequence.band.interior(queries.first, queries.count, width);
   }
 
   // Rows past the tile's last repeat that one.
   FMHA_DEVICE PackedRow row(int index) const {
     const int packed = first_row + smaller(index, rows - 1);
-    return {packed / group, kv_head * group + packed % group};
+    return {packed / group, kv_head * group.value() + packed % group};
   }
 
   // In elements.

@@ -1,6 +1,6 @@
-// Joins partial results: first those of a block's warps, then those of a tile's splits. The splits
-// form a tree. The last block to arrive at a node joins its children, always in the same order, so
-// nobody waits and the result has the same bits on every run.
+// Joins partial results: first those of a block's warps, then those of a tile's splits. A few small
+// ones are joined by the last block to arrive, and others by a second launch. The order is fixed,
+// so the result has the same bits on every run.
 #pragma once
 
 #include <cfloat>
@@ -13,23 +13,30 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
+// A thread takes four columns of a row, so the block's threads form teams of one row each.
 template <Element Type, Tile Shape>
 class Join {
-  static constexpr int kThreads = Shape.warps * kLanes;
-  static constexpr int kRowBytes = 4 * decode::partial_floats(Shape.head_dim);
-  static constexpr bool kWidens = Type == Element::kBf16;
+  static constexpr int kTeamThreads = Shape.head_dim / 4;
+  static constexpr int kTeams = Shape.warps * kLanes / kTeamThreads;
+  static constexpr int kRowFloats = decode::partial_floats(Shape.head_dim);
+  static constexpr int kRowBytes = 4 * kRowFloats;
+  static constexpr bool kWidens = widens(Type, Shape);
 
-  // Four columns of a row. One that has seen nothing holds zeros, and its LSE is -inf.
+  // One that has seen nothing holds zeros, and its LSE is -inf.
   struct Partial {
-    Vector<float, 4> output;
-    float lse;
+    Vector<float, 4> output = {};
+    float lse = -kInfinity;
   };
 
  public:
   static constexpr int kBytes = Shape.rows * kRowBytes;
+  static constexpr int kSecondLaunchBytes = kTeams * kRowBytes;
 
   FMHA_DEVICE Join(const decode::Params& params, const DecodeJob& job)
-      : params_(params), job_(job) {}
+      : params_(params),
+        job_(job),
+        team_(thread() / kTeamThreads),
+        column_(thread() % kTeamThreads * 4) {}
 
   // Every warp calls this, once the block is done with its shared memory.
   static FMHA_DEVICE void leave(int warp, const Accumulator<Shape.head_dim>& output,
@@ -47,67 +54,83 @@ class Join {
       shared_at<float>(address(first + 8 * half, Shape.head_dim)) = lse[half];
   }
 
-  // Warp w has left strip w % `strips`.
-  FMHA_DEVICE void finish(int strips) const {
+  // The low `strip_bits` of a warp's number say which strip it has left.
+  FMHA_DEVICE void finish(int strip_bits) const {
     sync_block();
-    for_own_columns([&](int row, int column) {
-      const Partial own = merge<Shape.warps>(Shape.warps / strips, [&](int group) {
-        const int at = group * strips * decode::kStripRows + row;
-        return Partial{shared_at<Vector<float, 4>>(address(at, column)),
-                       shared_at<float>(address(at, Shape.head_dim))};
+    FMHA_ROLLED
+    for (int row = team_; row < job_.rows; row += kTeams) {
+      const Partial own = merge<Shape.warps>(Shape.warps >> strip_bits, [&](int group) {
+        return from_shared((group << strip_bits) * decode::kStripRows + row);
       });
-      deliver(own, row, column, job_.splits == 1, job_.split);
-    });
-
-    // The levels' results follow each other, and a node counts arrivals at its first child's place.
-    int node = job_.split;
-    for (int level = 0, width = job_.splits; width > 1;
-         level += width, width = ceil_div(width, decode::kFanIn)) {
-      node /= decode::kFanIn;
-      const int first = level + node * decode::kFanIn;
-      const int children = smaller(level + width - first, decode::kFanIn);
-      if (!arrives_last(params_.arrivals + job_.first_partial + first, children)) return;
-      for_own_columns([&](int row, int column) {
-        const Partial joined = merge<decode::kFanIn>(children, [&](int child) {
-          const float* values = partial_row(first + child, row);
-          return Partial{*reinterpret_cast<const Vector<float, 4>*>(values + column),
-                         values[params_.value_dim]};
-        });
-        deliver(joined, row, column, width <= decode::kFanIn, level + width + node);
-      });
+      if (job_.splits == 1) {
+        write(own, row);
+      } else {
+        float* values = partial_row(row, job_.part);
+        *reinterpret_cast<Vector<float, 4>*>(values + column_) = own.output;
+        if (column_ == 0) values[Shape.head_dim] = own.lse;
+      }
     }
+    if (job_.splits == 1 || params_.arrivals == nullptr || !arrives_last()) return;
+    FMHA_ROLLED
+    for (int row = team_; row < job_.rows; row += kTeams) write(merge_splits(row, 0), row);
+  }
+
+  // For the second launch, whose parts are runs of rows. Several teams may share a row.
+  FMHA_DEVICE void join_run() const {
+    const int sharing = params_.teams_per_row;
+    const int row = job_.part * (kTeams / sharing) + team_ / sharing;
+    Partial own;
+    FMHA_ROLLED
+    for (int first = team_ % sharing * decode::kFanIn; row < job_.rows && first < job_.splits;
+         first += sharing * decode::kFanIn) {
+      const Partial both[] = {own, merge_splits(row, first)};
+      own = merge<2>(2, [&](int i) { return both[i]; });
+    }
+    shared_at<Vector<float, 4>>(address(team_, column_)) = own.output;
+    if (column_ == 0) shared_at<float>(address(team_, Shape.head_dim)) = own.lse;
+    sync_block();
+    if (row >= job_.rows || team_ % sharing != 0) return;
+    write(merge<kTeams>(sharing, [&](int i) { return from_shared(team_ + i); }), row);
   }
 
  private:
+  static FMHA_DEVICE int thread() { return afresh(static_cast<int>(thread_index())); }
+
   static FMHA_DEVICE uint32_t address(int row, int column) {
     return shared_base() + row * kRowBytes + 4 * column;
   }
 
-  FMHA_DEVICE float* partial_row(int place, int row) const {
-    return params_.partials + (int64_t{job_.first_partial + place} * params_.partial_rows + row) *
-                                  decode::partial_floats(params_.value_dim);
+  FMHA_DEVICE Partial from_shared(int row) const {
+    return {shared_at<Vector<float, 4>>(address(row, column_)),
+            shared_at<float>(address(row, Shape.head_dim))};
   }
 
-  template <class Visit>
-  FMHA_DEVICE void for_own_columns(Visit visit) const {
-    constexpr int kRowLanes = smaller(Shape.head_dim / 4, kLanes);
-    const int thread = static_cast<int>(thread_index());
-    for (int row = thread / kRowLanes; row < job_.rows; row += kThreads / kRowLanes) {
-      for (int column = thread % kRowLanes * 4; column < params_.value_dim; column += 4 * kRowLanes)
-        visit(row, column);
-    }
+  // A row's splits lie together, at fixed distances.
+  FMHA_DEVICE float* partial_row(int row, int split) const {
+    const int64_t first = int64_t{job_.first_partial} * params_.partial_rows;
+    return params_.partials + (first + int64_t{row} * job_.splits + split) * kRowFloats;
+  }
+
+  FMHA_DEVICE Partial merge_splits(int row, int first) const {
+    const float* of_first = partial_row(row, first);
+    return merge<decode::kFanIn>(job_.splits - first, [&](int64_t split) {
+      const float* values = of_first + split * kRowFloats;
+      return Partial{*reinterpret_cast<const Vector<float, 4>*>(values + column_),
+                     values[Shape.head_dim]};
+    });
   }
 
   // All reads are in flight together.
   template <int Most, class Read>
   static FMHA_DEVICE Partial merge(int count, Read read) {
     Partial parts[Most];
-    float top = -FLT_MAX;
     FMHA_UNROLL
     for (int i = 0; i < Most; ++i) {
-      parts[i] = i < count ? read(i) : Partial{{}, -kInfinity};
-      top = fast_max(top, parts[i].lse);
+      if (i < count) parts[i] = read(i);
     }
+    float top = -FLT_MAX;
+    FMHA_UNROLL
+    for (const Partial& part : parts) top = fast_max(top, part.lse);
     Vector<float, 4> output{};
     float sum = 0;
     FMHA_UNROLL
@@ -122,10 +145,11 @@ class Join {
     return {output, fused(fast_log2(sum), kLn2, top)};
   }
 
-  static FMHA_DEVICE bool arrives_last(int* counter, int children) {
+  FMHA_DEVICE bool arrives_last() const {
     sync_block();
     if (thread_index() == 0) {
-      const bool last = count_arrival(counter) == children - 1;
+      int* counter = params_.arrivals + job_.first_partial;
+      const bool last = count_arrival(counter) == job_.splits - 1;
       if (last) *counter = 0;
       shared_at<int>(shared_base()) = last ? 1 : 0;
     }
@@ -133,25 +157,16 @@ class Join {
     return shared_at<int>(shared_base()) != 0;
   }
 
-  FMHA_DEVICE void deliver(const Partial& partial, int row, int column, bool whole,
-                           int place) const {
-    if (whole) {
-      write(partial, job_.row(row), column);
-      return;
-    }
-    float* values = partial_row(place, row);
-    *reinterpret_cast<Vector<float, 4>*>(values + column) = partial.output;
-    if (column == 0) values[params_.value_dim] = partial.lse;
-  }
-
-  FMHA_DEVICE void write(Partial result, PackedRow row, int column) const {
+  FMHA_DEVICE void write(Partial result, int packed_row) const {
+    if (column_ >= params_.value_dim) return;
     const Inputs<kWidens> inputs{params_};
     const float factor =
         params_.dropout.rescale * (inputs.scale(FMHA_SCALE_V) / inputs.scale(FMHA_SCALE_O));
     Vector<float, 4>& o = result.output;
     FMHA_UNROLL
     for (int i = 0; i < 4; ++i) o[i] *= factor;
-    const int64_t offset = job_.offset_in(params_.o, row) + column;
+    const PackedRow row = job_.row(packed_row);
+    const int64_t offset = job_.offset_in(params_.o, row) + column_;
     if (kWidens && is_narrow(params_.output_type)) {
       reinterpret_cast<uint32_t*>(params_.o.data)[offset / 4] =
           pack_codes(params_.output_type, o[0], o[1], o[2], o[3]);
@@ -159,13 +174,15 @@ class Join {
       *reinterpret_cast<Vector<uint32_t, 2>*>(params_.o.data + offset) = {
           {pack<Type>(o[0], o[1]), pack<Type>(o[2], o[3])}};
     }
-    if (column != 0 || params_.lse == nullptr) return;
+    if (column_ != 0 || params_.lse == nullptr) return;
     const int64_t head = int64_t{job_.sequence.batch} * params_.heads + row.head;
     params_.lse[head * params_.tensor_rows + job_.sequence.first_query + row.query] = result.lse;
   }
 
   const decode::Params& params_;
   const DecodeJob& job_;
+  int team_;
+  int column_;
 };
 
 }  // namespace FMHA_TARGET

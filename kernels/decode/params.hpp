@@ -2,6 +2,7 @@
 //
 // The query heads of a KV head are packed into rows: row r is query r / g of the group's head
 // r % g. A block takes one part: a tile of those rows, through one split of the keys that they see.
+// The splits take the blocks of keys in turns.
 #pragma once
 
 #include "cache/map.hpp"
@@ -13,44 +14,54 @@ inline constexpr int kStripRows = 16;
 inline constexpr int kFanIn = 16;  // the most partial results that are joined at once
 
 // A row of a partial result is its normalised output, then its LSE, padded to 16 bytes.
-FMHA_HOST_DEVICE constexpr int partial_floats(int value_dim) { return value_dim + 4; }
-
-// How many partial results the tree over a tile's splits has below its root.
-FMHA_HOST_DEVICE constexpr int partials_of(int splits) {
-  int count = 0;
-  for (int width = splits; width > 1; width = ceil_div(width, kFanIn)) count += width;
-  return count;
-}
+FMHA_HOST_DEVICE constexpr int partial_floats(int head_dim) { return head_dim + 4; }
 
 // Stands for one part of each KV head.
 struct Part {
   int sequence;
   int tile;
-  int split;
+  int index;  // its split, or in the second launch its run of rows
   int splits;
-  int earlier_partials;  // of the tiles before this one, per KV head
+  int earlier_partials;  // that the splits of the tiles before leave
 };
 
-// The blocks of `width` keys that a tile of `rows` packed rows, from `first` on, sees.
-FMHA_HOST_DEVICE constexpr Blocks blocks_seen(const Band& band, int group, int first, int rows,
-                                              int width) {
-  const int query = first / group;
-  return band.reached(query, (first + rows - 1) / group - query + 1, width);
-}
-
-struct Params : portable::Params {
-  cache::Layout cache;
-  const Part* parts;  // null where every sequence is like the first, with `tiles` and `splits`
-  int tiles;
+struct Grid {
+  const Part* table;  // null where every sequence is like the first, and has the next three
+  Divisor tiles;
+  Divisor parts;  // of a tile
   int splits;
-  int kv_heads;
   int count;   // of parts, over all heads
   int blocks;  // as launched: fewer where the SMs are limited
+};
+
+// The queries that `rows` packed rows have, from `first` on.
+struct Queries {
+  int first;
+  int count;
+
+  FMHA_HOST_DEVICE constexpr Queries(int first_row, int rows, const Divisor& group)
+      : first(first_row / group), count((first_row + rows - 1) / group - first + 1) {}
+};
+
+// K or V. Strides count bytes.
+struct Source {
+  const char* data;
+  int64_t entry, head;
+  uint32_t row;
+  int columns;
+};
+
+struct Params : portable::Params {
+  Source keys, values;
+  cache::Layout cache;
+  Grid grid;
+  Divisor kv_heads;
+  Divisor group;
   int partial_rows;
-  bool read_once;  // no two tiles share keys
+  int teams_per_row;  // in the second launch; a power of two
+  bool evict_first;
   float* partials;
-  int* arrivals;  // one for each partial result; zero between launches
-  int knob;
+  int* arrivals;  // zero between launches; null where a second launch joins the splits
 };
 
 }  // namespace fmha::kernels::decode

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <cstdlib>
+#include <bit>
 #include <string>
 
 #include "decode/families.hpp"
@@ -12,11 +12,16 @@
 namespace fmha::kernels::decode {
 namespace {
 
-constexpr int64_t kMostParts = 1 << 26;  // with their partial results, they fit an int
-constexpr int kBlocksPerSm = 2;
+constexpr int64_t kMostParts = 1 << 24;  // so that the second launch's blocks fit an int
+
+// Data that is read once need not displace what L2 holds, and so spares writing that back. But on
+// an H100 it then streams 3% slower, which outweighs the saving past this many bytes.
+constexpr double kMostEvictedFirst = 250e6;
 
 std::string refusal(const fmha_problem& problem) {
   const int64_t group = problem.h / problem.h_k;
+  if (std::max(problem.k.row, problem.v.row) > kMaxLength)
+    return "the rows of k and v must be at most 10^9 elements apart";
   double tiles = 0;
   for (const fmha_sequence& one : distinct_sequences(problem)) {
     if (one.queries > kMaxLength / group)
@@ -30,95 +35,132 @@ std::string refusal(const fmha_problem& problem) {
          std::to_string(kMostParts);
 }
 
-// In the time that one strip of packed rows takes, a kernel for long queries takes half a tile of
-// one head. It also needs a cache gathered first.
+// Times count in what a strip of packed rows takes. A kernel for long queries spends a whole tile
+// on each query head, and needs a cache gathered first.
 bool excels(const fmha_problem& problem) {
   constexpr int64_t kLongTile = 128;
-  constexpr int64_t kStripsPerLongTile = 2;
-  constexpr int64_t kStripsPerGather = 16;
+  constexpr double kLongTileTime = 2.5;
+  constexpr double kGatherTime = 12;
   const int64_t group = problem.h / problem.h_k;
-  const int64_t gather = problem.cache_entries > 0 && problem.v.column == 1 ? kStripsPerGather : 0;
+  const double gather = problem.cache_entries > 0 && problem.v.column == 1 ? kGatherTime : 0;
   double saved = 0;
   for (const fmha_sequence& one : distinct_sequences(problem)) {
     const int64_t strips = (one.queries * group + kStripRows - 1) / kStripRows;
     const int64_t long_tiles = (one.queries + kLongTile - 1) / kLongTile * group;
-    saved += static_cast<double>(one.keys) *
-             static_cast<double>(long_tiles * kStripsPerLongTile + gather - strips);
+    saved += static_cast<double>(one.keys) * (static_cast<double>(long_tiles) * kLongTileTime +
+                                              gather - static_cast<double>(strips));
   }
   return saved > 0;
 }
 
-// Longest first.
-std::vector<Part> parts_of(std::vector<RowTile> tiles) {
-  std::ranges::stable_sort(tiles, std::greater(),
-                           [](const RowTile& tile) { return ceil_div(tile.blocks, tile.splits); });
-  std::vector<Part> parts;
-  int partials = 0;
-  for (const RowTile& tile : tiles) {
-    for (int split = 0; split < tile.splits; ++split)
-      parts.push_back({tile.sequence, tile.index, split, tile.splits, partials});
-    partials += partials_of(tile.splits);
+int partials_of(int splits) { return splits > 1 ? splits : 0; }
+
+bool should_evict_first(const Cut& cut) {
+  double bytes = 0;
+  for (const RowTile& tile : cut.tiles) {
+    if (tile.index > 0) return false;
+    bytes += static_cast<double>(cut.copies) * tile.blocks * cut.block_bytes;
   }
-  return parts;
+  return bytes <= kMostEvictedFirst;
+}
+
+Source source_of(const fmha_strides& strides, int64_t columns, int element_bytes) {
+  return {nullptr, strides.batch * element_bytes, strides.head * element_bytes,
+          static_cast<uint32_t>(strides.row * element_bytes), static_cast<int>(columns)};
 }
 
 class DecodePlan final : public Plan {
  public:
   DecodePlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
-      : machine_(*gpu.machine), setup_(instance, problem, gpu, params_) {
-    const bool uniform = problem.sequence_count == 0;
-    const int copies = static_cast<int>(problem.h_k * (uniform ? problem.b : 1));
-    std::vector<RowTile> tiles = tiles_of(problem, instance.rows, instance.keys);
-    if (problem.num_splits == 0) {
-      const int block_bytes = instance.keys * static_cast<int>(problem.d + problem.d_v) *
-                              backends::bytes_of(problem.input_type);
-      choose_splits(tiles, {copies, gpu.sm_count, (gpu.limited ? 1 : kBlocksPerSm) * gpu.sm_count,
-                            block_bytes});
-    }
-    params_.splits = std::max(problem.num_splits, 1);
-    for (const RowTile& tile : tiles) params_.splits = std::max(params_.splits, tile.splits);
+      : gpu_(gpu), uniform_(problem.sequence_count == 0), setup_(instance, problem, gpu, params_) {
+    Cut cut = cut_keys(instance, problem, gpu);
+    std::ranges::stable_sort(cut.tiles, std::greater(), [](const RowTile& tile) {
+      return ceil_div(tile.blocks, tile.splits);
+    });
+    for (const RowTile& tile : cut.tiles)
+      partials_ += static_cast<uint64_t>(cut.copies) * partials_of(tile.splits);
+    most_splits_ = cut.most_splits;
 
-    params_.read_once = true;
-    for (RowTile& tile : tiles) {
-      if (uniform || problem.num_splits > 0) tile.splits = params_.splits;
-      params_.count += copies * tile.splits;
-      partials_ += static_cast<uint64_t>(copies) * partials_of(tile.splits);
-      if (tile.splits > 1) params_.partial_rows = std::max(params_.partial_rows, tile.rows);
-      params_.read_once &= tile.index == 0;
-    }
+    const int element_bytes = backends::bytes_of(problem.input_type);
+    params_.keys = source_of(problem.k, problem.d, element_bytes);
+    params_.values = source_of(problem.v, problem.d_v, element_bytes);
     params_.cache = cache::Layout(problem);
-    params_.tiles = static_cast<int>(tiles.size());
-    params_.kv_heads = static_cast<int>(problem.h_k);
-    params_.blocks = gpu.limited ? std::min(params_.count, gpu.sm_count) : params_.count;
-    if (!uniform) params_.parts = tables_.upload(machine_, parts_of(tiles));
-    params_.arrivals = tables_.upload(machine_, std::vector<int>(partials_));
-    if (const char* knob = std::getenv("KNOB")) params_.knob = std::atoi(knob);
-    if (params_.knob & 2) params_.read_once = false;
+    params_.kv_heads = Divisor(static_cast<int>(problem.h_k));
+    params_.group = Divisor(params_.group_size);
+    params_.partial_rows = cut.partial_rows;
+    params_.evict_first = should_evict_first(cut);
+    params_.grid = grid_of(cut, [](const RowTile& tile) { return tile.splits; });
+    if (!cut.second_launch) {
+      params_.arrivals = tables_.upload(*gpu.machine, std::vector<int>(partials_));
+      return;
+    }
+    gpu.machine->load(instance.after);
+    const int teams = teams_of(instance);
+    params_.teams_per_row = std::min(
+        static_cast<int>(std::bit_ceil<unsigned>(ceil_div(cut.most_splits, kFanIn))), teams);
+    runs_ = grid_of(cut, [&](const RowTile& tile) {
+      return tile.splits == 1
+                 ? 0
+                 : ceil_div(uniform_ ? cut.partial_rows : tile.rows, teams / params_.teams_per_row);
+    });
   }
 
   uint64_t workspace_bytes() const override {
-    return partials_ * params_.partial_rows * partial_floats(params_.value_dim) * sizeof(float);
+    return partials_ * params_.partial_rows * partial_floats(setup_.instance().head_dim) *
+           sizeof(float);
   }
 
   void run(const fmha_buffers& buffers, void* stream) override {
     setup_.bind(buffers, params_);
+    params_.keys.data = static_cast<const char*>(buffers.k);
+    params_.values.data = static_cast<const char*>(buffers.v);
     params_.cache.bind(buffers);
     params_.partials = static_cast<float*>(buffers.workspace);
-    if (params_.blocks > 0)
-      machine_.launch(setup_.instance().main, params_.blocks, &params_, stream);
+    if (params_.grid.blocks == 0) return;
+    gpu_.machine->launch(setup_.instance().main, params_.grid.blocks, &params_, stream);
+    if (runs_.blocks == 0) return;
+    Params second = params_;
+    second.grid = runs_;
+    gpu_.machine->launch(setup_.instance().after, runs_.blocks, &second, stream);
   }
 
   std::string report() const override {
-    return std::to_string(params_.count) + " blocks, with up to " + std::to_string(params_.splits) +
-           " splits of the keys";
+    return "key splits: up to " + std::to_string(most_splits_) + ", in " +
+           std::to_string(params_.grid.count) + " blocks" +
+           (runs_.blocks > 0 ? ", joined by a second launch" : "");
   }
 
  private:
-  const Machine& machine_;
+  template <class Count>
+  Grid grid_of(const Cut& cut, Count parts_in) {
+    Grid grid{};
+    std::vector<Part> parts;
+    int earlier = 0;
+    for (const RowTile& tile : cut.tiles) {
+      const int count = parts_in(tile);
+      grid.count += cut.copies * count;
+      for (int part = 0; part < count && !uniform_; ++part)
+        parts.push_back({tile.sequence, tile.index, part, tile.splits, earlier});
+      earlier += partials_of(tile.splits);
+    }
+    grid.blocks = gpu_.limited ? std::min(grid.count, gpu_.sm_count) : grid.count;
+    grid.table = tables_.upload(*gpu_.machine, parts);
+    if (uniform_ && grid.count > 0) {
+      grid.tiles = Divisor(static_cast<int>(cut.tiles.size()));
+      grid.parts = Divisor(parts_in(cut.tiles.front()));
+      grid.splits = cut.most_splits;
+    }
+    return grid;
+  }
+
+  Gpu gpu_;
+  bool uniform_;
   Params params_{};
   portable::Setup setup_;
   Tables tables_;
+  Grid runs_{};
   uint64_t partials_ = 0;
+  int most_splits_ = 1;
 };
 
 }  // namespace

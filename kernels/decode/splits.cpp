@@ -11,66 +11,131 @@ namespace fmha::kernels::decode {
 namespace {
 
 // Fitted to an H100. Times are in microseconds.
-constexpr double kBytesPerSm = 23'500;     // its share of the memory's rate
-constexpr double kBytesPerBlock = 36'000;  // what one block takes when memory is not the bound
-constexpr double kPartTime = 2;            // to start and to end
-constexpr double kLevelTime = 1.5;         // of the tree that joins the splits
+constexpr double kBytesPerSm = 24'000;  // its share of the memory's rate
+constexpr double kCopyTime = 0.4;       // of a block of keys
+constexpr double kWideningTime = 0.7;
+constexpr double kSliceTime = 0.3;      // for a warp's strip and 16 keys, at d = 128
+constexpr double kSharedSmTime = 0.65;  // an SM's time for a step, over a lone block's
+constexpr double kPartTime = 2;         // to start and to end
+constexpr double kArrivalTime = 1.2;
+constexpr double kJoinTime = 0.8;  // of a row in each team
+constexpr double kSecondLaunchTime = 3.5;
+constexpr int kBlocksPerSm = 2;
 
-int splits_for(const RowTile& tile, int longest_part) {
-  return std::max(ceil_div(tile.blocks, longest_part), 1);
-}
-
-// Memory is the bound while enough blocks run. The last wave may have too few.
-double estimate(const std::vector<RowTile>& tiles, const Capacity& capacity, int longest_part) {
-  double parts = 0;
-  double blocks = 0;
-  int most_splits = 1;
-  for (const RowTile& tile : tiles) {
-    const int splits = splits_for(tile, longest_part);
-    parts += static_cast<double>(capacity.copies) * splits;
-    blocks += static_cast<double>(capacity.copies) * tile.blocks;
-    most_splits = std::max(most_splits, splits);
-  }
-  const double rate = kBytesPerSm * capacity.sm_count / capacity.block_bytes;
-  const double alone = capacity.block_bytes / kBytesPerBlock;
-  const double waves = std::ceil(parts / capacity.resident);
-  const double last_wave = blocks * (1 - (waves - 1) * capacity.resident / parts);
-  const double streaming =
-      (blocks - last_wave) / rate + std::max(last_wave / rate, blocks / parts * alone);
-  const double levels = std::ceil(std::log(most_splits) / std::log(kFanIn));
-  return std::max(streaming, longest_part * alone) + waves * kPartTime + levels * kLevelTime;
-}
-
-}  // namespace
-
-std::vector<RowTile> tiles_of(const fmha_problem& problem, int tile_rows, int block_keys) {
-  const int group = static_cast<int>(problem.h / problem.h_k);
+std::vector<RowTile> tiles_of(const Instance& instance, const fmha_problem& problem) {
+  const Divisor group(static_cast<int>(problem.h / problem.h_k));
   std::vector<RowTile> tiles;
   int sequence = 0;
   for (const fmha_sequence& one : distinct_sequences(problem)) {
     const Band band = band_of(problem, one.queries, one.keys);
-    for (int first = 0; first < band.rows * group; first += tile_rows) {
-      const int rows = std::min(band.rows * group - first, tile_rows);
-      const Blocks seen = blocks_seen(band, group, first, rows, block_keys);
-      tiles.push_back({sequence, first / tile_rows, rows, seen.end - seen.first});
+    for (int first = 0; first < band.rows * group.value(); first += instance.rows) {
+      const int rows = std::min(band.rows * group.value() - first, instance.rows);
+      const Queries queries(first, rows, group);
+      const Blocks seen = band.reached(queries.first, queries.count, instance.keys);
+      tiles.push_back({sequence, first / instance.rows, rows, seen.end - seen.first});
     }
     ++sequence;
   }
   return tiles;
 }
 
-void choose_splits(std::vector<RowTile>& tiles, const Capacity& capacity) {
-  if (tiles.empty() || capacity.copies == 0) return;
-  const int longest = std::max(std::ranges::max(tiles, {}, &RowTile::blocks).blocks, 1);
-  int best = longest;
-  double least = std::numeric_limits<double>::infinity();
-  for (int splits = 1; splits <= std::min(longest, capacity.resident); splits += 1 + splits / 32) {
-    const double time = estimate(tiles, capacity, ceil_div(longest, splits));
-    if (time >= least) continue;
-    least = time;
-    best = ceil_div(longest, splits);
+class Cutter {
+ public:
+  Cutter(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
+      : instance_(instance),
+        uniform_(problem.sequence_count == 0),
+        narrow_(backends::is_narrow(problem.input_type)),
+        sm_count_(gpu.sm_count),
+        resident_((gpu.limited ? 1 : kBlocksPerSm) * gpu.sm_count),
+        cut_{tiles_of(instance, problem),
+             static_cast<int>(problem.h_k * (uniform_ ? problem.b : 1)),
+             instance.keys * static_cast<int>(problem.d + problem.d_v) *
+                 backends::bytes_of(problem.input_type)} {
+    for (const RowTile& tile : cut_.tiles) longest_ = std::max(longest_, tile.blocks);
   }
-  for (RowTile& tile : tiles) tile.splits = splits_for(tile, best);
+
+  Cut forced(int splits) {
+    apply(splits, true);
+    return std::move(cut_);
+  }
+
+  Cut fastest() {
+    int best = 1;
+    double least = std::numeric_limits<double>::infinity();
+    const double tiles = static_cast<double>(cut_.tiles.size()) * cut_.copies;
+    for (int splits = 1; tiles > 0 && splits <= std::min(longest_, resident_);
+         splits += 1 + splits / 32) {
+      apply(splits, uniform_);
+      const double time =
+          streaming_time() + (cut_.second_launch ? kSecondLaunchTime : own_join_time());
+      if (time >= least) continue;
+      least = time;
+      best = splits;
+    }
+    apply(best, uniform_);
+    return std::move(cut_);
+  }
+
+ private:
+  // `splits` is for the longest tile. The others get parts that are no longer, or else as many.
+  void apply(int splits, bool alike) {
+    cut_.most_splits = 1;
+    cut_.partial_rows = 0;
+    for (RowTile& tile : cut_.tiles) {
+      tile.splits = alike ? splits : std::max(ceil_div(tile.blocks, ceil_div(longest_, splits)), 1);
+      cut_.most_splits = std::max(cut_.most_splits, tile.splits);
+      if (tile.splits > 1) cut_.partial_rows = std::max(cut_.partial_rows, tile.rows);
+    }
+    cut_.second_launch = cut_.most_splits > kFanIn || own_join_time() > kSecondLaunchTime;
+  }
+
+  double own_join_time() const {
+    if (cut_.most_splits == 1) return 0;
+    return kArrivalTime + kJoinTime * ceil_div(cut_.partial_rows, teams_of(instance_));
+  }
+
+  // Of a block that has its SM and the memory to itself.
+  double step_time(const RowTile& tile) const {
+    const int slices = ceil_div(ceil_div(tile.rows, kStripRows) * instance_.keys, instance_.rows);
+    return kCopyTime + (narrow_ ? kWideningTime : 0) +
+           kSliceTime * slices * (128 + instance_.head_dim) / 256 / instance_.speed;
+  }
+
+  // Memory or the SMs are the bound while enough blocks run. The last wave may have too few.
+  double streaming_time() const {
+    double parts = 0;
+    double blocks = 0;
+    double work = 0;
+    double longest_part = 0;
+    for (const RowTile& tile : cut_.tiles) {
+      const double copies = cut_.copies;
+      parts += copies * tile.splits;
+      blocks += copies * tile.blocks;
+      work += copies * tile.blocks * step_time(tile);
+      longest_part = std::max(longest_part, ceil_div(tile.blocks, tile.splits) * step_time(tile));
+    }
+    const double busy =
+        std::max(blocks * cut_.block_bytes / kBytesPerSm, work * kSharedSmTime) / sm_count_;
+    const double waves = std::ceil(parts / resident_);
+    const double in_full_waves = (waves - 1) * resident_ / parts;
+    const double time = busy * in_full_waves + std::max(busy * (1 - in_full_waves), work / parts);
+    return std::max(time, longest_part) + waves * kPartTime;
+  }
+
+  const Instance& instance_;
+  bool uniform_;
+  bool narrow_;
+  int sm_count_;
+  int resident_;  // blocks at a time, over all SMs
+  int longest_ = 1;
+  Cut cut_;
+};
+
+}  // namespace
+
+Cut cut_keys(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+  Cutter cutter(instance, problem, gpu);
+  return problem.num_splits > 0 ? cutter.forced(problem.num_splits) : cutter.fastest();
 }
 
 }  // namespace fmha::kernels::decode

@@ -1,10 +1,10 @@
-// Into how many splits the decode kernel cuts each tile's keys.
+// Into how many splits the decode kernel cuts each tile's keys, and which launch joins them.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
-#include "fmha/backend.h"
+#include "dispatch/family.hpp"
 
 namespace fmha::kernels::decode {
 
@@ -16,17 +16,22 @@ struct RowTile {
   int splits = 1;
 };
 
-// Those of one KV head of the distinct sequences.
-std::vector<RowTile> tiles_of(const fmha_problem& problem, int tile_rows, int block_keys);
-
-struct Capacity {
-  int64_t copies;  // of each tile in the launch
-  int sm_count;
-  int resident;  // blocks at a time, over all SMs
-  int block_bytes;
+struct Cut {
+  std::vector<RowTile> tiles;  // of one KV head of the distinct sequences
+  int copies;                  // of each in the launch
+  int block_bytes;             // of K and V
+  int most_splits = 1;
+  int partial_rows = 0;  // the most of any tile that has several splits
+  bool second_launch = false;
 };
 
-// Cuts the tiles so that the launch ends soonest.
-void choose_splits(std::vector<RowTile>& tiles, const Capacity& capacity);
+// The rows that a block joins at a time.
+inline int teams_of(const Instance& instance) {
+  return instance.main.threads / (instance.head_dim / 4);
+}
+
+// As the problem's `num_splits` says, or else so that the call ends soonest. Without sequences all
+// tiles get as many.
+Cut cut_keys(const Instance& instance, const fmha_problem& problem, const Gpu& gpu);
 
 }  // namespace fmha::kernels::decode

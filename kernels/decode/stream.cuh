@@ -16,6 +16,10 @@ class KeyStream {
   static constexpr int kPasses = Shape.keys / kPassRows;
   static_assert(Shape.stages >= 2 && Shape.keys % kPassRows == 0);
 
+  struct RowStarts {
+    const char* of_pass[kPasses];
+  };
+
  public:
   using KeyTile = SharedTile<Shape.keys, Shape.head_dim>;
   static constexpr int kStageBytes = 2 * KeyTile::kBytes;
@@ -26,11 +30,12 @@ class KeyStream {
       : params_(params),
         job_(job),
         map_(params.cache, job.sequence.index, {job.sequence.batch, job.sequence.first_key}),
-        streamer_(params.read_once),
+        streamer_(params.evict_first),
         block_(job.blocks.first),
         own_first_(in_own_register(KeyTile{shared_base()}.piece(own_row(), own_piece()))),
         own_next_(own_first_) {
-    look_up();
+    look_up(block_);
+    FMHA_ROLLED
     for (int stage = 1; stage < Shape.stages; ++stage) fill();
   }
 
@@ -50,50 +55,69 @@ class KeyStream {
   static FMHA_DEVICE int own_piece() { return static_cast<int>(thread_index() % 8); }
 
   FMHA_DEVICE bool narrow() const { return Widens && is_narrow(params_.input_type); }
-  FMHA_DEVICE int key_of(int pass) const {
-    return block_ * Shape.keys + pass * kPassRows + own_row();
+
+  static FMHA_DEVICE int key_of(int block, int pass) {
+    return block * Shape.keys + pass * kPassRows + own_row();
   }
 
-  // A step ahead of the copies, so that they never wait for the table of pages.
-  FMHA_DEVICE void look_up() {
-    if (block_ >= job_.blocks.end) return;
-    FMHA_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      spots_[pass] = map_[smaller(key_of(pass), job_.sequence.band.columns - 1)];
+  FMHA_DEVICE void look_up(int block) {
+    if (params_.cache.paged) {
+      const int last = job_.sequence.band.columns - 1;
+      FMHA_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass)
+        next_[pass] = map_.in_pages(smaller(key_of(block, pass), last));
+    } else {
+      FMHA_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) next_[pass] = map_.in_one_run(key_of(block, pass));
     }
   }
 
+  // Loads return in order. So the next block's pages are asked for before this block's copies, and
+  // are known while those are still in flight.
   FMHA_DEVICE void fill() {
     if (block_ < job_.blocks.end) {
+      const RowStarts keys = starts_in(params_.keys);
+      const RowStarts values = starts_in(params_.values);
+      look_up(smaller(block_ + job_.splits, job_.blocks.end - 1));
       if (narrow()) {
-        copy<uint8_t>(own_next_, params_.k, params_.dim);
-        copy<uint8_t>(own_next_ + KeyTile::kBytes, params_.v, params_.value_dim);
+        copy<1>(own_next_, keys, params_.keys.columns);
+        copy<1>(own_next_ + KeyTile::kBytes, values, params_.values.columns);
       } else {
-        copy<uint16_t>(own_next_, params_.k, params_.dim);
-        copy<uint16_t>(own_next_ + KeyTile::kBytes, params_.v, params_.value_dim);
+        copy<2>(own_next_, keys, params_.keys.columns);
+        copy<2>(own_next_ + KeyTile::kBytes, values, params_.values.columns);
       }
       own_next_ =
           own_next_ + kStageBytes == own_first_ + kBytes ? own_first_ : own_next_ + kStageBytes;
-      block_ += job_.stride;
-      look_up();
+      block_ += job_.splits;
     }
     commit_copies();
   }
 
-  template <class Word>
-  FMHA_DEVICE void copy(uint32_t target, const Tensor& tensor, int columns) const {
-    const Word* own =
-        reinterpret_cast<const Word*>(tensor.data) + job_.kv_head * tensor.head + 8 * own_piece();
+  FMHA_DEVICE RowStarts starts_in(const decode::Source& source) const {
+    const int piece_offset = (narrow() ? 8 : 16) * own_piece();
+    const char* own = source.data + job_.kv_head * source.head + piece_offset;
+    RowStarts starts;
     FMHA_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      const Word* row = own + spots_[pass].entry * tensor.batch + spots_[pass].row * tensor.row;
-      const bool exists = key_of(pass) < job_.sequence.band.columns;
+      const auto entry = static_cast<uint32_t>(next_[pass].entry);
+      const auto row = static_cast<uint32_t>(next_[pass].row);
+      starts.of_pass[pass] = computed_here(own + entry * source.entry + uint64_t{row} * source.row);
+    }
+    return starts;
+  }
+
+  template <int ElementBytes>
+  FMHA_DEVICE void copy(uint32_t target, const RowStarts& starts, int columns) const {
+    FMHA_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const bool exists = key_of(block_, pass) < job_.sequence.band.columns;
       FMHA_UNROLL
       for (int panel = 0; panel < KeyTile::kPanels; ++panel) {
         const int column = panel * kPanelColumns;
-        streamer_.copy<8 * sizeof(Word)>(
+        streamer_.copy<8 * ElementBytes>(
             target + pass * kPassRows * KeyTile::kRowBytes + panel * KeyTile::kPanelBytes,
-            row + column, exists && column < columns - 8 * own_piece());
+            starts.of_pass[pass] + int64_t{column} * ElementBytes,
+            exists && column < columns - 8 * own_piece());
       }
     }
   }
@@ -110,8 +134,9 @@ class KeyStream {
   template <Element Type>
   FMHA_DEVICE void widen_own_pieces() const {
     constexpr int kPassBytes = kPassRows * KeyTile::kRowBytes;
-    constexpr int kTogether = 4;
+    constexpr int kTogether = 8;
     static_assert(kStageBytes % (kTogether * kPassBytes) == 0);
+    FMHA_ROLLED
     for (int offset = 0; offset < kStageBytes; offset += kTogether * kPassBytes) {
       const uint32_t first = own_first_ + taken_ + offset;
       Codes codes[kTogether];
@@ -131,7 +156,7 @@ class KeyStream {
   uint32_t own_first_;
   uint32_t own_next_;
   uint32_t taken_ = 0;
-  cache::Spot spots_[kPasses] = {};
+  cache::Spot next_[kPasses] = {};
 };
 
 }  // namespace FMHA_TARGET

@@ -22,14 +22,12 @@ class PackedStrip {
       rows_[half] = job.row(first_row + 8 * half + lane_row());
   }
 
-  template <int Columns>
+  template <int Columns, bool Widens>
   FMHA_DEVICE Fragment<Columns> read_queries() const {
-    if (Type == Element::kBf16 && is_narrow(params_.input_type)) {
-      Fragment<Columns> queries = read_pairs<Columns, uint8_t, uint16_t>();
-      FMHA_UNROLL
-      for (uint32_t& pair : queries.pairs) pair = widen_pair(params_.input_type, pair);
-      return queries;
-    }
+    if (Widens && params_.input_type == Element::kE4m3)
+      return read_codes<Columns, Element::kE4m3>();
+    if (Widens && params_.input_type == Element::kE5m2)
+      return read_codes<Columns, Element::kE5m2>();
     return read_pairs<Columns, uint16_t, uint32_t>();
   }
 
@@ -94,15 +92,28 @@ class PackedStrip {
 
   template <int Columns, class Word, class Pair>
   FMHA_DEVICE Fragment<Columns> read_pairs() const {
-    const Word* own = reinterpret_cast<const Word*>(params_.q.data) + lane_column();
+    const Word* own[kHalves];
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      own[half] = reinterpret_cast<const Word*>(params_.q.data) +
+                  job_.offset_in(params_.q, rows_[half]) + lane_column();
+    }
+    const int columns = params_.dim - lane_column();
     Fragment<Columns> queries;
     FMHA_UNROLL
     for (int i = 0; i < queries.kCount; ++i) {
       const int column = Accumulator<Columns>::column_of(2 * i);
-      const Word* pair = own + job_.offset_in(params_.q, row_of(2 * i)) + column;
-      queries.pairs[i] =
-          column < params_.dim - lane_column() ? *reinterpret_cast<const Pair*>(pair) : 0;
+      const Word* pair = own[Scores::half_of(2 * i)] + column;
+      queries.pairs[i] = column < columns ? *reinterpret_cast<const Pair*>(pair) : 0;
     }
+    return queries;
+  }
+
+  template <int Columns, Element Narrow>
+  FMHA_DEVICE Fragment<Columns> read_codes() const {
+    Fragment<Columns> queries = read_pairs<Columns, uint8_t, uint16_t>();
+    FMHA_UNROLL
+    for (uint32_t& pair : queries.pairs) pair = widen_pair<Narrow>(pair);
     return queries;
   }
 

@@ -25,7 +25,7 @@ struct Instance : Description {
   const Family* family;
   uint32_t features;  // of fmha_feature
   Kernel main;
-  Kernel before = {};  // these two for the portable backward only
+  Kernel before = {};  // other launches of the same call, where the family has them
   Kernel after = {};
   int part_bytes = 0;  // of workspace, for each part of a tile that several blocks share
 };

@@ -65,7 +65,7 @@ Setup::Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Par
   params.o = tensor_of(problem.o);
   params.bias = tensor_of(problem.bias);
   params.slope_stride = problem.alibi_stride;
-  params.sequences = uniform_ ? nullptr : upload(sequences_);
+  params.sequences = uniform_ ? nullptr : tables_.upload(*gpu_.machine, sequences_);
   params.first = sequences_.front();
   params.heads = static_cast<int>(problem.h);
   params.group_size = static_cast<int>(problem.h / problem.h_k);
@@ -110,17 +110,10 @@ Grid Setup::make_grid(Over over, int heads, int sharing_heads) {
     std::transform(ranked.begin(), ranked.end(), table.begin(),
                    [](const auto& entry) { return entry.second; });
     grid.order = {heads, static_cast<int>(table.size()), heads, 0, false};
-    grid.table = upload(table);
+    grid.table = tables_.upload(*gpu_.machine, table);
   }
   grid.blocks = gpu_.limited ? std::min(grid.order.count(), gpu_.sm_count) : grid.order.count();
   return grid;
-}
-
-template <class Value>
-const Value* Setup::upload(const std::vector<Value>& table) {
-  if (table.empty()) return nullptr;
-  tables_.push_back(gpu_.machine->upload(table.data(), table.size() * sizeof(Value)));
-  return static_cast<const Value*>(tables_.back().get());
 }
 
 void Setup::bind(const fmha_buffers& buffers, Params& params) const {

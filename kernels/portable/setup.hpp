@@ -5,6 +5,7 @@
 
 #include "dispatch/family.hpp"
 #include "portable/params.hpp"
+#include "runtime/tables.hpp"
 
 namespace fmha::kernels::portable {
 
@@ -37,9 +38,6 @@ class Setup {
 
   Grid make_grid(Over over, int heads, int sharing_heads);
 
-  template <class Value>
-  const Value* upload(const std::vector<Value>& table);
-
   const Instance& instance_;
   Gpu gpu_;
   bool uniform_;
@@ -48,7 +46,7 @@ class Setup {
   bool wants_lse_;
   bool drop_in_memory_;
   std::vector<Sequence> sequences_;  // one stands for all in a uniform batch
-  std::vector<std::shared_ptr<void>> tables_;
+  Tables tables_;
 };
 
 }  // namespace fmha::kernels::portable

@@ -3,13 +3,20 @@
 
 #include "target/target.cuh"
 
+// Keeps a loop from being unrolled. Code that runs once comes from memory at every step.
+#if defined(FMHA_EMULATED_LANES)
+#define FMHA_ROLLED
+#else
+#define FMHA_ROLLED _Pragma("unroll 1")
+#endif
+
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
 #if defined(FMHA_EMULATED_LANES)
 
 struct Streamer {
-  explicit Streamer(bool /*read_once*/) {}
+  explicit Streamer(bool /*evict_first*/) {}
 
   template <int Bytes>
   void copy(uint32_t target, const void* source, bool valid) const {
@@ -25,12 +32,13 @@ void wait_for_groups() {
 }
 
 inline uint32_t in_own_register(uint32_t value) { return value; }
+inline const char* computed_here(const char* address) { return address; }
 inline int count_arrival(int* counter) { return take_ticket(counter); }
 
 #elif defined(__HIP__)
 
 struct Streamer {
-  FMHA_DEVICE explicit Streamer(bool /*read_once*/) {}
+  FMHA_DEVICE explicit Streamer(bool /*evict_first*/) {}
 
   template <int Bytes>
   FMHA_DEVICE void copy(uint32_t target, const void* source, bool valid) const {
@@ -48,6 +56,7 @@ template <int Pending>
 FMHA_DEVICE void wait_for_groups() {}
 
 FMHA_DEVICE uint32_t in_own_register(uint32_t value) { return value; }
+FMHA_DEVICE const char* computed_here(const char* address) { return address; }
 
 FMHA_DEVICE int count_arrival(int* counter) {
   return __hip_atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
@@ -55,29 +64,32 @@ FMHA_DEVICE int count_arrival(int* counter) {
 
 #else
 
-// Copies as copy_async does, 8 or 16 bytes at a time. What is read once leaves L2 first, and so
-// displaces nothing else. Only sm_90 gets that hint, since it is where the code has run: see
+// Copies as copy_async does, 8 or 16 bytes at a time. With `evict_first` the data leaves L2 before
+// anything else. Only sm_90 gets that hint, since it is where the code has run: see
 // in_own_register.
 class Streamer {
  public:
 #if __CUDA_ARCH__ == 900
-  FMHA_DEVICE explicit Streamer(bool read_once) {
-    if (read_once) {
+  FMHA_DEVICE explicit Streamer(bool evict_first) {
+    if (evict_first) {
       asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy_));
     } else {
       asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy_));
     }
   }
-#define FMHA_STREAM(LEVEL) \
-  "cp.async." LEVEL ".shared.global.L2::cache_hint.L2::128B [%0], [%1], %2, %3, %4;"
+#define FMHA_STREAM(LEVEL)                                      \
+  "{ .reg .pred skip; setp.eq.b32 skip, %3, 0; cp.async." LEVEL \
+  ".shared.global.L2::cache_hint.L2::128B [%0], [%1], %2, skip, %4; }"
 #else
-  FMHA_DEVICE explicit Streamer(bool /*read_once*/) {}
-#define FMHA_STREAM(LEVEL) "cp.async." LEVEL ".shared.global.L2::128B [%0], [%1], %2, %3;"
+  FMHA_DEVICE explicit Streamer(bool /*evict_first*/) {}
+#define FMHA_STREAM(LEVEL)                                      \
+  "{ .reg .pred skip; setp.eq.b32 skip, %3, 0; cp.async." LEVEL \
+  ".shared.global.L2::128B [%0], [%1], %2, skip; }"
 #endif
 
   template <int Bytes>
   FMHA_DEVICE void copy(uint32_t target, const void* source, bool valid) const {
-    const int read = valid ? Bytes : 0;
+    const int read = valid ? 1 : 0;
     if constexpr (Bytes == sizeof(Piece)) {
       asm volatile(FMHA_STREAM("cg")::"r"(target), "l"(source), "n"(Bytes), "r"(read), "l"(policy_)
                    : "memory");
@@ -105,6 +117,12 @@ FMHA_DEVICE void wait_for_groups() {
 // with a hint whose target has a part in a uniform register.
 FMHA_DEVICE uint32_t in_own_register(uint32_t value) {
   return __shfl_sync(kWholeWarp, value, lane_index());
+}
+
+// Stops the compiler from putting off the address's arithmetic until its use.
+FMHA_DEVICE const char* computed_here(const char* address) {
+  asm volatile("" : "+l"(address));
+  return address;
 }
 
 // Adds 1 and gives the old value. The caller's block, after its next barrier, sees what the blocks
