@@ -17,5 +17,14 @@ INSTANTIATE_TEST_SUITE_P(Emu32, ReportedFault, ::testing::Values(Family{fmha_emu
 INSTANTIATE_TEST_SUITE_P(Emu64, ReportedFault, ::testing::Values(Family{fmha_emu64_backend(), ""}),
                          ::testing::PrintToStringParamName());
 
+INSTANTIATE_TEST_SUITE_P(Emu32, KvCache, ::testing::Values(Family{fmha_emu32_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Emu64, KvCache, ::testing::Values(Family{fmha_emu64_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Emu32, SplitKeys, ::testing::Values(Family{fmha_emu32_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Emu64, SplitKeys, ::testing::Values(Family{fmha_emu64_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+
 }  // namespace
 }  // namespace fmha::testing

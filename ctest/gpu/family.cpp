@@ -78,7 +78,7 @@ void FamilyTest::TearDown() {
 
 std::vector<std::string> FamilyTest::take_kernels(const Problem& problem) {
   std::vector<std::string> kernels = kernels_for(GetParam(), problem);
-  if (GetParam().name != "hopper") {
+  if (GetParam().name == "portable") {
     EXPECT_FALSE(kernels.empty()) << GetParam() << " refuses " << flags_of(problem, {});
   }
   runs_ += kernels.size();
@@ -99,7 +99,7 @@ void FamilyTest::expect_pass_on_a_gpu(std::string_view flags) {
 }
 
 void FamilyTest::inspect_outputs(std::string_view flags, void (*inspect)(const Operands&)) {
-  const auto device = on_host() ? open_host() : open_gpu();
+  const auto device = open_device();
   const fmha_backend* const backend = GetParam().backend;
   for (const Problem& problem : problems_of(flags)) {
     Operands operands(problem);

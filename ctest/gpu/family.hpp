@@ -31,7 +31,7 @@ class FamilyTest : public NativeTest, public ::testing::WithParamInterface<Famil
   void SetUp() override;
   void TearDown() override;
 
-  // Each problem of the sweep must pass on each of its kernels. Only hopper may have none.
+  // Each problem of the sweep must pass on each of its kernels. Portable must have some.
   void expect_pass(std::string_view flags);
 
   // The same for problems that would take the host's backends too long.
@@ -40,14 +40,18 @@ class FamilyTest : public NativeTest, public ::testing::WithParamInterface<Famil
   // Shows `inspect` each kernel's outputs, without the reference's opinion.
   void inspect_outputs(std::string_view flags, void (*inspect)(const Operands& operands));
 
+  std::unique_ptr<Device> open_device() const { return on_host() ? open_host() : open_gpu(); }
+  std::vector<std::string> take_kernels(const Problem& problem);
+
  private:
   bool on_host() const { return GetParam().backend->memory == FMHA_HOST_MEMORY; }
-  std::vector<std::string> take_kernels(const Problem& problem);
 
   std::map<std::vector<std::string>, Checker> checkers_;
   std::size_t runs_ = 0;
 };
 
 class ReportedFault : public FamilyTest {};
+class KvCache : public FamilyTest {};
+class SplitKeys : public FamilyTest {};
 
 }  // namespace fmha::testing

@@ -78,8 +78,14 @@ INSTANTIATE_TEST_SUITE_P(Native, CrowdedInstance,
 INSTANTIATE_TEST_SUITE_P(Native, ReportedFault,
                          ::testing::ValuesIn(families_of(fmha_native_backend())),
                          ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Native, KvCache, ::testing::ValuesIn(families_of(fmha_native_backend())),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Native, SplitKeys,
+                         ::testing::Values(Family{fmha_native_backend(), "decode"}),
+                         ::testing::PrintToStringParamName());
 
 // A build with no GPU code has none.
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(KvCache);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Instance);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CrowdedInstance);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(ReportedFault);

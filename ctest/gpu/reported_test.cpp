@@ -139,6 +139,7 @@ TEST_P(ReportedFault, AWindowWiderThanAnIntsHeadroomHasNoLimit) {
 
 TEST_P(ReportedFault, AGqaRatioNeedNotBeAPowerOfTwo) {
   expect_pass_on_a_gpu("-h=28 -h_k=4 -s=1 -s_k=256");
+  expect_pass("fwd -h=28 -h_k=4 -s=1 -s_k=256 -page_block_size=16");
   expect_pass("-b=1 -h=14 -h_k=2 -s=1 -s_k=70 -d=64 -iperm=0,1 -lse");
   expect_pass("-b=1 -h=3,5,13 -h_k=1 -s=40 -s_k=70 -d=64 -mask=2 -prec=bf16 -lse");
   expect_pass("-h=7 -h_k=1 -s=3:40 -d=64 -bias=a -deterministic -lse");
@@ -147,13 +148,15 @@ TEST_P(ReportedFault, AGqaRatioNeedNotBeAPowerOfTwo) {
 // The harness fills what lies past the lengths with NaN, and 0 times NaN is NaN.
 TEST_P(ReportedFault, NanPastTheLengthsChangesNothing) {
   expect_pass("fwd -b=4 -s=1 -s_k=128 -kv_eff_lens=32,64,96,48 -d=64");
+  expect_pass("fwd -b=2 -h=2 -s=1 -s_k=128 -kv_eff_lens=33,95 -d=64 -page_block_size=32");
   expect_pass("-h=1 -s=70 -s_k=140 -q_eff_lens=1,69 -kv_eff_lens=129,1 -d=64,128,256 -lse");
   expect_pass("-h=2 -s=9:70 -s_qpad=16:72 -s_kpad=130:71 -d=64 -bias=n,e:1 -prec=bf16 -lse");
 }
 
 // Rows of V that are 71 elements apart are not aligned for a wide copy.
 TEST_P(ReportedFault, VByColumnsTakesALengthThatIsNotPadded) {
-  expect_pass("fwd -d=32 -s=1 -s_k=71 -vlayout=c -b=8");
+  expect_pass("fwd -d=32 -s=1 -s_k=64 -s_knew=7 -vlayout=c -b=8");
+  expect_pass("fwd -d=32 -s=1 -s_k=71 -s_knew=0,7 -vlayout=c -b=2 -h=2");
   expect_pass("-b=2 -h=1 -d=32 -s=9 -s_k=71 -s_kpad=75 -kv_eff_lens=71,64 -vlayout=c -lse");
 }
 
