@@ -138,7 +138,7 @@ void Checker::expect_pass(const Problem& problem) {
 
 void Checker::expect_judged_right(const Result& result) {
   const Problem& problem = result.problem;
-  const std::size_t outputs = outputs_of(problem).size();
+  const std::size_t outputs = outputs_of(problem).size() + (problem.s_knew > 0 ? 2 : 0);
   if (result.status == Status::kPass && result.checks.size() == outputs) return;
   ++failures_;
   std::string figures;
