@@ -15,6 +15,7 @@ add_library(fmha_kernels STATIC
   hopper/agenda.cpp
   hopper/balance.cpp
   hopper/chores.cpp
+  hopper/strips.cpp
   hopper/tiles.cpp
   portable/plans.cpp
   portable/setup.cpp

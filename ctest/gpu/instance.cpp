@@ -5,6 +5,7 @@
 
 #include "backends/registry.hpp"
 #include "device/hash.hpp"
+#include "run/interface.hpp"
 
 namespace fmha::testing {
 namespace {
@@ -68,7 +69,8 @@ Problem Instance::shaped(std::int64_t s, std::int64_t s_k, Mask mask) {
           .s_k = s_k,
           .d = kernel.d,
           .d_v = kernel.d_v,
-          .prec = kernel.input_type == FMHA_FP16 ? Precision::kFp16 : Precision::kBf16,
+          .prec = kernel.input_type == FMHA_E4M3 && turn % 3 != 0 ? Precision::kFp8Bf16
+                                                                  : precision_of(kernel.input_type),
           .iperm = static_cast<Layout>(turn % 2),
           .operm = static_cast<Layout>(turn / 2 % 2),
           .mask = mask,
@@ -81,6 +83,10 @@ void Instance::expect_pass(std::vector<Problem> cases, Share share) const {
   for (std::size_t i = 0; i < cases.size() && (i < wanted || is_set("FMHA_ALL_CASES")); ++i) {
     std::swap(cases[i], cases[i + hash_at(seed, i) % (cases.size() - i)]);
     cases[i].dbias &= takes(FMHA_FEATURE_DBIAS);
+    if (is_8_bit(cases[i].prec)) {  // these instances take whole pieces of 16 bytes
+      cases[i].d += cases[i].d % 16;
+      cases[i].d_v += cases[i].d_v % 16;
+    }
     check.expect_pass(cases[i]);
   }
 }

@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "instance.hpp"
+#include "problem/precision.hpp"
+#include "run/interface.hpp"
 #include "variations.hpp"
 
 namespace fmha::testing {
@@ -23,7 +25,8 @@ std::vector<std::int64_t> edge_lengths(std::int64_t tile) {
 std::int64_t length_past_the_stages(const fmha_kernel_info& kernel) {
   const bool forward = kernel.direction == FMHA_FORWARD;
   const std::int64_t tile = forward ? kernel.tile_keys : kernel.tile_rows;
-  const std::int64_t row_bytes = std::int64_t{2} * (kernel.d + kernel.d_v);
+  const std::int64_t row_bytes =
+      std::int64_t{input_bytes(precision_of(kernel.input_type))} * (kernel.d + kernel.d_v);
   return std::max<std::int64_t>(kernel.shared_memory_bytes / (tile * row_bytes), 2) * tile +
          tile / 2 + 1;
 }
@@ -41,7 +44,7 @@ TEST_P(Instance, SmallCase) {
                             : shaped(streamed, held, {Alignment::kTopLeft, streamed - 9, -1});
   problem.b = problem.h = problem.h_k = 1;
   problem.lse = forward;
-  if (kernel.input_type == FMHA_FP16) {
+  if (kernel.input_type == FMHA_FP16 || kernel.input_type == FMHA_E4M3) {
     constexpr std::uint32_t kFeatures =
         FMHA_FEATURE_BIAS | FMHA_FEATURE_DROPOUT | FMHA_FEATURE_DETERMINISTIC;
     problem = mixed(problem, kernel.feature_bits & kFeatures, 0);

@@ -21,7 +21,7 @@ class CrowdedInstance : public Instance {
     problem.h_k = 4;
     problem.h = 8;
     problem.b = kSms / (problem.direction == Direction::kForward ? problem.h : problem.h_k) + 1;
-    problem.d = problem.d_v = std::min(kernel.d_v, 136);  // the host's time grows with them
+    problem.d = problem.d_v = std::min(kernel.d_v, 144);  // the host's time grows with them
     problem.deterministic =
         problem.direction == Direction::kBackward && takes(FMHA_FEATURE_DETERMINISTIC);
     return problem;
@@ -31,7 +31,8 @@ class CrowdedInstance : public Instance {
 TEST_P(CrowdedInstance, SeveralTimesMoreTilesThanSms) {
   options.verify = Verify::kGpu;
   Problem problem = crowded();
-  if (takes(FMHA_FEATURE_SEQUENCES) && kernel.input_type == FMHA_BF16) {
+  if (takes(FMHA_FEATURE_SEQUENCES) &&
+      (kernel.input_type == FMHA_BF16 || kernel.input_type == FMHA_E5M2)) {
     problem.group_mode = true;
     for (std::int64_t n = 0; n < problem.b; ++n) {
       problem.seqlens_q.push_back(n * 101 % (2 * problem.s));

@@ -173,6 +173,34 @@ TEST(Agenda, ChoresTakeEveryRecordOnce) {
   }
 }
 
+// With V packed by rows of one element, a strip's start is a key.
+TEST(Agenda, StripsCopyEachKeyThatIsReadToWhereItIsRead) {
+  constexpr int kStripKeys = 128;
+  for (int seed = 0; seed < kSeeds; seed += 3) {
+    Drawn drawn(seed);
+    drawn.problem.v = {.batch = 0, .head = 10'000, .row = 1, .column = 1};
+    drawn.design.strip_keys = kStripKeys;
+    const Agenda agenda = make_agenda(drawn.problem, drawn.design, 7);
+    std::vector<int> counts(agenda.gates);
+    for (const Strip& strip : agenda.strips) ++counts.at(strip.gate.index);
+    std::vector<int> totals = counts;
+    for (const Work& work : agenda.work) ++totals.at(work.gate.index);
+    for (const Work& work : agenda.work) {
+      ASSERT_EQ(work.gate.opens, counts[work.gate.index]) << "seed " << seed;
+      ASSERT_EQ(work.gate.total, totals[work.gate.index]) << "seed " << seed;
+      const fmha_sequence& one = drawn.sequences[work.sequence];
+      for (int key = work.block * 96; key < (work.block + work.steps) * 96; key += kSlabKeys) {
+        const int place = work.record * kSlabKeys + key;
+        const Strip& strip = agenda.strips.at(place / kStripKeys);
+        ASSERT_EQ(strip.start + place % kStripKeys, work.kv_head * 10'000 + one.first_key + key);
+        ASSERT_EQ(strip.keys - place % kStripKeys, one.keys - key);
+        ASSERT_EQ(strip.gate.index, work.gate.index);
+        ASSERT_EQ(strip.gate.total, work.gate.total);
+      }
+    }
+  }
+}
+
 TEST(Agenda, ALastWaveThatIsNearlyEmptyIsSharedOut) {
   const double tile = kCosts.task + 40 * kCosts.step;
   const Agenda whole = make_agenda(uniform(1, 6, 3840), forward_design(), 40);  // 120 tiles
@@ -181,6 +209,9 @@ TEST(Agenda, ALastWaveThatIsNearlyEmptyIsSharedOut) {
   const Agenda shared = make_agenda(uniform(1, 6, 3840), forward_design(), 38);
   EXPECT_GT(shared.cycles, 120 * tile / 38);
   EXPECT_LT(shared.cycles, 3.4 * tile);
+  Design uncut = forward_design();
+  uncut.cuts = false;
+  EXPECT_EQ(make_agenda(uniform(1, 6, 3840), uncut, 38).cycles, 4 * tile);
 }
 
 }  // namespace

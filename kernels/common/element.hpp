@@ -12,6 +12,10 @@ FMHA_HOST_DEVICE constexpr bool is_narrow(Element type) {
   return type == Element::kE4m3 || type == Element::kE5m2;
 }
 
+FMHA_HOST_DEVICE constexpr float largest_of(Element type) {
+  return type == Element::kE4m3 ? 448 : 57344;
+}
+
 inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLog2E = 1.4426950408889634F;
 inline constexpr float kLn2 = 0.6931471805599453F;

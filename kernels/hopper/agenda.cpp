@@ -6,10 +6,16 @@
 #include <tuple>
 
 #include "hopper/chores.hpp"
+#include "hopper/strips.hpp"
 #include "hopper/tiles.hpp"
 
 namespace fmha::kernels::hopper {
 namespace {
+
+const Costs& costs_of(const Work& tile, const Pass& pass) {
+  const auto groups = static_cast<size_t>(ceil_div(tile.band.rows - tile.start, kGroupRows));
+  return groups > 0 && groups <= pass.thin.size() ? pass.thin[groups - 1] : pass.costs;
+}
 
 Work part_of(Work work, const Task& task, int swept_heads) {
   work.steps = task.steps;
@@ -99,18 +105,19 @@ Agenda make_agenda(const fmha_problem& problem, const Design& design, int worker
     list_tiles(problem, design, pass, sequences, tiles);
     std::vector<Task> own;
     for (size_t i = first; i < tiles.size(); ++i) {
-      own.push_back({static_cast<int>(i), 0, tiles[i].steps, &pass.costs});
+      own.push_back({static_cast<int>(i), 0, tiles[i].steps, &costs_of(tiles[i], pass)});
     }
     sort_tail(own, workers);
     tasks.insert(tasks.end(), own.begin(), own.end());
   }
 
   Agenda agenda;
-  agenda.cycles = balance(tasks, workers);
+  agenda.cycles = balance(tasks, workers, design.cuts);
   for (const Task& task : tasks) {
     agenda.work.push_back(part_of(tiles[task.tile], task, design.swept_heads));
   }
   agenda.partials = number_parts(agenda.work);
+  if (design.strip_keys > 0) add_strips(problem, design, agenda);
   if (design.record_rows == 0) return agenda;
 
   const auto heads = static_cast<int>(problem.h);

@@ -20,6 +20,8 @@ struct Pass {
   int block;  // the other of the two, in one step
   Costs costs;
   int signals = 0;  // by which each work raises its gate
+  std::vector<Costs> thin =
+      {};  // of tiles of queries that occupy only one warpgroup, two, and so on
 };
 
 struct Design {
@@ -27,10 +29,13 @@ struct Design {
   int record_rows = 0;  // 0 where there are no records
   int swept_heads = 1;  // of a tile of keys; divides h / h_k
   bool chores = false;  // kPrepare and kFinish, which raise gates as the first pass does
+  int strip_keys = 0;   // 0 where V is read in place
+  bool cuts = true;     // tiles into parts, where that evens out the load
 };
 
 struct Agenda {
   std::vector<Work> work;
+  std::vector<Strip> strips;
   int records = 0;
   int partials = 0;
   int gates = 0;

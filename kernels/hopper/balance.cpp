@@ -55,14 +55,14 @@ void sort_tail(std::vector<Task>& tasks, int workers) {
                    [](const Task& a, const Task& b) { return a.cycles() > b.cycles(); });
 }
 
-double balance(std::vector<Task>& tasks, int workers) {
+double balance(std::vector<Task>& tasks, int workers, bool may_cut) {
   constexpr double kWorthwhile = 0.98;  // a smaller gain is within the model's error
   constexpr double kSearchRatio = 1.4;
   double even = 0;
   for (const Task& task : tasks) even += task.cycles() / workers;
 
   Simulation best = simulate(tasks, workers, HUGE_VAL);
-  double to_beat = best.cycles * kWorthwhile;
+  double to_beat = may_cut ? best.cycles * kWorthwhile : 0;
   for (double slack = tasks.empty() ? 1 : tasks.back().costs->part; even + slack < to_beat;
        slack *= kSearchRatio) {
     Simulation cut = simulate(tasks, workers, even + slack);

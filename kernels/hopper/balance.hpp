@@ -28,8 +28,9 @@ struct Task {
 // rest keep their order, and with it what they share in L2.
 void sort_tail(std::vector<Task>& tasks, int workers);
 
-// Cuts the tasks that would end last into parts, where that ends the launch sooner. Takes whole
-// tiles, numbered below their count. Sets every task's times, and returns the launch's.
-double balance(std::vector<Task>& tasks, int workers);
+// If it `may_cut`, cuts the tasks that would end last into parts, where that ends the launch
+// sooner. Takes whole tiles, numbered below their count. Sets every task's times, and returns the
+// launch's.
+double balance(std::vector<Task>& tasks, int workers, bool may_cut);
 
 }  // namespace fmha::kernels::hopper

@@ -63,7 +63,9 @@ class EmptyPlan final : public Plan {
       clear(buffers.dv, p.dv, p.h_k, p.s_k, p.d_v);
       return;
     }
-    clear(buffers.o, p.o, p.h, p.s, p.d_v);
+    const int64_t paired = 2 / backends::bytes_of(p.output_type);  // values in 16 bits
+    clear(buffers.o, {p.o.batch / paired, p.o.head / paired, p.o.row / paired, 1}, p.h, p.s,
+          p.d_v / paired);
     if (p.write_lse != 0) {
       launch<float>({buffers.lse, {0, 0, 0, 1}, 1, 1, 1, p.b * p.h * p.s, -HUGE_VALF}, stream);
     }

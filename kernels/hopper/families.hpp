@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/element.hpp"
 #include "dispatch/instance.hpp"
 #include "hopper/params.hpp"
 
@@ -18,8 +19,9 @@ constexpr const Family* family_of(const ForwardTile& /*tile*/) { return &kForwar
 constexpr const Family* family_of(const BackwardTile& /*tile*/) { return &kBackwardFamily; }
 constexpr const Family* family_of(const TwoPassTile& /*tile*/) { return &kTwoPassFamily; }
 
-constexpr uint32_t features_of(const ForwardTile& tile) {
-  return kPlainFeatures | (tile.dropout != 0 ? FMHA_FEATURE_DROPOUT : 0) |
+constexpr uint32_t features_of(Element type, const ForwardTile& tile) {
+  return kPlainFeatures | (is_narrow(type) ? FMHA_FEATURE_V_COLUMNS : 0) |
+         (tile.dropout != 0 ? FMHA_FEATURE_DROPOUT : 0) |
          (tile.general != 0 ? kGeneralFeatures : 0);
 }
 

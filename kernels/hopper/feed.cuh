@@ -26,6 +26,14 @@ struct Feed : Ring<Slots> {
     load_tile<Box>(tile<Tile>(storage, slot), map, origin, this->full(slot));
     return slot;
   }
+
+  // For a tile that lies in global memory as it does here.
+  template <class Tile>
+  FMHA_DEVICE void load(const Storage& storage, Slot& cursor, const void* source) const {
+    const Slot slot = this->wait_empty(cursor);
+    this->full(slot).expect(Tile::kBytes);
+    load_bytes(tile<Tile>(storage, slot).address, source, Tile::kBytes, this->full(slot));
+  }
 };
 
 }  // namespace fmha::kernels::hopper

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "hopper/empty_plan.hpp"
 #include "hopper/families.hpp"
 #include "hopper/persistent_plan.hpp"
@@ -5,26 +8,66 @@
 namespace fmha::kernels::hopper {
 namespace {
 
-Design design_of(const Instance& instance) {
+// The accumulator loses about 2e-5 of a sum of like signs for each key since the last stashing.
+constexpr int kStashKeys = 2048;
+
+// Under auto, how far a weight may grow before its row's offset must rise. The softmax tests the
+// sum of a lane's 32 weights, which must pass where all are equal.
+constexpr double kAutoWeightRange = 56;
+
+// The weight of a row's highest score: an 8-bit number, so that one key alone gives V exactly.
+double top_weight(const fmha_problem& problem) {
+  const double largest = largest_of(static_cast<Element>(problem.input_type));
+  const double range = problem.weight_range == 0 ? kAutoWeightRange
+                                                 : std::min(problem.weight_range, kAutoWeightRange);
+  const double unit = std::ldexp(1, std::ilogb(largest / range) - 2);
+  return std::ceil(largest / range / unit) * unit;
+}
+
+Design design_of(const Instance& instance, const fmha_problem& problem) {
   const double tile_cycles = 0.2 * instance.rows * instance.value_dim;
   const Costs costs = costs_of(instance, instance.rows * instance.keys,
                                instance.head_dim + instance.value_dim, tile_cycles);
-  return {.passes = {{Job::kQueries, instance.rows, instance.keys, costs}}};
+  Design design = {.passes = {{Job::kQueries, instance.rows, instance.keys, costs}},
+                   .cuts = problem.num_splits != 1};
+  if (!backends::is_narrow(instance.type)) return design;
+  design.strip_keys = kStripBytes / instance.value_dim;
+  constexpr double kIdleGroupSaves = 0.19;  // of a step
+  for (int idle = instance.rows / kGroupRows - 1; idle > 0; --idle) {
+    design.passes.front().thin.push_back(
+        {costs.step * (1 - idle * kIdleGroupSaves), costs.task, costs.part});
+  }
+  return design;
 }
 
-class ForwardPlan final : private Params, public PersistentPlan {
+// A 16-bit kernel reads only the Params.
+class ForwardPlan final : private NarrowParams, public PersistentPlan {
  public:
   ForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
-      : Params(),
-        PersistentPlan(instance, problem, gpu, design_of(instance), *this),
-        write_lse_(problem.write_lse != 0) {}
+      : NarrowParams(),
+        PersistentPlan(instance, problem, gpu, design_of(instance, problem), *this),
+        write_lse_(problem.write_lse != 0) {
+    if (value_copy.count == 0) return;
+    values = value_copy;
+    top_log2 = static_cast<float>(std::log2(top_weight(problem)));
+    stash_steps = kStashKeys / instance.keys;
+    narrow_output = backends::is_narrow(problem.output_type) ? 1 : 0;
+  }
+
+  uint64_t workspace_bytes() const override {
+    return PersistentPlan::workspace_bytes() + uint64_t{kStripBytes} * values.count;
+  }
 
  private:
   void run(const fmha_buffers& buffers, void* stream) override {
-    Params& params = *this;
+    NarrowParams& params = *this;
     bind(buffers, instance.rows, instance.keys, params);
     maps.update(params.o, buffers.o, shapes.o, kWarpRows);
     params.lse = write_lse_ ? buffers.lse : nullptr;
+    params.values.data = static_cast<const unsigned char*>(buffers.v);
+    params.values.copy =
+        static_cast<unsigned char*>(buffers.workspace) + PersistentPlan::workspace_bytes();
+    params.scales = buffers.scales;
     launch(&params, stream);
   }
 
@@ -33,7 +76,7 @@ class ForwardPlan final : private Params, public PersistentPlan {
 
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
   constexpr double kColdSteps = 2;  // to fill and drain the pipeline once
-  const Design design = design_of(instance);
+  const Design design = design_of(instance, problem);
   return make_agenda(problem, design, gpu.sm_count).cycles +
          kColdSteps * design.passes.front().costs.step;
 }

@@ -111,6 +111,27 @@ struct Params {
   int tensor_rows;
 };
 
+// V, and its copy in the workspace.
+struct ValueCopy {
+  const unsigned char* data;
+  int64_t stride;  // from one row to the next, or one column
+  int by_rows;
+  int dim;
+  unsigned char* copy;
+  const Strip* strips;
+  int count;
+  unsigned* claimed;  // zero between launches
+};
+
+// Of the 8-bit forward.
+struct NarrowParams : Params {
+  ValueCopy values;
+  const float* scales;  // by fmha_scale
+  float top_log2;       // of the weight that a row's highest score gets, at the least
+  int stash_steps;      // from one stashing of the output to the next
+  int narrow_output;
+};
+
 struct BackwardParams : Params {
   TensorMap d_o, dq, dk, dv, dbias;
   RowPointer o_rows, d_o_rows, dbias_rows;

@@ -46,7 +46,11 @@ Scoring scoring_of(const fmha_problem& problem) {
 std::string refusal(const fmha_problem& problem) {
   const Shapes shapes(problem);
   std::vector<TensorShape> copied = {shapes.q, shapes.k, shapes.o};
-  if (problem.v.column == 1) copied.push_back(shapes.v);
+  if (problem.v.column == 1) {
+    copied.push_back(shapes.v);
+  } else if (problem.v.row != 1) {
+    return "v needs contiguous rows or columns";
+  }
   if (problem.direction == FMHA_BACKWARD) {
     copied.insert(copied.end(), {shapes.d_o, shapes.dq, shapes.dk, shapes.dv});
   }
@@ -93,13 +97,24 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
   schedule.count = static_cast<int>(agenda.work.size());
   blocks_ = std::min(gpu.sm_count, schedule.count);
   // Work that others wait for must not go to a block that may not have started.
-  schedule.dealt = agenda.gates == 0 ? blocks_ : 0;
+  schedule.dealt = agenda.records == 0 ? blocks_ : 0;
   agenda.work.emplace_back();
   schedule.list = upload(agenda.work);
   schedule.claimed =
-      upload(std::vector<unsigned>(1 + agenda.gates + agenda.partials * kMostConsumerWarps));
-  schedule.gates = schedule.claimed + 1;
+      upload(std::vector<unsigned>(2 + agenda.gates + agenda.partials * kMostConsumerWarps));
+  schedule.gates = schedule.claimed + 2;
   schedule.arrivals = schedule.gates + agenda.gates;
+  if (!agenda.strips.empty()) {
+    const bool by_rows = problem.v.column == 1;
+    value_copy = {.data = nullptr,
+                  .stride = by_rows ? problem.v.row : problem.v.column,
+                  .by_rows = by_rows ? 1 : 0,
+                  .dim = static_cast<int>(problem.d_v),
+                  .copy = nullptr,
+                  .strips = upload(agenda.strips),
+                  .count = static_cast<int>(agenda.strips.size()),
+                  .claimed = schedule.claimed + 1};
+  }
 
   params.scoring = scoring_of(problem);
   const DropoutGroups groups = dropout_groups(problem);
@@ -123,7 +138,7 @@ Value* PersistentPlan::upload(const std::vector<Value>& table) {
 void PersistentPlan::bind(const fmha_buffers& buffers, int query_box, int key_box, Params& params) {
   maps.update(params.q, buffers.q, shapes.q, query_box);
   maps.update(params.k, buffers.k, shapes.k, key_box);
-  maps.update(params.v, buffers.v, shapes.v, key_box);
+  if (value_copy.count == 0) maps.update(params.v, buffers.v, shapes.v, key_box);
   if (params.scoring.bias_path == BiasPath::kCopied) {
     maps.update(params.bias, buffers.bias, shapes.bias, query_box);
   }

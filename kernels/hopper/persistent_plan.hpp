@@ -42,6 +42,7 @@ class PersistentPlan : public Plan {
   const Shapes shapes;
   MapCache maps;
   int records = 0;
+  ValueCopy value_copy{};  // but for what depends on the buffers
 
  private:
   template <class Value>

@@ -1,6 +1,8 @@
 // The warps of a Hopper block: one warpgroup of helpers, and those that multiply.
 #pragma once
 
+#include <type_traits>
+
 #include "hopper/dropout.cuh"
 #include "hopper/queue.cuh"
 
@@ -24,7 +26,7 @@ FMHA_DEVICE void run_block(const Arguments& params) {
     Queue::warm_up(params.schedule);
     prefetch_map(params.q);
     prefetch_map(params.k);
-    prefetch_map(params.v);
+    if constexpr (!std::is_same_v<Arguments, NarrowParams>) prefetch_map(params.v);
   }
   fence_barrier_init();
   sync_block();

@@ -4,6 +4,7 @@
 #include "common/fragment.cuh"
 #include "hopper/params.hpp"
 #include "hopper/sync.cuh"
+#include "target/narrow.cuh"
 
 namespace fmha::kernels::hopper {
 
@@ -16,6 +17,23 @@ using NarrowTile = SharedTile<Rows, Columns / 2>;
 
 template <int Columns>
 using NarrowFragment = Fragment<Columns / 2>;
+
+// Rounds to 8 bits, and moves each value to the lane that a NarrowFragment has it in.
+template <Element Type, int Columns>
+FMHA_DEVICE NarrowFragment<Columns> round_to_codes(const Accumulator<Columns>& source) {
+  const int lane = fresh_lane();
+  const int giver = lane / 4 * 4 + lane % 2 * 2;
+  NarrowFragment<Columns> rounded;
+#pragma unroll
+  for (int i = 0; i < rounded.kCount; ++i) {
+    const float* own = &source.values[i / 2 * 8 + i % 2 * 2];
+    const uint32_t codes = pack_codes<Type>(own[0], own[1], own[4], own[5]);
+    rounded.pairs[i] =
+        __byte_perm(__shfl_sync(kWholeWarp, codes, giver),
+                    __shfl_sync(kWholeWarp, codes, giver + 1), lane % 4 < 2 ? 0x5410 : 0x7632);
+  }
+  return rounded;
+}
 
 // What a lane gives to ldmatrix or stmatrix for the first 16 rows and columns 16 * step on.
 template <int Rows, int Columns>

@@ -13,6 +13,7 @@ template <int Depth, int PanelBytes, bool Transposed>
 struct Factor {
   static constexpr int kDepth = Depth;
   static constexpr bool kTransposed = Transposed;
+  static constexpr uint32_t kLayout = kTileLayout;
   uint32_t address;
 
   // The low word of the descriptor for values 16 * step on: the start and, for a transposed tile,
@@ -34,12 +35,12 @@ FMHA_DEVICE auto over_rows(SharedTile<Rows, Columns> tile) {
 }
 
 // A warpgroup's rows as a left factor. The first Held columns are in registers, where they cost no
-// bandwidth of shared memory, and the rest in a tile of Rows rows.
+// bandwidth of shared memory, and the rest in a tile of Rows rows, which starts with a whole panel.
 template <int Rows, int Depth, int Held>
 struct SplitFactor {
-  static_assert(Held == Depth || Held % kPanelColumns == 0);
   static constexpr int kHeld = Held;
-  using Rest = SharedTile<Rows, Depth - Held>;
+  static constexpr int kBeforeRest = Held == Depth ? Held : Held / kPanelColumns * kPanelColumns;
+  using Rest = SharedTile<Rows, Depth - kBeforeRest>;
 
   Fragment<larger(Held, 16)> held;
   Rest rest;  // from the warpgroup's first row
@@ -68,13 +69,13 @@ FMHA_DEVICE void pin(Fragment<Columns>& fragment) {
 template <Element Type, bool Fresh, int Columns, class A, class B>
 FMHA_DEVICE void issue_step(Accumulator<Columns>& d, const A& a, B b, int step, bool add) {
   if constexpr (std::is_same_v<A, Fragment<B::kDepth>>) {
-    wgmma<Type, Fresh, B::kTransposed>(d, &a.pairs[4 * step], b.descriptor(step), add);
+    wgmma<Type, Fresh, B::kTransposed, B::kLayout>(d, &a.pairs[4 * step], b.descriptor(step), add);
   } else if constexpr (requires { A::kHeld; }) {
     if (step < A::kHeld / 16) {
       wgmma<Type, Fresh, B::kTransposed>(d, &a.held.pairs[4 * step], b.descriptor(step), add);
     } else {
       wgmma<Type, Fresh, false, B::kTransposed>(
-          d, over_columns(a.rest).descriptor(step - A::kHeld / 16), b.descriptor(step), add);
+          d, over_columns(a.rest).descriptor(step - A::kBeforeRest / 16), b.descriptor(step), add);
     }
   } else {
     static_assert(A::kDepth == B::kDepth);

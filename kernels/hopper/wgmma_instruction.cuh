@@ -6,6 +6,10 @@
 
 namespace fmha::kernels::hopper {
 
+// The high word of a SharedTile's descriptor: 1024 bytes from one group of 8 rows to the next, and
+// the 128-byte swizzle.
+inline constexpr uint32_t kTileLayout = 0x40000040;
+
 // clang-format off
 #define FMHA_NAMES_64 \
   "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15," \
@@ -32,29 +36,28 @@ namespace fmha::kernels::hopper {
 #define FMHA_VALUES_256(C) \
   FMHA_VALUES_192(C), FMHA_EIGHT(C, 96), FMHA_EIGHT(C, 104), FMHA_EIGHT(C, 112), FMHA_EIGHT(C, 120)
 
-// A descriptor's high word is the same for all our tiles: 1024 bytes from one group of 8 rows to
-// the next, and the 128-byte swizzle.
-#define FMHA_DESCRIPTOR(name, low) ".reg .b64 " name "; mov.b64 " name ", {%" #low ", 0x40000040};"
+#define FMHA_DESCRIPTOR(name, low, high) ".reg .b64 " name "; mov.b64 " name ", {%" #low ", %" #high "};"
 
-#define FMHA_BEGIN(N, KIND, B, ADD) \
-  FMHA_DESCRIPTOR("b", B) ".reg .pred add; setp.ne.b32 add, %" #ADD ", 0;" \
+#define FMHA_BEGIN(N, KIND, B, HIGH, ADD) \
+  FMHA_DESCRIPTOR("b", B, HIGH) ".reg .pred add; setp.ne.b32 add, %" #ADD ", 0;" \
   "wgmma.mma_async.sync.aligned.m64n" #N KIND " {" FMHA_NAMES_##N "}, "
 
 // Only the 16-bit forms have operands that transpose.
 #define FMHA_WIDE(operands) operands
 #define FMHA_NARROW(operands)
 
-#define FMHA_FROM_SHARED(C, KIND, WIDTH, N, B, ADD, TB, A, TA, ...) \
-  asm volatile("{" FMHA_DESCRIPTOR("a", A) FMHA_BEGIN(N, KIND, B, ADD) \
+#define FMHA_FROM_SHARED(C, KIND, WIDTH, N, B, HIGH, ADD, TB, A, TA, ...) \
+  asm volatile("{" FMHA_DESCRIPTOR("a", A, HIGH) FMHA_BEGIN(N, KIND, B, HIGH, ADD) \
                "a, b, add, 1, 1" WIDTH(", %" #TA ", %" #TB) "; }" \
                : FMHA_VALUES_##N(C) \
-               : "r"(b), "r"(int{add}), "n"(int{TransposeB}), "r"(a), "n"(int{TransposeA}))
+               : "r"(b), "n"(kTileLayout), "r"(int{add}), "n"(int{TransposeB}), \
+                 "r"(a), "n"(int{TransposeA}))
 
-#define FMHA_FROM_REGISTERS(C, KIND, WIDTH, N, B, ADD, TB, A0, A1, A2, A3) \
-  asm volatile("{" FMHA_BEGIN(N, KIND, B, ADD) \
+#define FMHA_FROM_REGISTERS(C, KIND, WIDTH, N, B, HIGH, ADD, TB, A0, A1, A2, A3) \
+  asm volatile("{" FMHA_BEGIN(N, KIND, B, HIGH, ADD) \
                "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, b, add, 1, 1" WIDTH(", %" #TB) "; }" \
                : FMHA_VALUES_##N(C) \
-               : "r"(b), "r"(int{add}), "n"(int{TransposeB}), \
+               : "r"(b), "n"(Layout), "r"(int{add}), "n"(int{TransposeB}), \
                  "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))
 
 #define FMHA_BY_TYPE(FORM, C, ...) \
@@ -75,17 +78,17 @@ namespace fmha::kernels::hopper {
     static_assert(!is_narrow(Type) || !(TransposeA || TransposeB)); \
     FMHA_ISSUE(FMHA_FROM_SHARED, N, __VA_ARGS__) \
   } \
-  template <Element Type, bool Fresh, bool TransposeB> \
+  template <Element Type, bool Fresh, bool TransposeB, uint32_t Layout = kTileLayout> \
   FMHA_DEVICE void wgmma(Accumulator<N>& d, const uint32_t* a, uint32_t b, bool add) { \
     static_assert(!is_narrow(Type) || !TransposeB); \
     FMHA_ISSUE(FMHA_FROM_REGISTERS, N, __VA_ARGS__) \
   }
 
-FMHA_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
-FMHA_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
-FMHA_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
-FMHA_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
-FMHA_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
+FMHA_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
+FMHA_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54, 55)
+FMHA_DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70, 71)
+FMHA_DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101, 102, 103)
+FMHA_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133, 134, 135)
 // clang-format on
 
 }  // namespace fmha::kernels::hopper

@@ -1,6 +1,8 @@
 // The unit of work of the Hopper kernels. A plan lists them all, and blocks claim them in order.
 #pragma once
 
+#include <cstdint>
+
 #include "common/band.hpp"
 
 namespace fmha::kernels::hopper {
@@ -56,8 +58,20 @@ struct alignas(16) Work {
   int parts;
   int partial;  // where the tile's first part leaves its sums
 
-  int record;   // in backward's workspace, for the first block of rows of `head`
+  // In backward's workspace, for the first block of rows of `head`. In the 8-bit forward's, the
+  // slab of key 0.
+  int record;
   int records;  // per head
+  Gate gate;
+};
+
+inline constexpr int kSlabKeys = 32;  // strips.hpp explains slabs
+inline constexpr int kStripBytes = 16384;
+
+// The slabs that one warp copies at a time. Strip n of the list is strip n of the copy.
+struct Strip {
+  int64_t start;  // in V
+  int keys;       // from there to the sequence's end; may be negative
   Gate gate;
 };
 

@@ -14,10 +14,6 @@ inline namespace FMHA_TARGET {
 
 using Codes = Vector<uint32_t, 2>;  // eight 8-bit values
 
-FMHA_HOST_DEVICE constexpr float largest_of(Element type) {
-  return type == Element::kE4m3 ? 448 : 57344;
-}
-
 FMHA_DEVICE uint32_t float_bits(float value) { return __builtin_bit_cast(uint32_t, value); }
 FMHA_DEVICE float bits_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
