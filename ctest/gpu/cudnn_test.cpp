@@ -61,11 +61,17 @@ void paged_prefill(Problem& p) {
   p.mask = kCausalBottomRight;
 }
 
-template <Precision Type>
-void narrow(Problem& p) {
+void e5m2(Problem& p) {
   causal_gqa(p);
   p.s = 256;
-  p.prec = Type;
+  p.prec = Precision::kBf8;
+}
+
+// Under a causal mask the last keys' gradients are too small for e4m3, in which cuDNN writes them.
+void e4m3(Problem& p) {
+  e5m2(p);
+  p.prec = Precision::kFp8;
+  if (p.direction == Direction::kBackward) p.mask = kNoMask;
 }
 
 constexpr Case kPlain = {"CausalGqa", causal_gqa};
@@ -75,8 +81,8 @@ constexpr Case kFeatures[] = {{"PaddedGroup", padded_group},
                               {"Alibi", alibi},
                               {"SoftCap", [](Problem& p) { p.logits_soft_cap = 2.5; }},
                               {"Dropout", [](Problem& p) { p.p_drop = 0.25; }},
-                              {"E4m3", narrow<Precision::kFp8>},
-                              {"E5m2", narrow<Precision::kBf8>}};
+                              {"E4m3", e4m3},
+                              {"E5m2", e5m2}};
 constexpr Case kPaged[] = {{"PagedDecode", paged_decode}, {"PagedPrefill", paged_prefill}};
 constexpr Case kDeterministic = {"Deterministic", [](Problem& p) { p.deterministic = true; }};
 

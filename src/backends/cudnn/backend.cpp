@@ -19,7 +19,11 @@ using backends::Unavailable;
 
 struct Plan {
   explicit Plan(const fmha_problem& problem)
-      : graph(problem), name(fmt::format("cudnn_{}_{}", library_version(), graph.engine_name())) {}
+      : graph(problem), name(fmt::format("cudnn_{}_{}", library_version(), graph.engine_name())) {
+    if (problem.direction == FMHA_BACKWARD && backends::is_narrow(problem.input_type)) {
+      name += "_8_bit_gradients";
+    }
+  }
 
   Graph graph;
   std::string name;
