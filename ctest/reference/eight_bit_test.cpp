@@ -263,6 +263,17 @@ TEST(ReferenceShortSum, DropsWhatLiesThirteenBitsBelowTheAccumulator) {
   EXPECT_EQ(core.add(8192, 0, 32, term), 8192);
 }
 
+// With one key LSE is the score. The worst are those whose sum strays far and comes back.
+TEST(ReferenceShortSum, LeavesRoomForTheWorstOfManyScores) {
+  const Shape shape = {.h = 250, .h_k = 250, .s = 300, .d = 64, .d_v = 1, .scale = 1e-6};
+  const Sample sample(narrowed(shape, Narrow::kE4m3), Fill::kWide);
+  const double worst = errors_with(
+                           sample, [](Kernel&) {}, kLse)
+                           .max;
+  EXPECT_LT(worst, 5);
+  EXPECT_GT(worst, 3);
+}
+
 TEST(ReferenceQuantisation, RefusesScalesAndRangesThatMeanNothing) {
   const auto expect_refused = [](auto spoil, const char* words) {
     Encoded encoded{Sample(narrowed({}, Narrow::kE4m3))};

@@ -26,11 +26,11 @@ FMHA_ANYWHERE double short_sum_error(double dot, double columns, const Profile& 
   const double size = fabs(dot);
   const double lengths = static_cast<double>(a.length) * b.length;
   if (!(lengths > 0)) return 0;
-  // The peaks bound the largest product, and how far the partial sums stray.
-  const double reach = size + static_cast<double>(a.peak) * b.peak;
+  const double root = sqrt(columns);
+  // The peaks bound the largest product. A sum that ends small may still have strayed on its way.
+  const double reach = at_least(size, 1.25 * lengths / root) + static_cast<double>(a.peak) * b.peak;
   // Products have few bits, so only those far below the sum lose any.
   const double touched = reach / (reach + 768.0 * a.typical * b.typical);
-  const double root = sqrt(columns);
   const double by_chance = kShortRounding * root * reach * touched / 3;
   // Products that agree in sign all lose on that side.
   const double one_sided = kShortRounding * columns * size * square(size / lengths) / 8;
