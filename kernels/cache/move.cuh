@@ -100,7 +100,9 @@ class Mover {
     int low = 0;
     for (int high = params_.sequence_count; high - low > 1;) {
       const int middle = low + (high - low) / 2;
-      (move_.first_chunks[middle] <= chunk ? low : high) = middle;
+      const bool starts_by_then = move_.first_chunks[middle] <= chunk;
+      low = starts_by_then ? middle : low;
+      high = starts_by_then ? high : middle;
     }
     return low;
   }

@@ -42,9 +42,9 @@ inline constexpr std::int64_t kMostDecodeQueries = 16, kFewKeys = 64;
 
 struct TraitInfo {
   Trait trait;
-  const char* name;
-  double odds;            // how often a case that may have it has it
   std::uint32_t feature;  // the fmha_feature that a kernel needs for it, or 0
+  const char* name;
+  double odds;  // how often a case that may have it has it
   bool (*shows_in)(const Problem& problem, int sm_count);
   std::optional<fmha_direction> direction = {};
 };
