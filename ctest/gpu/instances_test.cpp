@@ -66,6 +66,22 @@ TEST_P(Instance, SmallCase) {
   expect_pass({problem}, {1, 1});
 }
 
+// Likewise for the launches before a forward kernel, and for either way of joining splits.
+TEST_P(Instance, SmallCache) {
+  if (!takes(FMHA_FEATURE_CACHE)) return SUCCEED() << "it takes no cache";
+  options.guard_bands = false;
+  Problem problem = shaped(3, 2 * keys + 5, kCausalBottomRight);
+  problem.b = problem.h_k = 1;
+  problem.h = 2;
+  problem.page_block_size = 5;
+  problem.cache_batch_idx = true;
+  problem.s_knew = 2;
+  problem.rotary_dim = 18;
+  problem.v_by_columns = seed % 3 == 0;
+  if (takes(FMHA_FEATURE_SPLITS)) problem.num_splits = kernel.input_type == FMHA_FP16 ? 2 : 17;
+  expect_pass({problem}, {1, 1});
+}
+
 // For memcheck, which sees a stray access only where no guard band absorbs it.
 TEST_P(Instance, RaggedCasesWithoutGuardBands) {
   options.guard_bands = false;

@@ -53,7 +53,7 @@ TEST(Splits, FillTheSmsOnlyWhereTheBatchDoesNot) {
   EXPECT_EQ(cut_for_132_sms(one_query(1, 64)).most_splits, 1);
   const decode::Cut cut = cut_for_132_sms(one_query(1, 100'000));
   EXPECT_THAT(cut.most_splits * cut.copies,
-              ::testing::AllOf(::testing::Ge(66), ::testing::Le(264)));
+              ::testing::AllOf(::testing::Ge(100), ::testing::Le(264)));
 }
 
 TEST(Splits, GoToTheLongSequencesUnlessForced) {

@@ -39,6 +39,11 @@ std::vector<RowTile> tiles_of(const Instance& instance, const fmha_problem& prob
   return tiles;
 }
 
+// Two bounds that lie close cost more than either.
+double soft_maximum(double a, double b) {
+  return std::pow(std::pow(a, 8) + std::pow(b, 8), 1.0 / 8);
+}
+
 class Cutter {
  public:
   Cutter(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
@@ -119,7 +124,7 @@ class Cutter {
     const double waves = std::ceil(parts / resident_);
     const double in_full_waves = (waves - 1) * resident_ / parts;
     const double time = busy * in_full_waves + std::max(busy * (1 - in_full_waves), work / parts);
-    return std::max(time, longest_part) + waves * kPartTime;
+    return soft_maximum(time, longest_part) + waves * kPartTime;
   }
 
   const Instance& instance_;
