@@ -6,10 +6,37 @@ namespace fmha::kernels::hopper {
 
 // Tiles that one thread loads and all consumers read, in one order. Lives in shared memory, apart
 // from the tiles.
-template <int Slots, int SlotBytes>
+//
+// racecheck follows plain bulk copies, and sees a lane's loads ordered before one only if that lane
+// arrives by itself. So where both meet in a slot, the barriers count lanes and not warps.
+template <int Slots, int SlotBytes, bool CountsLanes = false>
 struct Feed : Ring<Slots> {
   using Slot = Cursor<Slots>;
   using Storage = unsigned char[Slots][SlotBytes];
+
+  FMHA_DEVICE void init(int fillers, int warps) {
+    Ring<Slots>::init(fillers, CountsLanes ? warps * kLanes : warps);
+  }
+
+  FMHA_DEVICE void release(Slot slot) const {
+    if constexpr (CountsLanes) {
+      asm volatile(
+          "{ .reg .pred p; elect.sync _|p, 0xffffffff;"
+          "@p mbarrier.arrive.shared::cta.b64 _, [%0], 32; }" ::"r"(this->empty(slot).address)
+          : "memory");
+    } else {
+      Ring<Slots>::release(slot);
+    }
+  }
+
+  FMHA_DEVICE void release_after_loads(Slot slot) const {
+    if constexpr (CountsLanes) {
+      fence_async_proxy();
+      this->empty(slot).arrive();
+    } else {
+      Ring<Slots>::release_after_loads(slot);
+    }
+  }
 
   template <class Tile>
   static FMHA_DEVICE Tile tile(const Storage& storage, Slot slot) {

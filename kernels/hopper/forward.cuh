@@ -42,8 +42,10 @@ class Forward {
       std::conditional_t<kNarrow, Slabs<kKeys, kValueDim>, SharedTile<kKeys, kValueDim>>;
   using BiasTile = SharedTile<kRows, kGeneral ? kKeys : 0>;
   using OutputTile = SharedTile<kWarpRows, Tile.staged>;
-  using Tiles = Feed<Tile.slots, larger(larger(HeldTile::kBytes, BiasTile::kBytes),
-                                        larger(KeyTile::kBytes, ValueTile::kBytes))>;
+  using Tiles = Feed<Tile.slots,
+                     larger(larger(HeldTile::kBytes, BiasTile::kBytes),
+                            larger(KeyTile::kBytes, ValueTile::kBytes)),
+                     kNarrow && HeldTile::kBytes != 0>;
   using Slot = typename Tiles::Slot;
   using OutputParts = Parts<kWarps, Accumulator<kValueDim>::kCount + 4>;
 

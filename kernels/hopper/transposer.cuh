@@ -37,7 +37,7 @@ class Transposer {
 
   // Strips wait for nothing, and any running block takes them all if it must.
   FMHA_DEVICE void run() const {
-    prefetch_line(values_.strips + smaller<int>(kTransposers * blockIdx.x, values_.count));
+    prefetch_line(values_.strips + smaller(kTransposers * block_index(), values_.count));
     const int tickets = values_.count + kTransposers * static_cast<int>(gridDim.x);
     for (int index; (index = claim(tickets)) < values_.count;) {
       const Strip& strip = values_.strips[index];
@@ -85,7 +85,7 @@ class Transposer {
     constexpr int kStep = kLanes / kPieces;
     const unsigned lane = fresh_lane();
     const unsigned index = lane % kPieces;
-    source += lane / kPieces * values_.stride + index * 16;
+    source += lane / kPieces * values_.stride + int64_t{index} * 16;
     if (lines >= kLines && bytes >= LineBytes) {
       // The swizzle repeats after 32 lines. Each instruction here delays the other warps.
       const uint32_t own = piece<LineBytes>(lane / kPieces, index);
@@ -127,13 +127,13 @@ class Transposer {
       for (int index = 0; index < Dim / 16; ++index) {
         uint32_t in[4];
         ldmatrix<true>(in, first ^ index * 16);
-        auto* out = reinterpret_cast<uint2*>(target + index * 16 * kSlabKeys);
+        auto* out = reinterpret_cast<uint2*>(target + int64_t{index} * 16 * kSlabKeys);
         __stcg(out, {__byte_perm(in[0], in[1], 0x6420), __byte_perm(in[2], in[3], 0x6420)});
         __stcg(out + kSlabKeys / 8,
                {__byte_perm(in[0], in[1], 0x7531), __byte_perm(in[2], in[3], 0x7531)});
       }
       first += kSlabKeys * Dim;
-      target += kSlabKeys * Dim;
+      target += int64_t{kSlabKeys} * Dim;
     }
   }
 
