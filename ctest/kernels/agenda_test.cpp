@@ -192,7 +192,8 @@ TEST(Agenda, StripsCopyEachKeyThatIsReadToWhereItIsRead) {
       for (int key = work.block * 96; key < (work.block + work.steps) * 96; key += kSlabKeys) {
         const int place = work.record * kSlabKeys + key;
         const Strip& strip = agenda.strips.at(place / kStripKeys);
-        ASSERT_EQ(strip.start + place % kStripKeys, work.kv_head * 10'000 + one.first_key + key);
+        ASSERT_EQ(strip.start + place % kStripKeys,
+                  work.kv_head * drawn.problem.v.head + one.first_key + key);
         ASSERT_EQ(strip.keys - place % kStripKeys, one.keys - key);
         ASSERT_EQ(strip.gate.index, work.gate.index);
         ASSERT_EQ(strip.gate.total, work.gate.total);
