@@ -135,6 +135,7 @@ TEST_F(BadInput, ListsOfLengthsPastTheirLimits) {
 TEST_F(BadInput, CacheFlagsThatClash) {
   expect_refusal("-s_k=8 -s_knew=9", "-s_knew=9 is more than -s_k=8");
   expect_refusal("-s=1:1 -s_k=9:2 -s_knew=3", "-s_knew=3 is more than the 2 keys that -s_k gives");
+  expect_refusal("-s=9:2 -s_knew=3", "the 2 keys that -s gives sequence 1");
   expect_refusal("-kv_eff_lens=9,0 -s_knew=1", "0 keys that -kv_eff_lens gives sequence 1");
   expect_refusal("-rotary_dim=7", "-rotary_dim=7 is odd");
   expect_refusal("-d=64 -rotary_dim=66", "-rotary_dim=66 is more than -d=64");
@@ -159,7 +160,8 @@ TEST_F(BadInput, CacheFlagsPastTheirLimits) {
 TEST_F(BadInput, ScalesAndInputsThatEightBitsCannotHave) {
   expect_refusal("-qscale=bs", "-qscale=bs is not known; use 0, 1 or auto");
   expect_refusal("-range_q=-1", "-range_q=-1 is out of range");
-  expect_refusal("-range_p=0.5", "use 1 to 1e+12, or auto");
+  expect_refusal("-range_p=0.5", "use 1 to 1024, or auto");
+  expect_refusal("-prec=fp8 -range_p=1e6", "-range_p=1e6 is out of range; use 1 to 1024");
   expect_refusal("-prec=fp8 -init=edges", "-init=edges needs finer steps than -prec=fp8");
   expect_refusal("-prec=fp8 -init=high -range_k=16", "K near 32, and with -range_k it saturates");
   expect_refusal("-prec=fp8 -init=low:60000 -squant=0", "with -squant=0 it saturates at 448");

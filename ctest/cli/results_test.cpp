@@ -70,6 +70,16 @@ TEST(Table, ShowsADecodeRowsBandwidthWithItsShareOfThePeak) {
   EXPECT_THAT(table.rows({timed("native", 0.025, decode)}), ContainsRegex(" 2685 +80.1% "));
 }
 
+TEST(Table, AlignsTheErrorsOfTensorsWithLongAndShortNames) {
+  const RunRecord run = race();
+  Result result = timed("native", 1);
+  result.checks.resize(2);
+  result.checks[0].name = "o";
+  result.checks[1].name = "k_cache";
+  EXPECT_THAT(Table(run, {Problem{}}, {.verbose = true}).rows({result}),
+              AllOf(HasSubstr(" o       max error"), HasSubstr(" k_cache max error")));
+}
+
 TEST(Table, HasAColumnForEachFlagThatVariesAndNoneForOneThatOnlyFollows) {
   Problem other;
   other.s = other.s_k = 100;

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "problem/lengths.hpp"
+
 namespace fmha {
 namespace {
 
@@ -28,6 +30,11 @@ std::string forward_flags(const Problem& p) {
   return text;
 }
 
+const char* flag_of_key_lengths(const Problem& p) {
+  if (!p.group_mode) return "kv_eff_lens";
+  return keys_follow_queries(p) ? "s" : "s_k";
+}
+
 Fault append_fault(const Problem& p) {
   if (p.s_knew > p.s_k) {
     return fmt::format(
@@ -40,8 +47,7 @@ Fault append_fault(const Problem& p) {
   return fmt::format(
       "-s_knew={} is more than the {} keys that -{} gives sequence {}, which include the appended "
       "ones; use at most {}, or longer sequences",
-      p.s_knew, *shortest, p.group_mode ? "s_k" : "kv_eff_lens", shortest - p.seqlens_k.begin(),
-      *shortest);
+      p.s_knew, *shortest, flag_of_key_lengths(p), shortest - p.seqlens_k.begin(), *shortest);
 }
 
 Fault rotary_fault(const Problem& p) {

@@ -157,12 +157,20 @@ void set_squant(Problem& p, Text text) {
   p.squant = parse_choice(text, kChoices) > 0 || !is_8_bit(p.prec);
 }
 
-// Within these limits the product of two scales and of a score stays far inside float32.
-double parse_range(Text text, double least) {
-  constexpr double kMost = 1e12;
+struct RangeLimits {
+  double least, most;
+};
+
+// Within these the product of two scales and of a score stays far inside float32.
+constexpr RangeLimits kTensorRanges = {1e-12, 1e12};
+// The check allows for weights that underflow, so far above these it would accept any O.
+constexpr RangeLimits kWeightRanges = {1, 1024};
+
+double parse_range(Text text, RangeLimits limits) {
+  const auto [least, most] = limits;
   const double range = lower_case(text) == "auto" ? 0 : parse_real(text);
-  if (range == 0 || (range >= least && range <= kMost)) return range;
-  throw BadValue(fmt::format("is out of range; use {:g} to {:g}, or auto", least, kMost));
+  if (range == 0 || (range >= least && range <= most)) return range;
+  throw BadValue(fmt::format("is out of range; use {:g} to {:g}, or auto", least, most));
 }
 
 // A range that has no effect is auto, so that ck_tile's defaults leave an id alone.
@@ -170,7 +178,8 @@ template <double Problem::*Field>
 constexpr ProblemFlag range_flag(Text name, Text meaning) {
   return {{name, "auto", meaning},
           [](Problem& p, Text text) {
-            const double range = parse_range(text, Field == &Problem::range_p ? 1 : 1e-12);
+            const double range =
+                parse_range(text, Field == &Problem::range_p ? kWeightRanges : kTensorRanges);
             const bool has_tensor = Field != &Problem::range_o || has_8_bit_output(p.prec);
             p.*Field = is_scaled(p) && has_tensor ? range : 0;
           },
@@ -293,7 +302,7 @@ constexpr ProblemFlag kFlags[] = {
     range_flag<&Problem::range_k>("range_k", "the same for K"),
     range_flag<&Problem::range_v>("range_v", "for V"),
     range_flag<&Problem::range_p>(
-        "range_p", "for 8-bit weights, whose largest is 1; at least 1; auto: the kernel chooses"),
+        "range_p", "for 8-bit weights, whose largest is 1; 1 to 1024; auto: the kernel chooses"),
     range_flag<&Problem::range_o>("range_o",
                                   "for an 8-bit O; auto: that of V over the keep probability"),
     {{"init", "nf",

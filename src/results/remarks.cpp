@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "results/layout.hpp"
 
 namespace fmha {
@@ -35,9 +37,12 @@ std::string details(const Result& result) {
                              format_figure(time->wall)));
   }
   if (!result.report.empty()) text += wrap(kIndent, result.report);
+  std::size_t name_width = 5;
+  for (const TensorCheck& check : result.checks)
+    name_width = std::max(name_width, check.name.size());
   for (const TensorCheck& check : result.checks) {
     text += wrap(
-        fmt::format("{}{:<5} ", kIndent, check.name),
+        fmt::format("{}{:<{}} ", kIndent, check.name, name_width),
         fmt::format("max error {:.2e}, max z {:.2f}, rms z {:.2f}, gain {:.2f}, values "
                     "{:.3g} to {:.3g}",
                     check.max_abs, check.max_z, check.rms_z, check.gain, check.min, check.max));
