@@ -47,6 +47,7 @@ elseif(FMHA_CUDA)
     hopper/backward_plan.cpp
     hopper/empty_plan.cu
     hopper/forward_plan.cpp
+    hopper/key_copy.cu
     hopper/persistent_plan.cpp
     hopper/tensor_map.cpp
     portable/tma_plan.cpp

@@ -1,6 +1,7 @@
 # The tests that every instance takes, on a GPU or in the emulator.
 add_library(fmha_instance_tests OBJECT
-  family.cpp inference_test.cpp instance.cpp instances_test.cpp reported_test.cpp support.cpp)
+  family.cpp fp8_backward_test.cpp inference_test.cpp instance.cpp instances_test.cpp
+  reported_test.cpp support.cpp)
 target_link_libraries(fmha_instance_tests
   PUBLIC fmha_cli fmha_run fmha_variations fmt::fmt-header-only GTest::gmock)
 
@@ -33,7 +34,8 @@ add_executable(fmha_gpu_tests
 target_link_libraries(fmha_gpu_tests
   PRIVATE fmha_instance_tests fmha_restart fmha_selftest nlohmann_json::nlohmann_json)
 if(FMHA_CUDA)
-  target_sources(fmha_gpu_tests PRIVATE faulty_kernels.cu harness_test.cpp)
+  target_sources(fmha_gpu_tests PRIVATE faulty_kernels.cu harness_test.cpp narrow_kernels.cu narrow_test.cpp)
+  target_include_directories(fmha_gpu_tests PRIVATE "${PROJECT_SOURCE_DIR}/kernels")
   target_compile_definitions(fmha_gpu_tests PRIVATE FMHA_WITH_FAULTY_KERNELS)
   target_link_libraries(fmha_gpu_tests PRIVATE fmha_tampered CUDA::cudart_static)
 endif()

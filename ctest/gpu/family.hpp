@@ -53,5 +53,7 @@ class FamilyTest : public NativeTest, public ::testing::WithParamInterface<Famil
 class ReportedFault : public FamilyTest {};
 class KvCache : public FamilyTest {};
 class SplitKeys : public FamilyTest {};
+class NarrowBackward : public FamilyTest {};
+class WidenedForward : public FamilyTest {};
 
 }  // namespace fmha::testing

@@ -84,6 +84,13 @@ INSTANTIATE_TEST_SUITE_P(Native, KvCache, ::testing::ValuesIn(families_of(fmha_n
 INSTANTIATE_TEST_SUITE_P(Native, SplitKeys,
                          ::testing::Values(Family{fmha_native_backend(), "decode"}),
                          ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Native, NarrowBackward,
+                         ::testing::Values(Family{fmha_native_backend(), "hopper"},
+                                           Family{fmha_native_backend(), "portable"}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Native, WidenedForward,
+                         ::testing::Values(Family{fmha_native_backend(), "portable"}),
+                         ::testing::PrintToStringParamName());
 
 // A build with no GPU code has none.
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(KvCache);

@@ -18,7 +18,7 @@ class Backward {
   static constexpr int kDim = Tile.head_dim;
   static constexpr int kRows = Tile.rows;
   static constexpr bool kDropout = Tile.dropout != 0;
-  using Ends = BackwardEnds<Type, Tile>;
+  using Ends = BackwardEnds<Type, Tile, Shared>;
   // dP starts from -delta, which then needs no registers beside it. A dropped score needs its delta
   // alone, and with 128 rows ptxas spills.
   static constexpr bool kLateDelta = kDropout || kRows > kGroupRows;
@@ -38,18 +38,8 @@ class Backward {
           quarter_(fresh_lane() & 3) {}
 
     FMHA_DEVICE void run() {
-      Queue& queue = shared_.queue;
-      for (Queue::Place place; queue.wait(place).job != Job::kEnd; queue.release(place.next())) {
-        const Work& work = queue[place];
-        const auto job = static_cast<Job>(uniform(static_cast<int>(work.job)));
-        if (job == Job::kKeys) {
-          take_tile(work);
-        } else if (job == Job::kPrepare) {
-          ends().prepare(work);
-        } else {
-          ends().finish(work);
-        }
-      }
+      take_jobs(
+          shared_.queue, [&](const Work& work) { take_tile(work); }, [&] { return ends(); });
     }
 
    private:
@@ -68,11 +58,7 @@ class Backward {
       // need their place work it out.
       const int heads = params_.swept_heads;
       const int steps = uniform(work.steps);
-      const int to_block_0 = (work.block + 1) * heads - work.skipped - steps;
-      const int first = uniform(smaller(unmasked.first, work.block + 1) * heads - to_block_0);
-      const int end =
-          uniform(smaller(larger(unmasked.end, 0), work.block + 1) * heads - to_block_0);
-      const Blocks whole{first, end};
+      const Blocks whole = steps_left_at(unmasked, work, steps, heads);
       take_step<true>(work, steps - 1, !whole.contains(steps - 1));
       for (int left = steps - 2; left >= 0; --left) {
         take_step<false>(work, left, !whole.contains(left));
@@ -146,7 +132,7 @@ class Backward {
 
       // Products with both factors in shared memory leave no bandwidth for loads and stores, so
       // these wait for dV and dK, which take one factor from registers.
-      Piece dq;
+      DqPiece dq;
       const Ring<1>& outbox = shared_.outbox_ring[group_];
       if constexpr (!First) {
         issue_dq(dq, old_ds);
@@ -175,7 +161,7 @@ class Backward {
     }
 
     FMHA_DEVICE void finish_tile(const Work& work) {
-      Piece dq;
+      DqPiece dq;
       const Cursor<2> last_ds{ds_cursor_.count - 1};
       shared_.ds_ring.wait_at(last_ds);
       issue_dq(dq, last_ds);
@@ -195,7 +181,7 @@ class Backward {
       }
     }
 
-    FMHA_DEVICE void issue_dq(Piece& dq, Cursor<2> ds) const {
+    FMHA_DEVICE void issue_dq(DqPiece& dq, Cursor<2> ds) const {
       issue_product<Type>(dq, over_rows(shared_.k_at(keys_).panel(Shared::panel_of(group_))),
                           over_columns(shared_.ds_at(ds).from_row(Shared::row_of(group_))));
     }
@@ -242,11 +228,11 @@ class Backward {
   }
 
   static FMHA_DEVICE void prefetch(const BackwardParams& params, const Work& work) {
-    BackwardLoader<Tile>::prefetch(params, work);
+    prefetch_work<Type, Tile>(params, work);
   }
 
   static FMHA_DEVICE void help(const BackwardParams& params, Shared& shared, int helper) {
-    Courier<Tile>(params, shared, helper).run();
+    Courier<Tile, Shared>(params, shared, helper).run();
   }
 
   static FMHA_DEVICE void consume(const BackwardParams& params, Shared& shared, int warp) {

@@ -2,18 +2,19 @@
 #pragma once
 
 #include "hopper/backward_shared.cuh"
+#include "hopper/half_sums.cuh"
 #include "hopper/parts.cuh"
 
 namespace fmha::kernels::hopper {
 
-using Piece = Accumulator<kGroupRows>;  // of dQ
+using DqPiece = Accumulator<kGroupRows>;
 
 // A thread's first four values of a piece. Its next lie a warpgroup's further on.
 FMHA_DEVICE float4* own_fours(void* piece, unsigned thread) {
   return static_cast<float4*>(piece) + thread % kGroupThreads;
 }
 
-FMHA_DEVICE void write_piece(void* target, unsigned thread, const Piece& values) {
+FMHA_DEVICE void write_piece(void* target, unsigned thread, const DqPiece& values) {
   float4* own = own_fours(target, thread);
 #pragma unroll
   for (int i = 0; i < values.kCount; i += 4) {
@@ -21,15 +22,26 @@ FMHA_DEVICE void write_piece(void* target, unsigned thread, const Piece& values)
   }
 }
 
+// The same in fp16, with eight values in the place of four.
+FMHA_DEVICE void write_piece(void* target, unsigned thread, const Fragment<kGroupRows>& values) {
+  auto* own = reinterpret_cast<uint4*>(own_fours(target, thread));
+#pragma unroll
+  for (int i = 0; i < values.kCount; i += 4) {
+    const uint32_t* pairs = &values.pairs[i];
+    own[size_t{kGroupThreads} / 4 * i] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+  }
+}
+
 // Made anew for each use, so that none of its addresses takes a register in the main loop.
-template <Element Type, BackwardTile Tile>
+template <Element Type, BackwardTile Tile, class Shared>
 class BackwardEnds {
-  using Shared = BackwardShared<Tile>;
+  static constexpr Element kWide = kWideType<Type>;
   using Statistics = typename Shared::Statistics;
   static constexpr int kDim = Tile.head_dim;
   static constexpr int kRows = Tile.rows;
 
  public:
+  using Addend = std::conditional_t<Shared::kHalfSums, Fragment<kGroupRows>, DqPiece>;
   using GradientParts = Parts<Shared::kWarps, kDim>;
 
   FMHA_DEVICE BackwardEnds(const BackwardParams& params, Shared& shared, Cursor<1>& outbox_cursor)
@@ -46,18 +58,16 @@ class BackwardEnds {
     if (group_ < work.steps) {
       const int block = work.block + group_;
       const int row = block * kRows + warp_ * kWarpRows;
-      RowStatistics measured[kRows / kGroupRows];
-#pragma unroll
-      for (int i = 0; i < kRows / kGroupRows; ++i) {
-        measured[i] = measure_rows<Type, kDim>(params_, work, row + i * kGroupRows);
-      }
-#pragma unroll
-      for (int i = 0; i < kRows / kGroupRows; ++i) {
-        Statistics::write(params_, work, row + i * kGroupRows, measured[i]);
+      if constexpr (Shared::kHalfSums) {
+        PeakSearch<Type, Tile> search(params_, work, row);
+        write_statistics(work, row);
+        search.finish();
+      } else {
+        write_statistics(work, row);
       }
 #pragma unroll
       for (int group = 0; group < Shared::kGroups; ++group) {
-        write_piece(sums_of(work, block, group), thread_, {});
+        write_piece(sums_of(work, block, group), thread_, Addend{});
       }
     }
     post([] {});
@@ -65,37 +75,34 @@ class BackwardEnds {
 
   // Each warpgroup takes its own piece of every record.
   FMHA_DEVICE void finish(const Work& work) {
+    float scale = Factors<Type>{params_}.dq();
+    if constexpr (Shared::kHalfSums) scale *= take_sum_unit(params_, work);
     Fragment<kGroupRows> rounded[kChoreRecords];
 #pragma unroll
     for (int record = 0; record < kChoreRecords; ++record) {
       const int block = work.block + smaller(record, work.steps - 1);
-      const float4* own = own_fours(sums_of(work, block, group_), thread_);
-#pragma unroll
-      for (int i = 0; i < rounded[record].kCount; i += 2) {
-        const float4 four = __ldcg(own + size_t{kGroupThreads} / 2 * i);
-        const float scale = params_.gradient_scale;
-        rounded[record].pairs[i] = pack<Type>(four.x * scale, four.y * scale);
-        rounded[record].pairs[i + 1] = pack<Type>(four.z * scale, four.w * scale);
-      }
+      rounded[record] = round_sums(sums_of(work, block, group_), scale);
     }
     post([&] {
 #pragma unroll
       for (int record = 0; record < kChoreRecords; ++record) {
-        write_transposed(shared_.piece_at(group_, record), warp_, thread_ % kLanes,
+        write_transposed(Shared::piece_in(shared_.outbox[group_], record), warp_, thread_ % kLanes,
                          rounded[record]);
       }
     });
   }
 
   // Sends a tile's last piece of dQ, and its dK and dV.
-  FMHA_DEVICE void finish_tile(const Work& work, const Piece& dq, Accumulator<kDim>& dk,
+  FMHA_DEVICE void finish_tile(const Work& work, const Addend& dq, Accumulator<kDim>& dk,
                                Accumulator<kDim>& dv) {
     post([&] { write_piece(shared_.outbox[group_], thread_, dq); });
-    const auto staging = shared_.gradient_at(group_, warp_);
-    const float dv_scale = Tile.dropout != 0 ? params_.dropout.rescale : 1;
+    const auto staging = Shared::gradient_in(shared_.outbox[group_], warp_);
+    const float dv_scale =
+        Tile.dropout != 0 ? params_.dropout.rescale : Factors<Type>{params_}.dv();
+    const float dk_scale = Factors<Type>{params_}.dk();
     if (work.parts == 1) {
-      post([&] { write_rows<0, kDim>(staging, round_to<Type>(dv, dv_scale)); });
-      post([&] { write_rows<0, kDim>(staging, round_to<Type>(dk, params_.gradient_scale)); });
+      post([&] { write_rows<0, kDim>(staging, round_to<kWide>(dv, dv_scale)); });
+      post([&] { write_rows<0, kDim>(staging, round_to<kWide>(dk, dk_scale)); });
       return;
     }
 
@@ -109,14 +116,53 @@ class BackwardEnds {
       if (!is_last) return;
       const Origin origin = keys_at(work, work.start + warp * kWarpRows);
       parts.add_up(dv);
-      send_rows(params_.dv, origin, staging, round_to<Type>(dv, dv_scale));
+      send_rows(params_.dv, origin, staging, round_to<kWide>(dv, dv_scale));
       parts.add_up(dk, dv.kCount);
-      send_rows(params_.dk, origin, staging, round_to<Type>(dk, params_.gradient_scale));
+      send_rows(params_.dk, origin, staging, round_to<kWide>(dk, dk_scale));
       wait_for_stores_to_read();
     });
   }
 
  private:
+  FMHA_DEVICE void write_statistics(const Work& work, int row) const {
+    RowStatistics measured[kRows / kGroupRows];
+#pragma unroll
+    for (int i = 0; i < kRows / kGroupRows; ++i) {
+      measured[i] = prepare_rows<Type, Tile>(params_, work, row + i * kGroupRows);
+    }
+#pragma unroll
+    for (int i = 0; i < kRows / kGroupRows; ++i) {
+      Statistics::write(params_, work, row + i * kGroupRows, measured[i]);
+    }
+  }
+
+  // The thread's values of a piece, times `scale`.
+  FMHA_DEVICE Fragment<kGroupRows> round_sums(float* piece, float scale) const {
+    const float4* own = own_fours(piece, thread_);
+    Fragment<kGroupRows> rounded;
+    if constexpr (Shared::kHalfSums) {
+#pragma unroll
+      for (int i = 0; i < rounded.kCount; i += 4) {
+        const uint4 eight =
+            __ldcg(reinterpret_cast<const uint4*>(own) + size_t{kGroupThreads} / 4 * i);
+        const uint32_t pairs[] = {eight.x, eight.y, eight.z, eight.w};
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          const auto pair = unpack<Element::kFp16>(pairs[j]);
+          rounded.pairs[i + j] = pack<kWide>(pair[0] * scale, pair[1] * scale);
+        }
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < rounded.kCount; i += 2) {
+        const float4 four = __ldcg(own + size_t{kGroupThreads} / 2 * i);
+        rounded.pairs[i] = pack<kWide>(four.x * scale, four.y * scale);
+        rounded.pairs[i + 1] = pack<kWide>(four.z * scale, four.w * scale);
+      }
+    }
+    return rounded;
+  }
+
   FMHA_DEVICE float* sums_of(const Work& work, int block, int group) const {
     return Shared::dq_piece(params_, Statistics::index(work, 0, block), group);
   }
@@ -139,5 +185,21 @@ class BackwardEnds {
   int group_;
   int warp_;  // within the group
 };
+
+// A consumer's life. `ends()` gives its BackwardEnds.
+template <class TakeTile, class MakeEnds>
+FMHA_DEVICE void take_jobs(const Queue& queue, TakeTile take_tile, MakeEnds ends) {
+  for (Queue::Place place; queue.wait(place).job != Job::kEnd; queue.release(place.next())) {
+    const Work& work = queue[place];
+    const auto job = static_cast<Job>(uniform(static_cast<int>(work.job)));
+    if (job == Job::kKeys) {
+      take_tile(work);
+    } else if (job == Job::kPrepare) {
+      ends().prepare(work);
+    } else {
+      ends().finish(work);
+    }
+  }
+}
 
 }  // namespace fmha::kernels::hopper

@@ -2,8 +2,35 @@
 #pragma once
 
 #include "hopper/backward_shared.cuh"
+#include "hopper/widening.cuh"
 
 namespace fmha::kernels::hopper {
+
+template <Element Type, BackwardTile Tile>
+FMHA_DEVICE void prefetch_work(const BackwardParams& params, const Work& work) {
+  using Layout = BackwardLayout<Tile>;
+  constexpr int kColumns = kStoredColumns<Type, Tile.head_dim>;
+  if (work.job == Job::kKeys) {
+    prefetch_tile<kColumns>(params.k, keys_at(work, work.start));
+    prefetch_tile<kColumns>(params.v, keys_at(work, work.start));
+  } else if (work.job == Job::kPrepare) {
+#pragma unroll 1
+    for (int block = work.block; block < work.block + work.steps; ++block) {
+      const Origin rows = queries_at(work, work.head, block * Tile.rows);
+      prefetch_tile<Tile.head_dim>(params.o, rows);
+      prefetch_tile<kColumns>(params.d_o, rows);
+      if constexpr (is_narrow(Type)) prefetch_tile<kColumns>(params.q, rows);
+    }
+    if (is_narrow(Type) && work.block * Tile.rows < work.band.columns) {
+      prefetch_tile<kColumns>(params.k, keys_at(work, work.block * Tile.rows));
+      prefetch_tile<kColumns>(params.v, keys_at(work, work.block * Tile.rows));
+    }
+    prefetch_lse(params, work, work.block * Tile.rows, work.steps * Tile.rows);
+  } else if (work.job == Job::kFinish) {
+    prefetch_bytes(Layout::dq_piece(params, Layout::Statistics::index(work, 0, work.block), 0),
+                   work.steps * Layout::kGroups * Layout::kSumBytes);
+  }
+}
 
 template <BackwardTile Tile>
 class BackwardLoader {
@@ -29,23 +56,6 @@ class BackwardLoader {
         load_rows(work, sweep);
         if (sweep.left == work.steps) load_keys(keys_at(work, work.start));
       } while (sweep.advance(params_.swept_heads));
-    }
-  }
-
-  static FMHA_DEVICE void prefetch(const BackwardParams& params, const Work& work) {
-    if (work.job == Job::kKeys) {
-      prefetch_tile<Tile.head_dim>(params.k, keys_at(work, work.start));
-      prefetch_tile<Tile.head_dim>(params.v, keys_at(work, work.start));
-    } else if (work.job == Job::kPrepare) {
-#pragma unroll 1
-      for (int block = work.block; block < work.block + work.steps; ++block) {
-        prefetch_tile<Tile.head_dim>(params.o, queries_at(work, work.head, block * Tile.rows));
-        prefetch_tile<Tile.head_dim>(params.d_o, queries_at(work, work.head, block * Tile.rows));
-      }
-      prefetch_lse(params, work, work.block * Tile.rows, work.steps * Tile.rows);
-    } else if (work.job == Job::kFinish) {
-      prefetch_bytes(Shared::dq_piece(params, Statistics::index(work, 0, work.block), 0),
-                     work.steps * Shared::kGroups * Shared::kPieceBytes);
     }
   }
 
@@ -82,10 +92,8 @@ class BackwardLoader {
 
 // A warp that sends out what one consumer leaves in its outbox, and raises the gates for it, so
 // that the consumer never waits for global memory.
-template <BackwardTile Tile>
+template <BackwardTile Tile, class Shared>
 class Courier {
-  using Shared = BackwardShared<Tile>;
-
  public:
   FMHA_DEVICE Courier(const BackwardParams& params, Shared& shared, int group)
       : params_(params), shared_(shared), group_(group) {}
@@ -109,11 +117,21 @@ class Courier {
   // A piece of dQ after every step, then dV and dK.
   FMHA_DEVICE void send_gradients(const Work& work) {
     Sweep sweep(work);
+    if constexpr (Shared::kHalfSums) send([&] { relay(true); });
 #pragma unroll 1
     do {
+      if constexpr (Shared::kHalfSums) ds_cursor_.next();
       const int64_t record = Shared::Statistics::index(work, sweep.head, sweep.block);
       float* sums = Shared::dq_piece(params_, record, group_);
-      send([&] { add_floats(sums, shared_address(shared_.outbox[group_]), Shared::kPieceBytes); });
+      send([&] {
+        const uint32_t piece = shared_address(shared_.outbox[group_]);
+        if constexpr (Shared::kHalfSums) {
+          relay(sweep.left > 1);
+          add_halves(sums, piece, Shared::kSumBytes);
+        } else {
+          add_floats(sums, piece, Shared::kSumBytes);
+        }
+      });
     } while (sweep.advance(params_.swept_heads));
 
     if (work.parts == 1) {
@@ -127,11 +145,18 @@ class Courier {
     signal(params_.schedule, work.gate);
   }
 
+  // A fence would make an 8-bit consumer wait for its products. So it posts after every step
+  // without one, and the courier fences, and then announces the step's dS.
+  FMHA_DEVICE void relay(bool has_ds) const {
+    fence_async_proxy();
+    if (has_ds) shared_.ds_ring.full(ds_cursor_).arrive();
+  }
+
   FMHA_DEVICE void store_gradient(const TensorMap& map, const Work& work) const {
 #pragma unroll 1
     for (int warp = 0; warp < kGroupWarps; ++warp) {
       store_tile(map, keys_at(work, work.start + group_ * kGroupRows + warp * kWarpRows),
-                 shared_.gradient_at(group_, warp));
+                 Shared::gradient_in(shared_.outbox[group_], warp));
     }
   }
 
@@ -141,7 +166,7 @@ class Courier {
       Origin origin =
           queries_at(work, work.head, (work.block + i) * Tile.rows + Shared::row_of(group_));
       origin.column = Shared::panel_of(group_) * kPanelColumns;
-      store_tile(params_.dq, origin, shared_.piece_at(group_, i));
+      store_tile(params_.dq, origin, Shared::piece_in(shared_.outbox[group_], i));
     }
   }
 
@@ -162,6 +187,7 @@ class Courier {
   Shared& shared_;
   int group_;
   Cursor<1> cursor_;
+  Cursor<2> ds_cursor_;
 };
 
 }  // namespace fmha::kernels::hopper

@@ -7,8 +7,9 @@
 
 namespace fmha::kernels::hopper {
 
+// What holds for inputs of any type.
 template <BackwardTile Tile>
-struct BackwardShared {
+struct BackwardLayout {
   static constexpr int kDim = Tile.head_dim;
   static constexpr int kRows = Tile.rows;
   static constexpr int kKeys = Tile.keys;
@@ -17,14 +18,8 @@ struct BackwardShared {
   static_assert(kKeys == kGroups * kGroupRows && Tile.value_dim == kDim);
 
   using KeyTile = SharedTile<kKeys, kDim>;
-  using RowTile = SharedTile<kRows, kDim>;
   using ScoreTile = SharedTile<kRows, kKeys>;
-  using BiasTile = SharedTile<kRows, Tile.bias != 0 ? kKeys : 0>;
   using GradientTile = SharedTile<kWarpRows, kDim>;  // a warp's dK or dV
-  using Keys = Feed<Tile.key_stages, KeyTile::kBytes>;
-  using Rows = Feed<Tile.row_stages, RowTile::kBytes>;
-  using KeyStage = typename Keys::Slot;
-  using RowStage = typename Rows::Slot;
   using Statistics = Record<kRows>;
 
   // dQ is computed transposed, in a piece for each consumer: one panel of the head dim by 64 rows.
@@ -32,6 +27,8 @@ struct BackwardShared {
   using PieceTile = SharedTile<kGroupRows, kPanelColumns>;
   static constexpr int kPieceFloats = kPanelColumns * kGroupRows;
   static constexpr int kPieceBytes = kPieceFloats * sizeof(float);
+  static constexpr bool kHalfSums = Tile.wide_stages != 0;  // see half_sums.cuh
+  static constexpr int kSumBytes = kPieceBytes / (kHalfSums ? 2 : 1);
   static_assert(kRows * KeyTile::kPanels == kGroups * kGroupRows);
   static_assert(kGroupWarps * GradientTile::kBytes <= kPieceBytes, "dK and dV leave as dQ does");
   static_assert(kChoreRecords * PieceTile::kBytes <= kPieceBytes);
@@ -40,14 +37,38 @@ struct BackwardShared {
   static FMHA_DEVICE int row_of(int group) { return group / KeyTile::kPanels * kGroupRows; }
 
   static FMHA_DEVICE float* dq_piece(const BackwardParams& params, int64_t record, int group) {
-    return params.dq_sums + (record * kGroups + group) * kPieceFloats;
+    return params.dq_sums + (record * kGroups + group) * int{kSumBytes / sizeof(float)};
   }
+
+  static FMHA_DEVICE PieceTile piece_in(const void* outbox, int record) {
+    return {shared_address(outbox) + record * PieceTile::kBytes};
+  }
+
+  static FMHA_DEVICE GradientTile gradient_in(const void* outbox, int warp) {
+    return {shared_address(outbox) + warp * GradientTile::kBytes};
+  }
+};
+
+// For 16-bit inputs.
+template <BackwardTile Tile>
+struct BackwardShared : BackwardLayout<Tile> {
+  using Layout = BackwardLayout<Tile>;
+  using Layout::kGroups;
+  using Layout::kWarps;
+  using KeyTile = typename Layout::KeyTile;
+  using ScoreTile = typename Layout::ScoreTile;
+  using RowTile = SharedTile<Tile.rows, Tile.head_dim>;
+  using BiasTile = SharedTile<Tile.rows, Tile.bias != 0 ? Tile.keys : 0>;
+  using Keys = Feed<Tile.key_stages, KeyTile::kBytes>;
+  using Rows = Feed<Tile.row_stages, RowTile::kBytes>;
+  using KeyStage = typename Keys::Slot;
+  using RowStage = typename Rows::Slot;
 
   typename Keys::Storage k, v;
   typename Rows::Storage q, d_o;
   unsigned char ds_and_bias[2 * ScoreTile::kBytes + Tile.row_stages * BiasTile::kBytes];
-  unsigned char outbox[kGroups][kPieceBytes];
-  Statistics statistics[Tile.row_stages];
+  unsigned char outbox[kGroups][Layout::kPieceBytes];
+  typename Layout::Statistics statistics[Tile.row_stages];
   Queue queue;
   DropoutKey dropout_key;
   Keys k_ring, v_ring;
@@ -78,14 +99,6 @@ struct BackwardShared {
 
   static FMHA_DEVICE bool copies_bias(const Params& params) {
     return Tile.bias != 0 && params.scoring.bias_path == BiasPath::kCopied;
-  }
-
-  FMHA_DEVICE PieceTile piece_at(int group, int record) const {
-    return {shared_address(outbox[group]) + record * PieceTile::kBytes};
-  }
-
-  FMHA_DEVICE GradientTile gradient_at(int group, int warp) const {
-    return {shared_address(outbox[group]) + warp * GradientTile::kBytes};
   }
 };
 

@@ -31,10 +31,11 @@ struct BackwardTile {
   int row_stages = 0;  // tiles of Q and dO in shared memory
   int key_stages = 0;  // tiles of K and V
   int dropout = 0;
-  int bias = 0;  // 1 takes ALiBi and an elementwise bias, but not dbias
+  int bias = 0;         // 1 takes ALiBi and an elementwise bias, but not dbias
+  int wide_stages = 0;  // for 8-bit inputs: bf16 copies of Q and dO
 };
 
-// The first pass takes 128 queries through blocks of `keys`, the second 64 keys through blocks of
+// The first pass takes 128 queries through blocks of `keys`, the second its keys through blocks of
 // `rows`.
 struct TwoPassTile {
   int head_dim = 0;
@@ -47,11 +48,15 @@ struct TwoPassTile {
   int key_stages = 0;    // second pass: tiles of K and V
   int row_stages = 0;    //   blocks of Q and dO
   int key_held = 0;      //   columns in registers, of K and of V
+  int wide_stages = 0;   //   for 8-bit inputs: bf16 copies of Q and dO
   int general = 0;
 };
 
 inline constexpr int kTwoPassQueries = 2 * kGroupRows;
 inline constexpr int kTwoPassBox = 64;  // rows of one copy
+
+// Of a tile of the second pass.
+FMHA_HOST_DEVICE constexpr int two_pass_keys(bool narrow) { return (narrow ? 2 : 1) * kGroupRows; }
 
 // Its axes are column, row, sequence, head and one that has a single place.
 struct TensorMap {
@@ -132,6 +137,12 @@ struct NarrowParams : Params {
   int narrow_output;
 };
 
+// The largest codes, without their signs, that a gate's tiles meet. They are 0 between launches.
+struct Peaks {
+  unsigned k, v, d_o;
+  float unit;  // of the gate's sums of dQ
+};
+
 struct BackwardParams : Params {
   TensorMap d_o, dq, dk, dv, dbias;
   RowPointer o_rows, d_o_rows, dbias_rows;
@@ -143,6 +154,15 @@ struct BackwardParams : Params {
   float gradient_scale;  // of dQ and dK
   float lse_unit;        // the statistics hold -LSE over this
   float hidden_score;    // the infinity that `to_log2` takes to -inf
+
+  // For 8-bit inputs, whose RowPointers count pairs of values.
+  const float* input_scales;  // by fmha_scale
+  unsigned char* wide_rows;   // per record
+  TensorMap wide_k;           // two passes only
+  Peaks* peaks;               // per gate; one pass only
+  RowPointer q_rows, k_rows, v_rows;
+  int head_dim;
+  int narrow_o;  // 0 where O is bf16
 };
 
 }  // namespace fmha::kernels::hopper

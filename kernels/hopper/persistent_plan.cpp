@@ -91,6 +91,7 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
   gpu_machine().load(instance.main);
   Agenda agenda = make_agenda(problem, design, gpu.sm_count);
   records = agenda.records;
+  gates = agenda.gates;
   partial_bytes_ = static_cast<uint64_t>(agenda.partials) * instance.part_bytes;
 
   Schedule& schedule = params.schedule;

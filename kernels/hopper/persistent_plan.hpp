@@ -20,8 +20,9 @@ Costs costs_of(const Instance& instance, int scores, int depth, double task_cycl
 
 inline RowPointer row_pointer(const void* data, const TensorShape& shape) {
   const fmha_strides& strides = shape.strides;
-  return {static_cast<uint16_t*>(const_cast<void*>(data)), strides.batch, strides.head,
-          strides.row};
+  const int64_t values = 2 / shape.element_bytes;  // in 16 bits
+  return {static_cast<uint16_t*>(const_cast<void*>(data)), strides.batch / values,
+          strides.head / values, strides.row / values};
 }
 
 class PersistentPlan : public Plan {
@@ -43,6 +44,7 @@ class PersistentPlan : public Plan {
   MapCache maps;
   int records = 0;
   ValueCopy value_copy{};  // but for what depends on the buffers
+  int gates = 0;
 
  private:
   template <class Value>

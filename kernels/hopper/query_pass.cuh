@@ -7,35 +7,47 @@
 #include "hopper/parts.cuh"
 #include "hopper/roles.cuh"
 #include "hopper/scoring.cuh"
-#include "hopper/statistics.cuh"
 #include "hopper/wgmma.cuh"
+#include "hopper/widening.cuh"
 
 namespace fmha::kernels::hopper {
 
 inline constexpr int kTwoPassWarps = 2 * kGroupWarps;
 
-template <TwoPassTile Tile>
-using TwoPassParts = Parts<kTwoPassWarps, larger(Tile.head_dim, Tile.value_dim) / 2>;
+// With 8-bit inputs a warpgroup of the second pass has both dK and dV.
+template <Element Type, TwoPassTile Tile>
+using TwoPassParts =
+    Parts<kTwoPassWarps, (is_narrow(Type) ? Tile.head_dim + Tile.value_dim
+                                          : larger(Tile.head_dim, Tile.value_dim)) /
+                             2>;
 
 template <Element Type, TwoPassTile Tile>
 class QueryPass {
   static constexpr int kDim = Tile.head_dim;
-  static constexpr int kValueDim = Tile.value_dim;
+  static constexpr int kColumns = kStoredColumns<Type, kDim>;
+  static constexpr int kValueColumns = kStoredColumns<Type, Tile.value_dim>;
   static constexpr int kRows = kTwoPassQueries;
   static constexpr int kKeys = Tile.keys;
   static constexpr int kStages = Tile.query_stages;
   static constexpr bool kGeneral = Tile.general != 0;
+  static constexpr bool kNarrow = is_narrow(Type);
+  static constexpr Element kWide = kWideType<Type>;
   static_assert(Tile.query_slots >= 3, "a step holds K while it takes the next V and K");
 
-  using QueryTile = SharedTile<kRows, kDim>;
-  using GradientTile = SharedTile<kRows, kValueDim>;
-  using KeyTile = SharedTile<kKeys, kDim>;
-  using ValueTile = SharedTile<kKeys, kValueDim>;
+  using QueryTile = SharedTile<kRows, kColumns>;
+  using GradientTile = SharedTile<kRows, kValueColumns>;
+  using KeyTile = SharedTile<kKeys, kColumns>;
+  using WideKeyTile = SharedTile<kKeys, kDim>;
+  using ValueTile = SharedTile<kKeys, kValueColumns>;
   using BiasTile = SharedTile<kRows, kGeneral ? kKeys : 0>;
   using Own = Feed<kStages, QueryTile::kBytes + GradientTile::kBytes>;
   using Swept =
       Feed<Tile.query_slots, larger(BiasTile::kBytes, larger(KeyTile::kBytes, ValueTile::kBytes))>;
   using Slot = typename Swept::Slot;
+
+  // For 8-bit inputs, dQ multiplies a bf16 copy of K.
+  static constexpr int kCopies = 3;
+  using Copies = Feed<kCopies, kNarrow ? WideKeyTile::kBytes : 16>;
 
   static FMHA_DEVICE bool copies_bias(const Params& params) {
     return kGeneral && params.scoring.bias_path == BiasPath::kCopied;
@@ -45,6 +57,7 @@ class QueryPass {
   struct Tiles {
     typename Own::Storage own;      // Q, then dO. dQ leaves through Q's place
     typename Swept::Storage swept;  // V, K and bias of each block, in that order
+    typename Copies::Storage copies;
 
     FMHA_DEVICE QueryTile q(Cursor<kStages> at) const {
       return Own::template tile<QueryTile>(own, at);
@@ -57,10 +70,12 @@ class QueryPass {
   struct Barriers {
     Own own;
     Swept swept;
+    Copies copies;
 
     FMHA_DEVICE void init() {
       own.init(1, kTwoPassWarps);
       swept.init(1, kTwoPassWarps);
+      if constexpr (kNarrow) copies.init(1, kTwoPassWarps);
     }
   };
 
@@ -69,6 +84,7 @@ class QueryPass {
                                Queue& queue, Queue::Place& place) {
     Cursor<kStages> own_cursor;
     Slot cursor;
+    Cursor<kCopies> copy_cursor;
     for (; queue.wait(place).job == Job::kQueries; place.next()) {
       const Work& work = queue[place];
       const auto rows = [&] { return queries_at(work, work.head, work.start); };
@@ -85,6 +101,10 @@ class QueryPass {
           const auto at = barriers.own.template load<QueryTile, kTwoPassBox>(
               tiles.own, own_cursor, params.q, rows(), GradientTile::kBytes);
           load_tile<kTwoPassBox>(tiles.d_o(at), params.d_o, rows(), barriers.own.full(at));
+        }
+        if constexpr (kNarrow) {
+          barriers.copies.template load<WideKeyTile, kTwoPassBox>(
+              tiles.copies, copy_cursor, params.wide_k, keys_at(work, key));
         }
         if (copies_bias(params)) {
           Origin bias = rows();
@@ -104,7 +124,8 @@ class QueryPass {
           tiles_(tiles),
           barriers_(barriers),
           dropout_key_(dropout_key),
-          warp_(warp) {}
+          warp_(warp),
+          to_log2_(Factors<Type>{params}.to_log2()) {}
 
     FMHA_DEVICE void run(const Queue& queue, Queue::Place& place) {
       for (; queue.wait(place).job == Job::kQueries; queue.release(place.next())) {
@@ -127,7 +148,7 @@ class QueryPass {
     }
 
     FMHA_DEVICE void take_tile(const Work& work) {
-      statistics_ = measure_rows<Type, kValueDim>(params_, work, row_in(work));
+      statistics_ = prepare_rows<Type, Tile>(params_, work, row_in(work));
       if (row_in(work) < work.records * Tile.rows) {
         Record<Tile.rows>::write(params_, work, row_in(work), statistics_);
       }
@@ -147,19 +168,35 @@ class QueryPass {
         take_step<false>(work, block, !unmasked.contains(block), dq);
       }
       turns().take();
-      issue_sum<Type>(dq, ds_, over_rows(tile<KeyTile>(k_)), true);
+      issue_dq(dq);
       turns().pass();
       wait_for<0>(dq);
-      barriers_.swept.release(k_);
+      release_keys();
 
-      if (work.parts == 1 || TwoPassParts<Tile>(params_.schedule, work, warp_).join(dq)) {
+      if (work.parts == 1 || TwoPassParts<Type, Tile>(params_.schedule, work, warp_).join(dq)) {
         send_rows(params_.dq, queries_at(work, work.head, row_in(work)),
-                  tiles_.q(own).from_row(warp_ * kWarpRows),
-                  round_to<Type>(dq, params_.gradient_scale));
+                  whole_panels(tiles_.q(own)).from_row(warp_ * kWarpRows),
+                  round_to<kWide>(dq, Factors<Type>{params_}.dq()));
       }
       wait_for_stores_to_read();
       __syncwarp();
       barriers_.own.release(own);
+    }
+
+    FMHA_DEVICE void issue_dq(Accumulator<kDim>& dq) {
+      if constexpr (kNarrow) {
+        barriers_.copies.wait_at(copy_);
+        issue_sum<kWide>(dq, ds_,
+                         over_rows(Copies::template tile<WideKeyTile>(tiles_.copies, copy_)), true);
+      } else {
+        issue_sum<Type>(dq, ds_, over_rows(tile<KeyTile>(k_)), true);
+      }
+    }
+
+    // Those that dQ has read.
+    FMHA_DEVICE void release_keys() {
+      if constexpr (kNarrow) barriers_.copies.release(copy_.next());
+      barriers_.swept.release(k_);
     }
 
     // dQ trails by a step, so that a warpgroup's three products follow each other.
@@ -169,12 +206,12 @@ class QueryPass {
       Accumulator<kKeys> p;
       Accumulator<kKeys> dp;
       turns().take();
-      if constexpr (!First) issue_sum<Type>(dq, ds_, over_rows(tile<KeyTile>(k_)), true);
+      if constexpr (!First) issue_dq(dq);
       const Slot v = swept.wait_full(cursor_);
       issue_product<Type>(dp, d_o_, over_columns(tile<ValueTile>(v)));
       if constexpr (!First) {
         wait_for<1>(dq);
-        swept.release(k_);
+        release_keys();
       }
       k_ = swept.wait_full(cursor_);
       issue_product<Type>(p, q_, over_columns(tile<KeyTile>(k_)));
@@ -187,7 +224,7 @@ class QueryPass {
         wait_for<0>(p);
         differentiate(work, block * kKeys, masked, p, dp);
       }
-      ds_ = round_to<Type>(dp);
+      ds_ = round_to<kWide>(dp);
     }
 
     // Takes the scores in `p`, and leaves dS in `dp`.
@@ -197,7 +234,8 @@ class QueryPass {
 #pragma unroll
       for (int i = 0; i < p.kCount; ++i) {
         const int half = p.half_of(i);
-        dp[i] = fast_exp2(fused(p[i], params_.scoring.to_log2, statistics_.offset[half])) *
+        dp[i] = fast_exp2(fused(p[i], kNarrow ? to_log2_ : params_.scoring.to_log2,
+                                statistics_.offset[half])) *
                 (dp[i] + statistics_.delta[half]);
       }
     }
@@ -250,12 +288,14 @@ class QueryPass {
     Barriers& barriers_;
     const DropoutKey& dropout_key_;
     int warp_;
+    float to_log2_;
+    Cursor<kCopies> copy_;
     Cursor<kStages> own_cursor_;
     Slot cursor_;
     Slot k_;
     RowStatistics statistics_;
-    SplitFactor<kRows, kDim, smaller(Tile.query_held, kDim)> q_;
-    SplitFactor<kRows, kValueDim, smaller(Tile.query_held, kValueDim)> d_o_;
+    SplitFactor<kRows, kColumns, smaller(Tile.query_held, kColumns)> q_;
+    SplitFactor<kRows, kValueColumns, smaller(Tile.query_held, kValueColumns)> d_o_;
     Fragment<kKeys> ds_;
   };
 };

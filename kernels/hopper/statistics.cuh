@@ -114,6 +114,8 @@ struct Record {
 template <int Rows>
 class ColumnValues {
  public:
+  ColumnValues() = default;
+
   // `quarter` is the lane's index modulo 4.
   FMHA_DEVICE ColumnValues(const typename Record<Rows>::Half& source, int quarter) {
 #pragma unroll

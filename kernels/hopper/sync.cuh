@@ -180,6 +180,10 @@ class Turns {
   FMHA_DEVICE void take() const {
     if (enabled_) asm volatile("bar.sync %0, 256;" ::"r"(1 + group_) : "memory");
   }
+  // ptxas moves arithmetic past a barrier, into the turn. It cannot move what `zero` comes from.
+  FMHA_DEVICE void take_after(uint32_t zero) const {
+    if (enabled_) asm volatile("bar.sync %0, 256;" ::"r"(1 + group_ + zero) : "memory");
+  }
   FMHA_DEVICE void pass() const {
     if (enabled_) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group_) : "memory");
   }

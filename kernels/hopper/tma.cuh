@@ -97,6 +97,14 @@ FMHA_DEVICE void add_floats(float* target, uint32_t source, int bytes) {
       : "memory");
 }
 
+FMHA_DEVICE void add_halves(void* target, uint32_t source, int bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.noftz.f16 [%0], [%1], %2;" ::"l"(
+          target),
+      "r"(source), "r"(bytes)
+      : "memory");
+}
+
 FMHA_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until this thread's committed stores have read their shared memory.

@@ -2,17 +2,21 @@
 #pragma once
 
 #include "hopper/key_pass.cuh"
+#include "hopper/narrow_key_pass.cuh"
 
 namespace fmha::kernels::hopper {
 
 template <Element Type, TwoPassTile Tile>
 class TwoPass {
   using First = QueryPass<Type, Tile>;
-  using Second = KeyPass<Type, Tile>;
+  using Second =
+      std::conditional_t<is_narrow(Type), NarrowKeyPass<Type, Tile>, KeyPass<Type, Tile>>;
+  static constexpr int kColumns = kStoredColumns<Type, Tile.head_dim>;
+  static constexpr int kValueColumns = kStoredColumns<Type, Tile.value_dim>;
 
  public:
   static constexpr int kThreads = kGroupThreads + kTwoPassWarps * kLanes;
-  static constexpr int kPartBytes = TwoPassParts<Tile>::kBytes;
+  static constexpr int kPartBytes = TwoPassParts<Type, Tile>::kBytes;
 
   struct Shared {
     union {
@@ -42,15 +46,18 @@ class TwoPass {
 
   static FMHA_DEVICE void prefetch(const BackwardParams& params, const Work& work) {
     if (work.job == Job::kKeys) {
-      prefetch_tile<Tile.head_dim>(params.k, keys_at(work, work.start));
-      prefetch_tile<Tile.value_dim>(params.v, keys_at(work, work.start));
+#pragma unroll
+      for (int key = 0; key < two_pass_keys(is_narrow(Type)); key += kTwoPassBox) {
+        prefetch_tile<kColumns>(params.k, keys_at(work, work.start + key));
+        prefetch_tile<kValueColumns>(params.v, keys_at(work, work.start + key));
+      }
     } else if (work.job == Job::kQueries) {
       prefetch_lse(params, work, work.start, kTwoPassQueries);
 #pragma unroll 1
       for (int row = work.start; row < work.start + kTwoPassQueries; row += kTwoPassBox) {
         prefetch_tile<Tile.value_dim>(params.o, queries_at(work, work.head, row));
-        prefetch_tile<Tile.value_dim>(params.d_o, queries_at(work, work.head, row));
-        prefetch_tile<Tile.head_dim>(params.q, queries_at(work, work.head, row));
+        prefetch_tile<kValueColumns>(params.d_o, queries_at(work, work.head, row));
+        prefetch_tile<kColumns>(params.q, queries_at(work, work.head, row));
       }
     }
   }
@@ -66,15 +73,8 @@ class TwoPass {
     typename First::Consumer(params, shared.first, shared.first_barriers, shared.dropout_key, warp)
         .run(shared.queue, place);
     shared.handover.full({}).arrive();
-    if (warp < kGroupWarps) {
-      typename Second::template Consumer<0>(params, shared.second, shared.second_barriers,
-                                            shared.dropout_key, warp)
-          .run(shared.queue, place);
-    } else {
-      typename Second::template Consumer<1>(params, shared.second, shared.second_barriers,
-                                            shared.dropout_key, warp - kGroupWarps)
-          .run(shared.queue, place);
-    }
+    Second::consume(params, shared.second, shared.second_barriers, shared.dropout_key, shared.queue,
+                    place, warp);
     turns.end();
   }
 };

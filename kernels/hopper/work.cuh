@@ -26,6 +26,13 @@ FMHA_DEVICE Blocks unmasked_rows(const Work& work, int key, int rows) {
              : Blocks{};
 }
 
+// How many steps a tile of keys has left after those that take these blocks of rows.
+FMHA_DEVICE Blocks steps_left_at(Blocks blocks, const Work& work, int steps, int heads) {
+  const int to_block_0 = (work.block + 1) * heads - work.skipped - steps;
+  return {uniform(smaller(blocks.first, work.block + 1) * heads - to_block_0),
+          uniform(smaller(larger(blocks.end, 0), work.block + 1) * heads - to_block_0)};
+}
+
 // The steps of a tile of keys.
 struct Sweep {
   int block;

@@ -17,11 +17,26 @@ using Codes = Vector<uint32_t, 2>;  // eight 8-bit values
 FMHA_DEVICE uint32_t float_bits(float value) { return __builtin_bit_cast(uint32_t, value); }
 FMHA_DEVICE float bits_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
+// In this form ptxas lets the conversion itself pick the half.
+FMHA_DEVICE uint32_t high_half(uint32_t word) {
+#ifdef __CUDA_ARCH__
+  uint16_t half;
+  asm("mov.b32 {_, %0}, %1;" : "=h"(half) : "r"(word));
+  return half;
+#else
+  return word >> 16;
+#endif
+}
+
 // Widens the two codes in the low half of `codes`.
 template <Element Type>
 FMHA_DEVICE Vector<float, 2> unpack_codes(uint32_t codes) {
   static_assert(is_narrow(Type));
+#ifdef __CUDA_ARCH__
+  const uint32_t spread = __byte_perm(codes, 0, 0x1404);
+#else
   const uint32_t spread = (codes & 0xff) << 8 | (codes & 0xff00) << 16;
+#endif
   if constexpr (Type == Element::kE5m2) return unpack<Element::kFp16>(spread);
 #ifdef FMHA_CONVERTS_8_BITS
   uint32_t halves;
@@ -52,8 +67,8 @@ FMHA_DEVICE uint32_t widen_pair(uint32_t codes) {
 // To bf16.
 template <Element Type>
 FMHA_DEVICE Piece widen(Codes codes) {
-  return {{widen_pair<Type>(codes[0]), widen_pair<Type>(codes[0] >> 16), widen_pair<Type>(codes[1]),
-           widen_pair<Type>(codes[1] >> 16)}};
+  return {{widen_pair<Type>(codes[0]), widen_pair<Type>(high_half(codes[0])),
+           widen_pair<Type>(codes[1]), widen_pair<Type>(high_half(codes[1]))}};
 }
 
 // For targets with no instruction for it.

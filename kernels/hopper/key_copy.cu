@@ -1,0 +1,69 @@
+#include "common/band.hpp"
+#include "hopper/key_copy.hpp"
+#include "runtime/machine.hpp"
+#include "target/narrow.cuh"
+
+namespace fmha::kernels::hopper {
+namespace {
+
+constexpr int kWarps = 8;
+constexpr int kRowsPerWarp = 8;
+constexpr int kBlockRows = kWarps * kRowsPerWarp;
+
+struct Copy {
+  Element type;
+  const unsigned char* codes;
+  fmha_strides strides;
+  Piece* wide;
+  int heads, rows, pieces;
+};
+
+// Each lane takes one piece of its warp's rows.
+__global__ void widen_keys(const Copy copy) {
+  const int blocks = ceil_div(copy.rows, kBlockRows);
+  const int head = block_index() / blocks;  // counted over the batch
+  const int first = block_index() % blocks * kBlockRows + warp_index() * kRowsPerWarp;
+  const int piece = lane_index();
+  if (piece >= copy.pieces) return;
+  const unsigned char* source =
+      copy.codes + head / copy.heads * copy.strides.batch + head % copy.heads * copy.strides.head;
+  Codes codes[kRowsPerWarp];
+#pragma unroll
+  for (int i = 0; i < kRowsPerWarp; ++i) {
+    const int row = smaller(first + i, copy.rows - 1);
+    codes[i] = reinterpret_cast<const Codes*>(source + row * copy.strides.row)[piece];
+  }
+  Piece* target = copy.wide + (int64_t{head} * copy.rows + first) * copy.pieces + piece;
+#pragma unroll
+  for (int i = 0; i < kRowsPerWarp; ++i, target += copy.pieces) {
+    const Piece wide = widen(copy.type, codes[i]);
+    if (first + i < copy.rows) *target = wide;
+  }
+}
+
+Kernel kernel() { return {reinterpret_cast<const void*>(widen_keys), kWarps * kLanes}; }
+
+}  // namespace
+
+KeyCopy::KeyCopy(Element type, const TensorShape& k) : type_(type), strides_(k.strides), copy_(k) {
+  copy_.strides = {.batch = k.heads * k.rows * k.columns,
+                   .head = k.rows * k.columns,
+                   .row = k.columns,
+                   .column = 1};
+  copy_.element_bytes = 2;
+  gpu_machine().load(kernel());
+}
+
+void KeyCopy::make(const void* k, void* copy, void* stream) const {
+  const Copy what{type_,
+                  static_cast<const unsigned char*>(k),
+                  strides_,
+                  static_cast<Piece*>(copy),
+                  static_cast<int>(copy_.heads),
+                  static_cast<int>(copy_.rows),
+                  static_cast<int>(copy_.columns / 8)};
+  const int blocks = static_cast<int>(copy_.batch) * what.heads * ceil_div(what.rows, kBlockRows);
+  gpu_machine().launch(kernel(), blocks, &what, stream);
+}
+
+}  // namespace fmha::kernels::hopper

@@ -1,0 +1,26 @@
+// The bf16 copy of an 8-bit K that the two-pass backward multiplies for dQ.
+#pragma once
+
+#include "common/element.hpp"
+#include "runtime/shapes.hpp"
+
+namespace fmha::kernels::hopper {
+
+class KeyCopy {
+ public:
+  KeyCopy(Element type, const TensorShape& k);
+
+  // It is dense.
+  const TensorShape& shape() const { return copy_; }
+  uint64_t bytes() const { return copy_.batch * copy_.strides.batch * copy_.element_bytes; }
+
+  // A launch of its own.
+  void make(const void* k, void* copy, void* stream) const;
+
+ private:
+  Element type_;
+  fmha_strides strides_;
+  TensorShape copy_;
+};
+
+}  // namespace fmha::kernels::hopper
