@@ -186,8 +186,7 @@ class KeyPass {
       ring<1 - Group>().release(rows_);
 
       if (work.parts == 1 ||
-          TwoPassParts<Type, Tile>(params_.schedule, work, Group * kGroupWarps + warp_)
-              .join(sums)) {
+          TwoPassParts<Type, Tile>(params_.schedule, work, Group * kGroupWarps + warp_).join(sums)) {
         const float factor = Group == 0 ? params_.dropout.rescale : params_.gradient_scale;
         send_rows(Group == 0 ? params_.dv : params_.dk, keys_at(work, key_in(work)),
                   own.from_row(warp_ * kWarpRows), round_to<Type>(sums, factor));
@@ -325,16 +324,6 @@ class KeyPass {
     SplitFactor<kKeys, kDepth, smaller(Tile.key_held, kDepth)> own_;
     Fragment<kRows> left_;  // P or dS
   };
-
-  static FMHA_DEVICE void consume(const BackwardParams& params, Tiles& tiles, Barriers& barriers,
-                                  const DropoutKey& dropout_key, const Queue& queue,
-                                  Queue::Place& place, int warp) {
-    if (warp < kGroupWarps) {
-      Consumer<0>(params, tiles, barriers, dropout_key, warp).run(queue, place);
-    } else {
-      Consumer<1>(params, tiles, barriers, dropout_key, warp - kGroupWarps).run(queue, place);
-    }
-  }
 };
 
 }  // namespace fmha::kernels::hopper

@@ -12,8 +12,8 @@ struct NarrowKeyPass : NarrowSweep<Type, Tile, kTwoPassBox> {
   using Keys = NarrowSweep<Type, Tile, kTwoPassBox>;
 
   static FMHA_DEVICE void consume(const BackwardParams& params, typename Keys::Tiles& tiles,
-                                  typename Keys::Barriers& barriers, const DropoutKey& /*key*/,
-                                  const Queue& queue, Queue::Place& place, int warp) {
+                                  typename Keys::Barriers& barriers, const Queue& queue,
+                                  Queue::Place& place, int warp) {
     const Turns turns(warp / kGroupWarps);
     typename Keys::Group keys(params, tiles, barriers, warp / kGroupWarps, warp % kGroupWarps,
                               true);

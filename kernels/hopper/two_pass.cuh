@@ -73,8 +73,17 @@ class TwoPass {
     typename First::Consumer(params, shared.first, shared.first_barriers, shared.dropout_key, warp)
         .run(shared.queue, place);
     shared.handover.full({}).arrive();
-    Second::consume(params, shared.second, shared.second_barriers, shared.dropout_key, shared.queue,
-                    place, warp);
+    if constexpr (is_narrow(Type)) {
+      Second::consume(params, shared.second, shared.second_barriers, shared.queue, place, warp);
+    } else if (warp < kGroupWarps) {
+      typename Second::template Consumer<0>(params, shared.second, shared.second_barriers,
+                                            shared.dropout_key, warp)
+          .run(shared.queue, place);
+    } else {
+      typename Second::template Consumer<1>(params, shared.second, shared.second_barriers,
+                                            shared.dropout_key, warp - kGroupWarps)
+          .run(shared.queue, place);
+    }
     turns.end();
   }
 };
