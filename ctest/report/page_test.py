@@ -75,6 +75,13 @@ class Page(Case):
         self.assertIn("ours: 0.2500 TFLOP/s, 4.000 ms", clicked["tooltip"])
         self.assertIn(race()[3]["command"], clicked["dialog"])
 
+    def test_says_that_eight_bits_may_pass_the_roof(self) -> None:
+        results = [result("ours", 1, prec="fp8bf16"), result("ours", 2, prec="bf16")]
+        saved = self.save("a.json", results, peak_tflops=20, peak_gbps=100)
+        both, wide = self.browse([saved], "choose('prec', 'bf16')")
+        self.assertIn("8-bit products", both["roofline"]["charts"][0]["title"])
+        self.assertNotIn("8-bit products", wide["roofline"]["charts"][0]["title"])
+
     def test_follows_cases_over_the_runs_of_one_device_by_date(self) -> None:
         def run(day: int, ms: float, status: str, **device: Any) -> str:
             results = [result("ours", 1, status, s=8), result("ours", ms, s=9)]
