@@ -65,6 +65,12 @@ TEST(SweepEnd, OnlyCasesThatDifferInOneLengthAreASeries) {
   EXPECT_THAT(ending({timed(1, 64, 64, 1), causal, timed(1, 0, 0, 1)}), Not(HasSubstr("exponent")));
 }
 
+TEST(SweepEnd, LengthsThatLieCloseHaveNoGrowth) {
+  EXPECT_THAT(ending({timed(1, 1, 4095, 1.1), timed(1, 1, 4096, 1)}), Not(HasSubstr("exponent")));
+  EXPECT_THAT(ending({timed(1, 1, 4000, 1), timed(1, 1, 5000, 1.25)}),
+              ContainsRegex("s_k 4000 to 5000 +2.00 +1.00\n"));
+}
+
 TEST(SweepEnd, AHugeSweepEndsInAFewLines) {
   std::vector<Result> results;
   for (int b = 1; b <= 100; ++b) {

@@ -59,6 +59,9 @@ constexpr Path kTokens = {"s", &Point::s, "-tokens={}", [](const Point& p) {
                             return p.s == p.s_k ? Held({p.b * p.s, 0}) : std::nullopt;
                           }};
 
+// Scaling a shorter step up to a doubling would only magnify its noise.
+bool is_long_step(std::int64_t from, std::int64_t to) { return 4 * to >= 5 * from; }
+
 // Adds the series that `points` make along `path`, and takes their points out of `unused`.
 void follow(const Path& path, const std::vector<const Point*>& points, const Series& common,
             std::set<const Point*>& unused, std::vector<Series>& all) {
@@ -73,7 +76,9 @@ void follow(const Path& path, const std::vector<const Point*>& points, const Ser
       series.times[point->*path.length] = point->ms;
       unused.erase(point);
     }
-    if (series.times.size() > 1) all.push_back(std::move(series));
+    if (is_long_step(series.times.begin()->first, series.times.rbegin()->first)) {
+      all.push_back(std::move(series));
+    }
   }
 }
 
@@ -97,8 +102,7 @@ std::string growth_per_doubling(const Times& times) {
   if (times.size() > kMostSteps + 1) return fitted;
   std::vector<double> steps;
   for (auto from = times.begin(), to = std::next(from); to != times.end(); from = to++) {
-    // Scaling so short a step up to a doubling would only magnify its noise.
-    if (4 * to->first < 5 * from->first) return fitted;
+    if (!is_long_step(from->first, to->first)) return fitted;
     steps.push_back(std::exp2(exponent({*from, *to})));
   }
   return fmt::format("{:.2f}", fmt::join(steps, " "));
