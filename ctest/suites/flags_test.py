@@ -220,7 +220,7 @@ class Runs(CommandLine):
             for flag in ("", "-kname", "-verbose")
         )
         self.assertNotIn("portable_fwd", plain)
-        self.assertIn("portable_fwd", named)
+        self.assertIn("decode_fwd", named)
         self.assertNotIn("workspace", named)
         self.assertRegex(verbose, r"shared memory bytes \d+, registers \S+, workspace \d")
 

@@ -45,6 +45,9 @@ void Examiner::examine(std::span<const Role> roles, Result& result) const {
                                      : judge(name_of(role), operands_[role], oracle_.expected(role),
                                              rule_, row_spans(operands_.problem(), role));
     result.checks.push_back(verdict.check);
+    if (verdict.blind) {
+      remark(result, "in 8 bits, zeros would also pass as " + verdict.check.name + " here");
+    }
     if (verdict.check.passed) continue;
     remark(result,
            result.status == Status::kFail ? verdict.check.name + " is wrong too" : verdict.message);

@@ -96,6 +96,11 @@ std::string describe(const std::string& name, const Shape& shape, const Outlier&
                      digits, how_far(worst, rule));
 }
 
+bool lies_within_noise(const reference::Expected& want, std::int64_t elements) {
+  return std::equal(want.value.get(), want.value.get() + elements, want.sigma.get(),
+                    [](double value, float sigma) { return std::abs(value) <= kMaxZ * sigma; });
+}
+
 // What is wrong with a tensor none of whose elements is; empty if nothing.
 std::string complaint_of_whole(const TensorCheck& check, const Tally& total) {
   if (!check.statistical) return "";
@@ -126,7 +131,10 @@ Verdict judge(const std::string& name, const Tensor& got, const reference::Expec
       !rule.allclose && rule.zero_mean_inputs && total.judged >= kLeastForStatistics;
   const std::string whole = complaint_of_whole(check, total);
   check.passed = total.offences == 0 && whole.empty();
-  if (check.passed) return {check, ""};
+  if (check.passed) {
+    const bool coarse = is_8_bit(rule.precision) && !rule.allclose && !check.statistical;
+    return {check, "", coarse && total.weight > 1 && lies_within_noise(want, shape.elements())};
+  }
 
   const Survey found = survey(got, want, rule, sequences);
   const std::string worst = describe(name, shape, found.worst, rule);

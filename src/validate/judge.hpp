@@ -35,6 +35,7 @@ struct RowSpan {
 struct Verdict {
   TensorCheck check;
   std::string message;  // empty on a pass
+  bool blind = false;   // it passed, but 8 bits leave so much room that zeros would have too
 };
 
 // `sequences`, in order, serve the message alone; with none, each batch entry is one. Throws
