@@ -219,7 +219,7 @@ class Runs(CommandLine):
             self.call(f"fwd {SMALL} -backend=emu32 {flag}").stdout
             for flag in ("", "-kname", "-verbose")
         )
-        self.assertNotIn("portable_fwd", plain)
+        self.assertNotIn("decode_fwd", plain)
         self.assertIn("decode_fwd", named)
         self.assertNotIn("workspace", named)
         self.assertRegex(verbose, r"shared memory bytes \d+, registers \S+, workspace \d")
