@@ -71,7 +71,7 @@ class BackwardPlan final : private BackwardParams, public PersistentPlan {
     params.head_dim = static_cast<int>(problem.d);
     params.narrow_o = backends::is_narrow(problem.output_type) ? 1 : 0;
     if (is_two_pass(instance)) {
-      if (is_narrow()) key_copy_.emplace(static_cast<Element>(instance.type), shapes.k);
+      if (is_narrow()) key_copy_.emplace(static_cast<Element>(instance.type), shapes.k, gpu);
       return;
     }
     if (is_narrow()) {

@@ -1,6 +1,5 @@
 #include "common/band.hpp"
 #include "hopper/key_copy.hpp"
-#include "runtime/machine.hpp"
 #include "target/narrow.cuh"
 
 namespace fmha::kernels::hopper {
@@ -16,13 +15,14 @@ struct Copy {
   fmha_strides strides;
   Piece* wide;
   int heads, rows, pieces;
+  int count;  // of blocks of rows, over all heads
 };
 
 // Each lane takes one piece of its warp's rows.
-__global__ void widen_keys(const Copy copy) {
+FMHA_DEVICE void widen_rows(const Copy& copy, int index) {
   const int blocks = ceil_div(copy.rows, kBlockRows);
-  const int head = block_index() / blocks;  // counted over the batch
-  const int first = block_index() % blocks * kBlockRows + warp_index() * kRowsPerWarp;
+  const int head = index / blocks;  // counted over the batch
+  const int first = index % blocks * kBlockRows + warp_index() * kRowsPerWarp;
   const int piece = lane_index();
   if (piece >= copy.pieces) return;
   const unsigned char* source =
@@ -41,11 +41,20 @@ __global__ void widen_keys(const Copy copy) {
   }
 }
 
+__global__ void widen_keys(const Copy copy) {
+  for (int index = block_index(); index < copy.count; index += static_cast<int>(gridDim.x))
+    widen_rows(copy, index);
+}
+
 Kernel kernel() { return {reinterpret_cast<const void*>(widen_keys), kWarps * kLanes}; }
 
 }  // namespace
 
-KeyCopy::KeyCopy(Element type, const TensorShape& k) : type_(type), strides_(k.strides), copy_(k) {
+KeyCopy::KeyCopy(Element type, const TensorShape& k, const Gpu& gpu)
+    : most_blocks_(gpu.limited ? gpu.sm_count : kMaxLength),
+      type_(type),
+      strides_(k.strides),
+      copy_(k) {
   copy_.strides = {.batch = k.heads * k.rows * k.columns,
                    .head = k.rows * k.columns,
                    .row = k.columns,
@@ -55,15 +64,16 @@ KeyCopy::KeyCopy(Element type, const TensorShape& k) : type_(type), strides_(k.s
 }
 
 void KeyCopy::make(const void* k, void* copy, void* stream) const {
+  const int rows = static_cast<int>(copy_.rows);
   const Copy what{type_,
                   static_cast<const unsigned char*>(k),
                   strides_,
                   static_cast<Piece*>(copy),
                   static_cast<int>(copy_.heads),
-                  static_cast<int>(copy_.rows),
-                  static_cast<int>(copy_.columns / 8)};
-  const int blocks = static_cast<int>(copy_.batch) * what.heads * ceil_div(what.rows, kBlockRows);
-  gpu_machine().launch(kernel(), blocks, &what, stream);
+                  rows,
+                  static_cast<int>(copy_.columns / 8),
+                  static_cast<int>(copy_.batch * copy_.heads) * ceil_div(rows, kBlockRows)};
+  gpu_machine().launch(kernel(), smaller(what.count, most_blocks_), &what, stream);
 }
 
 }  // namespace fmha::kernels::hopper

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "common/element.hpp"
+#include "runtime/machine.hpp"
 #include "runtime/shapes.hpp"
 
 namespace fmha::kernels::hopper {
 
 class KeyCopy {
  public:
-  KeyCopy(Element type, const TensorShape& k);
+  KeyCopy(Element type, const TensorShape& k, const Gpu& gpu);
 
   // It is dense.
   const TensorShape& shape() const { return copy_; }
@@ -18,6 +19,7 @@ class KeyCopy {
   void make(const void* k, void* copy, void* stream) const;
 
  private:
+  int most_blocks_;
   Element type_;
   fmha_strides strides_;
   TensorShape copy_;
