@@ -53,6 +53,10 @@ bool excels(const fmha_problem& problem) {
   return saved > 0;
 }
 
+double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+  return cut_keys(instance, problem, gpu).time;
+}
+
 int partials_of(int splits) { return splits > 1 ? splits : 0; }
 
 bool should_evict_first(const Cut& cut) {
@@ -168,7 +172,7 @@ class DecodePlan final : public Plan {
 const Family kFamily = {"packed heads, split keys",
                         FMHA_FORWARD,
                         portable::kTier + 1,
-                        portable::cost,
+                        cost,
                         make_plan<DecodePlan>,
                         refusal,
                         excels};

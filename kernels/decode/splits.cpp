@@ -18,9 +18,10 @@ constexpr double kSliceTime = 0.3;      // for a warp's strip and 16 keys, at d 
 constexpr double kSharedSmTime = 0.65;  // an SM's time for a step, over a lone block's
 constexpr double kPartTime = 2;         // to start and to end
 constexpr double kArrivalTime = 1.2;
-constexpr double kJoinTime = 0.8;  // of a row in each team
+constexpr double kJoinTime = 0.8;     // of a row in each team
+constexpr double kPartialTime = 0.5;  // for an SM to leave and read back a row in each team
 constexpr double kSecondLaunchTime = 3.5;
-constexpr int kBlocksPerSm = 2;
+constexpr int kWarpsPerSm = 8;  // that its registers hold
 
 std::vector<RowTile> tiles_of(const Instance& instance, const fmha_problem& problem) {
   const Divisor group(static_cast<int>(problem.h / problem.h_k));
@@ -51,7 +52,8 @@ class Cutter {
         uniform_(problem.sequence_count == 0),
         narrow_(backends::is_narrow(problem.input_type)),
         sm_count_(gpu.sm_count),
-        resident_((gpu.limited ? 1 : kBlocksPerSm) * gpu.sm_count),
+        per_sm_(gpu.limited ? 1 : std::clamp(kWarpsPerSm * kStripRows / instance.rows, 1, 2)),
+        resident_(per_sm_ * gpu.sm_count),
         cut_{tiles_of(instance, problem),
              static_cast<int>(problem.h_k * (uniform_ ? problem.b : 1)),
              instance.keys * static_cast<int>(problem.d + problem.d_v) *
@@ -67,14 +69,10 @@ class Cutter {
   Cut fastest() {
     int best = 1;
     double least = std::numeric_limits<double>::infinity();
-    const double tiles = static_cast<double>(cut_.tiles.size()) * cut_.copies;
-    for (int splits = 1; tiles > 0 && splits <= std::min(longest_, resident_);
-         splits += 1 + splits / 32) {
+    for (int splits = 1; splits <= std::min(longest_, resident_); splits += 1 + splits / 32) {
       apply(splits, uniform_);
-      const double time =
-          streaming_time() + (cut_.second_launch ? kSecondLaunchTime : own_join_time());
-      if (time >= least) continue;
-      least = time;
+      if (cut_.time >= least) continue;
+      least = cut_.time;
       best = splits;
     }
     apply(best, uniform_);
@@ -92,6 +90,8 @@ class Cutter {
       if (tile.splits > 1) cut_.partial_rows = std::max(cut_.partial_rows, tile.rows);
     }
     cut_.second_launch = cut_.most_splits > kFanIn || own_join_time() > kSecondLaunchTime;
+    if (cut_.tiles.empty() || cut_.copies == 0) return;
+    cut_.time = streaming_time() + (cut_.second_launch ? kSecondLaunchTime : own_join_time());
   }
 
   double own_join_time() const {
@@ -112,26 +112,32 @@ class Cutter {
     double blocks = 0;
     double work = 0;
     double longest_part = 0;
+    double partials = 0;
     for (const RowTile& tile : cut_.tiles) {
       const double copies = cut_.copies;
       parts += copies * tile.splits;
+      if (tile.splits > 1)
+        partials += copies * tile.splits * ceil_div(tile.rows, teams_of(instance_));
       blocks += copies * tile.blocks;
       work += copies * tile.blocks * step_time(tile);
       longest_part = std::max(longest_part, ceil_div(tile.blocks, tile.splits) * step_time(tile));
     }
-    const double busy =
-        std::max(blocks * cut_.block_bytes / kBytesPerSm, work * kSharedSmTime) / sm_count_;
+    const double busy = std::max(blocks * cut_.block_bytes / kBytesPerSm,
+                                 work * (per_sm_ > 1 ? kSharedSmTime : 1)) /
+                        sm_count_;
     const double waves = std::ceil(parts / resident_);
     const double in_full_waves = (waves - 1) * resident_ / parts;
     const double time = busy * in_full_waves + std::max(busy * (1 - in_full_waves), work / parts);
-    return soft_maximum(time, longest_part) + waves * kPartTime;
+    return soft_maximum(time, longest_part) + waves * kPartTime +
+           partials * kPartialTime / sm_count_;
   }
 
   const Instance& instance_;
   bool uniform_;
   bool narrow_;
   int sm_count_;
-  int resident_;  // blocks at a time, over all SMs
+  int per_sm_;    // blocks at a time
+  int resident_;  // the same over all SMs
   int longest_ = 1;
   Cut cut_;
 };

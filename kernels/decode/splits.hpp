@@ -23,6 +23,7 @@ struct Cut {
   int most_splits = 1;
   int partial_rows = 0;  // the most of any tile that has several splits
   bool second_launch = false;
+  double time = 0;  // an estimate
 };
 
 // The rows that a block joins at a time.
