@@ -186,7 +186,8 @@ class KeyPass {
       ring<1 - Group>().release(rows_);
 
       if (work.parts == 1 ||
-          TwoPassParts<Type, Tile>(params_.schedule, work, Group * kGroupWarps + warp_).join(sums)) {
+          TwoPassParts<Type, Tile>(params_.schedule, work, Group * kGroupWarps + warp_)
+              .join(sums)) {
         const float factor = Group == 0 ? params_.dropout.rescale : params_.gradient_scale;
         send_rows(Group == 0 ? params_.dv : params_.dk, keys_at(work, key_in(work)),
                   own.from_row(warp_ * kWarpRows), round_to<Type>(sums, factor));
