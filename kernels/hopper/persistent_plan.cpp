@@ -100,9 +100,9 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
   // Work that others wait for must not go to a block that may not have started.
   schedule.dealt = agenda.records == 0 ? blocks_ : 0;
   agenda.work.emplace_back();
-  schedule.list = upload(agenda.work);
-  schedule.claimed =
-      upload(std::vector<unsigned>(2 + agenda.gates + agenda.partials * kMostConsumerWarps));
+  schedule.list = tables_.upload(*gpu.machine, agenda.work);
+  schedule.claimed = tables_.upload(
+      *gpu.machine, std::vector<unsigned>(2 + agenda.gates + agenda.partials * kMostConsumerWarps));
   schedule.gates = schedule.claimed + 2;
   schedule.arrivals = schedule.gates + agenda.gates;
   if (!agenda.strips.empty()) {
@@ -112,7 +112,7 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
                   .by_rows = by_rows ? 1 : 0,
                   .dim = static_cast<int>(problem.d_v),
                   .copy = nullptr,
-                  .strips = upload(agenda.strips),
+                  .strips = tables_.upload(*gpu.machine, agenda.strips),
                   .count = static_cast<int>(agenda.strips.size()),
                   .claimed = schedule.claimed + 1};
   }
@@ -128,12 +128,6 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
                     .key_groups = groups.keys};
   params.heads = static_cast<int>(problem.h);
   params.tensor_rows = static_cast<int>(problem.s);
-}
-
-template <class Value>
-Value* PersistentPlan::upload(const std::vector<Value>& table) {
-  tables_.push_back(gpu_machine().upload(table.data(), table.size() * sizeof(Value)));
-  return static_cast<Value*>(tables_.back().get());
 }
 
 void PersistentPlan::bind(const fmha_buffers& buffers, int query_box, int key_box, Params& params) {

@@ -7,6 +7,7 @@
 #include "hopper/agenda.hpp"
 #include "hopper/params.hpp"
 #include "hopper/tensor_map.hpp"
+#include "runtime/tables.hpp"
 
 namespace fmha::kernels::hopper {
 
@@ -47,10 +48,7 @@ class PersistentPlan : public Plan {
   int gates = 0;
 
  private:
-  template <class Value>
-  Value* upload(const std::vector<Value>& table);
-
-  std::vector<std::shared_ptr<void>> tables_;
+  Tables tables_;
   uint64_t partial_bytes_ = 0;
   int blocks_ = 0;
   bool alibi_;
