@@ -50,7 +50,7 @@ class Builder {
       : architecture_(architecture), compiler_(open_compiler(architecture)) {
     std::string headers;
     for (const auto& [name, text] : kernel_headers()) headers.append(name).append(text);
-    context_ = fmt::format("{}\n{}\n", compiler_->identity(), digest(headers));
+    headers_ = digest(headers);
   }
 
   Build build(const Spec& spec) {
@@ -81,7 +81,8 @@ class Builder {
   void compile(Build& build) {
     const Spec& spec = build.spec;
     const std::string source = source_of(spec);
-    std::optional<std::string> output = cache_.find(context_ + source);
+    const std::string key = fmt::format("{}\n{}\n{}", compiler_->identity(spec), headers_, source);
+    std::optional<std::string> output = cache_.find(key);
     build.state = output ? Build::State::kCached : Build::State::kBuilt;
     Finished run;
     if (!output) {
@@ -96,7 +97,7 @@ class Builder {
                     spec["rows"], spec["keys"],       output->substr(build.log.size())};
     build.kernel.binary.erase(0, 1);
     build.shared_bytes = std::ranges::max(kernels::demands_in(build.kernel.binary).shared_bytes);
-    if (build.state == Build::State::kBuilt) keep(context_ + source, *output);
+    if (build.state == Build::State::kBuilt) keep(key, *output);
   }
 
   void keep(const std::string& key, const std::string& output) {
@@ -119,7 +120,7 @@ class Builder {
 
   const Architecture& architecture_;
   std::unique_ptr<Compiler> compiler_;
-  std::string context_;  // the part of a key that all specs share
+  std::string headers_;  // their digest
   Cache cache_;
   std::mutex mutex_;
   std::string cache_fault_;

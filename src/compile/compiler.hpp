@@ -22,7 +22,8 @@ class Compiler {
   virtual ~Compiler() = default;
 
   virtual std::string name() const = 0;
-  virtual std::string identity() const = 0;  // all that decides its output, but for the sources
+  // All that decides its output, but for the sources.
+  virtual std::string identity(const Spec& spec) const = 0;
 
   // A line of sh that prints the compiler's messages and, on success, a NUL and the binary. Safe to
   // call from several threads.

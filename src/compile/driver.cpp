@@ -42,7 +42,7 @@ class Driver final : public Compiler {
 
   std::string name() const override { return program_; }
 
-  std::string identity() const override { return version_ + line_; }
+  std::string identity(const Spec& /*spec*/) const override { return version_ + line_; }
 
   std::string command(const Spec& spec, const std::string& source) override {
     const std::lock_guard lock(mutex_);

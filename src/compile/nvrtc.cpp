@@ -31,10 +31,16 @@ constexpr int kMapAlignment = 128;
 #endif
 
 constexpr const char* kWord = "--nvrtc";
-// NVRTC's 64-bit pointers to shared memory would make the tightest 16-bit Hopper kernels spill.
 constexpr const char* kFewRegisters = "-Xptxas=--register-usage-level=2";
 constexpr const char* kFreestanding[] = {"cfloat",   "cstdint",     "cuda.h",        "stddef.h",
                                          "stdint.h", "type_traits", "vector_types.h"};
+
+// NVRTC's 64-bit pointers to shared memory would make the tightest 16-bit Hopper kernels spill.
+// The general ones are faster without kFewRegisters.
+bool is_tight(const Spec& spec) {
+  const bool is_general = spec.sizes.contains("general") && spec["general"] != 0;
+  return spec.design->family == "hopper" && !backends::is_narrow(spec.type) && !is_general;
+}
 
 class Library {
  public:
@@ -97,21 +103,23 @@ class Nvrtc final : public Compiler {
   }
 
   // The version does not tell one update from the next.
-  std::string identity() const override {
-    return fmt::format("{} {} {} {} {} {}", name(), path_.string(), fs::file_size(path_),
-                       fs::last_write_time(path_).time_since_epoch().count(), options_,
-                       kFewRegisters);
+  std::string identity(const Spec& spec) const override {
+    return fmt::format("{} {} {} {} {}", name(), path_.string(), fs::file_size(path_),
+                       fs::last_write_time(path_).time_since_epoch().count(), options_for(spec));
   }
 
   // By its path, since this process may have another NVRTC from Python than a fresh one would find.
   std::string command(const Spec& spec, const std::string& source) override {
-    const bool is_tight = spec.design->family == "hopper" && !backends::is_narrow(spec.type);
-    return fmt::format("FMHA_NVRTC={} /proc/{}/exe {} {}.cu {} {} {} 2>&1",
+    return fmt::format("FMHA_NVRTC={} /proc/{}/exe {} {}.cu {} {} 2>&1",
                        shell_quote(path_.string()), getpid(), kWord, spec.name, shell_quote(source),
-                       options_, is_tight ? kFewRegisters : "");
+                       options_for(spec));
   }
 
  private:
+  std::string options_for(const Spec& spec) const {
+    return is_tight(spec) ? options_ + " " + kFewRegisters : options_;
+  }
+
   Library library_;
   fs::path path_ = library_.path();
   std::string options_;
