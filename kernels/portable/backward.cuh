@@ -58,7 +58,11 @@ class PortableBackward {
       }
       PortableBackward tile(params, uniform(position));
       tile.accumulate();
-      tile.finish(Place(params, params.key_grid, afresh(position)));
+#ifdef __CUDACC_RTC__
+      tile.finish(tile.place_);  // the other way, NVRTC's loop reloads spills and loses up to 4%
+#else
+      tile.finish(Place(params, params.key_grid, afresh(position)));  // or nvcc's code spills
+#endif
     });
   }
 
