@@ -101,8 +101,8 @@ std::string data_of(const std::string& path) {
   return all.substr(8 + length);
 }
 
-void expect_refusal(const std::string& file, const std::string& text,
-                    const std::string& flags = "") {
+void expect_file_refused(const std::string& file, const std::string& text,
+                         const std::string& flags = "") {
   write_text("in", file);
   const Outcome outcome = run_program("-backend=cpu -load=in" + flags);
   EXPECT_EQ(outcome.status, 255) << text;
@@ -140,11 +140,12 @@ TEST_F(Load, WiderTensorsAreQuantisedByTheirLargestValue) {
 }
 
 TEST_F(Load, BadEightBitTensorsAreRefused) {
-  expect_refusal(file_of({ones_in_e4m3("q", '\x7F')}), "'q' has nan at [0, 0, 0, 7]");
-  expect_refusal(file_of({ones_in_e4m3("q"), scale("q_scale", -1)}), "'q_scale' is -1");
-  expect_refusal(file_of({ones_in_e4m3("q"), counting("q_scale", {2}, Element::kFp32)}), "one F32");
-  expect_refusal(file_of({ones_in_e4m3("q"), counting("k", {1, 1, 1, 8})}),
-                 "one is F8_E4M3 and one F16");
+  expect_file_refused(file_of({ones_in_e4m3("q", '\x7F')}), "'q' has nan at [0, 0, 0, 7]");
+  expect_file_refused(file_of({ones_in_e4m3("q"), scale("q_scale", -1)}), "'q_scale' is -1");
+  expect_file_refused(file_of({ones_in_e4m3("q"), counting("q_scale", {2}, Element::kFp32)}),
+                      "one F32");
+  expect_file_refused(file_of({ones_in_e4m3("q"), counting("k", {1, 1, 1, 8})}),
+                      "one is F8_E4M3 and one F16");
 }
 
 TEST_F(Load, ADumpWithRopeRerunsFromItsUnrotatedTensors) {
@@ -227,57 +228,58 @@ TEST_F(Load, FlagsCutPackedRowsIntoSequencesAndAStyleReplacesATensor) {
 
 TEST_F(Load, ABrokenFileIsRefused) {
   const std::string whole = capture();
-  expect_refusal(whole.substr(0, whole.size() - 1), "tensor 'v' ends at byte");
-  expect_refusal(whole.substr(0, whole.size() - 500), "tensor 'k' ends at byte");
-  expect_refusal(whole.substr(0, 40), "truncated at 40");
-  expect_refusal("", "has only 0 bytes");
-  expect_refusal("q,k,v\n1,2,3\n", "not a safetensors file");
-  expect_refusal("PK\3\4 and so on", "torch.save");
-  expect_refusal(framed(R"({"q":)" + std::string(100000, '[')), "tensor 'q' is not an object");
-  expect_refusal(framed(R"({"q":{"dtype")"), "not valid JSON");
+  expect_file_refused(whole.substr(0, whole.size() - 1), "tensor 'v' ends at byte");
+  expect_file_refused(whole.substr(0, whole.size() - 500), "tensor 'k' ends at byte");
+  expect_file_refused(whole.substr(0, 40), "truncated at 40");
+  expect_file_refused("", "has only 0 bytes");
+  expect_file_refused("q,k,v\n1,2,3\n", "not a safetensors file");
+  expect_file_refused("PK\3\4 and so on", "torch.save");
+  expect_file_refused(framed(R"({"q":)" + std::string(100000, '[')), "tensor 'q' is not an object");
+  expect_file_refused(framed(R"({"q":{"dtype")"), "not valid JSON");
   const std::string entry = R"({"dtype":"U8","shape":[2],"data_offsets":[0,2]})";
-  expect_refusal(framed(R"({"a":)" + entry + R"(,"b":)" + entry + "}", "xy"),
-                 "'b' overlaps tensor 'a'");
-  expect_refusal(framed(R"({"a":)" + entry + R"(,"a":)" + entry + "}", "xy"),
-                 "'a' is declared twice");
-  expect_refusal(capture({{"k", "F16", {1, 2, 7, 8}, "ab"}}), "tensor 'k' has 2 bytes");
-  expect_refusal(capture({{"k", "F16", {1LL << 32, 1LL << 32}, ""}}), "more than 2^64");
-  expect_refusal(capture({{"k", "F16", {-1}, ""}}), "tensor 'k' has no \"shape\"");
+  expect_file_refused(framed(R"({"a":)" + entry + R"(,"b":)" + entry + "}", "xy"),
+                      "'b' overlaps tensor 'a'");
+  expect_file_refused(framed(R"({"a":)" + entry + R"(,"a":)" + entry + "}", "xy"),
+                      "'a' is declared twice");
+  expect_file_refused(capture({{"k", "F16", {1, 2, 7, 8}, "ab"}}), "tensor 'k' has 2 bytes");
+  expect_file_refused(capture({{"k", "F16", {1LL << 32, 1LL << 32}, ""}}), "more than 2^64");
+  expect_file_refused(capture({{"k", "F16", {-1}, ""}}), "tensor 'k' has no \"shape\"");
   EXPECT_THAT(run_program("-load=absent").err, HasSubstr("No such file"));
 }
 
 TEST_F(Load, TensorsThatDoNotFitAreRefusedByName) {
-  expect_refusal(capture({{"k", "I8", {1, 1, 1, 1}, "a"}}), "tensor 'k' has the dtype I8");
-  expect_refusal(capture({counting("v", {2, 7, 8})}), "tensor 'v' has the shape [2, 7, 8]");
-  expect_refusal(capture({counting("k", {1, 2, 7, 16})}), "tensor 'k' has d = 16");
-  expect_refusal(capture({counting("v", {1, 2, 6, 8})}), "tensor 'v' has s_k = 6");
-  expect_refusal(capture({counting("do", {1, 4, 5, 8})}), "tensor 'do' has d_v = 8");
-  expect_refusal(capture({counting("k", {1, 3, 7, 8})}), "3 heads of tensor 'k'");
-  expect_refusal(capture({counting("k", {1, 2, 7, 8}, Element::kBf16)}), "'q' and 'k'");
-  expect_refusal(capture({counting("Q", {1, 4, 5, 8})}), "'Q' and 'q'");
-  expect_refusal(file_of({counting("dq", {1, 4, 5, 8})}), "only dq");
-  expect_refusal(capture({lengths("seqlens_q", {0, 2, 5})}), "'seqlens_q' add up to 7");
-  expect_refusal(capture({lengths("seqlens_k", {8})}), "'seqlens_k' has 1 lengths up to 8");
-  expect_refusal(capture({lengths("seqlens_k", {-1})}), "'seqlens_k' has the length -1");
+  expect_file_refused(capture({{"k", "I8", {1, 1, 1, 1}, "a"}}), "tensor 'k' has the dtype I8");
+  expect_file_refused(capture({counting("v", {2, 7, 8})}), "tensor 'v' has the shape [2, 7, 8]");
+  expect_file_refused(capture({counting("k", {1, 2, 7, 16})}), "tensor 'k' has d = 16");
+  expect_file_refused(capture({counting("v", {1, 2, 6, 8})}), "tensor 'v' has s_k = 6");
+  expect_file_refused(capture({counting("do", {1, 4, 5, 8})}), "tensor 'do' has d_v = 8");
+  expect_file_refused(capture({counting("k", {1, 3, 7, 8})}), "3 heads of tensor 'k'");
+  expect_file_refused(capture({counting("k", {1, 2, 7, 8}, Element::kBf16)}), "'q' and 'k'");
+  expect_file_refused(capture({counting("Q", {1, 4, 5, 8})}), "'Q' and 'q'");
+  expect_file_refused(file_of({counting("dq", {1, 4, 5, 8})}), "only dq");
+  expect_file_refused(capture({lengths("seqlens_q", {0, 2, 5})}), "'seqlens_q' add up to 7");
+  expect_file_refused(capture({lengths("seqlens_k", {8})}), "'seqlens_k' has 1 lengths up to 8");
+  expect_file_refused(capture({lengths("seqlens_k", {-1})}), "'seqlens_k' has the length -1");
 }
 
 TEST_F(Load, FlagsThatContradictATensorAreRefused) {
-  expect_refusal(capture(), "tensor 'q' has d = 8", " -d=8,64");
-  expect_refusal(capture({lengths("seqlens_q", {2, 3}), lengths("seqlens_k", {2, 5})}),
-                 "'seqlens_q' lists the lengths 2:3", " -s=3:2");
-  expect_refusal(capture(), "would overwrite", " -dump=./in");
-  expect_refusal(capture({}, "fwd -dump=other"), "use only problem flags");
-  expect_refusal(capture({}, "fwd -mask=x"), "-mask=x is not a mask");
+  expect_file_refused(capture(), "tensor 'q' has d = 8", " -d=8,64");
+  expect_file_refused(capture({lengths("seqlens_q", {2, 3}), lengths("seqlens_k", {2, 5})}),
+                      "'seqlens_q' lists the lengths 2:3", " -s=3:2");
+  expect_file_refused(capture(), "would overwrite", " -dump=./in");
+  expect_file_refused(capture({}, "fwd -dump=other"), "use only problem flags");
+  expect_file_refused(capture({}, "fwd -mask=x"), "-mask=x is not a mask");
 }
 
 TEST_F(Load, ValuesMustBeFiniteOnlyWhereTheyCount) {
-  expect_refusal(capture({counting("k", {1, 2, 7, 8}, Element::kFp16, NAN)}),
-                 "'k' has nan at [0, 1, 6, 7]");
+  expect_file_refused(capture({counting("k", {1, 2, 7, 8}, Element::kFp16, NAN)}),
+                      "'k' has nan at [0, 1, 6, 7]");
   EXPECT_EQ(cases("-load=in -kv_eff_lens=6").size(), 2);
-  expect_refusal(capture({counting("q", {1, 4, 5, 8}, Element::kFp32, 65520)}), "use -prec=bf16");
+  expect_file_refused(capture({counting("q", {1, 4, 5, 8}, Element::kFp32, 65520)}),
+                      "use -prec=bf16");
   EXPECT_EQ(cases("-load=in -prec=bf16").size(), 2);
-  expect_refusal(capture({counting("bias", {1, 1, 5, 7}, Element::kFp16, INFINITY)}),
-                 "'bias' has inf");
+  expect_file_refused(capture({counting("bias", {1, 1, 5, 7}, Element::kFp16, INFINITY)}),
+                      "'bias' has inf");
 }
 
 }  // namespace

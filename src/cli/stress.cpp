@@ -110,7 +110,7 @@ class Table {
   std::vector<Column> columns_;
 };
 
-void check_usage(const Invocation& call, const Settings& settings) {
+void check_stress_usage(const Invocation& call, const Settings& settings) {
   for (const char* flag : {"arch", "workers"}) {
     if (!settings.specs.empty() || !call.flags.contains(flag)) continue;
     throw UsageError(
@@ -122,7 +122,7 @@ void check_usage(const Invocation& call, const Settings& settings) {
 
 int stress(const Invocation& given) {
   const Settings settings = read_check_settings(given);
-  check_usage(given, settings);
+  check_stress_usage(given, settings);
   Invocation call = given;
   const bool compiles = !settings.specs.empty();
   std::vector<Subject> subjects =

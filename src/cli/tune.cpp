@@ -67,9 +67,9 @@ std::vector<Spec> add_candidates(Invocation& call, const Job& job) {
   return specs;
 }
 
-class Session {
+class Tuner {
  public:
-  Session(const Invocation& call, const Job& job, std::vector<Spec> specs)
+  Tuner(const Invocation& call, const Job& job, std::vector<Spec> specs)
       : settings_(job.settings),
         console_(call.console),
         out_(settings_.output == "-" ? console_.err : console_.out),
@@ -204,7 +204,7 @@ int tune(const Invocation& given) {
     if (settings.output != "-") tuning::table_to_extend(settings.output);
     Invocation call = given;
     std::vector<Spec> specs = add_candidates(call, job);
-    return Session(call, job, std::move(specs)).conduct(job.problems);
+    return Tuner(call, job, std::move(specs)).conduct(job.problems);
   } catch (const std::system_error& error) {
     refuse_output("o", settings.output, error.code());
   }

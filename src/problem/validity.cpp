@@ -79,7 +79,7 @@ Fault feature_fault(const Problem& p) {
 }
 
 // The query rows of a problem, or its keys, and the flags that set them.
-struct Side {
+struct FlaggedSide {
   const char *size_flag, *effective_flag, *pad_flag;
   std::int64_t size;
   const std::vector<std::int64_t>&lengths, &pads;
@@ -98,7 +98,7 @@ Fault list_fault(const char* flag, const std::vector<std::int64_t>& list, std::i
                      kMaxSize);
 }
 
-Fault side_fault(const Problem& p, const Side& side) {
+Fault side_fault(const Problem& p, const FlaggedSide& side) {
   const bool listed = p.group_mode || !side.lengths.empty();
   const char* const flag = p.group_mode ? side.size_flag : side.effective_flag;
   if (Fault fault = listed ? list_fault(flag, side.lengths, p.b) : Fault()) return fault;

@@ -12,17 +12,17 @@
 namespace fmha {
 namespace {
 
-constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
+constexpr double kNoTime = std::numeric_limits<double>::quiet_NaN();
 
 double racing_time(const Result& result) {
   const bool sound = result.status == Status::kPass || result.status == Status::kUnverified;
-  return sound && result.timing && result.timing->median > 0 ? result.timing->median : kNone;
+  return sound && result.timing && result.timing->median > 0 ? result.timing->median : kNoTime;
 }
 
 }  // namespace
 
 double speed_ratio(const Result& result, const std::vector<Result>& peers) {
-  double best = kNone;
+  double best = kNoTime;
   for (const Result& peer : peers) {
     if (peer.backend != result.backend) best = std::fmin(best, racing_time(peer));
   }
@@ -39,7 +39,7 @@ void Summary::add(const std::vector<Result>& results) {
     } else if (result.status != Status::kInvalid) {
       backends_that_ran_.insert(result.backend);
     }
-    double& best = best_times.try_emplace(result.backend, kNone).first->second;
+    double& best = best_times.try_emplace(result.backend, kNoTime).first->second;
     best = std::fmin(best, racing_time(result));
   }
 

@@ -17,4 +17,4 @@ target_link_libraries(fmha_tensors
   PRIVATE Eigen3::Eigen fmt::fmt-header-only nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 # These only handle text; see fmha_quick_build.
 set_source_files_properties(safetensors_header.cpp tensor_file.cpp
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
+  PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-Og>;$<$<BOOL:${FMHA_SANITIZE}>:-O0>")

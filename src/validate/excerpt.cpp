@@ -7,7 +7,6 @@ namespace {
 
 using reference::Attention;
 using reference::Input;
-using reference::Sequence;
 
 std::int64_t offset_of(const Input& input, std::int64_t batch, std::int64_t head,
                        std::int64_t row) {
@@ -26,7 +25,7 @@ struct Move {
   }
 };
 
-Sequence longest(const Attention& a, std::int64_t Sequence::*length) {
+reference::Sequence longest(const Attention& a, std::int64_t reference::Sequence::*length) {
   return a.sequences.empty() ? sequence_at(a, 0) : std::ranges::max(a.sequences, {}, length);
 }
 
@@ -37,9 +36,9 @@ struct Cut {
 };
 
 Attention excerpt(const Attention& whole, const Cut& cut) {
-  const Sequence own = sequence_at(whole, cut.sequence);
-  const Sequence most_queries = longest(whole, &Sequence::queries);
-  const Sequence most_keys = longest(whole, &Sequence::keys);
+  const reference::Sequence own = sequence_at(whole, cut.sequence);
+  const reference::Sequence most_queries = longest(whole, &reference::Sequence::queries);
+  const reference::Sequence most_keys = longest(whole, &reference::Sequence::keys);
   Attention part = whole;
   part.sequences.clear();
   part.b = part.h_k = 1;
@@ -88,7 +87,7 @@ std::int64_t sequence_count(const Attention& a) {
   return a.sequences.empty() ? a.b : std::ssize(a.sequences);
 }
 
-Sequence sequence_at(const Attention& a, std::int64_t index) {
+reference::Sequence sequence_at(const Attention& a, std::int64_t index) {
   if (!a.sequences.empty()) return a.sequences[index];
   return {index, 0, a.s, 0, a.s_k, a.shift, a.alibi_shift};
 }
@@ -98,10 +97,11 @@ Attention excerpt_of_queries(const Attention& whole, const Spot& spot) {
   Attention part = excerpt(whole, {spot.sequence, spot.head, 1, spot.first, spot.rows, 0, keys});
   if (whole.drop_256ths == 0) return part;
   // Each block of rows of each head counts as a sequence.
-  const std::int64_t blocks = (longest(whole, &Sequence::queries).queries - 1) / kDropoutBlock + 1;
+  const std::int64_t blocks =
+      (longest(whole, &reference::Sequence::queries).queries - 1) / kDropoutBlock + 1;
   const std::int64_t head = spot.sequence * whole.h + spot.head;
   place_for_dropout(part, head * blocks + spot.first / kDropoutBlock, 0,
-                    longest(whole, &Sequence::keys).keys);
+                    longest(whole, &reference::Sequence::keys).keys);
   return part;
 }
 
@@ -113,8 +113,8 @@ Attention excerpt_of_keys(const Attention& whole, const Spot& spot) {
   part.wants_dbias = false;
   if (whole.drop_256ths == 0) return part;
   place_for_dropout(part, spot.sequence * whole.h_k + spot.head,
-                    longest(whole, &Sequence::queries).queries,
-                    longest(whole, &Sequence::keys).keys);
+                    longest(whole, &reference::Sequence::queries).queries,
+                    longest(whole, &reference::Sequence::keys).keys);
   return part;
 }
 
