@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <limits>
-
 #include "problem/precision.hpp"
 #include "problem/text.hpp"
 
@@ -76,7 +74,7 @@ const char* verdict(Status status) {
 }  // namespace
 
 Performance performance(const Result& result) {
-  const double ms = result.timing ? result.timing->mean : std::numeric_limits<double>::quiet_NaN();
+  const double ms = result.timing ? result.timing->mean : kNoFigure;
   if (ms == 0) return {0, 0, 0};
   return {ms, flop_count(result.problem) / ms / 1e9, byte_count(result.problem) / ms / 1e6};
 }

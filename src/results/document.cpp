@@ -19,7 +19,6 @@ namespace {
 using Json = JsonReader::Json;
 using Then = JsonReader::Then;
 
-constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
 constexpr int kMostInt = std::numeric_limits<int>::max();
 
 // A value and its place, which is spelled out only for a message.
@@ -76,7 +75,7 @@ class Field {
 
   double figure() const {
     if (*this && !json_->is_number()) refuse("is not a number");
-    return *this ? json_->get<double>() : kNone;
+    return *this ? json_->get<double>() : kNoFigure;
   }
 
   std::optional<double> optional() const { return *this ? std::optional(figure()) : std::nullopt; }
@@ -160,7 +159,7 @@ Direction read_direction(const Field& field) {
 Timing read_timing(const Field& result) {
   const Field time = result["time_ms"];
   std::vector<double> interval = time["ci95"].list(std::mem_fn(&Field::figure));
-  interval.resize(2, kNone);
+  interval.resize(2, kNoFigure);
   return {.samples = time["samples"].list([](const Field& one) { return one.required().amount(); }),
           .median = time["median"].required().amount(),
           .mean = time["mean"].figure(),

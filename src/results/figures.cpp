@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "problem/text.hpp"
 #include "results/layout.hpp"
@@ -12,12 +11,11 @@
 namespace fmha {
 namespace {
 
-constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
 constexpr std::size_t kFigureWidth = 7;
 
 // An unchecked result must not read as one with no error.
 double worst_z(const Result& result) {
-  double worst = kNone;
+  double worst = kNoFigure;
   for (const TensorCheck& check : result.checks) worst = std::fmax(worst, check.max_z);
   return worst;
 }
@@ -32,7 +30,7 @@ double host_us(const Result& result) { return result.timing->host * 1e3; }
 double wall_ms(const Result& result) { return result.timing->wall; }
 
 double wall_tflops(const Result& result) {
-  return wall_ms(result) > 0 ? flop_count(result.problem) / wall_ms(result) / 1e9 : kNone;
+  return wall_ms(result) > 0 ? flop_count(result.problem) / wall_ms(result) / 1e9 : kNoFigure;
 }
 
 std::string share_of_limit(const Result& result) {

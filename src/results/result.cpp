@@ -1,12 +1,10 @@
 #include "results/result.hpp"
 
-#include <limits>
-
 namespace fmha {
 namespace {
 
 double per_second(double amount, const Result& result) {
-  if (!result.timing || result.timing->median <= 0) return std::numeric_limits<double>::quiet_NaN();
+  if (!result.timing || result.timing->median <= 0) return kNoFigure;
   return amount / (result.timing->median * 1e-3);
 }
 

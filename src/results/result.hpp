@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +10,9 @@
 #include "problem/problem.hpp"
 
 namespace fmha {
+
+// A figure that was not measured.
+inline constexpr double kNoFigure = std::numeric_limits<double>::quiet_NaN();
 
 enum class Status { kPass, kFail, kUnverified, kUnsupported, kInvalid, kError };
 

@@ -4,7 +4,6 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -41,8 +40,8 @@ struct SavedResult : Result {
   std::string id;
   std::string command;  // to be shown, never to be run
   double flops = 0, bytes = 0;
-  double tflops = std::numeric_limits<double>::quiet_NaN();
-  double gbps = std::numeric_limits<double>::quiet_NaN();
+  double tflops = kNoFigure;
+  double gbps = kNoFigure;
   // Empty where `problem` is exactly the case that ran. Otherwise `problem` is as near as this
   // release can tell, and must not be run: it may have a flag of a later release, for one.
   std::string why_inexact;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "problem/text.hpp"
 #include "results/layout.hpp"
@@ -12,17 +11,15 @@
 namespace fmha {
 namespace {
 
-constexpr double kNoTime = std::numeric_limits<double>::quiet_NaN();
-
 double racing_time(const Result& result) {
   const bool sound = result.status == Status::kPass || result.status == Status::kUnverified;
-  return sound && result.timing && result.timing->median > 0 ? result.timing->median : kNoTime;
+  return sound && result.timing && result.timing->median > 0 ? result.timing->median : kNoFigure;
 }
 
 }  // namespace
 
 double speed_ratio(const Result& result, const std::vector<Result>& peers) {
-  double best = kNoTime;
+  double best = kNoFigure;
   for (const Result& peer : peers) {
     if (peer.backend != result.backend) best = std::fmin(best, racing_time(peer));
   }
@@ -39,7 +36,7 @@ void Summary::add(const std::vector<Result>& results) {
     } else if (result.status != Status::kInvalid) {
       backends_that_ran_.insert(result.backend);
     }
-    double& best = best_times.try_emplace(result.backend, kNoTime).first->second;
+    double& best = best_times.try_emplace(result.backend, kNoFigure).first->second;
     best = std::fmin(best, racing_time(result));
   }
 
