@@ -102,10 +102,8 @@ class Nvrtc final : public Compiler {
     return fmt::format("NVRTC {}.{}", major, minor);
   }
 
-  // The version does not tell one update from the next.
   std::string identity(const Spec& spec) const override {
-    return fmt::format("{} {} {} {} {}", name(), path_.string(), fs::file_size(path_),
-                       fs::last_write_time(path_).time_since_epoch().count(), options_for(spec));
+    return fmt::format("{} {} {}", name(), stamp_, options_for(spec));
   }
 
   // By its path, since this process may have another NVRTC from Python than a fresh one would find.
@@ -122,6 +120,9 @@ class Nvrtc final : public Compiler {
 
   Library library_;
   fs::path path_ = library_.path();
+  // The version does not tell one update from the next.
+  std::string stamp_ = fmt::format("{} {} {}", path_.string(), fs::file_size(path_),
+                                   fs::last_write_time(path_).time_since_epoch().count());
   std::string options_;
 };
 
