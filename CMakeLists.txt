@@ -8,6 +8,7 @@ include(cmake/Hip.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Precompile.cmake)
 include(cmake/Sanitize.cmake)
+include(cmake/Unity.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cudnn.cmake)
 

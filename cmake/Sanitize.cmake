@@ -18,10 +18,6 @@ add_compile_options(${sanitizers} -fno-sanitize=null,pointer-overflow,object-siz
 add_compile_options(-fopenmp)
 add_link_options(-fopenmp)
 set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
-# Each target is compiled as one file, so that the libraries' templates are instrumented once for
-# it. Two of its files must then not give one name to different things.
-set(CMAKE_UNITY_BUILD ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # The narrowest general instances take every feature, and stand for the rest.
 function(fmha_keep_few_instances)
@@ -56,8 +52,6 @@ function(fmha_tune_sanitized_targets)
     fmha_share_headers(${part} TARGETS ${targets}
       OPTIONS -fno-sanitize=alignment -fsanitize-address-outline-instrumentation)
   endforeach()
-  # The first has both emulators, and a test links its own in place of one file of the second.
-  set_target_properties(fmha_kernels fmha_device PROPERTIES UNITY_BUILD OFF)
   foreach(target IN LISTS hot)
     target_compile_options(${target} PRIVATE -O1)
   endforeach()

@@ -18,6 +18,9 @@ add_custom_target(fmha_version
   COMMENT "Noting the commit"
   VERBATIM)
 
+# It changes with every commit.
+set_source_files_properties(${version_source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 add_library(fmha_cli STATIC
   arguments.cpp
   axes.cpp

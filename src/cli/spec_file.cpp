@@ -11,7 +11,7 @@ namespace {
 
 using compile::Spec;
 
-constexpr std::string_view kExample =
+constexpr std::string_view kSpecsExample =
     R"({"specs": [{"family": "portable", "head_dim": 64, "rows": [64, 128], "keys": 64}]})";
 
 [[noreturn]] void refuse_count() {
@@ -26,7 +26,7 @@ const Json& list_in(const Json& json) {
       list = &value;
     } else if (lower_case(key) != "description") {
       throw UsageError(fmt::format(R"(unexpected "{}"; use "specs" and a "description", as in {})",
-                                   excerpt(key), kExample));
+                                   excerpt(key), kSpecsExample));
     }
   }
   return *list;
@@ -35,7 +35,7 @@ const Json& list_in(const Json& json) {
 std::vector<Spec> read_specs(const Json& json) {
   const Json& list = list_in(json);
   if (!list.is_array() || list.empty()) {
-    throw UsageError(fmt::format("there is no list of specs; write one as in {}", kExample));
+    throw UsageError(fmt::format("there is no list of specs; write one as in {}", kSpecsExample));
   }
   std::vector<Spec> specs;
   std::set<std::string> names;
@@ -58,7 +58,7 @@ std::vector<Spec> expand_spec(const Json& object) {
   constexpr std::size_t kMostKeys = 64;
   if (!object.is_object() || object.size() > kMostKeys) {
     throw UsageError(
-        fmt::format("this {} is no spec; write one as in {}", object.type_name(), kExample));
+        fmt::format("this {} is no spec; write one as in {}", object.type_name(), kSpecsExample));
   }
   std::vector<std::string> texts;
   std::map<std::string, std::vector<std::string_view>> axes;
@@ -98,7 +98,7 @@ std::vector<Spec> load_specs(const std::string& name_or_path) {
           : read_text("specs", name_or_path, 1,
                       "give a JSON file, or use default, hopper or portable", "use lists");
   return within(excerpt(name_or_path),
-                [&] { return read_specs(parse_json(text, "a list of specs", kExample)); });
+                [&] { return read_specs(parse_json(text, "a list of specs", kSpecsExample)); });
 }
 
 }  // namespace fmha::cli
