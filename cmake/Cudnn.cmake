@@ -1,6 +1,8 @@
 # The headers that the cudnn backend needs: cuDNN's own and NVIDIA's C++ front end. Defines the
 # target fmha::cudnn_headers, or says in FMHA_CUDNN_ABSENT why there is none.
 option(FMHA_CUDNN "Build the cudnn backend where cuDNN's headers are found" ON)
+set(cudnn_frontend_release 1.35)
+set(cudnn_frontend_version ${cudnn_frontend_release}.1)
 
 # Where pip puts both packages; empty with no Python.
 function(fmha_python_site result)
@@ -12,8 +14,13 @@ endfunction()
 # A find_path validator. Older front ends lack calls that the backend makes, and newer ones may call
 # cuDNN functions that it does not forward.
 function(fmha_is_pinned_frontend result directory)
-  file(STRINGS "${directory}/cudnn_frontend_version.h" version REGEX "_M[A-Z]+_VERSION [0-9]+$")
-  if(NOT version MATCHES "MAJOR_VERSION 1;.*MINOR_VERSION 18$")
+  set(version "")
+  if(EXISTS "${directory}/cudnn_frontend_version.h")
+    file(STRINGS "${directory}/cudnn_frontend_version.h" version REGEX "_M[A-Z]+_VERSION [0-9]+$")
+  endif()
+  list(TRANSFORM version REPLACE ".* " "")
+  list(JOIN version . version)
+  if(NOT version STREQUAL cudnn_frontend_release)
     set(${result} FALSE PARENT_SCOPE)
   endif()
 endfunction()
@@ -21,19 +28,19 @@ endfunction()
 # Not FetchContent, because a failed download must not stop the build. The headers in a wheel are
 # the same for every platform.
 function(fmha_download_frontend directory)
-  message(STATUS "cuDNN's front end 1.18 is not installed: downloading it")
-  string(CONCAT url "https://files.pythonhosted.org/packages/13/c7/"
-    "c3624b3ed77b102618f26295e816b27f1c3ebb1143730237a9f51d403c3f/"
-    "nvidia_cudnn_frontend-1.18.0-cp311-cp311-manylinux_2_27_x86_64.manylinux_2_28_x86_64.whl")
+  message(STATUS "cuDNN's front end ${cudnn_frontend_release} is not installed: downloading it")
+  string(CONCAT url "https://files.pythonhosted.org/packages/35/d2/"
+    "6a2f688c80bc24dc94dc1c72092b926b66621cef185a7b7e2d5deff55549/nvidia_cudnn_frontend-"
+    "${cudnn_frontend_version}-cp311-cp311-manylinux_2_27_x86_64.manylinux_2_28_x86_64.whl")
   set(wheel "${directory}.zip")
-  file(DOWNLOAD "${url}" "${wheel}" STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 15 TIMEOUT 120)
+  file(DOWNLOAD "${url}" "${wheel}" STATUS status TLS_VERIFY ON INACTIVITY_TIMEOUT 15 TIMEOUT 300)
   if(NOT status MATCHES "^0;")
     list(GET status 1 reason)
     message(STATUS "The download failed: ${reason}")
     return()
   endif()
   file(SHA256 "${wheel}" hash)
-  if(NOT hash STREQUAL "382ea063b92cbfd5b442cb75ff8422932d78276aecf139e46713ed1ad3d07af4")
+  if(NOT hash STREQUAL "fde19f36d52b93a2a99f01b7d6f3226a7bb1b36a82f27e7e044d261683a263a2")
     message(WARNING "${url} is not the pinned file, and is left out")
   else()
     file(ARCHIVE_EXTRACT INPUT "${wheel}" DESTINATION "${directory}" PATTERNS "include/*")
@@ -60,7 +67,22 @@ configure again" PARENT_SCOPE)
     return()
   endif()
 
-  set(download "${PROJECT_BINARY_DIR}/_deps/cudnn_frontend")
+  find_path(FMHA_NVRTC_INCLUDE_DIR nvrtc.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(NOT FMHA_NVRTC_INCLUDE_DIR)
+    set(${why_not} "cuDNN's front end includes nvrtc.h, which this toolkit lacks. Install \
+cuda-nvrtc-dev, and configure again" PARENT_SCOPE)
+    return()
+  endif()
+
+  # find_path does not validate what the cache holds.
+  set(is_pinned TRUE)
+  fmha_is_pinned_frontend(is_pinned "${FMHA_CUDNN_FRONTEND_INCLUDE_DIR}")
+  if(FMHA_CUDNN_FRONTEND_INCLUDE_DIR AND NOT is_pinned)
+    message(STATUS "${FMHA_CUDNN_FRONTEND_INCLUDE_DIR} does not hold cuDNN's front end "
+      "${cudnn_frontend_release}, and is passed over")
+    unset(FMHA_CUDNN_FRONTEND_INCLUDE_DIR CACHE)
+  endif()
+  set(download "${PROJECT_BINARY_DIR}/_deps/cudnn_frontend-${cudnn_frontend_version}")
   set(search FMHA_CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend_version.h PATH_SUFFIXES include
     PATHS "${site}" "${download}" VALIDATOR fmha_is_pinned_frontend)
   find_path(${search})
@@ -70,12 +92,12 @@ configure again" PARENT_SCOPE)
   endif()
   if(NOT FMHA_CUDNN_FRONTEND_INCLUDE_DIR)
     set(${why_not} "this build found no cuDNN front end. Run pip install \
-nvidia-cudnn-frontend==1.18.0, and configure again" PARENT_SCOPE)
+nvidia-cudnn-frontend==${cudnn_frontend_version}, and configure again" PARENT_SCOPE)
     return()
   endif()
 
   fmha_import_headers(fmha::cudnn_headers
-    "${FMHA_CUDNN_FRONTEND_INCLUDE_DIR};${FMHA_CUDNN_INCLUDE_DIR}")
+    "${FMHA_CUDNN_FRONTEND_INCLUDE_DIR};${FMHA_CUDNN_INCLUDE_DIR};${FMHA_NVRTC_INCLUDE_DIR}")
   target_compile_definitions(fmha::cudnn_headers INTERFACE CUDNN_FRONTEND_SKIP_JSON_LIB)
 endfunction()
 

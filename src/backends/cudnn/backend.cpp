@@ -17,6 +17,8 @@ namespace {
 using backends::guarded;
 using backends::Unavailable;
 
+std::string library_version() { return version_text(library_version_number()); }
+
 struct Plan {
   explicit Plan(const fmha_problem& problem)
       : graph(problem), name(fmt::format("cudnn_{}_{}", library_version(), graph.engine_name())) {
@@ -30,6 +32,13 @@ struct Plan {
 };
 
 std::string library_name() { return "cuDNN " + library_version(); }
+
+// The front end builds the graphs of the older of the library and the headers.
+std::string note() {
+  if (library_version_number() / 100 <= header_version_number() / 100) return library_name();
+  return fmt::format("{}, given the graphs of {}; for its own, build with its headers",
+                     library_name(), version_text(header_version_number()));
+}
 
 // Throws Unavailable without the library or a GPU for it.
 Platform require_platform() {
@@ -51,7 +60,7 @@ Platform require_platform() {
 fmha_status probe(fmha_message* message) {
   return guarded(message, [&] {
     require_platform();
-    backends::report(FMHA_OK, library_name().c_str(), message);
+    backends::report(FMHA_OK, note().c_str(), message);
   });
 }
 

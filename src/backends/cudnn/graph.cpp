@@ -9,25 +9,18 @@
 #include "backends/cudnn/attention.hpp"
 #include "fmha/boundary.hpp"
 
+// The front end has an engine of its own for RMS norm, which no attention graph reaches. Weak, so
+// that the program needs no NVRTC to link or start.
+#pragma weak nvrtcCompileProgram
+#pragma weak nvrtcCreateProgram
+#pragma weak nvrtcDestroyProgram
+#pragma weak nvrtcGetCUBIN
+#pragma weak nvrtcGetCUBINSize
+#pragma weak nvrtcGetProgramLog
+#pragma weak nvrtcGetProgramLogSize
+
 namespace fmha::cudnn {
 namespace {
-
-// The front end copies a graph's operations into an array of fixed size without counting them, and
-// a backward pass with many features has more than fit.
-class BoundedGraph : public fe::graph::Graph {
-  fe::error_t create_cudnn_operations(
-      std::unordered_set<std::int64_t>& uids, std::vector<std::shared_ptr<fe::Operation>>& made,
-      fe::graph::managed_backend_descriptor_t& raw,
-      std::unordered_map<std::int64_t, std::shared_ptr<fe::Tensor>>& tensors) const override {
-    fe::error_t result = fe::graph::Graph::create_cudnn_operations(uids, made, raw, tensors);
-    const std::int64_t count = std::ssize(made) + std::ssize(raw);
-    if (result.is_bad() || count <= MAX_OPGRAPH_OPS) return result;
-    return {fe::error_code_t::GRAPH_NOT_SUPPORTED,
-            "these features together take " + std::to_string(count) +
-                " operations, and the front end holds " + std::to_string(MAX_OPGRAPH_OPS) +
-                "; drop one of them"};
-  }
-};
 
 void require(cudnnStatus_t status, const char* call) {
   if (status == CUDNN_STATUS_SUCCESS) return;
@@ -58,14 +51,14 @@ void clear(void* buffer, std::size_t bytes, void* stream) {
 
 struct Graph::State {
   std::unique_ptr<cudnnContext, decltype(&cudnnDestroy)> handle{nullptr, cudnnDestroy};
-  BoundedGraph graph;
+  fe::graph::Graph graph;
   Constants constants;
   Pointers constant_pointers;
   std::size_t dbias_bytes_to_clear = 0;
   std::optional<Scaling> scaling;
   int launches_due = 1;
 
-  // What the last call bound. The front end adds its scalars and workspace slices to `pointers`.
+  // What the last call bound.
   void* stream = nullptr;
   fmha_buffers buffers{};
   Pointers pointers;

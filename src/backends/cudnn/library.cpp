@@ -43,8 +43,9 @@ auto real(const char* name) {
 
 std::size_t library_version_number() { return cudnnGetVersion(); }
 
-std::string library_version() {
-  const std::size_t version = library_version_number();
+std::size_t header_version_number() { return CUDNN_VERSION; }
+
+std::string version_text(std::size_t version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
@@ -107,4 +108,13 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                                   cudnnBackendDescriptor_t variant_pack) {
   return real<cudnnBackendExecute>(__func__)(handle, plan, variant_pack);
 }
+
+#if CUDNN_VERSION >= 92300
+cudnnStatus_t cudnnGetExecutionPlanWorkspaceSize(cudnnHandle_t handle,
+                                                 cudnnBackendDescriptor_t plan,
+                                                 cudnnBackendDescriptor_t variant_pack,
+                                                 std::size_t* bytes) {
+  return real<cudnnGetExecutionPlanWorkspaceSize>(__func__)(handle, plan, variant_pack, bytes);
+}
+#endif
 // NOLINTEND(readability-identifier-naming)

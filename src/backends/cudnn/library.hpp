@@ -6,9 +6,11 @@
 
 namespace fmha::cudnn {
 
-// Such as "9.19.0". Throws backends::Unavailable where the library cannot be opened, as does every
+// Such as 91900. Throws backends::Unavailable where the library cannot be opened, as does every
 // call to a cuDNN function.
-std::string library_version();
-std::size_t library_version_number();  // such as 91900
+std::size_t library_version_number();
+std::size_t header_version_number();  // of those that the backend was compiled with
+
+std::string version_text(std::size_t version);  // such as "9.19.0"
 
 }  // namespace fmha::cudnn
