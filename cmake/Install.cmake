@@ -42,8 +42,10 @@ install(FILES ${manual}/fmha_bench.bash RENAME fmha_bench
 foreach(directory site-functions vendor-completions)
   install(FILES ${manual}/_fmha_bench DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/${directory})
 endforeach()
-install(FILES README.md src/report/page/chartjs-licence.txt TYPE DOC)
+install(FILES LICENSE README.md src/report/page/chartjs-licence.txt TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
+# Where Debian looks for a package's licence.
+install(FILES LICENSE RENAME copyright DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/fmha-bench)
 
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_FILE_NAME fmha_bench-${PROJECT_VERSION}-${gpu}-${CMAKE_SYSTEM_PROCESSOR})
@@ -52,6 +54,7 @@ set(CPACK_PACKAGE_CONTACT "fmha_bench maintainers")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "runs, checks and times fused attention kernels")
 set(CPACK_PACKAGE_DESCRIPTION "The benchmark (${gpu} build), its kernel library and header, and a
 CMake package.")
+set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_PACKAGE_NAME fmha-bench)
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)

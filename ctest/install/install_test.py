@@ -30,6 +30,8 @@ class Installed(InScratch):
     def check(self, prefix: Path) -> None:
         for pattern in FILES:
             self.assertTrue(list(prefix.glob(pattern)), pattern)
+        for licence in ("share/doc/fmha_bench/LICENSE", "share/doc/fmha-bench/copyright"):
+            self.assertEqual((prefix / licence).read_text(), (SOURCE / "LICENSE").read_text())
         for script in prefix.rglob("*.cmake"):
             for tree in (SOURCE, BUILD):
                 self.assertNotIn(f"{tree}/", script.read_text(), script)

@@ -38,7 +38,7 @@ class Package(WithTorch):
         self.copy = self.scratch / "sources"
         shutil.copytree(PACKAGES, self.copy / "scripts/python")
         (self.copy / "docs").mkdir()
-        for name in ("pyproject.toml", "CMakeLists.txt", ".gitignore", "docs/python.md"):
+        for name in ("pyproject.toml", "CMakeLists.txt", "LICENSE", ".gitignore", "docs/python.md"):
             shutil.copy(ROOT / name, self.copy / name)
         (self.copy / "build/lib/fmha_bench").mkdir(parents=True)
         (self.copy / "build/lib/fmha_bench/stale.py").touch()
@@ -63,6 +63,10 @@ class Package(WithTorch):
             installed = files_in(self.scratch / way / "fmha_bench")
             self.assertEqual(installed, files_in(PACKAGES / "fmha_bench"))
             self.assertIn(Path("py.typed"), installed)
+            (information,) = (self.scratch / way).glob("*.dist-info")
+            self.assertIn("License-Expression: MIT\n", (information / "METADATA").read_text())
+            licence = (information / "licenses/LICENSE").read_text()
+            self.assertEqual(licence, (ROOT / "LICENSE").read_text())
         example = str(ROOT / "examples/five_lines.py")
         run = bench(
             f"{SMALL} -h_k=4 -mask=0,1", [example], environment(False, self.scratch / "git")
