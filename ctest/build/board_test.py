@@ -69,18 +69,23 @@ def printed(*runs: Json) -> subprocess.CompletedProcess[str]:
 class Tables(unittest.TestCase):
     def test_ratios_are_to_the_best_peer(self) -> None:
         first, second = flags_of(SHAPES[0]), flags_of(SHAPES[1])
-        results = race(LONG, 955, 342) + race(WIDE, 320, 400)
+        results = race(LONG, 955, 342) + race(WIDE, 400, 500)
         text = printed(run(results), run(race(first, 200, 100) + race(second, 900, 200))).stdout
-        # 955 / 764, FA3's; and 320 / 400, where the run's cuDNN replaces the published 432.
+        # 955 / 764, FA3's; and 400 / 500, where the run's cuDNN beats the recorded 432.
         self.assertIn(f"`{LONG}` | 955 | 342 | 764 | 684 | 0.50 | 1.25 |", text)
-        self.assertIn(f"`{WIDE}` | 320 | 400 | 387 | 432 | 0.93 | **0.80** |", text)
+        self.assertIn(f"`{WIDE}` | 400 | 500 | 387 | 432 | 1.16 | **0.80** |", text)
         self.assertIn("| dense, 18 rows | 1.00 (only 2 of 18) | *no figure* |", text)
         self.assertIn(f"| **0.80** `{WIDE}` (only 2 of 27) |", text)
         self.assertIn("40 rows | 3.00 (only 2 of 40) |", text)  # the root of 2 x 4.5
         self.assertIn("(best peer) | 955 (764) |", text)
-        self.assertIn("(slowest) | 12.2 (19.1) (only 4 of 69) |", text)
-        self.assertIn("(range) | 0.68 (0.50 to 0.93) (only 2 of 27) |", text)
+        self.assertIn("(slowest) | 13.0 (19.1) (only 4 of 69) |", text)
+        self.assertIn("(range) | 0.76 (0.50 to 1.16) (only 2 of 27) |", text)
         self.assertNotIn("card or method is another", text)
+
+    def test_a_slower_run_of_cudnn_does_not_replace_its_record(self) -> None:
+        text = " ".join(printed(run(race(WIDE, 648, 400))).stdout.split())
+        self.assertIn(f"`{WIDE}` | 648 | 400 | 387 | 432 | 0.93 | 1.50 |", text)
+        self.assertIn("this project's own measurements from another day, of FlashAttention-3", text)
 
     def test_only_a_pass_has_a_speed_but_for_cudnns_dropout(self) -> None:
         results = [result(LONG, "native", 999, "fail"), result(LONG, "cudnn", 999, "unverified")]
@@ -148,10 +153,9 @@ FP8_RUN = run(
 class SpecialSections(unittest.TestCase):
     def test_decode_counts_k_and_v_and_compares_pages_with_none(self) -> None:
         done = printed(DECODE_RUN)
-        self.assertIn(f"`{DECODE}` | 2250 |  | 1800 | 1665 | 1811 | 1.25 |", done.stdout)
+        self.assertIn(f"`{DECODE}` | 2250 |  | 1800 | 1665 | 1811 | 1.24 |", done.stdout)
         self.assertIn("-page_block_size=16` | 2025 | **0.90** | *not run* |", done.stdout)
-        self.assertIn("best peer | 1.25 (only 1 of 3) |", done.stdout)
-        self.assertIn("published figure | 1.24 (only 1 of 3) |", done.stdout)
+        self.assertIn("best peer | 1.24 (only 1 of 3) |", done.stdout)
         self.assertIn("(worst) | **0.90** (**0.90**) (only 1 of 3) |", done.stdout)
         self.assertIn("pages of 256, over our speed without (worst) | *no figure* |", done.stdout)
         self.assertIn("`-b=2 -h=7 -h_k=1 -s=4 -s_k=999 -d=64` | 300 |", done.stdout)
@@ -163,7 +167,7 @@ class SpecialSections(unittest.TestCase):
         self.assertIn("| backward over our bf16 backward (worst) | 1.50 (1.50) |", text)
         self.assertIn(f"`{LONG}` | 1 | 1 | 764 |", text)
 
-    def test_the_published_rows_alone_make_no_section(self) -> None:
+    def test_the_recorded_rows_alone_make_no_section(self) -> None:
         results = race(WIDE, 1, 1) + [special(DECODE, 1), special(f"{LONG} -prec=fp8bf16", 1)]
         self.assertNotRegex(printed(run(results)).stdout, "## (Decode|8-bit)")
 

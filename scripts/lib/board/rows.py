@@ -1,4 +1,4 @@
-"""Joins result files with the peers' published figures."""
+"""Joins result files with the figures that this project recorded of its peers on another day."""
 
 import json
 import re
@@ -38,22 +38,20 @@ class Row:
     direction: str
     ours: Timing
     cudnn: Timing
-    published: dict[str, float]
+    recorded: dict[str, float]
     twin: Timing = Timing()  # ours in the same run, with no pages or in bf16
 
     @property
     def best_peer(self) -> float | None:
-        """cuDNN's figure from the same run, if there is one, replaces its published one."""
-        beside = {"cudnn": self.cudnn.speed} if self.cudnn.speed else {}
-        return max((self.published | beside).values(), default=None)
+        return max(filter(None, [*self.recorded.values(), self.cudnn.speed]), default=None)
 
     @property
     def ratio(self) -> float | None:
         return quotient(self.ours.speed, self.best_peer)
 
     @property
-    def cudnn_over_published(self) -> float | None:
-        return quotient(self.cudnn.speed, self.published.get("cudnn"))
+    def cudnn_over_recorded(self) -> float | None:
+        return quotient(self.cudnn.speed, self.recorded.get("cudnn"))
 
     @property
     def over_twin(self) -> float | None:
@@ -193,7 +191,7 @@ class Entry:
     group: str
     flags: str
     case: Case
-    published: Json
+    recorded: Json
 
     def row(self, runs: list[Run]) -> Row:
         """A later file replaces a case whole, so that a ratio never spans two runs."""
@@ -202,7 +200,7 @@ class Entry:
         twin = twin_of(self.case)
         comparable = twin is not None and (section_of(twin) == DECODE) == (self.group == DECODE)
         plain = run.timing(twin if comparable else None, "native")
-        return Row(self.group, self.flags, self.case[0], ours, cudnn, self.published, plain)
+        return Row(self.group, self.flags, self.case[0], ours, cudnn, self.recorded, plain)
 
 
 def listed_entries(listing: Json, group: str) -> list[Entry]:
@@ -245,7 +243,7 @@ def special_entries(section: str, listing: Json, runs: list[Run]) -> list[Entry]
 
 
 def feeds(run: Run, section: str, entries: list[Entry]) -> bool:
-    """The suite `board` has the published rows of the other sections, and they have some of its
+    """The suite `board` has the recorded rows of the other sections, and they have some of its
     rows as twins. Neither is enough to rewrite a section by."""
     listed = {entry.case for entry in entries}
     if section == TRAINING:

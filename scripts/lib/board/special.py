@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import geometric_mean
 
-from .rows import DIRECTIONS, PAGE_SIZES, Board, Row, quotient
+from .rows import DIRECTIONS, PAGE_SIZES, Board, Row
 from .tables import (
     conditions,
     cudnn_agreement,
@@ -18,17 +18,12 @@ from .tables import (
 )
 
 
-def published(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if row.published]
+def recorded(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if row.recorded]
 
 
 def speeds(rows: Sequence[Row]) -> str:
     return ", ".join(f"{speed(row.ours)} ({number(row.best_peer, 0)})" for row in rows)
-
-
-def over_published(rows: Sequence[Row]) -> str:
-    ratios = [quotient(row.ours.speed, max(row.published.values())) for row in rows]
-    return digest(ratios, lambda known: ratio(geometric_mean(known)))
 
 
 def over_twins(rows: Sequence[Row]) -> str:
@@ -43,33 +38,32 @@ def summary(board: Board, lines: list[list[str]]) -> str:
 
 
 def decode(board: Board) -> str:
-    named = published(board.rows)
+    named = recorded(board.rows)
 
     def with_pages(size: int) -> list[Row]:
         wanted = [{*row.flags.split(), f"-page_block_size={size}"} for row in named]
         return [row for row in board.rows if set(row.flags.split()) in wanted]
 
     lines = [
-        [f"the {len(named)} published rows over their best peer", mean_ratio(named)],
-        ["the same over the best published figure", over_published(named)],
+        [f"the {len(named)} recorded rows over their best peer", mean_ratio(named)],
         ["their GB/s (best peer)", speeds(named)],
         *(
             [f"with pages of {size}, over our speed without (worst)", over_twins(with_pages(size))]
             for size in PAGE_SIZES
         ),
-        ["cuDNN in this run over its published figure (range)", cudnn_agreement(named)],
+        ["cuDNN in this run over its recorded figure (range)", cudnn_agreement(named)],
     ]
     rows = table(
         ["flags"],
-        ["ours", "over no pages", "cuDNN", "FA3, published", "cuDNN, published", "ratio"],
+        ["ours", "over no pages", "cuDNN", "FA3, recorded", "cuDNN, recorded", "ratio"],
         (
             [
                 f"`{row.flags}`",
                 speed(row.ours),
                 ratio(row.over_twin),
                 speed(row.cudnn),
-                number(row.published.get("fa3"), 0),
-                number(row.published.get("cudnn"), 0),
+                number(row.recorded.get("fa3"), 0),
+                number(row.recorded.get("cudnn"), 0),
                 ratio(row.ratio),
             ]
             for row in board.rows
@@ -87,7 +81,7 @@ def decode(board: Board) -> str:
 def fp8_table(rows: Sequence[Row], name: str) -> str:
     return table(
         [name],
-        ["ours", "ours in bf16", "over bf16", "cuDNN", "FA3, published", "ratio"],
+        ["ours", "ours in bf16", "over bf16", "cuDNN", "FA3, recorded", "ratio"],
         (
             [
                 f"`{row.flags}`",
@@ -95,7 +89,7 @@ def fp8_table(rows: Sequence[Row], name: str) -> str:
                 speed(row.twin),
                 ratio(row.over_twin),
                 speed(row.cudnn),
-                number(row.published.get("fa3"), 0),
+                number(row.recorded.get("fa3"), 0),
                 ratio(row.ratio),
             ]
             for row in rows
@@ -104,10 +98,10 @@ def fp8_table(rows: Sequence[Row], name: str) -> str:
 
 
 def fp8(board: Board) -> str:
-    named = published(board.rows)
+    named = recorded(board.rows)
     ways = {name: board.select(direction, "fp8") for direction, name in DIRECTIONS.items()}
     lines = [
-        [f"the {len(named)} published rows over their best peer", mean_ratio(named)],
+        [f"the {len(named)} recorded rows over their best peer", mean_ratio(named)],
         ["their TFLOP/s (best peer)", speeds(named)],
         *(
             [f"{name} over our bf16 {name} (worst)", over_twins(rows) or "*no figure*"]

@@ -68,7 +68,7 @@ def host_time(rows: list[Row]) -> str:
 
 def cudnn_agreement(rows: list[Row]) -> str:
     return digest(
-        [row.cudnn_over_published for row in rows if "cudnn" in row.published],
+        [row.cudnn_over_recorded for row in rows if "cudnn" in row.recorded],
         lambda known: f"{geometric_mean(known):.2f} ({min(known):.2f} to {max(known):.2f})",
     )
 
@@ -95,7 +95,7 @@ def summary(board: Board) -> str:
         mean("random shapes, against cuDNN alone", OFFBOARD),
         line("d = 128, s = 16384, no mask: TFLOP/s (best peer)", headline_speed, "dense"),
         line("host time to enqueue a call, us: median row (slowest)", host_time, *everything),
-        line("cuDNN in this run over its published figure (range)", cudnn_agreement, *board.groups),
+        line("cuDNN in this run over its recorded figure (range)", cudnn_agreement, *board.groups),
         line("our rows that passed the check", passed, *everything),
     ]
     return table(["rows"], list(DIRECTIONS.values()), lines)
@@ -104,16 +104,16 @@ def summary(board: Board) -> str:
 def board_table(board: Board, direction: str) -> str:
     return table(
         ["group", "flags"],
-        ["ours", "cuDNN", "FA3, published", "cuDNN, published", "cuDNN / published", "ratio"],
+        ["ours", "cuDNN", "FA3, recorded", "cuDNN, recorded", "cuDNN / recorded", "ratio"],
         (
             [
                 row.group,
                 f"`{row.flags}`",
                 speed(row.ours),
                 speed(row.cudnn),
-                number(row.published.get("fa3"), 0),
-                number(row.published.get("cudnn"), 0),
-                number(row.cudnn_over_published, 2),
+                number(row.recorded.get("fa3"), 0),
+                number(row.recorded.get("cudnn"), 0),
+                number(row.cudnn_over_recorded, 2),
                 ratio(row.ratio),
             ]
             for row in board.select(direction, *board.groups)
@@ -141,7 +141,8 @@ def conditions(board: Board) -> str:
     beside = f"beside cuDNN {run.cudnn_version}" if run.cudnn_version else "without cuDNN"
     text = (
         f"Measured on {dates} at commit {commits} on an {run.device}, {beside}, with `{method}`. "
-        f"The published figures are of {peers['peers']['fa3']} and {peers['peers']['cudnn']}, "
+        "The recorded figures are this project's own measurements from another day, of "
+        f"{peers['peers']['fa3']} and {peers['peers']['cudnn']}, "
         f"on an {peers['device']} at {peers['watts']} W: {peers['method']}."
     )
     if run.device != peers["device"] or not peers["run_flags"].items() <= run.method.items():
@@ -151,8 +152,8 @@ def conditions(board: Board) -> str:
 
 def markdown(board: Board, chart: str | None) -> str:
     rule = (
-        "A ratio is our speed over that of the row's best peer: the faster of FA3's published "
-        "figure and cuDNN in the same run, or cuDNN's published figure where it has none there. "
+        "A ratio is our speed over that of the row's best peer: the fastest of cuDNN in the same "
+        "run and the figures that this project recorded of FA3 and cuDNN on another day. "
         "Several rows give their geometric mean, and a loss is in bold. A case that did not pass "
         "its check has its status in place of a speed, but for cuDNN's dropout, which cannot be "
         "checked."
