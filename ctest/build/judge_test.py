@@ -59,6 +59,10 @@ class Judge(unittest.TestCase):
         self.assertFalse(passes("gfx942", "", ASSEMBLY.replace("v_mfma", "v_fma"), "compiled"))
         self.assertFalse(passes("gfx90a", "", ASSEMBLY + "\tflat_atomic_cmpswap v0\n", "compiled"))
 
+    def test_an_mi300s_own_8_bit_types_fail(self) -> None:
+        for instruction in ("v_cvt_pk_f32_fp8_e32", "v_mfma_f32_16x16x32_bf8_bf8"):
+            self.assertFalse(passes("gfx942", "", f"{ASSEMBLY}\t{instruction} v0\n", "compiled"))
+
     def test_only_the_caches_kernel_needs_no_mfma(self) -> None:
         self.assertTrue(passes("gfx942", "", ASSEMBLY.replace("v_mfma", "v_or"), name="cache_move"))
 

@@ -25,11 +25,11 @@ constexpr int kSign = 0x80;
 
 class EightBits : public ::testing::TestWithParam<Definition> {
  protected:
-  static double defined(int code) {
+  static double defined(int code, int bias = GetParam().bias) {
     const int exponent = code / GetParam().mantissas;
     const double fraction = static_cast<double>(code % GetParam().mantissas) / GetParam().mantissas;
-    if (exponent == 0) return fraction * std::pow(2.0, 1 - GetParam().bias);
-    return (1 + fraction) * std::pow(2.0, exponent - GetParam().bias);
+    if (exponent == 0) return fraction * std::pow(2.0, 1 - bias);
+    return (1 + fraction) * std::pow(2.0, exponent - bias);
   }
 
   static int nearest(float value) {
@@ -39,8 +39,10 @@ class EightBits : public ::testing::TestWithParam<Definition> {
       const double lead = std::abs(defined(best) - magnitude) - std::abs(defined(code) - magnitude);
       if (lead > 0 || (lead == 0 && code % 2 == 0)) best = code;
     }
-    return best + (std::signbit(value) ? kSign : 0);
+    return with_sign(std::signbit(value) ? kSign : 0, best);
   }
+
+  static int with_sign(int sign, int code) { return code == 0 ? 0 : sign + code; }
 
   static int code_of(float value, float scale = 1) {
     std::byte code{};
@@ -62,8 +64,9 @@ TEST_P(EightBits, EveryCodeHasItsValueAndComesBack) {
     if (code % kSign <= GetParam().largest_code) {
       EXPECT_EQ(std::abs(value), defined(code % kSign)) << code;
       EXPECT_EQ(std::signbit(value), code >= kSign) << code;
-      EXPECT_EQ(code_of(value), code);
-      EXPECT_EQ(code_of(value_of(code, 0.0123F), 0.0123F), code);
+      const int again = with_sign(code & kSign, code % kSign);
+      EXPECT_EQ(code_of(value), again);
+      EXPECT_EQ(code_of(value_of(code, 0.0123F), 0.0123F), again);
     } else if (GetParam().element == Element::kE5m2 && code % kSign == 0x7C) {
       EXPECT_EQ(value, code < kSign ? INFINITY : -INFINITY);
     } else {
@@ -82,8 +85,8 @@ TEST_P(EightBits, EveryTieGoesToTheEvenCodeAndItsNeighboursToTheNearest) {
     for (const int sign : {0, kSign}) {
       const auto tie =
           static_cast<float>((defined(below) + defined(below + 1)) / (sign == 0 ? 2 : -2));
-      EXPECT_EQ(code_of(tie), sign + below + below % 2) << tie;
-      EXPECT_EQ(code_of(std::nextafter(tie, 0.0F)), sign + below) << tie;
+      EXPECT_EQ(code_of(tie), with_sign(sign, below + below % 2)) << tie;
+      EXPECT_EQ(code_of(std::nextafter(tie, 0.0F)), with_sign(sign, below)) << tie;
       EXPECT_EQ(code_of(std::nextafter(tie, 2 * tie)), sign + below + 1) << tie;
     }
   }
@@ -98,6 +101,16 @@ TEST_P(EightBits, ALongRunOfAllMagnitudesRoundsToTheNearest) {
   encode(GetParam().element, values, codes.data());
   for (std::size_t i = 0; i < values.size(); ++i) {
     ASSERT_EQ(std::to_integer<int>(codes[i]), nearest(values[i])) << values[i];
+  }
+}
+
+// An MI300's types have a bias that is larger by one, and NaN in the place of -0.
+TEST_P(EightBits, ReadAsFnuzWithTwiceTheScaleEveryNumberIsTheSame) {
+  for (const float value : {-0.0F, -GetParam().least / 4, -GetParam().least, 0.3F, -FLT_MAX}) {
+    const int code = code_of(value);
+    ASSERT_NE(code, kSign) << value;
+    const double fnuz = defined(code % kSign, GetParam().bias + 1) * (code < kSign ? 1 : -1);
+    EXPECT_EQ(2 * fnuz, value_of(code)) << value;
   }
 }
 

@@ -47,7 +47,9 @@ std::byte to_code(float value) {
       std::bit_cast<std::uint32_t>(std::bit_cast<float>(clamped) + std::bit_cast<float>(rounder)) -
       rounder;
   const std::uint32_t code = ((exponent - kLeastExponent) << kFormat.mantissa_bits) + steps;
-  return static_cast<std::byte>((bits >> 24 & 0x80) | code | (magnitude > kInfinity ? 0x7F : 0));
+  // No zero has a sign: to the FNUZ types of an MI300, which can read the other codes, -0 is NaN.
+  const std::uint32_t sign = code != 0 ? bits >> 24 & 0x80 : 0;
+  return static_cast<std::byte>(sign | code | (magnitude > kInfinity ? 0x7F : 0));
 }
 
 template <Element Type>

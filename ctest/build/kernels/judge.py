@@ -51,6 +51,8 @@ def read_amd_assembly(text: str, multiplies: bool) -> Report:
         report.faults.append("no MFMA instruction in the assembly")
     if "_atomic_cmpswap" in text:
         report.faults.append("an atomic is a compare-and-swap loop")
+    if re.search(r"^\s*v_\w+_(fp8|bf8)", text, re.MULTILINE):
+        report.faults.append("an 8-bit instruction, which on gfx942 takes FNUZ and not our types")
     return report
 
 
