@@ -279,6 +279,7 @@ TEST(Race, AutoTakesFewSamplesOfLaunchesThatLastSeconds) {
 
 DeviceFacts h100() {
   DeviceFacts facts;
+  facts.arch = "sm_90";
   facts.peak_tflops = 1070;
   facts.peak_gbps = 3350;
   return facts;

@@ -9,6 +9,7 @@
 #include "cli/selection.hpp"
 #include "cli/version.hpp"
 #include "device/facts.hpp"
+#include "device/hardware.hpp"
 #include "results/layout.hpp"
 
 namespace fmha::cli {
@@ -26,6 +27,13 @@ std::string describe(const DeviceFacts& device, std::string_view processor) {
   return text + fmt::format("\ndriver {}, runtime {}", device.driver, device.runtime);
 }
 
+std::string describe_gpu(const DeviceFacts& gpu) {
+  const auto rate = [](double peak) { return peak > 0 ? fmt::format("{:.0f}", peak) : "unknown"; };
+  return fmt::format("{}\nlimits: {} TFLOP/s, {} GB/s; -cache=cold sweeps {}",
+                     describe(gpu, gpu.arch.starts_with("gfx") ? "compute unit" : "SM"),
+                     rate(gpu.peak_tflops), rate(gpu.peak_gbps), size(eviction_for(gpu).bytes));
+}
+
 }  // namespace
 
 int info(const Invocation& call) {
@@ -39,7 +47,7 @@ int info(const Invocation& call) {
   if (gpu_count() == 0) {
     out << "GPU:   none found, so -backend=auto runs the cpu backend\n";
   } else {
-    out << wrap("GPU:   ", fmt::format("{}\n-device={} of {}", describe(gpu_facts(), "SM"),
+    out << wrap("GPU:   ", fmt::format("{}\n-device={} of {}", describe_gpu(gpu_facts()),
                                        device.value_or(0), gpu_count()));
   }
 

@@ -1,5 +1,6 @@
 add_library(fmha_device STATIC
-  fingerprint.cpp host_device.cpp host_facts.cpp host_memory.cpp recycler.cpp sensors.cpp)
+  fingerprint.cpp hardware.cpp host_device.cpp host_facts.cpp host_memory.cpp recycler.cpp
+  sensors.cpp)
 target_include_directories(fmha_device PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fmha_device PRIVATE fmt::fmt-header-only OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "device/hardware.hpp"
 #include "problem/precision.hpp"
 
 namespace fmha {
@@ -35,10 +36,8 @@ double unavoidable_bytes(Problem p) {
   return byte_count(p) - blind_rows * real(p.h * row_bytes);
 }
 
-// Of the GPUs whose limit is known, two have no 8-bit products. The others' are twice as fast.
 double peak_tflops(const Problem& p, const DeviceFacts& device) {
-  const bool doubles = is_8_bit(p.prec) && device.arch != "sm_80" && device.arch != "gfx90a";
-  return (doubles ? 2 : 1) * device.peak_tflops;
+  return (is_8_bit(p.prec) ? eight_bit_speedup(device.arch) : 1) * device.peak_tflops;
 }
 
 }  // namespace

@@ -18,7 +18,14 @@ __device__ std::size_t thread_index() { return std::size_t{blockIdx.x} * kThread
 __device__ std::size_t thread_count() { return std::size_t{gridDim.x} * kThreads; }
 
 #ifdef FMHA_WITH_HIP
-__device__ std::uint64_t ticks() { return __builtin_amdgcn_s_memrealtime(); }
+__device__ std::uint64_t ticks() {
+#if defined(__GFX11__) || defined(__GFX12__)
+  constexpr unsigned kGetRealTime = 0x83;
+  return __builtin_amdgcn_s_sendmsg_rtnl(kGetRealTime);
+#else
+  return __builtin_amdgcn_s_memrealtime();
+#endif
+}
 
 __device__ unsigned long long from_later_lane(unsigned long long value, int distance) {
   return __shfl_down(value, distance);

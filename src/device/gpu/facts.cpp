@@ -1,21 +1,12 @@
 #include "device/facts.hpp"
 
-#include <string_view>
-
 #include "device/gpu/runtime.hpp"
+#include "device/hardware.hpp"
 
 namespace fmha {
 namespace {
 
 using gpu::check;
-
-// Dense 16-bit matrix FLOPs of one SM or compute unit in one clock; 0 where unknown.
-double flops_per_clock(std::string_view architecture) {
-  if (architecture == "gfx90a") return 1024;
-  if (architecture == "sm_80" || architecture == "gfx942") return 2048;
-  if (architecture == "sm_90") return 4096;
-  return 0;
-}
 
 std::string version(gpu::Status (*get)(int*)) {
   int number = 0;
@@ -46,10 +37,8 @@ DeviceFacts gpu_facts() {
   check(FMHA_GPU(MemGetInfo)(&facts.free_bytes, &facts.memory_bytes),
         "reading the GPU's free memory");
   facts.l2_bytes = model.l2_bytes;
-  facts.peak_tflops = facts.processors * flops_per_clock(facts.arch) * facts.clock_mhz / 1e6;
-  // Memory moves a bus width on both edges of its clock, and the HBM3 of gfx942 twice that.
-  const double transfers = facts.arch == "gfx942" ? 4 : 2;
-  facts.peak_gbps = transfers * model.memory_clock_khz * model.memory_bus_bits / 8e6;
+  facts.peak_tflops = matrix_tflops(facts);
+  facts.peak_gbps = memory_gbps(facts.arch, model.memory_bus);
   return facts;
 }
 

@@ -8,6 +8,7 @@
 
 #include "device/device.hpp"
 #include "device/gpu/chores.hpp"
+#include "device/hardware.hpp"
 #include "device/recycler.hpp"
 #include "device/sensors.hpp"
 
@@ -137,15 +138,15 @@ class GpuDevice final : public Device {
   }
 
   void evict_cache() override {
-    if (!scratch_) scratch_.reset(allocate_fresh(eviction_bytes()));
-    fill({scratch_.get(), eviction_bytes()}, std::byte{0});
+    if (!scratch_) scratch_.reset(allocate_fresh(eviction_.bytes));
+    const Region scratch(scratch_.get(), eviction_.bytes);
+    if (eviction_.reads_first) {
+      add_fingerprints({&scratch, 1}, reinterpret_cast<std::uint64_t*>(sums_.get()), stream_.get());
+    }
+    fill(scratch, std::byte{0});
   }
 
-  std::uint64_t eviction_bytes() const override {
-    // gfx942 has a cache of 256 MiB behind its L2, which HIP does not report.
-    const std::uint64_t least_mib = facts_.arch == "gfx942" ? 512 : 128;
-    return std::max(least_mib << 20, 2 * facts_.l2_bytes);
-  }
+  std::uint64_t eviction_bytes() const override { return eviction_.bytes; }
 
   void hold(double timeout_ms) override {
     wait();  // an earlier hold must have seen its release before the gate shuts again
@@ -221,6 +222,7 @@ class GpuDevice final : public Device {
 
   Model model_ = current_model();
   DeviceFacts facts_ = gpu_facts();
+  Eviction eviction_ = eviction_for(facts_);
   OwnedStream stream_ = make_stream(), side_stream_ = make_stream();
   Event fork_ = make_event();
   std::array<Event, kMarks> marks_;

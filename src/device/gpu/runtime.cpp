@@ -27,7 +27,8 @@ Model model_of(const auto& properties) {
                                   properties.pciBusID, properties.pciDeviceID);
   model.processors = properties.multiProcessorCount;
   model.l2_bytes = properties.l2CacheSize;
-  model.memory_bus_bits = properties.memoryBusWidth;
+  model.memory_bus.bits = properties.memoryBusWidth;
+  model.memory_bus.is_the_hosts = properties.integrated != 0;
   return model;
 }
 
@@ -61,11 +62,11 @@ Model current_model() {
   model.architecture = target.substr(0, target.find(':'));
   model.build_option = "-DFMHA_HIP_ARCHITECTURES=" + model.architecture;
   model.clock_khz = kilohertz(hipDeviceAttributeClockRate);
-  model.memory_clock_khz = kilohertz(hipDeviceAttributeMemoryClockRate);
+  model.memory_bus.clock_mhz = kilohertz(hipDeviceAttributeMemoryClockRate) / 1e3;
 #if HIP_VERSION_MAJOR >= 6
   model.timer_khz = kilohertz(hipDeviceAttributeWallClockRate);
 #else
-  model.timer_khz = 25e3;  // gfx90a's; gfx942 needs HIP 6
+  model.timer_khz = model.architecture.starts_with("gfx90") ? 25e3 : 100e3;
 #endif
   return model;
 }
@@ -94,7 +95,7 @@ Model current_model() {
   model.build_option =
       fmt::format("-DCMAKE_CUDA_ARCHITECTURES={}{}", capability, capability == 90 ? "a" : "");
   model.clock_khz = kilohertz(cudaDevAttrClockRate);
-  model.memory_clock_khz = kilohertz(cudaDevAttrMemoryClockRate);
+  model.memory_bus.clock_mhz = kilohertz(cudaDevAttrMemoryClockRate) / 1e3;
   model.timer_khz = 1e6;  // %globaltimer counts nanoseconds
   return model;
 }

@@ -13,6 +13,8 @@
 #include <cstddef>
 #include <string>
 
+#include "device/hardware.hpp"
+
 namespace fmha::gpu {
 
 using Status = FMHA_GPU(Error_t);
@@ -39,9 +41,8 @@ struct Model {
   int processors;
   int shared_bytes;  // the most that one block can have
   int l2_bytes;
-  int memory_bus_bits;
+  MemoryBus memory_bus;
   double clock_khz;
-  double memory_clock_khz;
   double timer_khz;  // of the clock of constant rate that kernels can read
 };
 
