@@ -21,6 +21,7 @@ add_library(fmha_kernels STATIC
   hopper/strips.cpp
   hopper/tiles.cpp
   portable/plans.cpp
+  portable/repair_plan.cpp
   portable/setup.cpp
   runtime/demands.cpp
   runtime/geometry.cpp

@@ -3,7 +3,7 @@
 set(FMHA_NO_SPECIAL_MATH -D_GLIBCXX_BITS_SPECFUN_H)
 
 # Writes a source file for each entry and precision of the instance list that is meant for any of the
-# architectures after `extension`, and one for the kernel that moves rows of a cache. Each has the
+# architectures after `extension`, and one for each kernel that serves them all. Each has the
 # property FMHA_ARCHITECTURES. Their registry, <space>_instances(), is added to fmha_kernels.
 function(fmha_generate_instances result space extension)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${FMHA_INSTANCES}")
@@ -71,15 +71,18 @@ kTile.head_dim, ${tile_value_dim}, kTile.rows, kTile.keys, ${speed}}")
     endforeach()
   endforeach()
 
-  set(mover nullptr)
+  set(common "")
   if(sources)
-    set(source "${CMAKE_CURRENT_BINARY_DIR}/instances/${space}/cache_move.${extension}")
-    configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/cache/move.in" "${source}" COPYONLY)
     list(REMOVE_DUPLICATES served)
-    set_source_files_properties("${source}" PROPERTIES FMHA_ARCHITECTURES "${served}")
-    list(APPEND sources "${source}")
-    string(APPEND declarations "extern const Kernel kMover;\n")
-    set(mover "&kMover")
+    foreach(kernel cache/move portable/repair)
+      string(REPLACE "/" "_" name ${kernel})
+      set(source "${CMAKE_CURRENT_BINARY_DIR}/instances/${space}/${name}.${extension}")
+      configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${kernel}.in" "${source}" COPYONLY)
+      set_source_files_properties("${source}" PROPERTIES FMHA_ARCHITECTURES "${served}")
+      list(APPEND sources "${source}")
+    endforeach()
+    string(APPEND declarations "extern const Kernel kMover, kRepairer;\n")
+    set(common "&kMover, &kRepairer")
   endif()
 
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/dispatch/instances.cpp.in" ${space}_instances.cpp @ONLY)

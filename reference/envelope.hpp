@@ -19,6 +19,11 @@ inline constexpr double kShareOfBound = 0.25;
 inline constexpr double kLeastVariance = 0x1p-120;
 // Weights below e^-300 count as that: no format can tell, and float64 stays out of its subnormals.
 inline constexpr double kLeastLogWeight = -300;
+inline constexpr double kLeastUnmasked = 0x1p-400;  // a weight below this is in effect masked
+
+// From here on, an LSE in fp32 is too coarse to fix its row's weights, and backward must not rely
+// on it.
+inline constexpr double kFar = 0x1p15;
 
 struct KeyFacts {
   double length = 0;        // of its row of K
@@ -27,10 +32,10 @@ struct KeyFacts {
 
 // One score's scaled product, and what the cap, the bias and dropout did to it.
 struct Features {
-  double product = 0;  // x
-  double tanh = 0;     // T
-  double bias = 0;     // 0 in place of -inf
-  double keep = 1;     // M
+  double product = 0;     // x
+  double tanh = 0;        // T
+  double bias_error = 0;  // EB
+  double keep = 1;        // M
   // What an 8-bit tensor core's short sum adds to the errors of x and of dO . v.
   double short_error = 0, short_dp_error = 0;
 };
@@ -44,10 +49,15 @@ struct Score {
 
 // A query's sums over its keys, each term weighted by exp(score - maximum).
 struct SoftmaxSums {
+  static constexpr int kWaves = 4;
+
   double maximum = -HUGE_VAL;
   double weight = 0;
   double error = 0;         // of E
   double value_energy = 0;  // of the key's, times M^2
+  // 8-bit inputs only: two waves over the scores, each in two phases. They have about the period of
+  // the weights' grid, so they cancel unless the weights round alike.
+  double waves[kWaves] = {};
 
   // Moves to a higher maximum, and returns the factor by which that shrinks earlier weights.
   FMHA_ANYWHERE double raise_to(double score) {
@@ -57,6 +67,7 @@ struct SoftmaxSums {
     weight *= factor;
     error *= factor;
     value_energy *= factor;
+    for (double& wave : waves) wave *= factor;
     return factor;
   }
 
@@ -66,7 +77,8 @@ struct SoftmaxSums {
 // What backward needs to know of a query.
 struct QueryFacts {
   double length = 0;  // of its row of Q
-  double lse = 0;
+  double lse = 0, lse_rest = 0;
+  double unsure = 0;          // U
   double lse_error = 0;       // L
   double delta = 0;           // D
   double delta_variance = 0;  // vD
@@ -122,6 +134,9 @@ struct Envelope {
   double dot_error = 0;         // e d / 16
   double underflow = 0;         // t
   double floor = 0;             // t^2 / 3
+  double most_score_error = 1;  // the most that it moves a weight by, in units of that weight
+  double grid_steps = 0;        // of 8-bit weights, in a power of two; 0 in 16 bits
+  double coarsest_top = 1;      // forward's underflow is t times rowmax(P), or times this if less
   double weight_floor = 0;      // the same, but no less than kLeastVariance
   double dbias_floor = 0;       // what underflow adds to the variance of dbias
   double grid_shift = 0;        // adding it rounds a weight to the subnormal numbers
@@ -137,9 +152,13 @@ struct Envelope {
   // Caps a scaled product and adds its bias. The fma is explicit so that every caller rounds alike.
   FMHA_ANYWHERE Score alter(double product, double bias, double keep) const {
     if (bias == -HUGE_VAL) return {bias, {0, 0, 0, 0}};
-    if (cap == 0) return {product + bias, {product, 0, bias, keep}};
-    const double t = tanh(product * per_cap);
-    return {fma(cap, t, bias), {product, t, bias, keep}};
+    const double t = cap == 0 ? 0 : tanh(product * per_cap);
+    const double value = cap == 0 ? product + bias : fma(cap, t, bias);
+    // However large the bias is, its sum with a score loses no more than that score.
+    const double lost = fabs(
+        value - static_cast<float>(at_most(at_least<double>(bias, -FLT_MAX), double{FLT_MAX})));
+    const double error = at_most(4 * kFloatRounding * fabs(bias), 4 * kFloatRounding * kFar + lost);
+    return {value, {product, t, error, keep}};
   }
 
   // E0
@@ -152,13 +171,30 @@ struct Envelope {
   // E
   FMHA_ANYWHERE double score_error(double query_length, const KeyFacts& key,
                                    const Features& features) const {
-    return product_error(query_length, key, features) + 4 * kFloatRounding * fabs(features.bias) +
+    return product_error(query_length, key, features) + features.bias_error +
            kTanhError * cap * fabs(features.tanh);
   }
 
   // vP
   FMHA_ANYWHERE double weight_variance(double weight, double error) const {
-    return (rounding + square(at_most(error, 1.0))) * square(weight);
+    const double moved = at_most(error * at_least(error / 2, 1.0), most_score_error);
+    return (rounding + square(moved)) * square(weight);
+  }
+
+  // Adds a weight to the sums' `waves`.
+  FMHA_ANYWHERE void add_to_waves(double weight, double score, SoftmaxSums& sums) const {
+    constexpr double kLog2E = 0x1.71547652b82fep0;
+    if (weight == 0) return;
+    for (int n = 0; n < SoftmaxSums::kWaves; ++n) {
+      const double steps = ceil(grid_steps * (n < 2 ? 0.75 : 1.125));
+      const double phase = steps * kLog2E * score + 0.25 * (n % 2);
+      sums.waves[n] += weight * (1 - 4 * fabs(phase - rint(phase)));
+    }
+  }
+
+  // The variance that underflow adds to a weight of forward, where the row's largest is 1.
+  FMHA_ANYWHERE double underflow_variance(const SoftmaxSums& sums) const {
+    return weight_floor * square(at_most(coarsest_top * sums.weight, 1.0));
   }
 
   // How far a weight lies from the nearest subnormal number. The sum does the rounding.
@@ -172,7 +208,8 @@ struct Envelope {
     const double kept = p * features.keep;
     const double g = features.keep * product - query.delta;
     const double vp =
-        weight_variance(p, score_error(query.length, key, features) + query.lse_error);
+        weight_variance(p, score_error(query.length, key, features) + query.lse_error) +
+        (p > kLeastUnmasked ? square(kShareOfBound * query.unsure) : 0);
     const double g_energy = square(g) + query.delta_variance;  // a kernel rounds its own G
     const double own = (ds_roundings * vp + floor) * g_energy +
                        square(kept) * query.dp_variance * key.value_energy +

@@ -77,8 +77,10 @@ struct Forward {
   Expected o, lse;
   // For backward alone. Per row as in `lse`: the squared lengths of V's rows, weighted by softmax.
   std::unique_ptr<double[]> value_energy;
-  std::unique_ptr<float[]> top_weight;  // likewise: the row's largest weight
-  std::unique_ptr<float[]> row_error;   // and the relative error that all its weights may share
+  std::unique_ptr<double[]> lse_rest;   // likewise: what `lse` has lost to its rounding
+  std::unique_ptr<float[]> top_weight;  // the row's largest weight
+  std::unique_ptr<float[]> row_error;   // the relative error that all its weights may share
+  std::unique_ptr<float[]> coherence;   // 8 bits only: from 0 to 1, how far they round alike
 };
 
 struct Backward {

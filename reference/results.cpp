@@ -52,6 +52,20 @@ void widen(Expected& x, const Tensor& like, Share share) {
   });
 }
 
+// Adds a row of V of the usual length, at the row's unsure weight.
+void allow_for_lost_scores(const Setup& setup, Forward& result) {
+  Expected& o = result.o;
+  for_each_row(o, [&](Index n) {
+    const double weight = setup.q.uses(n) ? unsure_weight(setup, result, n) : 0;
+    if (weight == 0) return;
+    const double variance =
+        square(weight) * result.value_energy[n] / static_cast<double>(o.columns);
+    for (Index at = n * o.columns; at < (n + 1) * o.columns; ++at) {
+      o.sigma[at] = to_sigma(square(o.sigma[at]) + variance);
+    }
+  });
+}
+
 // The mean row error over some rows. As in gain, a row counts less the less is known of it.
 class TypicalError {
  public:
@@ -135,6 +149,8 @@ Forward allocate_forward(const Setup& setup) {
   allocate(result.o, setup.q, setup.v.columns);
   allocate(result.lse, setup.q, 1);
   result.value_energy = std::make_unique<double[]>(setup.q.row_count());
+  result.lse_rest = std::make_unique<double[]>(setup.q.row_count());
+  result.coherence = std::make_unique<float[]>(setup.q.row_count());
   result.top_weight = std::make_unique<float[]>(setup.q.row_count());
   result.row_error = std::make_unique<float[]>(setup.q.row_count());
   return result;
@@ -158,15 +174,21 @@ void finish_row(const Head& head, Index i, const SoftmaxSums& sums, Forward& for
 
   const double log_sum = std::log(sums.weight);
   const double lse = sums.maximum + log_sum;
-  const double shared = square(sums.error * sums.normaliser()) +
-                        square(2 * kFloatRounding) * (square(lse) + square(log_sum + kStaleness));
-  const double variance = shared + square(truncation(head.visibility.s_k));
+  const auto shared = [&](double size) {
+    return square(sums.error * sums.normaliser()) +
+           square(2 * kFloatRounding) * (square(size) + square(log_sum + kStaleness));
+  };
+  const double variance = shared(lse) + square(truncation(head.visibility.s_k));
   const Index row = head.query_row(i);
   forward.lse.value[row] = lse;
+  forward.lse_rest[row] = sums.weight == 0 ? 0 : log_sum - (lse - sums.maximum);
   forward.lse.sigma[row] = to_sigma(sums.weight == 0 ? 0 : variance);
-  forward.row_error[row] = sums.weight == 0 ? 0 : to_sigma(shared);
+  forward.row_error[row] = sums.weight == 0 ? 0 : to_sigma(shared(std::min(std::abs(lse), kFar)));
   forward.value_energy[row] = sums.value_energy * sums.normaliser();
   forward.top_weight[row] = static_cast<float>(sums.normaliser());
+  const double wave =
+      std::max(std::hypot(sums.waves[0], sums.waves[1]), std::hypot(sums.waves[2], sums.waves[3]));
+  forward.coherence[row] = static_cast<float>(std::min(4 * wave * sums.normaliser(), 1.0));
 }
 
 void conclude(const Setup& setup, Forward& result) {
@@ -177,6 +199,7 @@ void conclude(const Setup& setup, Forward& result) {
     widen(result.o, setup.q, [&, rounded = std::abs(rescale_error(setup))](Index n) {
       return (setup.alters_scores ? result.row_error[n] : 0) + rounded * result.top_weight[n];
     });
+    allow_for_lost_scores(setup, result);
   }
   allow_for_waves_of_keys(setup, result.o);
   const double alike =

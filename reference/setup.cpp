@@ -47,6 +47,7 @@ Envelope envelope_of(const Attention& a, const Layout& layout) {
   envelope.cap = a.soft_cap;
   envelope.per_cap = a.soft_cap > 0 ? at_most(1 / a.soft_cap, DBL_MAX) : 0;
   envelope.group = layout.group();
+  if (a.has_bias || !a.slopes.empty()) envelope.most_score_error = 8;
   envelope.unit_roundoff = fp16 ? 0x1p-11 : 0x1p-8;
   envelope.rounding = square(envelope.unit_roundoff) / 3;
   envelope.dot_error = truncation(a.d) - truncation(0);
@@ -74,7 +75,7 @@ bool fits(const Expected& x, const Tensor& like, Index columns) {
 
 void require_match(const Forward& forward, const Tensor& d_o) {
   if (!fits(forward.o, d_o, d_o.columns) || !fits(forward.lse, d_o, 1) || !forward.value_energy ||
-      !forward.top_weight || !forward.row_error) {
+      !forward.lse_rest || !forward.top_weight || !forward.row_error) {
     throw std::invalid_argument("reference: backward needs the forward result of the same problem");
   }
 }
@@ -87,7 +88,10 @@ void decode_row(const std::uint16_t* row, Index stride, Index columns, double* o
 QueryFacts facts_of(const Setup& setup, const Forward& forward, Index n, Index keys) {
   const Tensor& d_o = setup.d_o;
   const std::uint16_t* const row = d_o.row(n);
-  QueryFacts facts = {.length = setup.query_lengths[n], .lse = forward.lse.value[n]};
+  QueryFacts facts = {.length = setup.query_lengths[n],
+                      .lse = forward.lse.value[n],
+                      .lse_rest = forward.lse_rest[n],
+                      .unsure = unsure_weight(setup, forward, n)};
   facts.lse_error = setup.alters_scores ? forward.row_error[n] : 0;
   if (setup.has_8_bits()) {
     eight_bit::add_delta(setup, forward, n, facts);
@@ -188,6 +192,11 @@ Setup::Setup(const Attention& a, const Forward* forward)
   envelope.narrow_scale = envelope.scale / std::sqrt(envelope.ds_unit);
   envelope.ds_floor /= envelope.ds_unit;
   envelope.ds_underflow = std::sqrt(3 * envelope.ds_floor);
+}
+
+double unsure_weight(const Setup& setup, const Forward& forward, Index n) {
+  const double error = setup.envelope.most_score_error > 1 ? forward.row_error[n] : 0;
+  return error < 0.25 ? 0 : square(std::min(error, 1.0)) * forward.top_weight[n];
 }
 
 std::vector<QueryFacts> query_facts(const Setup& setup, const Forward& forward) {

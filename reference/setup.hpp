@@ -60,6 +60,9 @@ struct Setup {
   std::vector<RowProfiles> query_profiles, key_profiles;  // empty with 16-bit inputs
 };
 
+// U, for row `n` of Q: where fp32 loses the scores beside a bias, any key may get this much weight.
+double unsure_weight(const Setup& setup, const Forward& forward, Index n);
+
 std::vector<QueryFacts> query_facts(const Setup& setup, const Forward& forward);
 
 }  // namespace fmha::reference

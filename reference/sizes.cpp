@@ -101,7 +101,7 @@ double common_host_bytes(const Attention& a, Passes passes) {
   // Strips have 32 rows or more, but for each sequence's last, and sorting them takes a copy.
   const double rows = product(a.b) * (product(a.s) + product(a.s_k));
   const double strips = rows / 32 + std::min(rows, product(a.b) + product(a.sequences.size()));
-  const double forward = queries * ((product(a.d_v) + 3) * kExpected) +
+  const double forward = queries * ((product(a.d_v) + 4) * kExpected) +
                          keys * (sizeof(KeyFacts) + 2 * sizeof(double)) + rows +
                          strips * 3 * sizeof(Strip) + (queries + keys) * profile_bytes(a);
   if (passes == Passes::kForward) return forward;

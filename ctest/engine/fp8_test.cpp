@@ -128,6 +128,14 @@ TEST_F(Fp8, TheFirstLaunchGetsEveryCodeNegated) {
   EXPECT_EQ(seen.front(), seen.back());
 }
 
+// One of e4m3's two NaNs has the poison's bits.
+TEST_F(Fp8, AComputedNanIsNotCalledUnwritten) {
+  problem.direction = Direction::kForward;
+  after_each_launch(
+      [](const Launch& launch) { static_cast<std::byte*>(launch.buffers.o)[5] = std::byte{0xFF}; });
+  expect(Status::kFail, AllOf(HasSubstr("all NaN"), ::testing::Not(HasSubstr("unwritten"))));
+}
+
 TEST_F(Fp8, OneUnwrittenCodeFails) {
   problem.direction = Direction::kForward;
   suspect.on_launch = [](const Launch& launch) {

@@ -17,6 +17,13 @@ INSTANTIATE_TEST_SUITE_P(Emu32, ReportedFault, ::testing::Values(Family{fmha_emu
 INSTANTIATE_TEST_SUITE_P(Emu64, ReportedFault, ::testing::Values(Family{fmha_emu64_backend(), ""}),
                          ::testing::PrintToStringParamName());
 
+INSTANTIATE_TEST_SUITE_P(Cpu, RealInputs, ::testing::Values(Family{cpu_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Emu32, RealInputs, ::testing::Values(Family{fmha_emu32_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Emu64, RealInputs, ::testing::Values(Family{fmha_emu64_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+
 INSTANTIATE_TEST_SUITE_P(Emu32, KvCache, ::testing::Values(Family{fmha_emu32_backend(), ""}),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Emu64, KvCache, ::testing::Values(Family{fmha_emu64_backend(), ""}),

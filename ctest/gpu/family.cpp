@@ -6,6 +6,8 @@
 
 #include "backends/registry.hpp"
 #include "device/device.hpp"
+#include "run/oracle.hpp"
+#include "validate/judge.hpp"
 
 namespace fmha::testing {
 namespace {
@@ -98,7 +100,7 @@ void FamilyTest::expect_pass_on_a_gpu(std::string_view flags) {
   if (!on_host()) expect_pass(flags);
 }
 
-void FamilyTest::inspect_outputs(std::string_view flags, void (*inspect)(const Operands&)) {
+void FamilyTest::inspect_outputs(std::string_view flags, Inspect inspect) {
   const auto device = open_device();
   const fmha_backend* const backend = GetParam().backend;
   for (const Problem& problem : problems_of(flags)) {
@@ -108,6 +110,29 @@ void FamilyTest::inspect_outputs(std::string_view flags, void (*inspect)(const O
       if (problem.direction == Direction::kBackward) run_forward(*device, backend, operands);
       run_once(*device, {backend, kernel, 0}, operands, problem);
       inspect(operands);
+    }
+  }
+}
+
+void FamilyTest::expect_pass_after(std::string_view flags, const Edit& edit, Inspect inspect) {
+  const auto device = open_device();
+  for (const Problem& problem : problems_of(flags)) {
+    const std::vector<std::string> kernels = kernels_for(GetParam(), problem);
+    if (kernels.empty()) continue;
+    runs_ += kernels.size();
+    Operands operands(problem);
+    edit(operands);
+    Oracle oracle(Verify::kEigen);
+    oracle.solve(operands);
+    if (problem.direction == Direction::kBackward) oracle.hand_over_forward(operands);
+    for (const std::string& kernel : kernels) {
+      const CaseScope scope(flags_of(problem, options_for({kernel})));
+      run_once(*device, {GetParam().backend, kernel, 0}, operands, problem);
+      for (const Role role : outputs_of(problem)) {
+        const Rule rule{problem.prec, false, std::nullopt};
+        EXPECT_EQ(judge(name_of(role), operands[role], oracle.expected(role), rule).message, "");
+      }
+      if (inspect != nullptr) inspect(operands);
     }
   }
 }

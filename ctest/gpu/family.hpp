@@ -1,6 +1,7 @@
 // The fixture of the tests that take one family of kernels at a time.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <ostream>
 #include <string>
@@ -27,6 +28,10 @@ std::vector<std::string> kernels_for(const Family& family, const Problem& proble
 std::vector<std::string> one_kernel_per_family(const Problem& problem);
 
 class FamilyTest : public NativeTest, public ::testing::WithParamInterface<Family> {
+ public:
+  using Edit = std::function<void(Operands& operands)>;
+  using Inspect = void (*)(const Operands& operands);
+
  protected:
   void SetUp() override;
   void TearDown() override;
@@ -38,7 +43,10 @@ class FamilyTest : public NativeTest, public ::testing::WithParamInterface<Famil
   void expect_pass_on_a_gpu(std::string_view flags);
 
   // Shows `inspect` each kernel's outputs, without the reference's opinion.
-  void inspect_outputs(std::string_view flags, void (*inspect)(const Operands& operands));
+  void inspect_outputs(std::string_view flags, Inspect inspect);
+
+  // expect_pass on inputs that `edit` has changed. `inspect`, if given, also sees the outputs.
+  void expect_pass_after(std::string_view flags, const Edit& edit, Inspect inspect = nullptr);
 
   std::unique_ptr<Device> open_device() const { return on_host() ? open_host() : open_gpu(); }
   std::vector<std::string> take_kernels(const Problem& problem);
@@ -51,6 +59,7 @@ class FamilyTest : public NativeTest, public ::testing::WithParamInterface<Famil
 };
 
 class ReportedFault : public FamilyTest {};
+class RealInputs : public FamilyTest {};
 class KvCache : public FamilyTest {};
 class SplitKeys : public FamilyTest {};
 class NarrowBackward : public FamilyTest {};

@@ -79,6 +79,9 @@ INSTANTIATE_TEST_SUITE_P(Native, CrowdedInstance,
 INSTANTIATE_TEST_SUITE_P(Native, ReportedFault,
                          ::testing::ValuesIn(families_of(fmha_native_backend())),
                          ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Native, RealInputs,
+                         ::testing::ValuesIn(families_of(fmha_native_backend())),
+                         ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Native, KvCache, ::testing::ValuesIn(families_of(fmha_native_backend())),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Native, SplitKeys,
@@ -96,6 +99,7 @@ INSTANTIATE_TEST_SUITE_P(Native, WidenedForward,
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(KvCache);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Instance);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CrowdedInstance);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(RealInputs);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(ReportedFault);
 
 }  // namespace

@@ -9,7 +9,7 @@ set_source_files_properties(emulator/twin.cpp
 
 add_executable(fmha_reference_tests
   brute_force.cpp figures.cpp simulated_kernel.cpp emulator/twin.cpp
-  dropout_test.cpp eight_bit_test.cpp envelope_test.cpp values_test.cpp)
+  dropout_test.cpp eight_bit_test.cpp envelope_test.cpp huge_bias_test.cpp values_test.cpp)
 set_source_files_properties(simulated_kernel.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(fmha_reference_tests PRIVATE fmha_twin_tests)
 gtest_discover_tests(fmha_reference_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)

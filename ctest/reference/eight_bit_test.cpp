@@ -243,6 +243,7 @@ TEST_P(ReferenceEightBit, GainCatchesTruncatedWeights) {
 TEST_P(ReferenceEightBit, CatchesWeightsThatUnderflowMoreThanTheyMay) {
   const Sample sample(usual());
   const auto too_low = [](Kernel& x) {
+    x.levels_weights = false;
     x.top_code = x.one_code = GetParam() == Narrow::kE4m3 ? 0x1p-5F : 0x1p-13F;
   };
   for (const Which which : {kO, kDv}) {
@@ -254,6 +255,34 @@ INSTANTIATE_TEST_SUITE_P(, ReferenceEightBit, ::testing::Values(Narrow::kE4m3, N
                          [](const auto& info) {
                            return info.param == Narrow::kE4m3 ? "e4m3" : "e5m2";
                          });
+
+// With values of one sign, a short sum of 2,048 keys is 3 to 4% short.
+TEST(ReferenceShortSum, OneThatRunsOverManyBlocksIsCaught) {
+  const Shape shape = {.s = 8, .s_k = 8192, .d = 128, .d_v = 32, .scale = 0.088};
+  const Sample sample(narrowed(shape, Narrow::kE4m3), Fill::kUniform);
+  const auto worst = [&](void (*change)(Kernel&)) { return errors_with(sample, change, kO).max; };
+  EXPECT_LT(worst([](Kernel& x) { x.summed_keys = 256; }), kMaxZ);
+  EXPECT_GT(worst([](Kernel& x) { x.summed_keys = 2048; }), kMaxZ);
+}
+
+// The first key has nine tenths of the attention.
+TEST(ReferenceUnderflow, OfAllThatFollowsAHeavyKeyIsCaught) {
+  const Shape shape = {
+      .s = 8, .s_k = 4096, .d = 64, .d_v = 32, .scale = 0.06, .bias_owner = Owner::kAll};
+  Sample sample(narrowed(shape, Narrow::kE4m3));
+  give_a_mean(sample.v);
+  for (Index c = 0; c < sample.d_v; c += 2) sample.v(0, 0, c) = 0;
+  for (Index n = 0; n < std::ssize(sample.bias.values); ++n) {
+    sample.bias.values[n] = n % sample.s_k == 0 ? 10.75 : 0;
+  }
+  const auto worst = [&](void (*change)(Kernel&)) { return errors_with(sample, change, kO).max; };
+  EXPECT_LT(worst([](Kernel&) {}), kMaxZ);
+  EXPECT_GT(worst([](Kernel& x) {
+              x.levels_weights = false;
+              x.top_code = 8;
+            }),
+            kMaxZ);
+}
 
 TEST(ReferenceShortSum, DropsWhatLiesThirteenBitsBelowTheAccumulator) {
   const TensorCore core(Narrow::kE4m3);

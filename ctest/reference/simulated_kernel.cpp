@@ -129,7 +129,39 @@ class Simulation {
     return scores_[j].kept ? round_weight(kernel_.rescales_first ? weight * rescale_ : weight) : 0;
   }
 
+  // In 8 bits: a block's weights have a scale of their own, and its sum starts from zero.
+  void narrow_forward_row(Index i) {
+    float offset = kernel_.counts_padding_key ? 0 : -FLT_MAX;
+    float total = kernel_.counts_padding_key ? 1 : 0;
+    std::vector<float> output(x_.d_v);
+    std::vector<float> weights(part_.keys);
+    for (Index first = 0; first < part_.keys; first += kernel_.summed_keys) {
+      const Index end = std::min(first + kernel_.summed_keys, part_.keys);
+      float top = -FLT_MAX;
+      for (Index j = first; j < end; ++j) top = std::max(top, scores_[j].log_weight(0));
+      const float correction = flushing_exp2(offset - std::max(offset, top));
+      offset = std::max(offset, top);
+      total *= correction;
+      for (Index j = first; j < end; ++j) {
+        total += weights[j] = flushing_exp2(scores_[j].log_weight(offset));
+      }
+      float code = kernel_.top_code;
+      if (kernel_.levels_weights && total > 0) {
+        const float most = std::min(static_cast<float>(end) / total,
+                                    256 / rescale_ / code / flushing_exp2(top - offset));
+        code = std::ldexp(code, std::max(std::ilogb(most), 0));
+      }
+      for (Index j = first; j < end; ++j) weights[j] = drop(j, weights[j] * code);
+      for (Index c = 0; c < x_.d_v; ++c) {
+        const auto term = [&](Index j) { return Factors{weights[j], part_.of_key(x_.v, j, c)}; };
+        output[c] = output[c] * correction + core_.add(0, first, end, term) / code;
+      }
+    }
+    finish_row(i, output, offset, total);
+  }
+
   void forward_row(Index i) {
+    if (weight_type_ != Narrow::kNone) return narrow_forward_row(i);
     float offset = kernel_.counts_padding_key ? 0 : -FLT_MAX;
     float total = kernel_.counts_padding_key ? 1 : 0;
     std::vector<float> output(x_.d_v);
@@ -147,7 +179,7 @@ class Simulation {
       for (Index j = first; j < end; ++j) {
         const float weight = flushing_exp2(scores_[j].log_weight(offset));
         total += weight;
-        weights[j] = drop(j, weight * code_of(kernel_.top_code));
+        weights[j] = drop(j, weight);
       }
       for (Index c = 0; c < x_.d_v; ++c) {
         output[c] = core_.add(output[c] * correction, first, end, [&](Index j) {
@@ -156,8 +188,12 @@ class Simulation {
         if (kernel_.narrow_accumulators) output[c] = narrow(output[c]);
       }
     }
+    finish_row(i, output, offset, total);
+  }
+
+  void finish_row(Index i, const std::vector<float>& output, float offset, float total) {
     for (Index c = 0; c < x_.d_v; ++c) {
-      const float value = output[c] / total * late_rescale() / code_of(kernel_.top_code);
+      const float value = output[c] / total * late_rescale();
       part_.of_query(out_[kO], i, c) = total == 0 ? 0 : stored_output(value * given_.v);
     }
     part_.of_query(out_[kLse], i, 0) = (offset + std::log2(total)) * std::numbers::ln2_v<float>;

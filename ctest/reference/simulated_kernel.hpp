@@ -21,6 +21,8 @@ struct Kernel {
   // The same with 8-bit inputs.
   bool widens = false;          // computes as it would in bf16
   float top_code = 1;           // of a row's largest weight, in forward
+  bool levels_weights = true;   // each block's are relative to the mean so far, or to its own top
+  Index summed_keys = 128;      // after which forward's short sum moves to fp32
   float one_code = 256;         // of a weight of 1, in backward
   double ds_range = 1;          // the true value of dS's largest code
   bool rounds_p_for_ds = true;  // unless it scales dS first

@@ -20,6 +20,8 @@ inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLog2E = 1.4426950408889634F;
 inline constexpr float kLn2 = 0.6931471805599453F;
 
+FMHA_HOST_DEVICE bool is_finite(float value) { return __builtin_fabsf(value) < kInfinity; }
+
 // Values that move as one access.
 template <class Value, int Count>
 struct alignas(sizeof(Value) * Count) Vector {

@@ -66,6 +66,19 @@ FMHA_DEVICE Fragment<Columns> round_to(const Accumulator<Columns>& source, float
   return rounded;
 }
 
+// sums += left right, all 16 by 16. On NVIDIA the right factor's 8 x 8 quarters come with the sum's
+// axis first. MFMA leaves a lane one column of its result. Swapping the factors makes that one row,
+// which is how the next product wants its left factor.
+template <Element Type>
+FMHA_DEVICE void multiply_add(float* sums, const uint32_t* left, const Fragment<16>& right) {
+#ifdef FMHA_AMD_LAYOUT
+  mfma<Type>(sums, right.pairs, left);
+#else
+  mma<Type>(sums, left, right.pairs);
+  mma<Type>(sums + 4, left, right.pairs + 2);
+#endif
+}
+
 FMHA_DEVICE float row_max(float value) {
   value = fast_max(value, shuffle_xor(value, kRowLaneStride));
   return fast_max(value, shuffle_xor(value, 2 * kRowLaneStride));

@@ -7,10 +7,12 @@
 #define FMHA_HOST_DEVICE __attribute__((host, device, always_inline)) inline
 #define FMHA_DEVICE __attribute__((device, always_inline)) inline
 #define FMHA_UNROLL _Pragma("unroll")
+#define FMHA_ROLLED _Pragma("unroll 1")  // code that runs once comes from memory at every step
 #else
 #define FMHA_HOST_DEVICE inline
 #define FMHA_DEVICE inline
 #define FMHA_UNROLL
+#define FMHA_ROLLED
 #endif
 
 #ifdef FMHA_AT_RUN_TIME

@@ -5,19 +5,26 @@
 // raises it only when the sum of a block's weights shows that it must. An ordinary block then costs
 // no maximum, no shuffle and no rescaling of the output.
 //
-// 8-bit weights have little range, so there the maximum gets the weight 2^top_log2 instead of 1. A
-// lane packs them as they lie: those of columns 2 t, 2 t + 1, 2 t + 8 and 2 t + 9 share a word.
+// 8-bit weights have little range, so there a block that is covered gives its maximum the weight
+// 2^top_log2 instead of 1, and `level` lowers the offset again. A lane packs them as they lie:
+// those of columns 2 t, 2 t + 1, 2 t + 8 and 2 t + 9 share a word.
 #pragma once
 
 #include "common/fragment.cuh"
+#include "common/lse.hpp"
 #include "target/narrow.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
 // Of a warp's 16 rows. `scale` is positive, includes log2(e), and is the same in every call.
-template <Element Type>
+//
+// A bias can make a whole row's scores any finite number, which `scale` would round by much or take
+// to -inf. So with `Biased` the offsets are scores, and are subtracted before scaling.
+template <Element Type, bool Biased = false>
 class Softmax {
+  static_assert(!(Biased && is_narrow(Type)));
+
  public:
   template <int Keys>
   using Weights = Fragment<is_narrow(Type) ? Keys / 2 : Keys>;
@@ -42,7 +49,8 @@ class Softmax {
       float score = highest[first];
       FMHA_UNROLL
       for (int i = 1; i < kRun; ++i) score = fast_max(score, highest[first + i]);
-      offset_[half] = fast_max(offset_[half], lowered(row_max(score) * scale, top_log2));
+      score = row_max(score);
+      offset_[half] = fast_max(offset_[half], Biased ? score : lowered(score * scale, top_log2));
     }
   }
 
@@ -52,7 +60,7 @@ class Softmax {
   FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, float scale,
                                   Weights<Keys>& weights) {
     add(exponentiate(scores, weights, [&](float score, int half) {
-      return fused(score, scale, 0) - finite_offset(half);
+      return above_offset(Biased ? score : fused(score, scale, 0), half, scale);
     }));
   }
 
@@ -61,54 +69,65 @@ class Softmax {
   FMHA_DEVICE void absorb_raising(const Accumulator<Keys>& scores, float scale,
                                   Weights<Keys>& weights, Accumulator<HeadDim>& output,
                                   float top_log2 = 0) {
-    float correction[kHalves];
-    FMHA_UNROLL
-    for (int half = 0; half < kHalves; ++half) correction[half] = offset_[half];
-    cover(scores, scale, top_log2);
-    FMHA_UNROLL
-    for (int half = 0; half < kHalves; ++half) {
-      correction[half] = fast_exp2(correction[half] - finite_offset(half));
-      sum_[half] *= correction[half];
-    }
-    output.scale_rows(correction);
+    move_offsets(output, scale, [&] { cover(scores, scale, top_log2); });
     absorb_covered(scores, scale, weights);
   }
 
   // Tries a block with the offsets as they are, and takes it only if they will do. A row that has
-  // seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum.
+  // seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum. So does one
+  // whose offset is too far out to be scaled.
   template <int Keys>
   FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, float scale,
                               Weights<Keys>& weights) {
     const Sums sums = exponentiate(scores, weights, [&](float score, int half) {
-      return fused(score, scale, -offset_[half]);
+      if constexpr (!Biased) return fused(score, scale, -offset_[half]);
+      const float offset = offset_[half] * scale;
+      return fused(score, scale, __builtin_fabsf(offset) < kFarLse ? -offset : kInfinity);
     });
     if (__builtin_expect(!all_lanes(is_in_range(sums)), 0)) return false;
     add(sums);
     return true;
   }
 
-  // Normalises the output, and gives the natural log-sum-exp of the lane's rows.
+  // Moves the offsets by whole powers of two, so that each row's weights so far add up to between 1
+  // and 4 times 1 / `per_sum`. What underflows from then on is small beside their mean, and not
+  // just beside the largest.
   template <int HeadDim>
-  FMHA_DEVICE void finish(Accumulator<HeadDim>& output, float (&lse)[kHalves],
+  FMHA_DEVICE void level(float per_sum, Accumulator<HeadDim>& output) {
+    float ratio[kHalves];
+    bool is_level = true;
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      const float sum = row_sum(sum_[half]);
+      ratio[half] = sum > 0 ? sum * per_sum : 2;
+      is_level &= ratio[half] >= 1 && ratio[half] < 4;
+    }
+    if (all_lanes(is_level)) return;
+    move_offsets(output, 1, [&] {
+      FMHA_UNROLL
+      for (int half = 0; half < kHalves; ++half) {
+        const int exponent = static_cast<int>(float_bits(ratio[half] * (2.0F / 3)) >> 23) - 127;
+        offset_[half] += static_cast<float>(exponent);
+      }
+    });
+  }
+
+  // Normalises the output, and gives the log-sum-exp of the lane's rows. Only `Biased` reads
+  // `scale`.
+  template <int HeadDim>
+  FMHA_DEVICE void finish(Accumulator<HeadDim>& output, float scale, Lse (&lse)[kHalves],
                           float factor = 1) const {
     float inverse[kHalves];
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
       const float sum = row_sum(sum_[half]);
       inverse[half] = sum == 0 ? 0 : fast_inverse(sum) * factor;
-      lse[half] = (offset_[half] + fast_log2(sum)) * kLn2;
+      lse[half] = {offset_[half] * (Biased ? scale * kLn2 : kLn2), fast_log2(sum) * kLn2};
     }
     output.scale_rows(inverse);
   }
 
-  // Finite, and never falling, for whoever keeps a share of the output elsewhere.
-  FMHA_DEVICE Vector<float, 2> offsets() const {
-    return {{fast_max(offset_[0], -kHighest), fast_max(offset_[kHalves - 1], -kHighest)}};
-  }
-
  private:
-  static constexpr float kHighest = __FLT_MAX__;
-
   using Sums = Vector<float, kHalves>;  // a lane's share of the sums of one block's weights
 
   // A sum bounds each of its weights.
@@ -127,8 +146,25 @@ class Softmax {
     return offset - lower > by + 0x1p-6F ? fused(__builtin_fabsf(lower), 0x1p-23F, lower) : lower;
   }
 
-  FMHA_DEVICE float finite_offset(int half) const {
-    return offset_[half] == -kInfinity ? 0 : offset_[half];
+  // In powers of two, for a `value` in the offsets' unit.
+  FMHA_DEVICE float above_offset(float value, int half, float scale) const {
+    const float excess = value - (offset_[half] == -kInfinity ? 0 : offset_[half]);
+    return Biased ? excess * scale : excess;
+  }
+
+  // Calls `move`, and rescales what was summed under the old offsets.
+  template <int HeadDim, class Move>
+  FMHA_DEVICE void move_offsets(Accumulator<HeadDim>& output, float scale, Move move) {
+    float correction[kHalves];
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) correction[half] = offset_[half];
+    move();
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      correction[half] = fast_exp2(above_offset(correction[half], half, scale));
+      sum_[half] *= correction[half];
+    }
+    output.scale_rows(correction);
   }
 
   FMHA_DEVICE void add(const Sums& sums) {

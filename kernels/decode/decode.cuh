@@ -60,8 +60,8 @@ class Decode {
 
   FMHA_DEVICE void take_part() {
     if (job_.blocks.first < job_.blocks.end) attend();
-    float lse[kHalves];
-    softmax_.finish(output_.strips[0], lse);
+    Lse lse[kHalves];
+    softmax_.finish(output_.strips[0], kLog2E, lse);
     sync_block();
     Joiner::leave(warp_, output_.strips[0], lse);
     Joiner(params_, job_).finish(strip_bits_);
@@ -118,7 +118,7 @@ class Decode {
   const DecodeJob& job_;
   int warp_;
   int strip_bits_;  // of a warp's number, the low ones that choose its strip
-  Softmax<Type> softmax_;
+  Softmax<Type, kGeneral> softmax_;
   Sums<decode::kStripRows, kDim> output_;
 };
 

@@ -6,6 +6,7 @@
 #include <cfloat>
 
 #include "common/fragment.cuh"
+#include "common/lse.hpp"
 #include "decode/job.cuh"
 #include "portable/widening.cuh"
 #include "target/streaming.cuh"
@@ -25,7 +26,7 @@ class Join {
   // One that has seen nothing holds zeros, and its LSE is -inf.
   struct Partial {
     Vector<float, 4> output = {};
-    float lse = -kInfinity;
+    Lse lse;
   };
 
  public:
@@ -40,7 +41,7 @@ class Join {
 
   // Every warp calls this, once the block is done with its shared memory.
   static FMHA_DEVICE void leave(int warp, const Accumulator<Shape.head_dim>& output,
-                                const float (&lse)[kHalves]) {
+                                const Lse (&lse)[kHalves]) {
     const int first = warp * decode::kStripRows + lane_row();
     FMHA_UNROLL
     for (int i = 0; i < output.kCount; i += 2) {
@@ -51,7 +52,7 @@ class Join {
     if (lane_column() != 0) return;
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half)
-      shared_at<float>(address(first + 8 * half, Shape.head_dim)) = lse[half];
+      shared_at<Lse>(address(first + 8 * half, Shape.head_dim)) = lse[half];
   }
 
   // The low `strip_bits` of a warp's number say which strip it has left.
@@ -67,7 +68,7 @@ class Join {
       } else {
         float* values = partial_row(row, job_.part);
         *reinterpret_cast<Vector<float, 4>*>(values + column_) = own.output;
-        if (column_ == 0) values[Shape.head_dim] = own.lse;
+        if (column_ == 0) *reinterpret_cast<Lse*>(values + Shape.head_dim) = own.lse;
       }
     }
     if (job_.splits == 1 || params_.arrivals == nullptr || !arrives_last()) return;
@@ -87,7 +88,7 @@ class Join {
       own = merge<2>(2, [&](int i) { return both[i]; });
     }
     shared_at<Vector<float, 4>>(address(team_, column_)) = own.output;
-    if (column_ == 0) shared_at<float>(address(team_, Shape.head_dim)) = own.lse;
+    if (column_ == 0) shared_at<Lse>(address(team_, Shape.head_dim)) = own.lse;
     sync_block();
     if (row >= job_.rows || team_ % sharing != 0) return;
     write(merge<kTeams>(sharing, [&](int i) { return from_shared(team_ + i); }), row);
@@ -102,7 +103,7 @@ class Join {
 
   FMHA_DEVICE Partial from_shared(int row) const {
     return {shared_at<Vector<float, 4>>(address(row, column_)),
-            shared_at<float>(address(row, Shape.head_dim))};
+            shared_at<Lse>(address(row, Shape.head_dim))};
   }
 
   // A row's splits lie together, at fixed distances.
@@ -116,7 +117,7 @@ class Join {
     return merge<decode::kFanIn>(job_.splits - first, [&](int64_t split) {
       const float* values = of_first + split * kRowFloats;
       return Partial{*reinterpret_cast<const Vector<float, 4>*>(values + column_),
-                     values[Shape.head_dim]};
+                     *reinterpret_cast<const Lse*>(values + Shape.head_dim)};
     });
   }
 
@@ -130,19 +131,19 @@ class Join {
     }
     float top = -FLT_MAX;
     FMHA_UNROLL
-    for (const Partial& part : parts) top = fast_max(top, part.lse);
+    for (const Partial& part : parts) top = fast_max(top, part.lse.offset);
     Vector<float, 4> output{};
     float sum = 0;
     FMHA_UNROLL
     for (const Partial& part : parts) {
-      const float weight = fast_exp2((part.lse - top) * kLog2E);
+      const float weight = fast_exp2(part.lse.under(top) * kLog2E);
       sum += weight;
       FMHA_UNROLL
       for (int i = 0; i < 4; ++i) output[i] = fused(weight, part.output[i], output[i]);
     }
     FMHA_UNROLL
-    for (int i = 0; i < 4; ++i) output[i] *= fast_inverse(fast_max(sum, 1));
-    return {output, fused(fast_log2(sum), kLn2, top)};
+    for (int i = 0; i < 4; ++i) output[i] *= fast_inverse(fast_max(sum, FLT_MIN));
+    return {output, {top, fast_log2(sum) * kLn2}};
   }
 
   FMHA_DEVICE bool arrives_last() const {
@@ -176,7 +177,8 @@ class Join {
     }
     if (column_ != 0 || params_.lse == nullptr) return;
     const int64_t head = int64_t{job_.sequence.batch} * params_.heads + row.head;
-    params_.lse[head * params_.tensor_rows + job_.sequence.first_query + row.query] = result.lse;
+    params_.lse[head * params_.tensor_rows + job_.sequence.first_query + row.query] =
+        result.lse.value();
   }
 
   const decode::Params& params_;

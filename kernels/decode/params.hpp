@@ -13,7 +13,7 @@ namespace fmha::kernels::decode {
 inline constexpr int kStripRows = 16;
 inline constexpr int kFanIn = 16;  // the most partial results that are joined at once
 
-// A row of a partial result is its normalised output, then its LSE, padded to 16 bytes.
+// A row of a partial result is its normalised output, then its Lse, padded to 16 bytes.
 FMHA_HOST_DEVICE constexpr int partial_floats(int head_dim) { return head_dim + 4; }
 
 // Stands for one part of each KV head.

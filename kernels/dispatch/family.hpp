@@ -41,9 +41,15 @@ Instances gpu_instances();
 Instances emu32_instances();
 Instances emu64_instances();
 
-// Generated likewise: the kernel of cache/move.cuh, or null where there is no instance.
-const Kernel* gpu_mover();
-const Kernel* emu32_mover();
-const Kernel* emu64_mover();
+// The kernels that serve every instance. They are null where there is none.
+struct CommonKernels {
+  const Kernel* mover = nullptr;
+  const Kernel* repairer = nullptr;
+};
+
+// Generated likewise.
+CommonKernels gpu_common();
+CommonKernels emu32_common();
+CommonKernels emu64_common();
 
 }  // namespace fmha::kernels

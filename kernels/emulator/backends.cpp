@@ -14,7 +14,8 @@ class EmulatedMachine final : public Machine {
   // The count of SMs only shapes the order of tiles.
   Gpu current_gpu() const override { return {this, "emu" + std::to_string(lanes_), 8}; }
 
-  const Kernel& mover() const override { return lanes_ == 32 ? *emu32_mover() : *emu64_mover(); }
+  const Kernel& mover() const override { return *common().mover; }
+  const Kernel& repairer() const override { return *common().repairer; }
 
   void load(const Kernel& /*kernel*/) const override {}
   int registers(const Kernel& /*kernel*/) const override { return 0; }
@@ -32,6 +33,8 @@ class EmulatedMachine final : public Machine {
   }
 
  private:
+  CommonKernels common() const { return lanes_ == 32 ? emu32_common() : emu64_common(); }
+
   int lanes_;
 };
 

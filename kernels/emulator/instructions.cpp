@@ -144,6 +144,7 @@ uint32_t round_to_fp16(float magnitude) {
 
 uint32_t narrow(Element type, float value) {
   if (type == Element::kBf16) return round_to_bf16(value);
+  if (std::isnan(value)) return 0x7fff;  // whatever its sign, as on a GPU
   return (std::signbit(value) ? 0x8000 : 0) | round_to_fp16(std::abs(value));
 }
 

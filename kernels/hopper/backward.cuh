@@ -99,7 +99,13 @@ class Backward {
         }
         if (params_.scoring.affine != 0) hidden = -kInfinity;
       }
-      if (masked) hide(p_, work.band.transposed(), key_in(work), place().block * kRows, hidden);
+      if (masked) {
+        const Sweep at = place();
+        if (uniform(work.far) != 0) {
+          renormalise_rows<true>(p_, params_, work, work.head + at.head, at.block * kRows);
+        }
+        hide(p_, work.band.transposed(), key_in(work), at.block * kRows, hidden);
+      }
       Dropped<kRows, true> dropped;
       if constexpr (kDropout) {
         const Sweep at = place();

@@ -153,12 +153,15 @@ class BackwardEnds {
         }
       }
     } else {
+      float probe = 0;
 #pragma unroll
       for (int i = 0; i < rounded.kCount; i += 2) {
         const float4 four = __ldcg(own + size_t{kGroupThreads} / 2 * i);
         rounded.pairs[i] = pack<kWide>(four.x * scale, four.y * scale);
         rounded.pairs[i + 1] = pack<kWide>(four.z * scale, four.w * scale);
+        probe += four.x + four.y;
       }
+      flag_overflow<Type>(params_, probe);
     }
     return rounded;
   }
@@ -189,7 +192,7 @@ class BackwardEnds {
 // A consumer's life. `ends()` gives its BackwardEnds.
 template <class TakeTile, class MakeEnds>
 FMHA_DEVICE void take_jobs(const Queue& queue, TakeTile take_tile, MakeEnds ends) {
-  for (Queue::Place place; queue.wait(place).job != Job::kEnd; queue.release(place.next())) {
+  for (Queue::Place place; queue.wait(place).job != Job::kEnd; place.next()) {
     const Work& work = queue[place];
     const auto job = static_cast<Job>(uniform(static_cast<int>(work.job)));
     if (job == Job::kKeys) {
@@ -199,6 +202,8 @@ FMHA_DEVICE void take_jobs(const Queue& queue, TakeTile take_tile, MakeEnds ends
     } else {
       ends().finish(work);
     }
+    // Anew, or ptxas keeps the barrier's address through the tile, and spills it.
+    queue.release({static_cast<uint32_t>(uniform(static_cast<int>(place.count)))});
   }
 }
 

@@ -8,6 +8,7 @@
 #include "hopper/key_copy.hpp"
 #include "hopper/persistent_plan.hpp"
 #include "hopper/tiles.hpp"
+#include "portable/repair_plan.hpp"
 #include "runtime/geometry.hpp"
 
 namespace fmha::kernels::hopper {
@@ -70,6 +71,10 @@ class BackwardPlan final : private BackwardParams, public PersistentPlan {
     params.hidden_score = -HUGE_VALF;
     params.head_dim = static_cast<int>(problem.d);
     params.narrow_o = backends::is_narrow(problem.output_type) ? 1 : 0;
+    far_bytes_ = is_narrow() ? 0 : problem.b * problem.h * problem.s * sizeof(Lse);
+    if (portable::RepairPlan::is_needed(problem)) {
+      params.overflowed = repair_.emplace(problem, gpu).flag();
+    }
     if (is_two_pass(instance)) {
       if (is_narrow()) key_copy_.emplace(static_cast<Element>(instance.type), shapes.k, gpu);
       return;
@@ -88,7 +93,7 @@ class BackwardPlan final : private BackwardParams, public PersistentPlan {
 
   uint64_t workspace_bytes() const override {
     return PersistentPlan::workspace_bytes() + (2 * padded_rows() + dq_floats()) * sizeof(float) +
-           wide_row_bytes() + (key_copy_ ? key_copy_->bytes() : 0);
+           far_bytes_ + wide_row_bytes() + (key_copy_ ? key_copy_->bytes() : 0);
   }
 
  private:
@@ -130,6 +135,7 @@ class BackwardPlan final : private BackwardParams, public PersistentPlan {
         static_cast<float*>(buffers.workspace) + PersistentPlan::workspace_bytes() / sizeof(float);
     params.statistics = params.dq_sums + dq_floats();
     params.wide_rows = reinterpret_cast<unsigned char*>(params.statistics + 2 * padded_rows());
+    params.far_lse = reinterpret_cast<Lse*>(params.wide_rows);  // no problem has both
     params.input_scales = buffers.scales;
     if (key_copy_) {
       void* copy = params.wide_rows + wide_row_bytes();
@@ -137,9 +143,12 @@ class BackwardPlan final : private BackwardParams, public PersistentPlan {
       key_copy_->make(buffers.k, copy, stream);
     }
     launch(&params, stream);
+    if (repair_) repair_->run(buffers, params.far_lse, stream);
   }
 
+  uint64_t far_bytes_ = 0;
   std::optional<KeyCopy> key_copy_;
+  std::optional<portable::RepairPlan> repair_;
 };
 
 // What fp16 sums of dQ add to one pass. Its chores search the keys for their peaks, each as many

@@ -8,20 +8,18 @@
 namespace fmha::kernels::hopper {
 namespace {
 
-// The accumulator loses about 2e-5 of a sum of like signs for each key since the last stashing.
-constexpr int kStashKeys = 2048;
+// The least code of a row's largest weight. It is no smaller than the row's mean, which gets this.
+double mean_weight(const fmha_problem& problem) {
+  const double largest = largest_of(static_cast<Element>(problem.input_type));
+  return problem.weight_range == 0 ? 1 : std::max(largest / problem.weight_range, 1.0);
+}
 
-// Under auto, how far a weight may grow before its row's offset must rise. The softmax tests the
-// sum of a lane's 32 weights, which must pass where all are equal.
-constexpr double kAutoWeightRange = 56;
-
-// The weight of a row's highest score: an 8-bit number, so that one key alone gives V exactly.
+// The weight of a covered block's highest score: an 8-bit number, so that one key alone gives V
+// exactly, and the largest power of two where that will do.
 double top_weight(const fmha_problem& problem) {
   const double largest = largest_of(static_cast<Element>(problem.input_type));
-  const double range = problem.weight_range == 0 ? kAutoWeightRange
-                                                 : std::min(problem.weight_range, kAutoWeightRange);
-  const double unit = std::ldexp(1, std::ilogb(largest / range) - 2);
-  return std::ceil(largest / range / unit) * unit;
+  const double power = std::ldexp(1, std::ilogb(largest));
+  return mean_weight(problem) <= power ? power : largest;
 }
 
 Design design_of(const Instance& instance, const fmha_problem& problem) {
@@ -50,7 +48,7 @@ class ForwardPlan final : private NarrowParams, public PersistentPlan {
     if (value_copy.count == 0) return;
     values = value_copy;
     top_log2 = static_cast<float>(std::log2(top_weight(problem)));
-    stash_steps = kStashKeys / instance.keys;
+    mean_weight = static_cast<float>(hopper::mean_weight(problem));
     narrow_output = backends::is_narrow(problem.output_type) ? 1 : 0;
   }
 

@@ -184,6 +184,7 @@ class KeyPass {
       turns().pass();
       wait_for<0>(sums);
       ring<1 - Group>().release(rows_);
+      if constexpr (Group == 1) flag_overflow<Type>(params_, sums[0] + sums[2]);
 
       if (work.parts == 1 ||
           TwoPassParts<Type, Tile>(params_.schedule, work, Group * kGroupWarps + warp_)
@@ -250,7 +251,12 @@ class KeyPass {
         slopes.note(p);
       }
       if constexpr (kGeneral) add_any_bias(work, work.head + sweep.head, row, p);
-      if (masked) hide(p, work.band.transposed(), key_in(work), row, -kInfinity);
+      if (masked) {
+        if (uniform(work.far) != 0) {
+          renormalise_rows<true>(p, params_, work, work.head + sweep.head, row);
+        }
+        hide(p, work.band.transposed(), key_in(work), row, -kInfinity);
+      }
 #pragma unroll
       for (int i = 0; i < p.kCount; ++i) p[i] = fast_exp2(fused(p[i], scoring.to_log2, offsets[i]));
       left_ = round_to<Type>(p);

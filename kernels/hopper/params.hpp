@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "common/lse.hpp"
 #include "common/shared_tile.hpp"
 #include "hopper/work.hpp"
 
@@ -52,6 +53,10 @@ struct TwoPassTile {
   int general = 0;
 };
 
+// Whether it takes a cap or a bias.
+FMHA_HOST_DEVICE constexpr bool alters_scores(BackwardTile tile) { return tile.bias != 0; }
+FMHA_HOST_DEVICE constexpr bool alters_scores(TwoPassTile tile) { return tile.general != 0; }
+
 inline constexpr int kTwoPassQueries = 2 * kGroupRows;
 inline constexpr int kTwoPassBox = 64;  // rows of one copy
 
@@ -70,7 +75,7 @@ struct Schedule {
   int count;
   int dealt;          // the first ones go to the blocks of their number, unclaimed
   unsigned* claimed;  // this and the counters below are zero between launches
-  unsigned* gates;
+  GateState* gates;
   unsigned* arrivals;  // of parts, per partial and warp
   float4* partials;
 };
@@ -132,8 +137,8 @@ struct ValueCopy {
 struct NarrowParams : Params {
   ValueCopy values;
   const float* scales;  // by fmha_scale
-  float top_log2;       // of the weight that a row's highest score gets, at the least
-  int stash_steps;      // from one stashing of the output to the next
+  float top_log2;       // of the weight that the highest score of a covered block gets
+  float mean_weight;    // the least that the softmax levels a row's weights to
   int narrow_output;
 };
 
@@ -145,11 +150,13 @@ struct Peaks {
 
 struct BackwardParams : Params {
   TensorMap d_o, dq, dk, dv, dbias;
-  RowPointer o_rows, d_o_rows, dbias_rows;
+  RowPointer q_rows, k_rows, o_rows, d_o_rows, dbias_rows;
+  Lse* far_lse;       // dense as `lse`; 16 bits only
+  int* overflowed;    // see portable/repair.cuh; fp16 only
   float* statistics;  // per record
   float* dq_sums;     // per record, in the order of the consumers' registers; one pass only
   int swept_heads;    // query heads that a tile of keys takes
-  int value_dim;
+  int head_dim, value_dim;
   int dbias_columns;     // 0 where it is not wanted
   float gradient_scale;  // of dQ and dK
   float lse_unit;        // the statistics hold -LSE over this
@@ -160,8 +167,7 @@ struct BackwardParams : Params {
   unsigned char* wide_rows;   // per record
   TensorMap wide_k;           // two passes only
   Peaks* peaks;               // per gate; one pass only
-  RowPointer q_rows, k_rows, v_rows;
-  int head_dim;
+  RowPointer v_rows;
   int narrow_o;  // 0 where O is bf16
 };
 

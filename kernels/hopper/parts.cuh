@@ -5,6 +5,7 @@
 
 #include <cfloat>
 
+#include "common/lse.hpp"
 #include "hopper/queue.cuh"
 
 namespace fmha::kernels::hopper {
@@ -55,10 +56,10 @@ class Parts {
 
   // The same for a normalised output, where each part weighs as much as its sum of exponentials.
   template <int Columns>
-  FMHA_DEVICE bool join(Accumulator<Columns>& output, float (&lse)[2]) const {
+  FMHA_DEVICE bool join(Accumulator<Columns>& output, Lse (&lse)[2]) const {
     constexpr int kLse = Accumulator<Columns>::kCount;
     leave(output);
-    *at(work_.part, kLse) = {lse[0], lse[1], 0, 0};
+    *at(work_.part, kLse) = {lse[0].offset, lse[1].offset, lse[0].log_sum, lse[1].log_sum};
     if (!arrive_last()) return false;
 
     float2 highest = {-FLT_MAX, -FLT_MAX};
@@ -69,8 +70,8 @@ class Parts {
     }
     const auto weights_of = [&](int part) {
       const float4 own = __ldcg(at(part, kLse));
-      return float2{fast_exp2((own.x - highest.x) * kLog2E),
-                    fast_exp2((own.y - highest.y) * kLog2E)};
+      return float2{fast_exp2(Lse{own.x, own.z}.under(highest.x) * kLog2E),
+                    fast_exp2(Lse{own.y, own.w}.under(highest.y) * kLog2E)};
     };
     // Forward has few registers to spare here, so a wide output takes several rounds.
     constexpr int kRound = kLse <= 64 ? kLse : 32;
@@ -87,9 +88,10 @@ class Parts {
         sums[1] += weights.y;
       }
     }
-    output.scale_rows({fast_inverse(fast_max(sums[0], 1)), fast_inverse(fast_max(sums[1], 1))});
-    lse[0] = fused(fast_log2(sums[0]), kLn2, highest.x);
-    lse[1] = fused(fast_log2(sums[1]), kLn2, highest.y);
+    output.scale_rows(
+        {fast_inverse(fast_max(sums[0], FLT_MIN)), fast_inverse(fast_max(sums[1], FLT_MIN))});
+    lse[0] = {highest.x, fast_log2(sums[0]) * kLn2};
+    lse[1] = {highest.y, fast_log2(sums[1]) * kLn2};
     return true;
   }
 

@@ -102,9 +102,10 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
   agenda.work.emplace_back();
   schedule.list = tables.upload(*gpu.machine, agenda.work);
   schedule.claimed = tables.upload(
-      *gpu.machine, std::vector<unsigned>(2 + agenda.gates + agenda.partials * kMostConsumerWarps));
-  schedule.gates = schedule.claimed + 2;
-  schedule.arrivals = schedule.gates + agenda.gates;
+      *gpu.machine,
+      std::vector<unsigned>(2 + 2 * agenda.gates + agenda.partials * kMostConsumerWarps));
+  schedule.gates = reinterpret_cast<GateState*>(schedule.claimed + 2);
+  schedule.arrivals = reinterpret_cast<unsigned*>(schedule.gates + agenda.gates);
   if (!agenda.strips.empty()) {
     const bool by_rows = problem.v.column == 1;
     value_copy = {.data = nullptr,

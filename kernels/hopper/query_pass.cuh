@@ -154,7 +154,8 @@ class QueryPass {
       }
       signal(params_.schedule, work.gate);
 
-      const Blocks unmasked = work.band.interior(row_in(work), kWarpRows, kKeys);
+      const Blocks unmasked =
+          statistics_.far ? Blocks{} : work.band.interior(row_in(work), kWarpRows, kKeys);
       const int first = work.block;
       const int end = first + work.steps;
       const auto own = barriers_.own.wait_full(own_cursor_);
@@ -172,6 +173,7 @@ class QueryPass {
       turns().pass();
       wait_for<0>(dq);
       release_keys();
+      flag_overflow<Type>(params_, dq[0] + dq[2]);
 
       if (work.parts == 1 || TwoPassParts<Type, Tile>(params_.schedule, work, warp_).join(dq)) {
         send_rows(params_.dq, queries_at(work, work.head, row_in(work)),
@@ -230,7 +232,12 @@ class QueryPass {
     // Takes the scores in `p`, and leaves dS in `dp`.
     FMHA_DEVICE void differentiate(const Work& work, int key, bool masked, Accumulator<kKeys>& p,
                                    Accumulator<kKeys>& dp) const {
-      if (masked) hide(p, work.band, row_in(work), key, -kInfinity);
+      if (masked) {
+        if (!kNarrow && statistics_.far) {
+          renormalise_rows<false>(p, params_, work, work.head, row_in(work));
+        }
+        hide(p, work.band, row_in(work), key, -kInfinity);
+      }
 #pragma unroll
       for (int i = 0; i < p.kCount; ++i) {
         const int half = p.half_of(i);

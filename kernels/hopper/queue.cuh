@@ -24,7 +24,7 @@ FMHA_DEVICE void signal(const Schedule& schedule, const Gate& gate) {
   __syncwarp();
   asm volatile(
       "{ .reg .pred p; elect.sync _|p, 0xffffffff;"
-      "@p red.release.gpu.global.inc.u32 [%0], %1; }" ::"l"(schedule.gates + gate.index),
+      "@p red.release.gpu.global.inc.u32 [%0], %1; }" ::"l"(&schedule.gates[gate.index].count),
       "r"(gate.total - 1)
       : "memory");
 }
@@ -67,10 +67,15 @@ class Queue {
       __syncwarp();
       if (elect_one()) prefetch(work_[at.slot()]);
       const Gate gate = work_[at.slot()].gate;
-      if (gate.opens > 0) pass(schedule.gates + gate.index, gate.opens);
+      GateState& state = schedule.gates[gate.index];
+      const int far = gate.opens > 0 ? pass(state, gate.opens) : 0;
+      if (far != 0 && lane == 0) work_[at.slot()].far = far;
       ring_.full(at).arrive();
       if (position >= schedule.count) return;
-      if (gate.opens > 0 && lane == 0) atomicInc(schedule.gates + gate.index, gate.total - 1);
+      if (gate.opens > 0 && lane == 0) {
+        const unsigned last = gate.total - 1;
+        if (atomicInc(&state.count, last) == last && far != 0) state.far = 0;
+      }
       wanted().wait(parity);
       position = claim(schedule);
     }
@@ -102,10 +107,14 @@ class Queue {
     return schedule.dealt + static_cast<int>(__shfl_sync(kWholeWarp, ticket, 0));
   }
 
-  static FMHA_DEVICE void pass(const unsigned* gate, int opens) {
-    while (read_published(reinterpret_cast<const int*>(gate)) < opens) {
-    }
+  // Gives the state's `far`.
+  static FMHA_DEVICE int pass(const GateState& state, int opens) {
+    uint64_t both;
+    do {
+      asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(both) : "l"(&state) : "memory");
+    } while (static_cast<int>(both) < opens);
     fence_global_async_proxy();
+    return static_cast<int>(both >> 32);
   }
 
   Work work_[kSlots];

@@ -1,16 +1,17 @@
 // What backward needs to know of each query: LSE, and delta = rowsum(dO * O).
 #pragma once
 
-#include "hopper/work.cuh"
+#include "hopper/far_rows.cuh"
 
 namespace fmha::kernels::hopper {
 
 // Of a lane's two rows. A row that is past the end or sees no key, or whose offset overflows, has
 // the hidden score for its offset, which makes all its weights 0.
 struct RowStatistics {
-  float offset[2];  // -LSE over the launch's unit
-  float delta[2];   // negated, and times the keep probability, which spares dropout a product per
-                    // score
+  float offset[2];   // -LSE over the launch's unit
+  float delta[2];    // negated, and times the keep probability, which spares dropout a product per
+                     // score
+  bool far = false;  // some row of the warp needs renormalise_rows
 };
 
 // Rounded correctly but for rare ties, without the call that a division compiles to.
@@ -33,7 +34,7 @@ FMHA_DEVICE void prefetch_lse(const Params& params, const Work& work, int row, i
 }
 
 // For a warp's 16 rows from `row` on.
-template <Element Type, int ValueDim>
+template <Element Type, int ValueDim, bool Altered>
 FMHA_DEVICE RowStatistics measure_rows(const BackwardParams& params, const Work& work, int row) {
   constexpr int kPieces = (ValueDim + 31) / 32;  // of 8 values, for each lane and row
   const int lane = afresh(lane_index());
@@ -71,8 +72,12 @@ FMHA_DEVICE RowStatistics measure_rows(const BackwardParams& params, const Work&
       add(o[half][i].w, d_o[half][i].w);
     }
     result.delta[half] = quotient(-row_sum(sums[0] + sums[1]), params.dropout.rescale);
+  }
+  result.far = note_far_rows<Type, Altered>(params, work, row, lse);
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
     const float offset = quotient(-lse[half], params.lse_unit);
-    result.offset[half] = fabsf(offset) < kInfinity ? offset : params.hidden_score;
+    result.offset[half] = is_finite(offset) ? offset : params.hidden_score;
   }
   return result;
 }

@@ -20,6 +20,8 @@ struct Slabs {
   static constexpr uint32_t kLayout = 0xc0000010;
   uint32_t address;
 
+  FMHA_DEVICE Slabs from_column(int column) const { return {address + column * kSlabKeys}; }
+
   FMHA_DEVICE uint32_t descriptor(int step) const {
     return (address & 0x3ffff) / 16 + step * kSlabBytes / 16 + (1 << 16);
   }

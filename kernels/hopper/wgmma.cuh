@@ -84,19 +84,24 @@ FMHA_DEVICE void issue_step(Accumulator<Columns>& d, const A& a, B b, int step, 
   }
 }
 
-template <Element Type, bool Fresh, int Columns, class A, class B>
+// In which a product takes the steps of its depth.
+enum class Order { kForwards, kBackwards };
+
+template <Element Type, bool Fresh, Order Steps = Order::kForwards, int Columns, class A, class B>
 FMHA_DEVICE void issue_steps(Accumulator<Columns>& d, const A& a, B b, bool add) {
+  constexpr int kSteps = B::kDepth / 16;
+  const auto step = [](int n) { return Steps == Order::kForwards ? n : kSteps - 1 - n; };
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  issue_step<Type, Fresh>(d, a, b, 0, add);
+  issue_step<Type, Fresh>(d, a, b, step(0), add);
 #pragma unroll
-  for (int step = 1; step < B::kDepth / 16; ++step) issue_step<Type, false>(d, a, b, step, true);
+  for (int n = 1; n < kSteps; ++n) issue_step<Type, false>(d, a, b, step(n), true);
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 // Starts d = a b. `a` is a Fragment, a Factor or a SplitFactor.
-template <Element Type, int Columns, class A, class B>
+template <Element Type, Order Steps = Order::kForwards, int Columns, class A, class B>
 FMHA_DEVICE void issue_product(Accumulator<Columns>& d, const A& a, B b) {
-  issue_steps<Type, true>(d, a, b, false);
+  issue_steps<Type, true, Steps>(d, a, b, false);
 }
 
 // Starts d += a b, or d = a b unless `add`.

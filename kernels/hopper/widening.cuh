@@ -124,7 +124,7 @@ FMHA_DEVICE RowStatistics measure_and_widen_rows(const BackwardParams& params, c
   const float2 products = row_products(o, d_o);
   const auto offset_of = [](float natural) {
     const float offset = -natural * kLog2E;
-    return fabsf(offset) < kInfinity ? offset : -kInfinity;
+    return is_finite(offset) ? offset : -kInfinity;
   };
   return {{offset_of(lse[0]), offset_of(lse[1])}, {products.x * unit, products.y * unit}};
 }
@@ -135,7 +135,7 @@ FMHA_DEVICE RowStatistics prepare_rows(const BackwardParams& params, const Work&
   if constexpr (is_narrow(Type)) {
     return measure_and_widen_rows<Type, Tile>(params, work, row);
   } else {
-    return measure_rows<Type, Tile.value_dim>(params, work, row);
+    return measure_rows<Type, Tile.value_dim, alters_scores(Tile)>(params, work, row);
   }
 }
 

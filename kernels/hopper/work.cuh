@@ -13,15 +13,19 @@ FMHA_DEVICE Origin keys_at(const Work& work, int key) {
   return {work.batch, work.kv_head, work.keys.end, work.keys.origin + key};
 }
 
+// Where the first query is, in anything that is dense as LSE.
+FMHA_DEVICE int64_t first_lse(const Params& params, const Work& work, int head) {
+  return int64_t{work.batch * params.heads + head} * params.tensor_rows + work.queries.first;
+}
+
 FMHA_DEVICE float* lse_of(const Params& params, const Work& work) {
-  const int64_t head = work.batch * params.heads + work.head;
-  return params.lse + head * params.tensor_rows + work.queries.first;
+  return params.lse + first_lse(params, work, work.head);
 }
 
 // The blocks of rows that need no mask against a warp's keys. A key past the end always does: it
-// scores 0, which overflows against a very negative LSE.
+// scores 0, which overflows against a very negative LSE. Far rows are dealt with beside the mask.
 FMHA_DEVICE Blocks unmasked_rows(const Work& work, int key, int rows) {
-  return key + kWarpRows <= work.band.columns
+  return key + kWarpRows <= work.band.columns && work.far == 0
              ? work.band.transposed().interior(key, kWarpRows, rows)
              : Blocks{};
 }
@@ -31,6 +35,16 @@ FMHA_DEVICE Blocks steps_left_at(Blocks blocks, const Work& work, int steps, int
   const int to_block_0 = (work.block + 1) * heads - work.skipped - steps;
   return {uniform(smaller(blocks.first, work.block + 1) * heads - to_block_0),
           uniform(smaller(larger(blocks.end, 0), work.block + 1) * heads - to_block_0)};
+}
+
+// An overflow of dS leaves no finite value in its rows of dQ and dK. See portable/repair.cuh.
+template <Element Type>
+FMHA_DEVICE void flag_overflow(const BackwardParams& params, float gradient) {
+  if constexpr (Type == Element::kFp16) {
+    asm volatile("{ .reg .pred p; testp.finite.f32 p, %1; @!p st.global.u32 [%0], 1; }" ::"l"(
+                     params.overflowed),
+                 "f"(gradient));
+  }
 }
 
 // The steps of a tile of keys.

@@ -38,6 +38,12 @@ struct Gate {
   int total;  // the count at which it returns to 0, ready for the next launch
 };
 
+// Both are 0 between launches.
+struct alignas(8) GateState {
+  unsigned count;
+  int far;  // 1 once a row behind the gate is far; see common/far_rows.cuh
+};
+
 struct alignas(16) Work {
   Band band;  // queries against keys
   Span queries;
@@ -63,6 +69,8 @@ struct alignas(16) Work {
   int record;
   int records;  // per head
   Gate gate;
+
+  int far;  // the GateState's, once the work has passed
 };
 
 inline constexpr int kSlabKeys = 32;  // strips.hpp explains slabs

@@ -161,7 +161,7 @@ class PortableBackward {
   }
 
   // Leaves P and dS in shared memory.
-  FMHA_DEVICE void write_scores(Step step, const OwnStatistics& statistics) const {
+  FMHA_DEVICE void write_scores(Step step, OwnStatistics statistics) const {
     const ScorePart part(warp_);
     Scores scores;
     Scores dp;
@@ -185,7 +185,7 @@ class PortableBackward {
   }
 
   // Gives the kept weights of a strip that starts at (row, key), and turns its dP into dS.
-  FMHA_DEVICE auto differentiate(Strip& scores, Strip& dp, const Statistics (&statistics)[kHalves],
+  FMHA_DEVICE auto differentiate(Strip& scores, Strip& dp, Statistics (&statistics)[kHalves],
                                  int head, int strip, int row, int key) const {
     const Band& band = place_.sequence.band;
     const bool dropout = kGeneral && has_dropout(params_);
@@ -206,6 +206,11 @@ class PortableBackward {
       for (int i = 0; i < dp.kCount; ++i)
         dp[i] *= bits().keeps(strip, i) ? params_.dropout.rescale : 0;
     }
+    if (__builtin_expect(
+            !all_lanes(statistics[0][0] != Ends::kFar && statistics[kHalves - 1][0] != Ends::kFar),
+            0)) {
+      renormalise_far_rows(scores, statistics, head, row);
+    }
     const float scale = kGeneral ? kLog2E : params_.scale * kLog2E;
     FMHA_UNROLL
     for (int i = 0; i < dp.kCount; ++i) {
@@ -225,6 +230,22 @@ class PortableBackward {
       for (int i = 0; i < dp.kCount; ++i) dp[i] *= slope[i];
     }
     return weights;
+  }
+
+  FMHA_DEVICE void renormalise_far_rows(Strip& scores, Statistics (&statistics)[kHalves], int head,
+                                        int row) const {
+    const Lse* own = params_.far_lse + place_.first_lse(params_, afresh(head)) + row + lane_row();
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      if (statistics[half][0] != Ends::kFar) continue;
+      statistics[half][0] = 0;
+      const Lse again = own[size_t{8} * half];
+      FMHA_UNROLL
+      for (int i = 0; i < scores.kCount; ++i) {
+        if (scores.half_of(i) != half) continue;
+        scores[i] = renormalise(scores[i], kGeneral ? 1 : params_.scale, again);
+      }
+    }
   }
 
   FMHA_DEVICE Bits bits() const { return Bits(q(kStages).address + warp_ * Bits::kBytes); }

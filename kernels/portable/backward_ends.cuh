@@ -2,7 +2,9 @@
 // one head and block of rows at a time.
 #pragma once
 
+#include "common/far_rows.cuh"
 #include "portable/product.cuh"
+#include "portable/scoring.cuh"
 #include "portable/widening.cuh"
 
 namespace fmha::kernels {
@@ -19,7 +21,8 @@ class PortableEnds {
   using Sources = Inputs<widens(Type, Shape)>;
   using RowTile = SharedTile<kRows, kDim>;
   using DqPart = Part<kRows, kDim, Shape.warps>;
-  using Statistics = Vector<float, 2>;  // LSE in base 2, delta
+  using Statistics = Vector<float, 2>;       // LSE in base 2, delta
+  static constexpr float kFar = -kInfinity;  // in place of an LSE that `far_lse` has instead
 
   // There are fewer than 2^31, since these kernels have a tile for each.
   static FMHA_DEVICE int record_of(const Params& params, const Sequence& sequence, int head,
@@ -56,7 +59,8 @@ class PortableEnds {
     for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
       const Place place = place_from_end(params, position);
       const int record = record_of(params, place.sequence, place.head, place.tile);
-      write_statistics(params, place, statistics(params, record));
+      write_deltas(params, place, statistics(params, record));
+      write_lse(params, place, statistics(params, record));
       auto* sums =
           reinterpret_cast<Vector<float, 4>*>(params.dq_sums + int64_t{record} * kRows * kDim);
       FMHA_UNROLL
@@ -85,6 +89,12 @@ class PortableEnds {
           FMHA_UNROLL
           for (int i = 0; i < kAddWidth; ++i) values[i] = read[i];
         });
+        if (Type == Element::kFp16 && column == 0) {
+          float probe = 0;
+          FMHA_UNROLL
+          for (const auto& strip : dq.strips) probe += strip[0] + strip[2];
+          if (!is_finite(probe)) *params.overflowed = 1;
+        }
         dq.template write<Type>(window(tile, part.row, part.column + column), factor);
       }
       sync_block();
@@ -110,10 +120,9 @@ class PortableEnds {
     return sum;
   }
 
-  // Eight lanes share a row. One that is past the end or sees no key gets LSE = +inf, which makes
-  // all its weights 0.
-  static FMHA_DEVICE void write_statistics(const BackwardParams& params, const Place& place,
-                                           Statistics* target) {
+  // Eight lanes share a row.
+  static FMHA_DEVICE void write_deltas(const BackwardParams& params, const Place& place,
+                                       Statistics* target) {
     const int first = place.tile * kRows;
     const Sources inputs{params};
     const auto o = place.queries(inputs.o(), place.head, params.value_dim).from(first);
@@ -129,12 +138,49 @@ class PortableEnds {
         if (row < o.count && column < o.columns)
           delta += dot(read_piece(o.from(row), column), read_piece(d_o.from(row), column));
       }
-      const float lse = row < o.count ? place.lse(params)[first + row] : -kInfinity;
       FMHA_UNROLL
       for (int lanes = 4; lanes > 0; lanes /= 2) delta += shuffle_xor(delta, lanes);
       delta *= inputs.scale(FMHA_SCALE_O) * inputs.scale(FMHA_SCALE_DO);
-      const float base_2 = lse * kLog2E;
-      if (own_column == 0) target[row] = {{base_2 == -kInfinity ? -base_2 : base_2, delta}};
+      if (own_column == 0) target[row][1] = delta;
+    }
+  }
+
+  // A warp takes 16 rows. One that is past the end or sees no key gets +inf, which makes all its
+  // weights 0.
+  static FMHA_DEVICE void write_lse(const BackwardParams& params, const Place& place,
+                                    Statistics* target) {
+    const Sources inputs{params};
+    const Band& band = place.sequence.band;
+    FMHA_ROLLED
+    for (int strip = 16 * warp_index(); strip < kRows; strip += 16 * Shape.warps) {
+      const int row = place.tile * kRows + strip;
+      const int64_t own = place.first_lse(params, place.head) + row + lane_row();
+      float lse[kHalves];
+      bool far[kHalves];
+      FMHA_UNROLL
+      for (int half = 0; half < kHalves; ++half) {
+        const int below = 8 * half;
+        lse[half] = row + lane_row() + below < band.rows ? params.lse[own + below] : -kInfinity;
+        far[half] = is_far(lse[half]);
+      }
+      const auto score = [&](Accumulator<16>& scores, int key) {
+        Accumulator<16> slope;
+        scale_scores(params, inputs.score_scale(), scores, slope);
+        if constexpr (kGeneral) add_bias<Type>(params, place, place.head, row, key, scores);
+      };
+      Lse again[kHalves];
+      sum_far_rows<Type>(place.queries(inputs[params.q], place.head, params.dim),
+                         place.keys(inputs[params.k], place.head / params.group_size, params.dim),
+                         place.queries(inputs[params.d_o], place.head, params.value_dim), band, row,
+                         score, lse, again);
+      if (lane_column() != 0) continue;
+      FMHA_UNROLL
+      for (int half = 0; half < kHalves; ++half) {
+        const int below = 8 * half;
+        if (far[half]) params.far_lse[own + below] = again[half];
+        const float base_2 = far[half] ? kFar : lse[half] * kLog2E;
+        target[strip + lane_row() + below][0] = lse[half] == -kInfinity ? kInfinity : base_2;
+      }
     }
   }
 

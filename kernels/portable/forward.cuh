@@ -107,8 +107,8 @@ class PortableForward {
                          (inputs().scale(FMHA_SCALE_V) / inputs().scale(FMHA_SCALE_O));
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
-      float lse[kHalves];
-      softmax_[strip].finish(output_.strips[strip], lse);
+      Lse lse[kHalves];
+      softmax_[strip].finish(output_.strips[strip], kLog2E, lse);
       if (!narrow) {
         write_strip(own_rows(), 16 * strip, round_to<Type>(output_.strips[strip], factor));
       } else if constexpr (kWidens) {
@@ -120,7 +120,7 @@ class PortableForward {
       for (int half = 0; half < kHalves; ++half) {
         const int row = first_row(place) + 16 * strip + 8 * half + lane_row();
         if (params_.lse != nullptr && lane_column() == 0 && row < place.sequence.band.rows) {
-          place.lse(params_)[row] = lse[half];
+          place.lse(params_)[row] = lse[half].value();
         }
       }
     }
@@ -133,7 +133,7 @@ class PortableForward {
 
   const Arguments& params_;
   int warp_;
-  Softmax<Type> softmax_[kStrips];
+  Softmax<Type, kGeneral> softmax_[kStrips];
   Sums<kWarpRows, kDim> output_;
 };
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "common/band.hpp"
-#include "common/element.hpp"
+#include "common/lse.hpp"
 #include "common/tile_order.hpp"
 
 namespace fmha::kernels::portable {
@@ -95,6 +95,10 @@ struct BackwardParams : Params {
   float* statistics;  // LSE in base 2 and delta = rowsum(dO * O), for each row
   int* turns;         // how many tiles of keys have added; null unless deterministic
   int* ticket;
+  Lse* far_lse;     // dense as `lse`; see common/far_rows.cuh
+  int* overflowed;  // see repair.cuh; null unless the inputs are fp16
 };
+
+inline constexpr int kRepairWarps = 4;  // each takes 16 rows
 
 }  // namespace fmha::kernels::portable

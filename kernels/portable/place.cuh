@@ -1,8 +1,8 @@
 // From a block's position in its launch to its sequence, head and rows.
 #pragma once
 
+#include "common/rows.cuh"
 #include "portable/params.hpp"
-#include "target/target.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -12,40 +12,6 @@ using portable::Params;
 using portable::Sequence;
 using portable::Tensor;
 using portable::Tile;
-
-// Part of one head of a tensor: the rows that are left of a sequence, and the head dim.
-struct Rows {
-  uint16_t* data;
-  int64_t stride;
-  int count;
-  int columns;
-
-  FMHA_DEVICE Rows from(int row) const {
-    return {data + row * stride, stride, count - row, columns};
-  }
-};
-
-// The same for a tensor whose type is known only at run time, and may have 8 bits.
-struct AnyRows {
-  uint8_t* data;
-  int64_t stride;
-  int count;
-  int columns;
-  Element type;
-
-  FMHA_DEVICE AnyRows at(int64_t offset) const {
-    return {data + (is_narrow(type) ? offset : 2 * offset), stride, count, columns, type};
-  }
-
-  FMHA_DEVICE AnyRows from(int row) const {
-    return {at(row * stride).data, stride, count - row, columns, type};
-  }
-
-  // Where the type has 16 bits.
-  FMHA_DEVICE Rows wide() const {
-    return {reinterpret_cast<uint16_t*>(data), stride, count, columns};
-  }
-};
 
 struct AnyTensor : Tensor {
   Element type;
@@ -94,9 +60,14 @@ struct Place {
         .at(offset(tensor, of_head, sequence.first_key));
   }
 
-  FMHA_DEVICE float* lse(const Params& params) const {
-    return params.lse + (int64_t{sequence.batch} * params.heads + head) * params.tensor_rows +
+  // Where the first query is, in anything that is dense as LSE.
+  FMHA_DEVICE int64_t first_lse(const Params& params, int of_head) const {
+    return (int64_t{sequence.batch} * params.heads + of_head) * params.tensor_rows +
            sequence.first_query;
+  }
+
+  FMHA_DEVICE float* lse(const Params& params) const {
+    return params.lse + first_lse(params, head);
   }
 
  private:

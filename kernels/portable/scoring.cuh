@@ -17,20 +17,21 @@ FMHA_DEVICE float accurate_tanh(float x) {
   return square < 0.09F ? fused(x * square, series, x) : far;
 }
 
-// Scales and caps. `slope` gets the cap's derivative, and is left alone where there is no cap.
+// Scales and caps. `slope` gets the cap's derivative, and is left alone where there is no cap. No
+// product is left for a compiler to fuse with the bias, so that all callers round alike.
 template <int Keys>
 FMHA_DEVICE void scale_scores(const Params& params, float scale, Accumulator<Keys>& scores,
                               Accumulator<Keys>& slope) {
   if (params.cap == 0) {
     FMHA_UNROLL
-    for (int i = 0; i < scores.kCount; ++i) scores[i] *= scale;
+    for (int i = 0; i < scores.kCount; ++i) scores[i] = fused(scores[i], scale, 0);
     return;
   }
   const float inward = scale / params.cap;
   FMHA_UNROLL
   for (int i = 0; i < scores.kCount; ++i) {
     const float capped = accurate_tanh(scores[i] * inward);
-    scores[i] = capped * params.cap;
+    scores[i] = fused(capped, params.cap, 0);
     slope[i] = fused(-capped, capped, 1);
   }
 }

@@ -56,6 +56,7 @@ Setup::Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Par
       batch_(static_cast<int>(problem.b)),
       bias_kind_(problem.bias_kind),
       wants_lse_(problem.write_lse != 0 || problem.direction == FMHA_BACKWARD),
+      wants_dbias_(problem.write_dbias != 0),
       drop_in_memory_(problem.drop_in_memory != 0),
       sequences_(sequences_of(problem, instance.rows)) {
   gpu_.machine->load(instance.main);
@@ -80,7 +81,15 @@ Setup::Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Par
   params.output_type = static_cast<Element>(problem.output_type);
 }
 
-Grid Setup::key_grid(int kv_heads) { return make_grid(Over::kKeys, kv_heads, 1); }
+void Setup::describe_backward(const fmha_problem& problem, BackwardParams& params) {
+  params.d_o = tensor_of(problem.d_o);
+  params.dq = tensor_of(problem.dq);
+  params.dk = tensor_of(problem.dk);
+  params.dv = tensor_of(problem.dv);
+  params.dbias = tensor_of(problem.dbias);
+  params.bias_columns = static_cast<int>(problem.bias_columns);
+  params.key_grid = make_grid(Over::kKeys, static_cast<int>(problem.h_k), 1);
+}
 
 Grid Setup::make_grid(Over over, int heads, int sharing_heads) {
   const auto tiling_of = [&](const Sequence& sequence) {
@@ -126,6 +135,15 @@ void Setup::bind(const fmha_buffers& buffers, Params& params) const {
   params.lse = wants_lse_ ? buffers.lse : nullptr;
   params.dropout.state = drop_in_memory_ ? buffers.drop_state : nullptr;
   params.scales = is_narrow(params.input_type) ? buffers.scales : nullptr;
+}
+
+void Setup::bind_backward(const fmha_buffers& buffers, BackwardParams& params) const {
+  bind(buffers, params);
+  point(params.d_o, buffers.d_o);
+  point(params.dq, buffers.dq);
+  point(params.dk, buffers.dk);
+  point(params.dv, buffers.dv);
+  point(params.dbias, wants_dbias_ ? buffers.dbias : nullptr);
 }
 
 void Setup::launch(const Kernel& kernel, const Grid& grid, const void* params, void* stream) const {

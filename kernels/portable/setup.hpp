@@ -23,10 +23,11 @@ class Setup {
   // Fills all of `params` but the buffers, and loads the instance's main kernel.
   Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Params& params);
 
-  // Tiles of keys, with each head's in ascending order.
-  Grid key_grid(int kv_heads);
+  // Adds the gradients, and the tiles of keys, with each head's in ascending order.
+  void describe_backward(const fmha_problem& problem, BackwardParams& params);
 
   void bind(const fmha_buffers& buffers, Params& params) const;
+  void bind_backward(const fmha_buffers& buffers, BackwardParams& params) const;
 
   // Does nothing for a grid with no tiles.
   void launch(const Kernel& kernel, const Grid& grid, const void* params, void* stream) const;
@@ -44,6 +45,7 @@ class Setup {
   int batch_;
   fmha_bias bias_kind_;
   bool wants_lse_;
+  bool wants_dbias_;
   bool drop_in_memory_;
   std::vector<Sequence> sequences_;  // one stands for all in a uniform batch
   Tables tables_;

@@ -51,13 +51,6 @@ FMHA_DEVICE Fragment<16> read_factor(Source source, int outer, int depth) {
   }
 }
 
-// MFMA leaves a lane one column of its result. Swapping the factors makes that one row, which is
-// how the next product wants its left factor.
-template <Element Type>
-FMHA_DEVICE void multiply_add(float* sums, const uint32_t* left, const Fragment<16>& right) {
-  mfma<Type>(sums, right.pairs, left);
-}
-
 #else
 
 // The 8 x 8 quarters come in the order that mma wants: the outer axis first on the left, and the
@@ -74,12 +67,6 @@ FMHA_DEVICE Fragment<16> read_factor(Source source, int outer, int depth) {
     ldmatrix<true>(factor.pairs, source.at(depth, outer, own_depth + lane % 8, own_outer));
   }
   return factor;
-}
-
-template <Element Type>
-FMHA_DEVICE void multiply_add(float* sums, const uint32_t* left, const Fragment<16>& right) {
-  mma<Type>(sums, left, right.pairs);
-  mma<Type>(sums + 4, left, right.pairs + 2);
 }
 
 #endif

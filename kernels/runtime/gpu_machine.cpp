@@ -27,35 +27,43 @@ void check(FMHA_GPU(Error_t) status, const char* action) {
   throw Error(std::string(action) + ": " + FMHA_GPU(GetErrorString)(status));
 }
 
+int current_device() {
+  int device = 0;
+  check<backends::Unavailable>(FMHA_GPU(GetDevice)(&device), "no usable GPU");
+  return device;
+}
+
 #ifdef FMHA_WITH_HIP
 hipFunction_t handle_of(const Kernel& kernel) {
   return static_cast<hipFunction_t>(const_cast<void*>(kernel.function));
+}
+#else
+int attribute(cudaDeviceAttr which) {
+  int value = 0;
+  check<backends::Unavailable>(cudaDeviceGetAttribute(&value, which, current_device()),
+                               "no usable GPU");
+  return value;
 }
 #endif
 
 class GpuMachine final : public Machine {
  public:
   Gpu current_gpu() const override {
-    int device = 0;
-    check<backends::Unavailable>(FMHA_GPU(GetDevice)(&device), "no usable GPU");
 #ifdef FMHA_WITH_HIP
     hipDeviceProp_t properties{};
-    check<backends::Unavailable>(hipGetDeviceProperties(&properties, device), "no usable GPU");
+    check<backends::Unavailable>(hipGetDeviceProperties(&properties, current_device()),
+                                 "no usable GPU");
     const char* name = properties.gcnArchName;  // such as gfx90a:sramecc+:xnack-
     return {this, std::string(name, std::strcspn(name, ":")), properties.multiProcessorCount};
 #else
-    const auto attribute = [&](cudaDeviceAttr which) {
-      int value = 0;
-      check<backends::Unavailable>(cudaDeviceGetAttribute(&value, which, device), "no usable GPU");
-      return value;
-    };
     const int capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
                            attribute(cudaDevAttrComputeCapabilityMinor);
     return {this, "sm_" + std::to_string(capability), attribute(cudaDevAttrMultiProcessorCount)};
 #endif
   }
 
-  const Kernel& mover() const override { return *gpu_mover(); }
+  const Kernel& mover() const override { return *gpu_common().mover; }
+  const Kernel& repairer() const override { return *gpu_common().repairer; }
 
   void load([[maybe_unused]] const Kernel& kernel) const override {
 #ifndef FMHA_WITH_HIP
@@ -87,6 +95,20 @@ class GpuMachine final : public Machine {
                                          kernel.shared_bytes, static_cast<Stream>(stream),
                                          &argument, nullptr),
                    "launching a kernel");
+    }
+#else
+    if (kernel.starts_early && attribute(cudaDevAttrComputeCapabilityMajor) >= 9 &&
+        !getenv("X_NO_PDL")) {
+      cudaLaunchAttribute early{};
+      early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      early.val.programmaticStreamSerializationAllowed = 1;
+      const cudaLaunchConfig_t config{dim3(blocks),
+                                      dim3(kernel.threads),
+                                      static_cast<size_t>(kernel.shared_bytes),
+                                      static_cast<Stream>(stream),
+                                      &early,
+                                      1};
+      return check(cudaLaunchKernelExC(&config, kernel.function, &argument), "launching a kernel");
     }
 #endif
     check(FMHA_GPU(LaunchKernel)(kernel.function, dim3(blocks), dim3(kernel.threads), &argument,

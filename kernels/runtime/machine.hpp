@@ -25,7 +25,8 @@ class Machine {
 
   virtual Gpu current_gpu() const = 0;  // its error is a backends::Unavailable
 
-  virtual const Kernel& mover() const = 0;  // of cache/move.cuh
+  virtual const Kernel& mover() const = 0;     // of cache/move.cuh
+  virtual const Kernel& repairer() const = 0;  // of portable/repair.cuh
 
   // Loads a kernel on the current GPU and grants it its shared memory.
   virtual void load(const Kernel& kernel) const = 0;

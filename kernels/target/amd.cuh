@@ -57,6 +57,8 @@ FMHA_DEVICE bool all_lanes(bool condition) {
 
 FMHA_DEVICE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
 
+FMHA_DEVICE void wait_for_earlier_kernel() {}
+
 FMHA_DEVICE int afresh(int value) { return value; }
 
 FMHA_DEVICE float fast_exp2(float x) { return __builtin_exp2f(x); }

@@ -25,6 +25,7 @@ using emulator::thread_index;
 using emulator::uniform;
 using emulator::wait_for_copies;
 
+inline void wait_for_earlier_kernel() {}
 inline int afresh(int value) { return value; }
 inline float fast_exp2(float x) { return __builtin_exp2f(x); }
 inline float fast_log2(float x) { return __builtin_log2f(x); }

@@ -130,6 +130,13 @@ FMHA_DEVICE void await(const int* counter, int value) {
   }
 }
 
+// For a kernel that `starts_early`: waits until the one before has ended, and its writes show.
+FMHA_DEVICE void wait_for_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // Four 8 x 8 matrices, whose rows lanes 0 to 7, 8 to 15 and so on point to.
 template <bool Transposed>
 FMHA_DEVICE void ldmatrix(uint32_t* pairs, uint32_t address) {

@@ -3,13 +3,6 @@
 
 #include "target/target.cuh"
 
-// Keeps a loop from being unrolled. Code that runs once comes from memory at every step.
-#if defined(FMHA_EMULATED_LANES)
-#define FMHA_ROLLED
-#else
-#define FMHA_ROLLED _Pragma("unroll 1")
-#endif
-
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 

@@ -134,7 +134,7 @@ class GradientWorker {
     for (Index i = 0; i < queries.size(); ++i) {
       const Index row = head.query_row(queries.begin + i);
       const Range seen = head.visibility.keys_of(queries.begin + i).offsets_in(keys_);
-      exponentiate(p_, i, seen, job_.queries[row].lse);
+      exponentiate(p_, i, seen, job_.queries[row].lse, job_.queries[row].lse_rest);
       features_.clear_hidden(p_, i, seen);
       features_.with_row(i, [&](auto features) {
         if (setup_.wants_dbias) write_dbias(i, seen, row, features);

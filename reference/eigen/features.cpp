@@ -51,7 +51,7 @@ void FeatureTile::apply(const Head& head, Range queries, Range keys, Matrix<doub
                                 kept_(i, j) * dropout.rescale);
       scores(i, j) = score.value;
       tanh_(i, j) = score.features.tanh;
-      bias_(i, j) = score.features.bias;
+      bias_(i, j) = score.features.bias_error;
       keep_(i, j) = score.features.keep;
       hidden_(i, j) = score.hidden() ? 1 : 0;
     }

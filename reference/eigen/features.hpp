@@ -32,7 +32,8 @@ class FeatureTile {
 
  private:
   const Setup& setup_;
-  Matrix<double> product_, tanh_, bias_, keep_;
+  Matrix<double> product_, tanh_, keep_;
+  Matrix<double> bias_;  // and then its error
   Matrix<float> short_error_, short_dp_error_;
   Matrix<std::uint8_t> kept_, hidden_;
 };

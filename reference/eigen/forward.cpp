@@ -60,8 +60,12 @@ class ForwardWorker {
       output_.row(i) *= factor;
       spread_.row(i) *= narrow_variance(square(factor));
     }
+    if (setup_.has_8_bits()) scores_ = weights_.row(i);
     exponentiate(weights_, i, seen, sums.maximum);
     features_.clear_hidden(weights_, i, seen);
+    for (Index j = seen.begin; setup_.has_8_bits() && j < seen.end; ++j) {
+      setup_.envelope.add_to_waves(weights_(i, j), scores_[j], sums);
+    }
     zero_outside(variances_, i, seen);
     features_.with_row(i, [&](auto features) { add_row(i, seen, keys, features); });
   }
@@ -121,7 +125,8 @@ class ForwardWorker {
       finish_row(head_, queries_.begin + i, sums_[i], result_);
       for (Index c = 0; c < columns; ++c) {
         const double value = output_(i, c) * sums_[i].normaliser();
-        const double spread = spread_(i, c) + envelope.weight_floor * seen_squares_(i, c);
+        const double spread =
+            spread_(i, c) + envelope.underflow_variance(sums_[i]) * seen_squares_(i, c);
         result_.o.value[row * columns + c] = value;
         result_.o.sigma[row * columns + c] = envelope.o_sigma(head_, value, spread, sums_[i]);
       }
@@ -135,6 +140,7 @@ class ForwardWorker {
   Range queries_;
   Operand q_, k_, v_;
   std::vector<SoftmaxSums> sums_;
+  Eigen::RowVectorXd scores_;  // of one row
   Matrix<double> weights_, output_;
   Matrix<float> variances_, spread_, seen_squares_;
 };

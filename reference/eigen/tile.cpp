@@ -35,9 +35,9 @@ template void add_product(const Matrix<double>&, const Matrix<double>&, Matrix<d
 template void add_transposed_product(const Matrix<float>&, const Matrix<float>&, Matrix<float>&);
 template void add_transposed_product(const Matrix<double>&, const Matrix<double>&, Matrix<double>&);
 
-void exponentiate(Matrix<double>& scores, Index row, Range visible, double offset) {
+void exponentiate(Matrix<double>& scores, Index row, Range visible, double offset, double rest) {
   auto seen = scores.row(row).segment(visible.begin, visible.size()).array();
-  seen = (seen - offset).max(kLeastLogWeight).min(0).exp();
+  seen = (seen - offset - rest).max(kLeastLogWeight).min(0).exp();
   zero_outside(scores, row, visible);
 }
 

@@ -8,6 +8,10 @@
 
 namespace fmha::reference::eight_bit {
 
+// The least code that stands for a weight of 1: in forward a row's largest, in backward the most
+// that a softmax can give.
+double weight_level(const Setup& setup, bool backward);
+
 // Turns the envelope of bf16 into that of the 8-bit type, and fills in the profiles. `forward` is
 // null for forward itself.
 void adapt(Setup& setup, const Forward* forward);

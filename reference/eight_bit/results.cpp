@@ -8,16 +8,18 @@ namespace {
 // The errors of one row of an output that are not in its sigma yet.
 struct RowErrors {
   double relative = 0, absolute = 0;
-  double lost_weight = 0;  // the most that underflow takes from a weight, on average
+  double lost_weight = 0;    // the most that underflow takes from a weight, on average
+  double coherence = 1;      // how far the weights round alike
+  double summed = HUGE_VAL;  // the most terms that one short sum takes
 };
 
 // A short accumulator takes up to eps of itself from every term, always towards 0. Only the terms
 // whose signs do not cancel count. `sigma` tells the size of a sum whose signs all do.
 double accumulation_loss(const Envelope& envelope, double value, double sigma, double terms,
-                         double signs) {
+                         double summed, double signs) {
   const double stray = sigma / std::sqrt(envelope.rounding);
   const double unmatched = std::abs(signs) + std::sqrt(terms) * (1 + std::abs(value) / stray);
-  const double share = kShortRounding * std::min(unmatched, terms) / 12;
+  const double share = kShortRounding * std::min({unmatched, terms, summed}) / 12;
   return std::min(share, 1.0) * (std::abs(value) + 2 * stray);
 }
 
@@ -33,10 +35,11 @@ void widen(const Setup& setup, Expected& x, Axis own, const Tensor& operand, Err
     for (Index c = 0; c < x.columns; ++c) {
       const double value = x.value[n * x.columns + c];
       float& sigma = x.sigma[n * x.columns + c];
-      const double loss = accumulation_loss(setup.envelope, value, sigma, terms, sums[c].signs) +
-                          kShareOfBound * row.lost_weight * std::abs(sums[c].values);
+      const double loss =
+          accumulation_loss(setup.envelope, value, sigma, terms, row.summed, sums[c].signs) +
+          kShareOfBound * row.lost_weight * std::abs(sums[c].values);
       sigma = to_sigma(square(sigma) + square(loss) + square(row.absolute) +
-                       (square(alike) + square(row.relative)) * square(value));
+                       (square(alike * row.coherence) + square(row.relative)) * square(value));
     }
   });
 }
@@ -124,14 +127,21 @@ void add_leeway(Expected& x, double from_tops, Index terms) {
 }  // namespace
 
 void allow_for_losses(const Setup& setup, Forward& result) {
+  constexpr double kSummedKeys = 128;  // before a sum moves to fp32
+  constexpr double kMeans = 4;         // underflow is t times so many mean weights, over a row
+  const double level = std::max(weight_level(setup, false), 1.0);
   const auto columns = static_cast<double>(setup.v.columns);
   widen(setup, result.o, Axis::kQueries, setup.v, [&](Index n, double keys) {
     const double top = result.top_weight[n];
     // Once the scores' errors are large, another key may take the top one's place.
     const double unsure = std::min(2 * square(result.row_error[n]) * std::sqrt(top), 1.0);
-    return RowErrors{.relative = top_error(setup) * std::sqrt(top),
-                     .absolute = 2 * unsure * std::sqrt(result.value_energy[n] / columns),
-                     .lost_weight = std::min(setup.envelope.underflow * top, (1 - top) / keys)};
+    return RowErrors{
+        .relative = top_error(setup) * std::sqrt(top),
+        .absolute = 2 * unsure * std::sqrt(result.value_energy[n] / columns),
+        .lost_weight = std::min(setup.envelope.underflow * std::min(top, kMeans * level / keys),
+                                (1 - top) / keys),
+        .coherence = result.coherence[n],
+        .summed = kSummedKeys};
   });
 }
 

@@ -45,16 +45,6 @@ void fill_profiles(const Tensor& x, Profile RowProfiles::*part, std::vector<RowP
   }
 }
 
-// The least code that stands for a weight of 1: in forward a row's largest, in backward the most
-// that a softmax can give.
-double weight_level(const Setup& setup, bool backward) {
-  const double largest = format_of(setup.quantisation.inputs).largest;
-  const double range = setup.quantisation.weight_range;
-  if (!backward) return range > 0 ? largest / range : 1;
-  return std::min(kLargestInBoth / 4 / setup.layout.dropout().rescale,
-                  largest / std::max(range, 1.0));
-}
-
 // dS is P (1 - P) times a product of dO with a difference of two rows of V, or of their means.
 double bound_on_ds(const Setup& setup, const Forward& forward) {
   double value = 0;
@@ -84,6 +74,14 @@ void allow_for_narrow_ds(Setup& setup, const Forward& forward) {
 
 }  // namespace
 
+double weight_level(const Setup& setup, bool backward) {
+  const double largest = format_of(setup.quantisation.inputs).largest;
+  const double range = setup.quantisation.weight_range;
+  if (!backward) return range > 0 ? largest / range : 1;
+  return std::min(kLargestInBoth / 4 / setup.layout.dropout().rescale,
+                  largest / std::max(range, 1.0));
+}
+
 void adapt(Setup& setup, const Forward* forward) {
   const Format format = format_of(setup.quantisation.inputs);
   Envelope& envelope = setup.envelope;
@@ -96,6 +94,8 @@ void adapt(Setup& setup, const Forward* forward) {
   envelope.grid_shift = 0;
   envelope.least_off_grid = std::sqrt(envelope.floor);
   envelope.ds_roundings = 1;
+  envelope.grid_steps = 0.5 / format.unit_roundoff;
+  envelope.coarsest_top = std::max(weight_level(setup, false), 1.0) / 64;
 
   fill_profiles(setup.q, &RowProfiles::score, setup.query_profiles);
   fill_profiles(setup.k, &RowProfiles::score, setup.key_profiles);

@@ -91,7 +91,8 @@ class Gradients {
       score.features.short_dp_error =
           short_error_of(slice_, head_, pair, &RowProfiles::value, slice_.d_v, storage.dp[cell]);
     }
-    const double p = !plain && score.hidden() ? 0 : weight_of(score.value, query.lse);
+    const double p =
+        !plain && score.hidden() ? 0 : weight_of(score.value - query.lse, query.lse_rest);
     const ScoreGradient x =
         slice_.envelope.score_gradient(p, kFromDs ? storage.dp[cell] : 0, query,
                                        slice_.keys[head_.key_row(pair.key)], score.features);

@@ -113,7 +113,8 @@ __global__ void __launch_bounds__(kThreads)
       } else {
         const SoftmaxSums softmax = slice.softmax[at / sums.columns];
         value[at] = sums.value[at] * softmax.normaliser();
-        const double spread = sums.spread[at] + slice.envelope.weight_floor * sums.common[at];
+        const double spread =
+            sums.spread[at] + slice.envelope.underflow_variance(softmax) * sums.common[at];
         sigma[at] = slice.envelope.o_sigma(head, value[at], spread, softmax);
       }
     }

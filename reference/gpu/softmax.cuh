@@ -16,7 +16,7 @@ class Softmax {
   struct Storage {
     union {
       Weights weights;
-      double parts[3][kParts][kOwnRows];  // at the very end
+      double parts[3 + SoftmaxSums::kWaves][kParts][kOwnRows];  // at the very end
     };
     double tops[kParts][kOwnRows];
     double factors[kOwnRows];  // by which the last tile shrank the earlier weights
@@ -63,6 +63,10 @@ class Softmax {
       storage.parts[0][part()][row(n)] = rows_[n].weight;
       storage.parts[1][part()][row(n)] = rows_[n].error;
       storage.parts[2][part()][row(n)] = rows_[n].value_energy;
+#pragma unroll
+      for (int i = 0; i < SoftmaxSums::kWaves; ++i) {
+        storage.parts[3 + i][part()][row(n)] = rows_[n].waves[i];
+      }
     }
     __syncthreads();
 #pragma unroll
@@ -73,6 +77,10 @@ class Softmax {
         total.weight += storage.parts[0][each][row(n)];
         total.error += storage.parts[1][each][row(n)];
         total.value_energy += storage.parts[2][each][row(n)];
+#pragma unroll
+        for (int i = 0; i < SoftmaxSums::kWaves; ++i) {
+          total.waves[i] += storage.parts[3 + i][each][row(n)];
+        }
       }
       slice_.softmax[head_.query_row(queries_.begin + row(n))] = total;
     }
@@ -131,6 +139,7 @@ class Softmax {
       sums.weight += p;
       sums.error += p * error;
       sums.value_energy += p * square(keep) * slice_.keys[key].value_energy;
+      if (slice_.envelope.grid_steps > 0) slice_.envelope.add_to_waves(p, score, sums);
       weights.value[cell] = p * keep;
       weights.spread[cell] =
           narrow_variance(slice_.envelope.weight_variance(p, error)) * keep_squared;

@@ -37,13 +37,15 @@ Examiner::Examiner(const Operands& operands, const Oracle& oracle, const RunOpti
       rule_(rule_for(operands.problem(), options)),
       dump_due_(!options.dump.empty()) {}
 
-void Examiner::examine(std::span<const Role> roles, Result& result) const {
+void Examiner::examine(std::span<const Role> roles, const std::function<Tensor(Role)>& relaunch,
+                       Result& result) const {
   const auto start = std::chrono::steady_clock::now();
   for (const Role role : roles) {
     const bool appended = role == Role::kKCache || role == Role::kVCache;
-    const Verdict verdict = appended ? judge_appended(operands_, role)
-                                     : judge(name_of(role), operands_[role], oracle_.expected(role),
-                                             rule_, row_spans(operands_.problem(), role));
+    const Verdict verdict =
+        appended ? judge_appended(operands_, role)
+                 : judge(name_of(role), operands_[role], oracle_.expected(role), rule_,
+                         row_spans(operands_.problem(), role), [&] { return relaunch(role); });
     result.checks.push_back(verdict.check);
     if (verdict.blind) {
       remark(result, "in 8 bits, zeros would also pass as " + verdict.check.name + " here");

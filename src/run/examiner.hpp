@@ -15,8 +15,9 @@ class Examiner {
   Examiner(const Operands& operands, const Oracle& oracle, const RunOptions& options);
 
   // Adds the check of each of these operands to the result, and the first complaint. The oracle
-  // must have solved the problem.
-  void examine(std::span<const Role> roles, Result& result) const;
+  // must have solved the problem. For `relaunch`, see Relaunch.
+  void examine(std::span<const Role> roles, const std::function<Tensor(Role)>& relaunch,
+               Result& result) const;
 
   // Only the first call of `dump` writes the operands.
   bool dump_due() const { return dump_due_; }

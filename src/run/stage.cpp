@@ -119,6 +119,15 @@ const Tensor& Stage::fetch(Role role) {
   return operands_[role];
 }
 
+Tensor Stage::over_zeros(Role output, const std::function<void()>& launch) {
+  Tensor found(operands_[output].shape());
+  device_.fill(region(output), std::byte{0});
+  launch();
+  device_.download(found.data(), region(output));
+  device_.upload(region(output), operands_[output].data());
+  return found;
+}
+
 std::vector<Region> Stage::guard_bands() const {
   std::vector<Region> bands;
   const auto add = [&](Region contents) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -50,6 +51,9 @@ class Stage {
 
   // Takes the appended rows out of the cache, and waits for all the device's streams.
   Inspection inspect();
+
+  // What `launch` makes of an output that holds zeros. The output has been fetched, and is left so.
+  Tensor over_zeros(Role output, const std::function<void()>& launch);
 
   // Loads the inputs and poisons everything else.
   void reset();

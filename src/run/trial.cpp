@@ -231,15 +231,21 @@ void Trial::examine() {
   const Problem& problem = result_.problem;
   Omissions omitted{.keep = plan_->info().own_dropout != 0};
   const bool lse_apart = problem.direction == Direction::kForward && !problem.lse;
-  collect(lse_apart ? std::vector{Role::kO} : outputs_of(problem));
-  collect(appended_of(problem));
+  collect(lse_apart ? std::vector{Role::kO} : outputs_of(problem), *plan_);
+  collect(appended_of(problem), *plan_);
   if (lse_apart) omitted.lse = !examine_lse_apart();
   examiner_->dump(result_, omitted);
 }
 
-void Trial::collect(std::span<const Role> roles) {
+void Trial::collect(std::span<const Role> roles, const Plan& plan) {
   for (const Role role : roles) stage_->fetch(role);
-  if (judged_) examiner_->examine(roles, result_);
+  if (!judged_) return;
+  examiner_->examine(
+      roles, [&](Role role) { return relaunch_over_zeros(plan, role); }, result_);
+}
+
+Tensor Trial::relaunch_over_zeros(const Plan& plan, Role role) {
+  return stage_->over_zeros(role, [&] { take_turn([&] { launch(plan); }); });
 }
 
 bool Trial::examine_lse_apart() {
@@ -257,7 +263,7 @@ bool Trial::examine_lse_apart() {
     stage_->poison(plan->info().workspace_bytes);
     launch(*plan);
   });
-  if (running_) collect(std::array{Role::kLse});
+  if (running_) collect(std::array{Role::kLse}, *plan);
   return running_;
 }
 

@@ -49,7 +49,8 @@ class Trial final : public Racer {
   void record_timing();
   void forgo_check(const std::string& reason);
   void examine();
-  void collect(std::span<const Role> roles);
+  void collect(std::span<const Role> roles, const Plan& plan);
+  Tensor relaunch_over_zeros(const Plan& plan, Role role);
   bool examine_lse_apart();
   void check_determinism();
 

@@ -119,7 +119,7 @@ std::string complaint_of_whole(const TensorCheck& check, const Tally& total) {
 }  // namespace
 
 Verdict judge(const std::string& name, const Tensor& got, const reference::Expected& want,
-              const Rule& rule, std::span<const RowSpan> sequences) {
+              const Rule& rule, std::span<const RowSpan> sequences, const Relaunch& relaunch) {
   const Shape& shape = got.shape();
   if (shape.batch != want.batch || shape.heads != want.heads || shape.rows != want.rows ||
       shape.columns != want.columns) {
@@ -136,7 +136,11 @@ Verdict judge(const std::string& name, const Tensor& got, const reference::Expec
     return {check, "", coarse && total.weight > 1 && lies_within_noise(want, shape.elements())};
   }
 
-  const Survey found = survey(got, want, rule, sequences);
+  Survey found = survey(got, want, rule, sequences, nullptr);
+  if (found.census.unwritten > 0 && relaunch) {
+    const Tensor over_zeros = relaunch();
+    found = survey(got, want, rule, sequences, &over_zeros);
+  }
   const std::string worst = describe(name, shape, found.worst, rule);
   if (total.offences == 0) return {check, whole + "; the worst element is " + worst};
   return {check, fmt::format("{}; {}{}", worst, pattern_of(found, total.judged),

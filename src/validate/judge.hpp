@@ -1,6 +1,7 @@
 // The rule of docs/validation.md, applied to one tensor.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -38,9 +39,14 @@ struct Verdict {
   bool blind = false;   // it passed, but 8 bits leave so much room that zeros would have too
 };
 
-// `sequences`, in order, serve the message alone; with none, each batch entry is one. Throws
-// std::invalid_argument where the shapes differ.
+// The same output from a launch that found zeros in its place. A NaN may have the poison's bits, so
+// only this tells an element that was not written.
+using Relaunch = std::function<Tensor()>;
+
+// The last two serve the message alone. `sequences` are in order; with none, each batch entry is
+// one. Throws std::invalid_argument where the shapes differ.
 Verdict judge(const std::string& name, const Tensor& got, const reference::Expected& want,
-              const Rule& rule, std::span<const RowSpan> sequences = {});
+              const Rule& rule, std::span<const RowSpan> sequences = {},
+              const Relaunch& relaunch = {});
 
 }  // namespace fmha

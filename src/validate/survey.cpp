@@ -29,8 +29,13 @@ bool in_last_tile(std::int64_t row, std::int64_t length) {
 class Surveyor {
  public:
   Surveyor(const Tensor& got, const reference::Expected& want, const Rule& rule,
-           std::span<const RowSpan> sequences)
-      : got_(got), shape_(got.shape()), want_(want), rule_(rule), sequences_(sequences) {
+           std::span<const RowSpan> sequences, const Tensor* over_zeros)
+      : got_(got),
+        over_zeros_(over_zeros),
+        shape_(got.shape()),
+        want_(want),
+        rule_(rule),
+        sequences_(sequences) {
     found_.batches.resize(shape_.batch);
     found_.heads.resize(shape_.heads);
     found_.rows.resize(shape_.rows);
@@ -41,7 +46,8 @@ class Surveyor {
   Survey run() && {
     for_each_chunk(shape_, [&](const Chunk& chunk) {
       got_.read_rows(chunk.first_row, chunk.values);
-      Part part{.stored = std::vector<std::byte>(shape_.row_bytes())};
+      const std::vector<std::byte> row(shape_.row_bytes());
+      Part part{.stored = row, .over_zeros = row};
       for (std::int64_t i = 0; i < std::ssize(chunk.values) / shape_.columns; ++i) {
         visit_row(chunk.first_row + i, &chunk.values[i * shape_.columns], part);
       }
@@ -52,13 +58,14 @@ class Surveyor {
 
  private:
   struct Part {
-    std::vector<std::byte> stored;  // one row's bytes
+    std::vector<std::byte> stored, over_zeros;  // one row's bytes
     Outlier worst = {};
     Census census = {};
   };
 
   void visit_row(std::int64_t row, const float* values, Part& part) {
     got_.copy_row(row, shape_.columns, part.stored.data());
+    if (over_zeros_ != nullptr) over_zeros_->copy_row(row, shape_.columns, part.over_zeros.data());
     const std::int64_t bad_before = part.census.bad;
     for (std::int64_t column = 0; column < shape_.columns; ++column) {
       const std::int64_t index = row * shape_.columns + column;
@@ -72,15 +79,19 @@ class Surveyor {
       mark(found_.columns, column);
       ++part.census.bad;
       if (got == 0) ++part.census.zeros;
-      if (std::isnan(got)) ++(is_poison(part, column) ? part.census.unwritten : part.census.nans);
+      if (std::isnan(got))
+        ++(is_unwritten(part, column) ? part.census.unwritten : part.census.nans);
     }
     if (part.census.bad > bad_before) mark_row(row, part.census);
   }
 
-  bool is_poison(const Part& part, std::int64_t column) const {
+  bool is_unwritten(const Part& part, std::int64_t column) const {
     const std::size_t size = size_of(shape_.element);
-    return std::ranges::all_of(std::span(part.stored).subspan(column * size, size),
-                               [](std::byte value) { return value == kPoison; });
+    const auto holds = [&](std::span<const std::byte> row, std::byte filler) {
+      return std::ranges::all_of(row.subspan(column * size, size),
+                                 [&](std::byte value) { return value == filler; });
+    };
+    return holds(part.stored, kPoison) && holds(part.over_zeros, std::byte{0});
   }
 
   void mark_row(std::int64_t number, Census& census) {
@@ -111,6 +122,7 @@ class Surveyor {
   }
 
   const Tensor& got_;
+  const Tensor* over_zeros_;
   const Shape& shape_;
   const reference::Expected& want_;
   const Rule& rule_;
@@ -122,8 +134,8 @@ class Surveyor {
 }  // namespace
 
 Survey survey(const Tensor& got, const reference::Expected& want, const Rule& rule,
-              std::span<const RowSpan> sequences) {
-  return Surveyor(got, want, rule, sequences).run();
+              std::span<const RowSpan> sequences, const Tensor* over_zeros) {
+  return Surveyor(got, want, rule, sequences, over_zeros).run();
 }
 
 }  // namespace fmha

@@ -31,7 +31,8 @@ struct Survey {
   Marks sequences;  // empty unless several share a batch entry
 };
 
+// `over_zeros` is a Relaunch's, or null.
 Survey survey(const Tensor& got, const reference::Expected& want, const Rule& rule,
-              std::span<const RowSpan> sequences);
+              std::span<const RowSpan> sequences, const Tensor* over_zeros);
 
 }  // namespace fmha

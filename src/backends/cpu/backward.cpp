@@ -1,4 +1,4 @@
-// Flash attention backward in three steps: delta, the gradients, and the rounding of dQ.
+// Flash attention backward in three steps: statistics, the gradients, and the rounding of dQ.
 //
 // A task of the middle step is one tile of keys. It owns their dK and dV, and adds its share of dQ
 // to an fp32 sum in the workspace. Key tiles take turns at each tile of that sum, in key order, so
@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "backends/cpu/dropout.hpp"
+#include "backends/cpu/normaliser.hpp"
 #include "backends/cpu/pass.hpp"
 #include "backends/cpu/scorer.hpp"
 #include "backends/cpu/simd.hpp"
@@ -30,16 +31,21 @@ struct BackwardPass : Pass {
         ds_scale(scales.d_o * scales.v),
         dq_sum(static_cast<float*>(buffers.workspace)),
         delta(dq_sum + problem.b * problem.h * problem.s * problem.d),
-        turns(reinterpret_cast<std::uint32_t*>(delta + problem.b * problem.h * problem.s)) {}
+        normalisers(reinterpret_cast<Normaliser*>(delta + problem.b * problem.h * problem.s)),
+        turns(reinterpret_cast<std::uint32_t*>(normalisers + problem.b * problem.h * problem.s)) {}
 
   // Every sequence has as many tiles as the longest, of which some may be empty.
   std::int64_t query_tile_count() const {
     return sequences.size() * problem.h * tile_count(sequences.most_queries(), kStreamed);
   }
 
+  Sequence owner_of(std::int64_t index) const {
+    return sequence(index / tile_count(sequences.most_queries(), kStreamed) / problem.h);
+  }
+
   QueryTile query_tile(std::int64_t index) const {
     const std::int64_t tiles = tile_count(sequences.most_queries(), kStreamed);
-    const Sequence owner = sequence(index / tiles / problem.h);
+    const Sequence owner = owner_of(index);
     return {owner.query_head(index / tiles % problem.h),
             tile_at(index % tiles * kStreamed, kStreamed, owner.queries)};
   }
@@ -61,15 +67,19 @@ struct BackwardPass : Pass {
   Source d_o;
   Sink dbias;
   double ds_scale;
-  float* dq_sum;         // dense as b, h, s, d
-  float* delta;          // rowsum(dO * O)
+  float* dq_sum;  // dense as b, h, s, d
+  float* delta;   // rowsum(dO * O)
+  Normaliser* normalisers;
   std::uint32_t* turns;  // at a query tile's first row, how many key tiles have added to it
 };
 
-class DeltaWorker {
+class StatisticsWorker {
  public:
-  explicit DeltaWorker(const BackwardPass& pass)
-      : pass_(pass), o_(kStreamed, pass.problem.d_v), d_o_(kStreamed, pass.problem.d_v) {}
+  explicit StatisticsWorker(const BackwardPass& pass)
+      : pass_(pass),
+        normalisers_(pass),
+        o_(kStreamed, pass.problem.d_v),
+        d_o_(kStreamed, pass.problem.d_v) {}
 
   void run(std::int64_t task) {
     const fmha_problem& problem = pass_.problem;
@@ -85,6 +95,8 @@ class DeltaWorker {
       for (std::int64_t j = 0; j < problem.d_v; ++j) sum += d_o_.row(i)[j] * o_.row(i)[j];
       delta[i] = sum;
     }
+    normalisers_.find(pass_.owner_of(task), tile.head.index, tile.rows,
+                      pass_.normalisers + pass_.first_row(tile));
     std::fill_n(pass_.dq_sum_of(tile).data, tile.rows.size() * problem.d, 0.0F);
     pass_.turns[pass_.first_row(tile)] = 0;
     // The middle step skips hidden tiles.
@@ -94,6 +106,7 @@ class DeltaWorker {
 
  private:
   const BackwardPass& pass_;
+  Normalisers normalisers_;
   Tile o_, d_o_;
 };
 
@@ -179,7 +192,7 @@ class GradientWorker {
       for (std::int64_t lane = 0; lane < block.keys.size(); lane += kLanes) {
         Floats ds = load(ds_.row(i) + lane);
         if (pass_.caps) ds *= load(scorer_.cap_slope(i) + lane);
-        store(round_to(pass_.wide_type, ds), ds_.row(i) + lane);
+        store(round_unbounded(pass_.wide_type, ds), ds_.row(i) + lane);
       }
     }
   }
@@ -194,18 +207,17 @@ class GradientWorker {
     const fmha_type type = pass_.wide_type;
     const float scale = pass_.scale;
     const std::int64_t row = pass_.row_index(block.query_head(), query);
-    const float lse = pass_.buffers.lse[row];
-    const float origin = lse == -kInfinity ? 0 : lse;
+    const auto [peak, log_sum] = pass_.normalisers[row];
     const float delta = pass_.delta[row];
     float* const p = p_.row(i);
     float* const ds = ds_.row(i);
     for (std::int64_t lane = 0; lane < keys.size(); lane += kLanes) {
       // The rounding of a large LSE can leave a score above it.
-      const Floats log_weight = at_most(load(p + lane) * scale - origin, Floats{});
+      const Floats log_weight = at_most((load(p + lane) - peak) * scale - log_sum, Floats{});
       const Floats weight = exp2(log_weight * std::numbers::log2e_v<float>);
       if constexpr (Plain) {
         store(round_to(type, weight), p + lane);
-        store(round_to(type, weight * (load(ds + lane) - delta)), ds + lane);
+        store(round_unbounded(type, weight * (load(ds + lane) - delta)), ds + lane);
       } else {
         const Floats kept = pass_.drops ? load(mask_.row(i) + lane) : splat(1);
         store(round_to(type, weight) * kept, p + lane);
@@ -257,13 +269,13 @@ class DqWorker {
 
 std::uint64_t backward_workspace_bytes(const fmha_problem& problem) {
   const std::int64_t rows = problem.b * problem.h * problem.s;
-  return rows * (sizeof(float) * (problem.d + 1) + sizeof(std::uint32_t));
+  return rows * (sizeof(float) * (problem.d + 1) + sizeof(Normaliser) + sizeof(std::uint32_t));
 }
 
 void backward(const Pass& pass) {
   const BackwardPass job(pass);
   const std::int64_t key_tiles = tile_count(pass.sequences.most_keys(), kResident);
-  run_tasks<DeltaWorker>(job, job.query_tile_count());
+  run_tasks<StatisticsWorker>(job, job.query_tile_count());
   run_tasks<GradientWorker>(job, pass.sequences.size() * pass.problem.h_k * key_tiles);
   run_tasks<DqWorker>(job, job.query_tile_count());
 }

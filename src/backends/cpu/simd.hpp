@@ -83,8 +83,9 @@ inline constexpr std::uint32_t kExponentBits = 0x7f800000;
 inline constexpr std::uint32_t kFp16Rebias = (127 - 15) << 23;
 inline constexpr float kFp16MinNormal = 0x1p-14F;
 
-// The nearest value of a 16-bit type, ties to even, still as floats.
-inline Floats round_to(fmha_type type, Floats x) {
+// The nearest value of a 16-bit type, ties to even, still as floats. In fp16, sizes from `overflow`
+// on become infinite.
+inline Floats round_to(fmha_type type, Floats x, float overflow = 65520) {
   const Words bits = bits_of(x);
   const Floats size = from_bits(bits & ~kSignBit);
   if (type == FMHA_BF16) {
@@ -94,9 +95,12 @@ inline Floats round_to(fmha_type type, Floats x) {
   // A float 2^13 times as large has fp16's spacing, so adding it does the rounding.
   const Floats binade = at_least(from_bits(bits & kExponentBits), splat(kFp16MinNormal));
   const Floats rounder = binade * 0x1p13F;
-  const Floats rounded = size >= 65520.0F ? splat(kInfinity) : (size + rounder) - rounder;
+  const Floats rounded = size >= overflow ? splat(kInfinity) : (size + rounder) - rounder;
   return from_bits(bits_of(rounded) | (bits & kSignBit));
 }
+
+// The same for dS, which under a scaled loss passes fp16's range where the gradients do not.
+inline Floats round_unbounded(fmha_type type, Floats x) { return round_to(type, x, kInfinity); }
 
 inline Floats widen(fmha_type type, Halves halves) {
   const Words code = __builtin_convertvector(halves, Words);

@@ -1,0 +1,82 @@
+// Backward takes a row's probabilities from the LSE that it is given. One that is_far no longer
+// makes them add up to 1, so the row's softmax is summed again, from backward's own scores. That is
+// the lot of every padding query under a mask of -1e9 or of the lowest bf16.
+#pragma once
+
+#include "common/lse.hpp"
+#include "common/rows.cuh"
+
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
+
+// The Lse of the lane's rows, of the 16 from `row` on. score(products, key) turns 16 keys' products
+// into natural scores.
+template <Element Type, class Source, class Score>
+FMHA_DEVICE void sum_rows(const Source& q, const Source& k, const Band& band, int row, Score score,
+                          Lse (&lse)[kHalves]) {
+  float peaks[kHalves];
+  float sums[kHalves] = {};
+  for (float& peak : peaks) peak = -__FLT_MAX__;
+  const Blocks blocks = band.reached(row, 16, 16);
+  FMHA_ROLLED
+  for (int key = 16 * blocks.first; key < 16 * blocks.end; key += 16) {
+    Accumulator<16> scores = dot_rows<Type>(q.from(row), k.from(key));
+    score(scores, key);
+    hide(scores, band, row, key, -kInfinity);
+    FMHA_UNROLL
+    for (int i = 0; i < scores.kCount; ++i) {
+      const int half = scores.half_of(i);
+      const float lesser = fast_exp2(-__builtin_fabsf(scores[i] - peaks[half]) * kLog2E);
+      sums[half] = scores[i] > peaks[half] ? fused(sums[half], lesser, 1) : sums[half] + lesser;
+      peaks[half] = fast_max(peaks[half], scores[i]);
+    }
+  }
+  FMHA_UNROLL
+  for (int half = 0; half < kHalves; ++half) {
+    const float peak = row_max(peaks[half]);
+    const float sum = row_sum(sums[half] * fast_exp2((peaks[half] - peak) * kLog2E));
+    lse[half] = {peak, fast_log2(fast_max(sum, 1)) * kLn2};
+  }
+}
+
+// For a warp's 16 rows from `row` on, with the `given` LSE of the lane's own. Afterwards a weight
+// is exp(again.normalise(score) - given), or 0 where `given` is -inf. Says whether `again` matters:
+// it does not for a near row, nor for one whose dO is 0, as padding's is in training.
+template <Element Type, class Source, class Score>
+FMHA_DEVICE bool sum_far_rows(const Source& q, const Source& k, const Source& d_o, const Band& band,
+                              int row, Score score, float (&given)[kHalves],
+                              Lse (&again)[kHalves]) {
+  for (Lse& one : again) one = {0, 0};
+  if (__builtin_expect(all_lanes(!is_far(given[0]) && !is_far(given[kHalves - 1])), 1)) {
+    return false;
+  }
+  bool matters[kHalves];
+  FMHA_UNROLL
+  for (int half = 0; half < kHalves; ++half) {
+    uint32_t bits = 0;
+    FMHA_ROLLED
+    for (int column = lane_column(); column < d_o.columns; column += 4 * kRun) {
+      FMHA_UNROLL
+      for (int i = 0; i < kRun; i += 2) bits |= d_o.pair(row + lane_row() + 8 * half, column + i);
+    }
+    matters[half] = row_max((bits & 0x7fff7fff) != 0 ? 1 : 0) != 0 && is_far(given[half]);
+  }
+  const bool any = !all_lanes(!matters[0] && !matters[kHalves - 1]);
+  Lse summed[kHalves];
+  if (any) sum_rows<Type>(q, k, band, row, score, summed);
+  FMHA_UNROLL
+  for (int half = 0; half < kHalves; ++half) {
+    if (!is_far(given[half])) continue;
+    again[half] = matters[half] ? summed[half] : Lse{kInfinity, 0};
+    given[half] = matters[half] ? 0 : -kInfinity;
+  }
+  return any;
+}
+
+// Applies `again` to a score that `unit` takes to a natural one, and leaves it in that unit.
+FMHA_DEVICE float renormalise(float score, float unit, Lse again) {
+  return again.normalise(fused(score, unit, 0)) * fast_inverse(unit);
+}
+
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

@@ -1,0 +1,90 @@
+// Rows of a tensor in global memory, and their products for the rare paths that have no tiles.
+#pragma once
+
+#include "common/fragment.cuh"
+#include "target/narrow.cuh"
+
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
+
+// Part of one head of a tensor: the rows that are left of a sequence, and the head dim.
+struct Rows {
+  uint16_t* data;
+  int64_t stride;
+  int count;
+  int columns;
+
+  FMHA_DEVICE Rows from(int row) const {
+    return {data + row * stride, stride, count - row, columns};
+  }
+
+  // The values at an even `column` and the next; zeros past either end.
+  FMHA_DEVICE uint32_t pair(int row, int column) const {
+    if (row >= count || column >= columns) return 0;
+    return *reinterpret_cast<const uint32_t*>(data + row * stride + column);
+  }
+};
+
+// The same for a tensor whose type is known only at run time, and may have 8 bits.
+struct AnyRows {
+  uint8_t* data;
+  int64_t stride;
+  int count;
+  int columns;
+  Element type;
+
+  FMHA_DEVICE AnyRows at(int64_t offset) const {
+    return {data + (is_narrow(type) ? offset : 2 * offset), stride, count, columns, type};
+  }
+
+  FMHA_DEVICE AnyRows from(int row) const {
+    return {at(row * stride).data, stride, count - row, columns, type};
+  }
+
+  // Where the type has 16 bits.
+  FMHA_DEVICE Rows wide() const {
+    return {reinterpret_cast<uint16_t*>(data), stride, count, columns};
+  }
+
+  // 8-bit values come as bf16.
+  FMHA_DEVICE uint32_t pair(int row, int column) const {
+    if (!is_narrow(type)) return wide().pair(row, column);
+    if (row >= count || column >= columns) return 0;
+    return widen_pair(type, *reinterpret_cast<const uint16_t*>(data + row * stride + column));
+  }
+};
+
+// The first 16 rows, and 16 columns from `column` on.
+template <class Source>
+FMHA_DEVICE Fragment<16> read_square(const Source& rows, int column) {
+  using Values = Accumulator<16>;
+  Fragment<16> square;
+  FMHA_UNROLL
+  for (int i = 0; i < square.kCount; ++i) {
+    square.pairs[i] = rows.pair(lane_row() + 8 * Values::half_of(2 * i),
+                                column + lane_column() + Values::column_of(2 * i));
+  }
+  return square;
+}
+
+// The dot products of the first 16 rows of each. They take the steps of a tile's product in its
+// order, and so have its bits.
+template <Element Type, class Source>
+FMHA_DEVICE Accumulator<16> dot_rows(const Source& left, const Source& right) {
+  Accumulator<16> sums{};
+  FMHA_ROLLED
+  for (int column = 0; column < left.columns; column += 32) {
+    FMHA_UNROLL
+    for (int step = column; step < column + 32; step += 16) {
+      Fragment<16> factor = read_square(right, step);
+#ifndef FMHA_AMD_LAYOUT
+      factor = {{factor.pairs[0], factor.pairs[2], factor.pairs[1], factor.pairs[3]}};
+#endif
+      multiply_add<Type>(sums.values, read_square(left, step).pairs, factor);
+    }
+  }
+  return sums;
+}
+
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

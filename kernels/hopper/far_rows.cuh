@@ -1,0 +1,81 @@
+// The 16-bit backward's use of common/far_rows.cuh.
+#pragma once
+
+#include "common/far_rows.cuh"
+#include "hopper/scoring.cuh"
+#include "hopper/work.cuh"
+
+namespace fmha::kernels::hopper {
+
+// What takes a score that has its cap and bias to a natural one.
+FMHA_DEVICE float natural_unit(const Scoring& scoring) {
+  return scoring.affine != 0 ? 1 : scoring.unit;
+}
+
+// For a warp's 16 rows from `row` on. Writes their `far_lse`, and if that matters to any, marks the
+// gate and says so. `Altered` instances may have a cap or a bias.
+template <Element Type, bool Altered>
+FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, int row,
+                               float (&given)[2]) {
+  const auto rows_of = [&](const RowPointer& tensor, int head, int first, int count, int columns) {
+    return Rows{tensor.data + work.batch * tensor.batch + head * tensor.head + first * tensor.row,
+                tensor.row, count, columns};
+  };
+  const auto score = [&](Accumulator<16>& scores, int key) {
+    const Scoring& scoring = params.scoring;
+    if constexpr (Altered) {
+      if (scoring.inward != 0) cap(scores, scoring);
+      if (scoring.bias_path != BiasPath::kNone) {
+        add_direct_bias<Type, false>(scores, scoring, work, work.head, row, key);
+      } else if (scoring.affine != 0) {
+        add_alibi<false>(scores, scoring, work, work.head, row, key);
+      }
+    }
+#pragma unroll
+    for (float& value : scores.values) value = fused(value, natural_unit(scoring), 0);
+  };
+  const Band& band = work.band;
+  Lse again[2];
+  const bool matters = sum_far_rows<Type>(
+      rows_of(params.q_rows, work.head, work.queries.first, band.rows, params.head_dim),
+      rows_of(params.k_rows, work.kv_head, work.keys.first, band.columns, params.head_dim),
+      rows_of(params.d_o_rows, work.head, work.queries.first, band.rows, params.value_dim), band,
+      row, score, given, again);
+  const int lane = afresh(lane_index());
+  const int own_row = row + lane / 4 + lane % 4 * 8;
+  if (lane % 4 < 2 && own_row < band.rows) {
+    params.far_lse[first_lse(params, work, work.head) + own_row] =
+        lane % 4 == 0 ? again[0] : again[1];
+  }
+  if (matters) params.schedule.gates[work.gate.index].far = 1;
+  return matters;
+}
+
+// For scores whose queries start at `row`, and that have their cap and bias. Registers are few, so
+// each lane reads one query of every 32 and hands it round.
+template <bool Transposed, int Columns>
+FMHA_DEVICE void renormalise_rows(Accumulator<Columns>& scores, const BackwardParams& params,
+                                  const Work& work, int head, int row) {
+  using Scores = Accumulator<Columns>;
+  constexpr int kValues = Transposed ? Accumulator<kLanes>::kCount : Scores::kCount;  // of a read
+  const int lane = fresh_lane();
+  const float unit = natural_unit(params.scoring);
+#pragma unroll
+  for (int first = 0; first < Scores::kCount; first += kValues, row += kLanes) {
+    Lse read{0, 0};
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.cg.v2.f32 {%0, %1}, [%2]; }"
+                 : "+f"(read.offset), "+f"(read.log_sum)
+                 : "l"(params.far_lse + first_lse(params, work, head) + row + lane),
+                   "r"(int{row + lane < work.band.rows}));
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) {
+      const int owner =
+          Transposed ? lane % 4 * 2 + Scores::column_of(i) : lane / 4 + 8 * Scores::half_of(i);
+      const Lse again{__shfl_sync(kWholeWarp, read.offset, owner),
+                      __shfl_sync(kWholeWarp, read.log_sum, owner)};
+      scores[first + i] = renormalise(scores[first + i], unit, again);
+    }
+  }
+}
+
+}  // namespace fmha::kernels::hopper

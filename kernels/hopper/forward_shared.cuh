@@ -1,0 +1,180 @@
+// What the 16-bit and the 8-bit forward have in common: shared memory, the loads, and a consumer's
+// way into and out of a tile.
+#pragma once
+
+#include "common/softmax.cuh"
+#include "hopper/feed.cuh"
+#include "hopper/parts.cuh"
+#include "hopper/roles.cuh"
+#include "hopper/transposer.cuh"
+#include "hopper/wgmma.cuh"
+
+namespace fmha::kernels::hopper {
+
+template <Element Type>
+using ForwardParams = std::conditional_t<is_narrow(Type), NarrowParams, Params>;
+
+template <Element Type, ForwardTile Tile>
+struct ForwardShared {
+  static constexpr bool kNarrow = is_narrow(Type);
+  static constexpr int kPaired = kNarrow ? 2 : 1;  // values in a column of Q's and K's tiles
+  static constexpr int kDim = Tile.head_dim / kPaired;
+  static constexpr int kHeld = Tile.held / kPaired;
+  static constexpr int kWarps = Tile.rows / kWarpRows;
+  static_assert(Tile.rows == 2 * kGroupRows || Tile.rows == 3 * kGroupRows);
+  static_assert(Tile.slots >= 4, "a step holds V while it takes the next Q, K and V");
+
+  using Queries = SplitFactor<Tile.rows, kDim, kHeld>;
+  using HeldTile = SharedTile<Tile.rows, Queries::kBeforeRest>;
+  using RestTile = typename Queries::Rest;
+  using KeyTile = SharedTile<Tile.keys, kDim>;
+  using ValueTile = std::conditional_t<kNarrow, Slabs<Tile.keys, Tile.value_dim>,
+                                       SharedTile<Tile.keys, Tile.value_dim>>;
+  using BiasTile = SharedTile<Tile.rows, Tile.general != 0 ? Tile.keys : 0>;
+  using OutputTile = SharedTile<kWarpRows, Tile.staged>;
+  using Tiles = Feed<Tile.slots,
+                     larger(larger(HeldTile::kBytes, BiasTile::kBytes),
+                            larger(KeyTile::kBytes, ValueTile::kBytes)),
+                     kNarrow && HeldTile::kBytes != 0>;
+  using Slot = typename Tiles::Slot;
+  using Output = Accumulator<Tile.value_dim>;
+  using OutputParts = Parts<kWarps, Output::kCount + 4>;
+
+  struct Narrow {
+    unsigned char strips[kTransposers][kStripBytes];
+    float output_scales[kWarps];
+  };
+  struct Nothing {};
+
+  // All tiles pass through one ring, in the order of their use. In 16 bits that is Q K0, K1 V0,
+  // K2 V1, ... with a block's bias after each pair, and the next tile's Q K0 before this one's last
+  // V. In 8 bits it is Q, K0 V0, K1 V1, ...
+  typename Tiles::Storage slots;
+  unsigned char rest_and_output[2 * RestTile::kBytes + kWarps * OutputTile::kBytes];
+  [[no_unique_address]] std::conditional_t<kNarrow, Narrow, Nothing> narrow;
+  Queue queue;
+  DropoutKey dropout_key;
+  Tiles tiles;
+  Ring<1> rest_ring;  // whoever has taken one Q is done with the rest of the one before
+
+  FMHA_DEVICE void init() {
+    queue.init(kWarps);
+    tiles.init(1, kWarps);
+    if constexpr (kHeld < kDim) rest_ring.init(1, kWarps);
+  }
+
+  static FMHA_DEVICE bool copies_bias(const Params& params) {
+    return Tile.general != 0 && params.scoring.bias_path == BiasPath::kCopied;
+  }
+
+  template <class Loaded>
+  FMHA_DEVICE Loaded tile(Slot slot) const {
+    return Tiles::template tile<Loaded>(slots, slot);
+  }
+
+  FMHA_DEVICE RestTile rest(Queue::Place work) const {
+    return {shared_address(rest_and_output) + work.slot() % 2 * RestTile::kBytes};
+  }
+
+  // For a consumer's `warp`.
+  FMHA_DEVICE void take_queries(Queries& queries, Slot& cursor, Queue::Place work, int warp) const {
+    const Slot slot = tiles.wait_full(cursor);
+    if constexpr (Queries::kBeforeRest == kHeld && kHeld > 0) {
+      queries.held = read_rows<kHeld>(tile<HeldTile>(slot).from_row(warp * kWarpRows));
+    } else if constexpr (kHeld > 0) {
+      static_assert(Queries::kBeforeRest == 0);
+      queries.held = read_rows<kHeld>(rest(work).from_row(warp * kWarpRows));
+    }
+    queries.rest = rest(work).from_row(warp / kGroupWarps * kGroupRows);
+    tiles.release_after_loads(slot);
+    if constexpr (kHeld < kDim) rest_ring.release({});
+  }
+
+  // Ends a work. Each warp sends its own rows, so that none waits for another. `with_rounded(send)`
+  // calls send(fragment) with the final `output`, rounded.
+  template <class WithRounded>
+  FMHA_DEVICE void store(const Params& params, Queue::Place place, Output& output, Lse (&lse)[2],
+                         WithRounded with_rounded) const {
+    const Work& work = queue[place];
+    const int warp = warp_index() - kGroupWarps;  // anew, so that nothing here is hoisted
+    const int first_row = work.start + warp * kWarpRows;
+    if (work.parts == 1 || OutputParts(params.schedule, work, warp).join(output, lse)) {
+      const OutputTile staging{shared_address(rest_and_output) + 2 * RestTile::kBytes +
+                               warp * OutputTile::kBytes};
+      const Origin origin = queries_at(work, work.head, first_row);
+      with_rounded([&](const auto& rounded) { send_rows(params.o, origin, staging, rounded); });
+      const int lane = fresh_lane();
+      const int row = first_row + lane / 4 + lane % 4 * 8;
+      if (params.lse != nullptr && lane % 4 < 2 && row < work.band.rows) {
+        lse_of(params, work)[row] = lane % 4 == 0 ? lse[0].value() : lse[1].value();
+      }
+    }
+    queue.release(place);
+  }
+};
+
+template <Element Type, ForwardTile Tile>
+class ForwardLoader {
+  using Shared = ForwardShared<Type, Tile>;
+  using Slot = typename Shared::Slot;
+  using ValueTile = typename Shared::ValueTile;
+
+ public:
+  FMHA_DEVICE ForwardLoader(const ForwardParams<Type>& params, Shared& shared)
+      : params_(params), shared_(shared) {}
+
+  FMHA_DEVICE void run() {
+    Origin values{};  // a 16-bit V trails K by one step
+    bool values_due = false;
+    for (Queue::Place place; shared_.queue.wait(place).job != Job::kEnd; place.next()) {
+      const Work& work = shared_.queue[place];
+      load_queries(place);
+      const int end = work.block + work.steps;
+#pragma unroll 1
+      for (int block = work.block; block < end; ++block) {
+        if (block == end - 1) shared_.queue.ask_for_more();
+        load<typename Shared::KeyTile>(params_.k, keys_at(work, block * Tile.keys));
+        if constexpr (Shared::kNarrow) {
+          const int64_t slab = work.record + block * (Tile.keys / kSlabKeys);
+          shared_.tiles.template load<ValueTile>(
+              shared_.slots, cursor_, params_.values.copy + slab * ValueTile::kSlabBytes);
+        } else {
+          if (values_due) load<ValueTile>(params_.v, values);
+          values = keys_at(work, block * Tile.keys);
+          values_due = true;
+        }
+        if (Shared::copies_bias(params_)) {
+          Origin bias = queries_at(work, work.head, work.start);
+          bias.column = block * Tile.keys;
+          load<typename Shared::BiasTile>(params_.bias, bias);
+        }
+      }
+    }
+    if constexpr (!Shared::kNarrow) {
+      if (values_due) load<ValueTile>(params_.v, values);
+    }
+  }
+
+ private:
+  template <class Loaded>
+  FMHA_DEVICE Slot load(const TensorMap& map, Origin origin, int more_bytes = 0) {
+    return shared_.tiles.template load<Loaded>(shared_.slots, cursor_, map, origin, more_bytes);
+  }
+
+  FMHA_DEVICE void load_queries(Queue::Place place) {
+    const Work& work = shared_.queue[place];
+    Origin origin = queries_at(work, work.head, work.start);
+    const Slot slot = load<typename Shared::HeldTile>(params_.q, origin, Shared::RestTile::kBytes);
+    if constexpr (Shared::kHeld < Shared::kDim) {
+      shared_.rest_ring.empty({}).wait(~place.slot() & 1);
+      origin.column = Shared::Queries::kBeforeRest;
+      load_tile(shared_.rest(place), params_.q, origin, shared_.tiles.full(slot));
+    }
+  }
+
+  const ForwardParams<Type>& params_;
+  Shared& shared_;
+  Slot cursor_;
+};
+
+}  // namespace fmha::kernels::hopper

@@ -1,0 +1,187 @@
+// Attention forward in 8 bits. docs/hopper.md explains the schedule.
+//
+// The 8-bit wgmma cuts every product off 13 bits below the accumulator's leading one, so a long sum
+// loses more and more of its terms: 131,072 ones add up to 16,384. So each block's P V starts from
+// zero, and is added to the output in fp32.
+#pragma once
+
+#include "hopper/forward_shared.cuh"
+
+namespace fmha::kernels::hopper {
+
+template <Element Type, ForwardTile Tile>
+class NarrowForward {
+ public:
+  using Shared = ForwardShared<Type, Tile>;
+
+ private:
+  static constexpr int kKeys = Tile.keys;
+  static_assert(Tile.general == 0 && Tile.dropout == 0);
+  using Slot = typename Shared::Slot;
+  using Output = typename Shared::Output;
+  using Weights = typename Softmax<Type>::template Weights<kKeys>;
+
+  // P V is made this many columns at a time, in the registers that the scores have left.
+#ifndef X_CHUNK
+#define X_CHUNK 64
+#endif
+  static constexpr int kChunk = smaller(X_CHUNK, Tile.value_dim);
+  static constexpr int kChunks = Tile.value_dim / kChunk;
+  static constexpr int kInFlight = smaller(kChunks, 128 / kChunk);
+
+  // Its products and its softmax follow each other, and run under those of the other warpgroups.
+  class Consumer {
+   public:
+    FMHA_DEVICE Consumer(const NarrowParams& params, Shared& shared, int warp)
+        : params_(params), shared_(shared), warp_(warp) {
+      constexpr float kLeast = 1e-30F;  // 0 would turn a hidden score into NaN
+      const float scale = params.scoring.to_log2 * __ldg(params.scales + FMHA_SCALE_Q) *
+                          __ldg(params.scales + FMHA_SCALE_K);
+      scale_ = bits_float(uniform(static_cast<int>(float_bits(fast_max(scale, kLeast)))));
+      const float output_scale =
+          __fdividef(__ldg(params.scales + FMHA_SCALE_V), __ldg(params.scales + FMHA_SCALE_O));
+      if (elect_one()) shared.narrow.output_scales[warp] = output_scale;
+      __syncwarp();
+    }
+
+    FMHA_DEVICE void run() {
+      for (Queue::Place place; shared_.queue.wait(place).job != Job::kEnd; place.next()) {
+        shared_.take_queries(queries_, cursor_, place, warp_);
+        Softmax<Type> softmax;
+        Output output{};
+        attend(shared_.queue[place], softmax, output);
+        store(softmax, output, place);
+      }
+      wait_for_stores_to_read();
+    }
+
+   private:
+    // A warpgroup passes by the blocks that none of its rows sees.
+    FMHA_DEVICE void attend(const Work& work, Softmax<Type>& softmax, Output& output) {
+      const int group_row = work.start + warp_ / kGroupWarps * kGroupRows;
+      const Blocks seen =
+          group_row < work.band.rows ? work.band.reached(group_row, kGroupRows, kKeys) : Blocks{};
+      const int end = uniform(smaller(seen.end, work.block + work.steps));
+      const int first = uniform(larger(seen.first, work.block));
+      if (first >= end) return pass_by(work.steps);
+      pass_by(first - work.block);
+
+      const Blocks interior = work.band.interior(row_in(work), kWarpRows, kKeys);
+      const Blocks unmasked{uniform(interior.first - first), uniform(interior.end - first)};
+      const int steps = end - first;
+      int due = 1;  // the step before which the softmax is levelled next
+#pragma unroll 1
+      for (int step = 0; step < steps; ++step) {
+        Accumulator<kKeys> scores;
+        const Slot k = shared_.tiles.wait_full(cursor_);
+        issue_product<Type>(scores, queries_,
+                            over_columns(shared_.template tile<typename Shared::KeyTile>(k)));
+        if (step == due) {
+          softmax.level(fast_inverse(static_cast<float>(step * kKeys) * params_.mean_weight),
+                        output);
+          due *= 2;
+        }
+        const Slot v = shared_.tiles.wait_full(cursor_);
+        wait_for<0>(scores);
+        shared_.tiles.release(k);
+        if (!unmasked.contains(step)) {
+          hide(scores, work.band, row_in(work), (first + step) * kKeys, -kInfinity);
+        }
+        Weights weights;
+        if (step == 0) {
+          softmax.cover(scores, scale_, params_.top_log2);
+          softmax.absorb_covered(scores, scale_, weights);
+        } else if (!softmax.try_absorb(scores, scale_, weights)) {
+          softmax.absorb_raising(scores, scale_, weights, output, params_.top_log2);
+          due = step + 1;
+        }
+        add_values(weights, v, output);
+      }
+      pass_by(work.block + work.steps - end);
+    }
+
+    FMHA_DEVICE int row_in(const Work& work) const { return work.start + warp_ * kWarpRows; }
+
+    FMHA_DEVICE void pass_by(int steps) {
+#pragma unroll 1
+      for (int tiles = 2 * uniform(steps); tiles > 0; --tiles) {
+        shared_.tiles.release(shared_.tiles.wait_full(cursor_));
+      }
+    }
+
+    FMHA_DEVICE void add_values(Weights& weights, Slot v, Output& output) const {
+      const auto values = shared_.template tile<typename Shared::ValueTile>(v);
+      Accumulator<kChunk> sums[kInFlight];
+      // Last keys first: a model's heaviest are its first, and would cut short all that follow.
+      const auto issue = [&](int chunk) {
+        issue_product<Type, Order::kBackwards>(sums[chunk % kInFlight], weights,
+                                               values.from_column(chunk * kChunk));
+      };
+      pin(weights);
+#pragma unroll
+      for (int chunk = 0; chunk < kInFlight; ++chunk) issue(chunk);
+#pragma unroll
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
+        Accumulator<kChunk>& sum = sums[chunk % kInFlight];
+        if (chunk + 1 < kChunks) {
+          wait_for<kInFlight - 1>(sum);
+        } else {
+          wait_for<0>(sum);
+          shared_.tiles.release(v);
+        }
+#ifndef X_ADDS
+#define X_ADDS sum.kCount
+#endif
+#pragma unroll
+        for (int i = 0; i < X_ADDS; ++i) output[chunk * sum.kCount + i] += sum[i];
+        if (chunk + kInFlight < kChunks) {
+          pin(output);
+          issue(chunk + kInFlight);
+        }
+      }
+    }
+
+    FMHA_DEVICE void store(const Softmax<Type>& softmax, Output& output, Queue::Place place) const {
+      Lse lse[2];
+      softmax.finish(output, scale_, lse, shared_.narrow.output_scales[warp_]);
+      shared_.store(params_, place, output, lse, [&](auto send) {
+        if (params_.narrow_output != 0) {
+          send(round_to_codes<Type>(output));
+        } else {
+          send(round_to<Element::kBf16>(output));
+        }
+      });
+    }
+
+    const NarrowParams& params_;
+    Shared& shared_;
+    int warp_;
+    float scale_;
+    Slot cursor_;
+    typename Shared::Queries queries_;
+  };
+
+ public:
+  static constexpr int kThreads = kGroupThreads + Shared::kWarps * kLanes;
+  static constexpr int kPartBytes = Shared::OutputParts::kBytes;
+
+  static FMHA_DEVICE void load(const NarrowParams& params, Shared& shared) {
+    ForwardLoader<Type, Tile>(params, shared).run();
+  }
+
+  static FMHA_DEVICE void prefetch(const Params& params, const Work& work) {
+    prefetch_tile<Shared::kDim>(params.q, queries_at(work, work.head, work.start));
+    prefetch_tile<Shared::kDim>(params.k, keys_at(work, work.block * kKeys));
+  }
+
+  static FMHA_DEVICE void help(const NarrowParams& params, Shared& shared, int helper) {
+    if (elect_one()) prefetch_map(params.o);
+    Transposer<Tile.value_dim>(params, shared_address(shared.narrow.strips[helper])).run();
+  }
+
+  static FMHA_DEVICE void consume(const NarrowParams& params, Shared& shared, int warp) {
+    Consumer(params, shared, warp).run();
+  }
+};
+
+}  // namespace fmha::kernels::hopper

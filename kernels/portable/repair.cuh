@@ -1,0 +1,188 @@
+// dS has no bound that is known beforehand, and under a scaled loss it can overflow fp16 where the
+// gradients fit. That leaves whole rows of dQ and dK not finite, which every family's backward
+// notices and flags. This kernel follows it, and ends at once if there is no flag. Otherwise it
+// computes those rows again, with dS in fp32.
+#pragma once
+
+#include "portable/dropout.cuh"
+#include "portable/scoring.cuh"
+
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
+
+// A warp takes 16 rows of dK, or of dQ, through the "others": the queries or the keys.
+template <bool OfKeys>
+class Repair {
+  static constexpr Element kType = Element::kFp16;
+  static constexpr int kColumns = 128;                  // at a time
+  static constexpr int kPairs = kColumns / 2 / kLanes;  // of a lane, in a row
+  using Scores = Accumulator<16>;
+  using Bits = KeepBits<16, 16>;
+  static constexpr int kScoreBytes = 16 * 16 * sizeof(float);
+
+ public:
+  static constexpr int kWarpBytes = kScoreBytes + Bits::kBytes;
+
+  static FMHA_DEVICE void run(const BackwardParams& params) {
+    const portable::Grid& grid = OfKeys ? params.key_grid : params.row_grid;
+    for_own_tiles<true>(grid, [&](int position) {
+      const Place place(params, grid, position);
+      if (Repair(params, place, 0).is_sound()) return;
+      FMHA_ROLLED
+      for (int column = 0; column < params.dim; column += kColumns) {
+        Repair(params, place, column).mend();
+      }
+    });
+  }
+
+ private:
+  FMHA_DEVICE Repair(const BackwardParams& params, const Place& place, int column)
+      : params_(params),
+        place_(place),
+        first_(16 * (place.tile * portable::kRepairWarps + warp_index())),
+        column_(column + 2 * lane_index()),
+        shared_(shared_base() + warp_index() * kWarpBytes) {}
+
+  FMHA_DEVICE Rows own_rows() const {
+    return (OfKeys ? place_.keys(params_.dk, place_.head, params_.dim)
+                   : place_.queries(params_.dq, place_.head, params_.dim))
+        .from(first_);
+  }
+
+  FMHA_DEVICE bool is_sound() const {
+    return all_lanes(is_finite(unpack<kType>(own_rows().pair(lane_index() % 16, 0))[0]));
+  }
+
+  FMHA_DEVICE void mend() {
+    const Band& band = place_.sequence.band;
+    const Blocks blocks = (OfKeys ? band.transposed() : band).reached(first_, 16, 16);
+    const int heads = OfKeys ? params_.group_size : 1;
+    FMHA_ROLLED
+    for (int head = place_.head * heads; head < (place_.head + 1) * heads; ++head) {
+      FMHA_ROLLED
+      for (int other = 16 * blocks.first; other < 16 * blocks.end; other += 16) {
+        const Scores ds = differentiate(head, OfKeys ? other : first_, OfKeys ? first_ : other);
+        if (!share(ds)) return;
+        add((OfKeys ? place_.queries(params_.q, head, params_.dim)
+                    : place_.keys(params_.k, head / params_.group_size, params_.dim))
+                .from(other));
+      }
+    }
+    write(own_rows());
+  }
+
+  FMHA_DEVICE Scores differentiate(int head, int row, int key) const {
+    const int kv_head = head / params_.group_size;
+    const Rows d_o = place_.queries(params_.d_o, head, params_.value_dim).from(row);
+    Scores scores = dot_rows<kType>(place_.queries(params_.q, head, params_.dim).from(row),
+                                    place_.keys(params_.k, kv_head, params_.dim).from(key));
+    Scores ds = dot_rows<kType>(d_o, place_.keys(params_.v, kv_head, params_.value_dim).from(key));
+    Scores slope{};
+    scale_scores(params_, params_.scale, scores, slope);
+    add_bias<kType>(params_, place_, head, row, key, scores);
+    hide(scores, place_.sequence.band, row, key, -kInfinity);
+    const Bits bits(shared_ + kScoreBytes);
+    if (has_dropout(params_)) bits.draw(params_, place_, head, row, key);
+
+    Lse lse[kHalves];
+    float delta[kHalves];
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      const int own = lane_row() + 8 * half;
+      const int64_t at = place_.first_lse(params_, head) + row + own;
+      const float given = own < d_o.count ? params_.lse[at] : -kInfinity;
+      lse[half] =
+          is_far(given) ? params_.far_lse[at] : Lse{given == -kInfinity ? kInfinity : given, 0};
+      delta[half] = dot(d_o, place_.queries(params_.o, head, params_.value_dim).from(row), own);
+    }
+    FMHA_UNROLL
+    for (int i = 0; i < ds.kCount; ++i) {
+      const int half = ds.half_of(i);
+      if (has_dropout(params_)) ds[i] *= bits.keeps(0, i) ? params_.dropout.rescale : 0;
+      ds[i] = fast_exp2(lse[half].normalise(scores[i]) * kLog2E) * (ds[i] - delta[half]);
+      if (params_.cap != 0) ds[i] *= slope[i];
+    }
+    return ds;
+  }
+
+  // Of one row of each, by the four lanes that share it.
+  static FMHA_DEVICE float dot(const Rows& left, const Rows& right, int row) {
+    float sum = 0;
+    for (int column = lane_column() / kRun * 2; column < left.columns; column += 8) {
+      const auto x = unpack<kType>(left.pair(row, column));
+      const auto y = unpack<kType>(right.pair(row, column));
+      sum += x[0] * y[0] + x[1] * y[1];
+    }
+    return row_sum(sum);
+  }
+
+  FMHA_DEVICE float& shared_ds(int own, int other) const {
+    return shared_at<float>(shared_ + (16 * other + own) * sizeof(float));
+  }
+
+  // False where an input is not finite, which nothing can mend.
+  FMHA_DEVICE bool share(const Scores& ds) const {
+    float probe = 0;
+    FMHA_UNROLL
+    for (int i = 0; i < ds.kCount; ++i) {
+      const int row = lane_row() + 8 * ds.half_of(i);
+      const int key = lane_column() + ds.column_of(i);
+      (OfKeys ? shared_ds(key, row) : shared_ds(row, key)) = ds[i];
+      probe += ds[i];
+    }
+    sync_warp();
+    return all_lanes(is_finite(probe));
+  }
+
+  FMHA_DEVICE int column_of(int pair) const { return column_ + 2 * pair * kLanes; }
+
+  FMHA_DEVICE void add(const Rows& others) {
+    FMHA_ROLLED
+    for (int other = 0; other < 16; ++other) {
+      FMHA_UNROLL
+      for (int pair = 0; pair < kPairs; ++pair) {
+        const auto values = unpack<kType>(others.pair(other, column_of(pair)));
+        FMHA_UNROLL
+        for (int i = 0; i < 2 * 16; ++i) {
+          float& sum = sums_[i / 2][pair][i % 2];
+          sum = fused(shared_ds(i / 2, other), values[i % 2], sum);
+        }
+      }
+    }
+    sync_warp();
+  }
+
+  FMHA_DEVICE void write(const Rows& own) const {
+    FMHA_UNROLL
+    for (int i = 0; i < 16 * kPairs; ++i) {
+      const int row = i / kPairs;
+      const int column = column_of(i % kPairs);
+      if (row >= own.count || column >= own.columns) continue;
+      const float* sums = sums_[row][i % kPairs];
+      *reinterpret_cast<uint32_t*>(own.from(row).data + column) =
+          pack<kType>(sums[0] * params_.scale, sums[1] * params_.scale);
+    }
+  }
+
+  const BackwardParams& params_;
+  const Place& place_;
+  int first_;
+  int column_;  // of the lane's first pair
+  uint32_t shared_;
+  float sums_[16][kPairs][2] = {};
+};
+
+// The last block to end clears the flag.
+FMHA_DEVICE void repair_gradients(const BackwardParams& params) {
+  wait_for_earlier_kernel();
+  if (*params.overflowed == 0) return;
+  Repair<false>::run(params);
+  Repair<true>::run(params);
+  sync_block();
+  if (thread_index() == 0 && take_ticket(params.ticket) == params.row_grid.blocks - 1) {
+    *params.overflowed = *params.ticket = 0;
+  }
+}
+
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

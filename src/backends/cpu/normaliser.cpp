@@ -1,0 +1,55 @@
+#include "backends/cpu/normaliser.hpp"
+
+#include <array>
+#include <cfloat>
+#include <cmath>
+
+#include "backends/cpu/simd.hpp"
+
+namespace fmha::cpu {
+namespace {
+
+bool is_far(float lse) { return std::isfinite(lse) && std::abs(lse) >= 0x1p15F; }
+
+}  // namespace
+
+Normalisers::Normalisers(const Pass& pass)
+    : pass_(pass),
+      scorer_(pass),
+      q_(kStreamed, pass.problem.d),
+      k_transposed_(pass.problem.d, kResident),
+      scores_(kStreamed, kResident) {}
+
+void Normalisers::find(const Sequence& sequence, std::int64_t head, Range queries,
+                       Normaliser* rows) {
+  const float* lse = pass_.buffers.lse + pass_.row_index(sequence.query_head(head), queries.begin);
+  for (std::int64_t i = 0; i < queries.size(); ++i) {
+    rows[i] =
+        is_far(lse[i]) ? Normaliser{-FLT_MAX, 0} : Normaliser{0, lse[i] == -kInfinity ? 0 : lse[i]};
+  }
+  if (std::none_of(lse, lse + queries.size(), is_far)) return;
+
+  std::array<double, kStreamed> sums = {};
+  pass_.q.read(sequence.query_head(head), queries, q_.view());
+  const Range seen = sequence.band.keys_seen_by(queries);
+  for (std::int64_t first = seen.begin; first < seen.end; first += kResident) {
+    const Range keys = tile_at(first, kResident, seen.end);
+    pass_.k.read(sequence.key_head(head / pass_.group), keys, k_transposed_.transposed(),
+                 pass_.sign);
+    multiply({queries.size(), keys.size(), pass_.problem.d}, q_.view(), k_transposed_, scores_);
+    scorer_.score({sequence, head, queries, keys}, scores_);
+    for (std::int64_t i = 0; i < queries.size(); ++i) {
+      if (!is_far(lse[i])) continue;
+      const std::int64_t query = queries.begin + i;
+      scores_.hide_outside(i, keys, sequence.band.keys_seen_by({query, query + 1}));
+      const float* scores = scores_.row(i);
+      const float peak = std::max(rows[i].peak, *std::max_element(scores, scores + keys.size()));
+      const auto weight = [&](double score) { return std::exp((score - peak) * pass_.scale); };
+      sums[i] *= weight(rows[i].peak);
+      for (std::int64_t j = 0; j < keys.size(); ++j) sums[i] += weight(scores[j]);
+      rows[i] = {peak, static_cast<float>(std::log(std::max(sums[i], 1.0)))};
+    }
+  }
+}
+
+}  // namespace fmha::cpu
