@@ -4,6 +4,7 @@ project(fmha_bench VERSION 0.1.0 LANGUAGES C CXX)
 option(FMHA_TESTS "Build the tests" ON)
 
 include(cmake/Toolchain.cmake)
+include(cmake/Architectures.cmake)
 include(cmake/Hip.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Precompile.cmake)

@@ -2,22 +2,6 @@
 set(FMHA_CUDA AUTO CACHE STRING "Build the CUDA code: ON, OFF, or AUTO for where nvcc is found")
 set_property(CACHE FMHA_CUDA PROPERTY STRINGS AUTO ON OFF)
 
-# The architectures of this machine's GPUs, or sm_90a where it has none.
-function(fmha_find_architectures result)
-  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-    OUTPUT_VARIABLE listing RESULT_VARIABLE status ERROR_QUIET TIMEOUT 30)
-  string(REGEX MATCHALL "[0-9]+\\.[0-9]" found "${listing}")
-  if(NOT status EQUAL 0 OR NOT found)
-    message(STATUS "No GPU was found, so the CUDA code is for Hopper")
-    set(found 9.0)
-  endif()
-  list(REMOVE_DUPLICATES found)
-  string(REPLACE "." "" found "${found}")
-  list(TRANSFORM found REPLACE "^90$" "90a")
-  list(TRANSFORM found APPEND "-real")
-  set(${result} "${found}" PARENT_SCOPE)
-endfunction()
-
 if(FMHA_HIP)
   return()
 elseif(NOT FMHA_CUDA)
@@ -25,7 +9,7 @@ elseif(NOT FMHA_CUDA)
   return()
 endif()
 
-if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+if(NOT CMAKE_CUDA_COMPILER AND "$ENV{CUDACXX}" STREQUAL "")
   include("${CMAKE_CURRENT_LIST_DIR}/FindNvcc.cmake")
   if(nvcc)
     set(CMAKE_CUDA_COMPILER "${nvcc}" CACHE FILEPATH "The CUDA compiler" FORCE)
@@ -40,11 +24,30 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
 endif()
 set(FMHA_CUDA ON)
 
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  fmha_find_architectures(CMAKE_CUDA_ARCHITECTURES)
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}" CACHE STRING "CUDA architectures")
 endif()
+set(nvcc "${CMAKE_CUDA_COMPILER}")
+if(NOT nvcc)
+  separate_arguments(nvcc UNIX_COMMAND "$ENV{CUDACXX}")
+endif()
+fmha_choose_cuda_architectures(FMHA_CUDA_ARCHITECTURES "${nvcc}" "${CMAKE_CUDA_ARCHITECTURES}")
+
+# Most device code has instructions of sm_80, so older GPUs get only the harness's own kernels. Where
+# there is no other they also get the GPU reference, in the plain form that would slow a newer one.
+set(CMAKE_CUDA_ARCHITECTURES ${FMHA_CUDA_ARCHITECTURES})
+list(FILTER CMAKE_CUDA_ARCHITECTURES EXCLUDE REGEX "^[5-7]")
+cmake_language(DEFER CALL set_property
+  TARGET fmha_device PROPERTY CUDA_ARCHITECTURES ${FMHA_CUDA_ARCHITECTURES})
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 80-real)
+  cmake_language(DEFER CALL set_property
+    TARGET fmha_reference PROPERTY CUDA_ARCHITECTURES ${FMHA_CUDA_ARCHITECTURES})
+  cmake_language(DEFER CALL target_compile_definitions fmha_reference PRIVATE FMHA_PLAIN_TWIN)
+endif()
+
 enable_language(CUDA)
-find_package(CUDAToolkit 12 REQUIRED)
+find_package(CUDAToolkit REQUIRED)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_EXTENSIONS OFF)
@@ -52,4 +55,4 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)
   # Debian 12's CMake is one patch too old to know nvcc's flag.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 endif()
-message(STATUS "CUDA ${CUDAToolkit_VERSION}, architectures: ${CMAKE_CUDA_ARCHITECTURES}")
+message(STATUS "CUDA ${CUDAToolkit_VERSION}, architectures: ${FMHA_CUDA_ARCHITECTURES}")

@@ -67,8 +67,8 @@ configure again" PARENT_SCOPE)
     return()
   endif()
 
-  find_path(FMHA_NVRTC_INCLUDE_DIR nvrtc.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-  if(NOT FMHA_NVRTC_INCLUDE_DIR)
+  find_file(nvrtc nvrtc.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE)
+  if(NOT nvrtc)
     set(${why_not} "cuDNN's front end includes nvrtc.h, which this toolkit lacks. Install \
 cuda-nvrtc-dev, and configure again" PARENT_SCOPE)
     return()
@@ -97,7 +97,7 @@ nvidia-cudnn-frontend==${cudnn_frontend_version}, and configure again" PARENT_SC
   endif()
 
   fmha_import_headers(fmha::cudnn_headers
-    "${FMHA_CUDNN_FRONTEND_INCLUDE_DIR};${FMHA_CUDNN_INCLUDE_DIR};${FMHA_NVRTC_INCLUDE_DIR}")
+    "${FMHA_CUDNN_FRONTEND_INCLUDE_DIR};${FMHA_CUDNN_INCLUDE_DIR}")
   target_compile_definitions(fmha::cudnn_headers INTERFACE CUDNN_FRONTEND_SKIP_JSON_LIB)
 endfunction()
 

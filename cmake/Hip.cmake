@@ -19,34 +19,15 @@ if(NOT FMHA_HIPCC OR NOT FMHA_HIP_INCLUDE_DIR OR NOT FMHA_HIP_LIBRARY)
     "Install ROCm (on Debian: hipcc and libamdhip64-dev), or set ROCM_PATH.")
 endif()
 
-# The architectures of this machine's GPUs, or gfx90a where it has none.
-function(fmha_find_hip_architectures result)
-  cmake_path(REPLACE_FILENAME FMHA_HIPCC rocm_agent_enumerator OUTPUT_VARIABLE enumerator)
-  execute_process(COMMAND "${enumerator}" OUTPUT_VARIABLE listing ERROR_QUIET TIMEOUT 30)
-  string(REGEX MATCHALL "gfx[1-9][0-9a-f]+" found "${listing}")  # gfx000 is the host
-  if(NOT found)
-    message(STATUS "No GPU was found, so the HIP code is for gfx90a")
-    set(found gfx90a)
-  endif()
-  list(REMOVE_DUPLICATES found)
-  set(${result} "${found}" PARENT_SCOPE)
-endfunction()
-
+include("${CMAKE_CURRENT_LIST_DIR}/HipFlags.cmake")
 set(FMHA_HIP_ARCHITECTURES "" CACHE STRING "Such as gfx90a;gfx942. Empty: the GPUs found")
-if(NOT FMHA_HIP_ARCHITECTURES)
-  fmha_find_hip_architectures(FMHA_HIP_ARCHITECTURES)
-elseif(NOT FMHA_HIP_ARCHITECTURES MATCHES "^(gfx[0-9a-f]+(;|$))+$")
-  message(FATAL_ERROR "FMHA_HIP_ARCHITECTURES=${FMHA_HIP_ARCHITECTURES} is not a list of "
-    "architectures. Write it as gfx90a or \"gfx90a;gfx942\".")
-endif()
+fmha_choose_hip_architectures(FMHA_HIP_ARCHITECTURES "${FMHA_HIPCC}" "${FMHA_HIP_ARCHITECTURES}")
 message(STATUS "HIP, architectures: ${FMHA_HIP_ARCHITECTURES}")
 
 add_library(fmha::hip_runtime INTERFACE IMPORTED)
 target_include_directories(fmha::hip_runtime INTERFACE "${FMHA_HIP_INCLUDE_DIR}")
 target_compile_definitions(fmha::hip_runtime INTERFACE FMHA_WITH_HIP __HIP_PLATFORM_AMD__)
 target_link_libraries(fmha::hip_runtime INTERFACE "${FMHA_HIP_LIBRARY}")
-
-include("${CMAKE_CURRENT_LIST_DIR}/HipFlags.cmake")
 
 # Compiles the sources as HIP, whatever their extension, with the target's include directories and
 # definitions, and adds the objects to it. A source's FMHA_ARCHITECTURES narrows the build's.

@@ -9,6 +9,7 @@ add_library(fmha_kernels STATIC
   cache/remainder.cpp
   decode/plan.cpp
   decode/splits.cpp
+  dispatch/architecture.cpp
   dispatch/backend.cpp
   dispatch/choice.cpp
   emulator/backends.cpp
@@ -28,6 +29,9 @@ add_library(fmha_kernels STATIC
   runtime/shapes.cpp)
 target_include_directories(fmha_kernels PRIVATE .)
 target_link_libraries(fmha_kernels PUBLIC fmha_interface PRIVATE OpenMP::OpenMP_CXX)
+list(JOIN FMHA_KERNEL_ARCHITECTURES " " names)
+set_source_files_properties(dispatch/architecture.cpp PROPERTIES
+  COMPILE_DEFINITIONS "FMHA_KERNEL_ARCHITECTURES=\"${names}\"")
 
 set(FMHA_INSTANCES "${PROJECT_SOURCE_DIR}/configs/instances.json" CACHE FILEPATH
     "The list of kernel instances to build")
@@ -61,9 +65,7 @@ elseif(FMHA_CUDA)
     runtime/gpu_machine.cpp)
   target_link_libraries(fmha_kernels PRIVATE CUDA::cudart_static)
 
-  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^([0-9]+).*" "sm_\\1" OUTPUT_VARIABLE architectures)
-  list(TRANSFORM architectures REPLACE "^sm_90$" "sm_90a")
-  list(REMOVE_DUPLICATES architectures)
+  fmha_architecture_names(architectures ${FMHA_CUDA_ARCHITECTURES})
   fmha_generate_instances(sources gpu cu ${architectures})
   foreach(source IN LISTS sources)
     get_source_file_property(own "${source}" FMHA_ARCHITECTURES)

@@ -1,44 +1,31 @@
-"""The scripts choose their preset by the machine, which stand-in programs describe here."""
+"""The scripts choose their preset by the machine."""
 
-import os
-import subprocess
-import tempfile
 import unittest
-from pathlib import Path
 
-LIBRARY = Path(__file__).parents[2] / "scripts" / "lib" / "build.sh"
+from machine import ROOT, Machine
 
 
-def chosen(amd_gpu: bool, cuda: bool, asked: str = "") -> str:
-    programs = {
-        "hipcc": "true",
-        "rocm_agent_enumerator": "echo gfx000" + ("; echo gfx90a" if amd_gpu else ""),
-        "nvcc": "true",
-        "nvidia-smi": "true" if cuda else "false",
-    }
-    with tempfile.TemporaryDirectory() as directory:
-        for name, body in programs.items():
-            Path(directory, name).write_text(f"#!/bin/sh\n{body}\n")
-            Path(directory, name).chmod(0o755)
-        return subprocess.run(
-            ["bash", "-euc", 'source "$0"; echo "$preset ${build##*/}"', LIBRARY],
-            env={"PATH": f"{directory}:{os.environ['PATH']}", "FMHA_PRESET": asked},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            check=False,
-        ).stdout.strip()
+def chosen(machine: Machine, asked: str = "") -> str:
+    script = 'source "$0"; echo "$preset ${build##*/}"'
+    library = ROOT / "scripts/lib/build.sh"
+    return machine.run("bash", "-euo", "pipefail", "-c", script, library, FMHA_PRESET=asked)[1]
 
 
 class Preset(unittest.TestCase):
     def test_hip_is_for_an_amd_gpu_without_cuda(self) -> None:
-        self.assertEqual(chosen(amd_gpu=True, cuda=False), "hip build-hip")
-        self.assertEqual(chosen(amd_gpu=True, cuda=True), "default build")
-        self.assertEqual(chosen(amd_gpu=False, cuda=False), "default build")
+        self.assertEqual(chosen(Machine(amd="gfx90a")), "hip build-hip")
+        self.assertEqual(chosen(Machine(amd="gfx1100")), "hip build-hip")
+        self.assertEqual(chosen(Machine(amd="gfx90a", nvidia="9.0")), "default build")
+        self.assertEqual(chosen(Machine()), "default build")
+
+    def test_a_card_with_kernels_goes_before_one_without(self) -> None:
+        self.assertEqual(chosen(Machine(amd="gfx1036 gfx90a", nvidia="7.5")), "hip build-hip")
+        self.assertEqual(chosen(Machine(amd="gfx90a", nvidia="7.5 8.0")), "default build")
+        self.assertEqual(chosen(Machine(amd="gfx1100", nvidia="7.5")), "default build")
 
     def test_the_environment_overrides_the_machine(self) -> None:
-        self.assertEqual(chosen(amd_gpu=True, cuda=False, asked="cpu"), "cpu build-cpu")
-        self.assertIn("FMHA_PRESET=rocm is no preset", chosen(True, False, asked="rocm"))
+        self.assertEqual(chosen(Machine(amd="gfx90a"), "cpu"), "cpu build-cpu")
+        self.assertIn("FMHA_PRESET=rocm is no preset", chosen(Machine(amd="gfx90a"), "rocm"))
 
 
 if __name__ == "__main__":

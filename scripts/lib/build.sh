@@ -4,11 +4,22 @@
 # shellcheck source=scripts/lib/install.sh
 source "$(dirname "${BASH_SOURCE[0]}")/install.sh"
 
-has_amd_gpu() { [[ $("$(rocm_program rocm_agent_enumerator)" 2>/dev/null) == *gfx[1-9]* ]]; }
+amd_gpus() { "$(rocm_program rocm_agent_enumerator)" 2>/dev/null | grep -o 'gfx[1-9][0-9a-f]*'; }
 
-has_cuda() {
-  nvidia-smi -L &>/dev/null &&
-    PATH=$PATH:${CUDA_HOME:-}/bin:/usr/local/cuda/bin have "${CUDACXX:-nvcc}"
+nvidia_gpus() {
+  PATH=$PATH:${CUDA_HOME:-}/bin:/usr/local/cuda/bin have "${CUDACXX:-nvcc}" &&
+    nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+    sed -En 's/^([0-9]+)\.([0-9]).*/sm_\1\2/p'
+}
+
+# Of the architectures that a command prints: 2 if one has kernels, 1 for others, 0 for none.
+rank_of() {
+  local architecture rank=0
+  for architecture in $("$1"); do
+    if grep -Eq "\"${architecture}a?\":" "$root/configs/instances.json"; then echo 2 && return; fi
+    rank=1
+  done
+  echo "$rank"
 }
 
 use_preset() {
@@ -22,7 +33,7 @@ use_preset() {
 
 if [[ -n ${FMHA_PRESET:-} ]]; then
   use_preset "$FMHA_PRESET"
-elif [[ -n $(rocm_program hipcc) ]] && ! has_cuda && has_amd_gpu; then
+elif [[ -n $(rocm_program hipcc) ]] && (($(rank_of amd_gpus) > $(rank_of nvidia_gpus))); then
   use_preset hip
 else
   use_preset default

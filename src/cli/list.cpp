@@ -5,6 +5,7 @@
 #include <map>
 #include <ostream>
 
+#include "backends/registry.hpp"
 #include "cli/commands.hpp"
 #include "cli/errors.hpp"
 #include "cli/models.hpp"
@@ -98,6 +99,9 @@ std::string kernel_tables(const fmha_backend& backend, const std::optional<std::
     }
   }
   std::string text = fmt::format("{}: {}\n", backend.name, counted(kernels.size(), "kernel"));
+  if (const Availability state = probe(backend); !state.available) {
+    text += wrap("cannot run here: ", state.note);
+  }
   for (const std::string& title : headings) {
     text += '\n' + title + format_table(columns, groups[title]);
   }

@@ -1,0 +1,52 @@
+#include "dispatch/architecture.hpp"
+
+#include <algorithm>
+#include <sstream>
+
+#include "fmha/boundary.hpp"
+
+namespace fmha::kernels {
+namespace {
+
+// NVIDIA's code also runs on later minor versions, unless its name ends in "a".
+bool is_code_for(const std::string& code, const std::string& gpu) {
+  if (code == gpu || code == gpu + "a") return true;
+  const size_t minor = gpu.size() - 1;
+  return gpu.starts_with("sm_") && code.size() == gpu.size() &&
+         code.starts_with(gpu.substr(0, minor)) && code[minor] <= gpu[minor];
+}
+
+// The last of a list, which has spaces between, that runs on the GPU. Empty for none.
+std::string code_for(const char* codes, const std::string& gpu) {
+  std::istringstream list(codes);
+  std::string found;
+  for (std::string code; list >> code;) {
+    if (is_code_for(code, gpu)) found = code;
+  }
+  return found;
+}
+
+}  // namespace
+
+bool runs_on(const Instance& instance, const std::string& gpu) {
+  return !code_for(instance.architectures, gpu).empty();
+}
+
+std::string why_no_code_for(const std::string& gpu) {
+  const std::string code = code_for(FMHA_KERNEL_ARCHITECTURES, gpu);
+  if (code.empty()) {
+    return "there are no kernels for " + gpu +
+           ", only for " FMHA_KERNEL_ARCHITECTURES "; use another -device, or -backend=cpu";
+  }
+  return "this build has no code for " + gpu + "; configure it with " +
+         (gpu.starts_with("sm_") ? "-DCMAKE_CUDA_ARCHITECTURES=" + code.substr(3)
+                                 : "-DFMHA_HIP_ARCHITECTURES=" + code);
+}
+
+void require_code_for(Instances instances, const std::string& gpu) {
+  if (std::ranges::none_of(instances, [&](const Instance* one) { return runs_on(*one, gpu); })) {
+    throw backends::Unavailable(why_no_code_for(gpu));
+  }
+}
+
+}  // namespace fmha::kernels
