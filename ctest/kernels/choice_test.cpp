@@ -69,10 +69,10 @@ TEST_F(Choice, FallsBackForAFeatureAndNamesOneThatNothingTakes) {
 
 TEST_F(Choice, CodeRunsOnLaterMinorVersionsOnly) {
   EXPECT_EQ(outcome("sm_86"), "plain");
-  EXPECT_THAT(outcome("sm_75"), HasSubstr("-DCMAKE_CUDA_ARCHITECTURES=75"));
+  EXPECT_THAT(outcome("sm_75"), HasSubstr("no kernels for sm_75"));
   EXPECT_THAT(outcome("sm_120"), HasSubstr("-DCMAKE_CUDA_ARCHITECTURES=120"));
   EXPECT_EQ(outcome("gfx90a"), "wide");
-  EXPECT_THAT(outcome("gfx90c"), HasSubstr("-DFMHA_HIP_ARCHITECTURES=gfx90c"));
+  EXPECT_THAT(outcome("gfx90c"), HasSubstr("no kernels for gfx90c"));
 }
 
 TEST_F(Choice, RefusesWhatIsPastTheLimits) {

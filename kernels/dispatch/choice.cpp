@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
-#include <sstream>
 #include <string>
 #include <tuple>
 #include <vector>
 
 #include "cache/remainder.hpp"
 #include "common/band.hpp"
+#include "dispatch/architecture.hpp"
 #include "runtime/shapes.hpp"
 
 namespace fmha::kernels {
@@ -21,29 +21,6 @@ template <class Fits>
 void narrow(Candidates& candidates, Fits fits, const std::string& reason) {
   std::erase_if(candidates, [&](const Instance* instance) { return !fits(*instance); });
   if (candidates.empty()) throw Unsupported(reason);
-}
-
-// NVIDIA's code also runs on later minor versions, unless its name ends in "a".
-bool code_runs_on(const std::string& code, const std::string& gpu) {
-  if (code == gpu || code == gpu + "a") return true;
-  const size_t minor = gpu.size() - 1;
-  return gpu.starts_with("sm_") && code.size() == gpu.size() &&
-         code.starts_with(gpu.substr(0, minor)) && code[minor] <= gpu[minor];
-}
-
-void narrow_by_architecture(Candidates& candidates, const std::string& gpu) {
-  const auto runs = [&](const Instance& instance) {
-    std::istringstream list(instance.architectures);
-    for (std::string code; list >> code;) {
-      if (code_runs_on(code, gpu)) return true;
-    }
-    return false;
-  };
-  const std::string option = gpu.starts_with("sm_") ? "-DCMAKE_CUDA_ARCHITECTURES=" + gpu.substr(3)
-                                                    : "-DFMHA_HIP_ARCHITECTURES=" + gpu;
-  narrow(candidates, runs,
-         "this build has no code for " + gpu + "; configure it with " + option +
-             ", if docs/architectures.md lists that GPU");
 }
 
 bool takes_types(const Instance& instance, const fmha_problem& p) {
@@ -135,7 +112,9 @@ const Instance& choose(Instances instances, const fmha_problem& problem, const c
         "no instance is called " + std::string(name));
     where = " called " + std::string(name);
   }
-  narrow_by_architecture(candidates, gpu.architecture);
+  narrow(
+      candidates, [&](const Instance& instance) { return runs_on(instance, gpu.architecture); },
+      why_no_code_for(gpu.architecture));
   narrow(
       candidates,
       [&](const Instance& instance) {

@@ -112,6 +112,7 @@ const fmha_backend* native_with(const std::vector<Compiled>& kernels) {
   for (const Compiled& one : kernels) all_instances.push_back(&guests.emplace_back(one).instance());
 
   static fmha_backend backend = *fmha_native_backend();
+  backend.probe = [](auto... arguments) { return probe(gpu_machine(), arguments...); };
   backend.kernel_info = [](auto... arguments) { return describe(all_instances, arguments...); };
   backend.prepare = prepare_any;
   return &backend;

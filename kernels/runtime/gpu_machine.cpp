@@ -134,7 +134,8 @@ const Machine& gpu_machine() {
   return kMachine;
 }
 
-const void* load_function(const std::string& binary, const std::string& name) {
+const void* load_function([[maybe_unused]] const std::string& binary,
+                          [[maybe_unused]] const std::string& name) {
   constexpr const char* kAction = "loading a compiled kernel";
 #if defined(FMHA_WITH_HIP)
   hipModule_t module = nullptr;

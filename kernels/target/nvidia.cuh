@@ -98,8 +98,8 @@ FMHA_DEVICE void copy_async(uint32_t target, const void* source, bool valid) {
 // Waits for the calling thread's own copies.
 FMHA_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// Adds kAddWidth floats to global memory, each atomically.
-#if __CUDA_ARCH__ >= 900
+// Adds kAddWidth floats to global memory, each atomically. The vector form came with CUDA 12.1.
+#if __CUDA_ARCH__ >= 900 && (__CUDACC_VER_MAJOR__ != 12 || __CUDACC_VER_MINOR__ > 0)
 inline constexpr int kAddWidth = 4;
 FMHA_DEVICE void add_to_global(float* target, const float* values) {
   asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(target),
