@@ -1,16 +1,19 @@
 # The libraries: installed ones first, else a download of the version that Debian 12 ships.
 include(FetchContent)
 
-# Unpacks an archive of Debian's source pool, which keeps its files unchanged, and sets
-# <name>_SOURCE_DIR. The library's own CMake code is not run. Further arguments go to
-# FetchContent_Declare.
+# Unpacks an archive, by its URL or its place in Debian's source pool, which keeps its files
+# unchanged, and sets <name>_SOURCE_DIR. The library's own CMake code is not run. Further arguments
+# go to FetchContent_Declare.
 function(fmha_download name file sha256)
   string(TOUPPER "FETCHCONTENT_SOURCE_DIR_${name}" local_copy)
   message(STATUS "${name} is not installed, or too old: using a download of ${file}. "
     "With no network, set ${local_copy} to its sources.")
+  if(NOT file MATCHES "^https:")
+    set(file "https://deb.debian.org/debian/pool/main/${file}"
+             "https://archive.debian.org/debian/pool/main/${file}")
+  endif()
   FetchContent_Declare(${name}
-    URL "https://deb.debian.org/debian/pool/main/${file}"
-        "https://archive.debian.org/debian/pool/main/${file}"
+    URL ${file}
     URL_HASH SHA256=${sha256}
     INACTIVITY_TIMEOUT 30
     SOURCE_SUBDIR not-configured
@@ -62,6 +65,33 @@ if(NOT fmt_FOUND OR fmt_VERSION VERSION_LESS 10)
     "$<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>")
   set_target_properties(fmt::fmt-header-only PROPERTIES
     INTERFACE_COMPILE_DEFINITIONS "" INTERFACE_LINK_LIBRARIES fmha_fmt)
+endif()
+
+# RE2 is linked statically, so that the executable can be copied to a machine without it. Releases
+# since mid-2023 would bring all of Abseil along.
+function(fmha_is_re2_alone result directory)
+  file(STRINGS "${directory}/re2/re2.h" abseil REGEX "^#include .absl/")
+  if(abseil)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+find_path(FMHA_RE2_INCLUDE_DIR re2/re2.h VALIDATOR fmha_is_re2_alone)
+find_library(FMHA_RE2_LIBRARY libre2.a)
+if(FMHA_RE2_INCLUDE_DIR AND FMHA_RE2_LIBRARY)
+  fmha_import_headers(fmha::re2 "${FMHA_RE2_INCLUDE_DIR}")
+  target_link_libraries(fmha::re2 INTERFACE "${FMHA_RE2_LIBRARY}")
+else()
+  # Debian's sources lack the generated tables.
+  fmha_download(RE2 https://github.com/google/re2/archive/refs/tags/2022-06-01.tar.gz
+    f89c61410a072e5cbcf8c27e3a778da7d6fd2f2b5b1445cd4f4508bee946ab0f)
+  file(GLOB sources "${RE2_SOURCE_DIR}/re2/*.cc")
+  list(APPEND sources "${RE2_SOURCE_DIR}/util/rune.cc" "${RE2_SOURCE_DIR}/util/strutil.cc")
+  set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  add_library(fmha_re2 STATIC ${sources})
+  target_include_directories(fmha_re2 SYSTEM PUBLIC "${RE2_SOURCE_DIR}")
+  target_compile_options(fmha_re2 PRIVATE -w -O1)
+  add_library(fmha::re2 ALIAS fmha_re2)
 endif()
 
 # The report's page is written for Chart.js 3.9; its options change between major versions.

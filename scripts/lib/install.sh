@@ -69,7 +69,7 @@ need_cmake() {
 # CMake downloads the libraries that this leaves missing.
 need_compiler_and_libraries() {
   local packages=(libcli11-dev libeigen3-dev libfmt-dev libgmock-dev libjs-chart.js
-    nlohmann-json3-dev)
+    libre2-dev nlohmann-json3-dev)
   have "${CXX:-c++}" || packages+=(g++)
   try_packages "${packages[@]}"
   have "${CXX:-c++}" || die "no C++ compiler (${CXX:-c++}); install g++ 12 or newer, or set CXX"
