@@ -1,3 +1,22 @@
+# Sets FMHA_BENCH_REQUIRE_GPU once this machine has shown a GPU. It stays set, so that configuring
+# again after the GPU is lost does not turn a failure into a skip.
+function(fmha_bench_note_gpu)
+  if(DEFINED FMHA_BENCH_REQUIRE_GPU OR FMHA_BENCH_GPU STREQUAL "cpu")
+    return()
+  endif()
+  if(NOT FMHA_BENCH_GPU STREQUAL "hip")
+    execute_process(COMMAND nvidia-smi -L OUTPUT_VARIABLE nvidia ERROR_QUIET TIMEOUT 30)
+  endif()
+  if(NOT FMHA_BENCH_GPU STREQUAL "cuda")
+    find_program(enumerator rocm_agent_enumerator HINTS ENV ROCM_PATH PATHS /opt/rocm
+      PATH_SUFFIXES bin NO_CACHE)
+    execute_process(COMMAND "${enumerator}" OUTPUT_VARIABLE amd ERROR_QUIET TIMEOUT 30)
+  endif()
+  if("${nvidia}" MATCHES "GPU [0-9]+:" OR "${amd}" MATCHES "gfx[1-9]")
+    set(FMHA_BENCH_REQUIRE_GPU ON CACHE BOOL "Perf tests fail, and do not skip, with no GPU")
+  endif()
+endfunction()
+
 # fmha_bench_add_perf_test(NAME [CONFIG suite] [BACKEND list] [THRESHOLD percent]
 #                          [RELATIVE_TO backend] [BASELINES directory] [RUNS count] [FLAGS flag...])
 #
@@ -20,6 +39,7 @@ function(fmha_bench_add_perf_test name)
     message(FATAL_ERROR "fmha_bench_add_perf_test(${name}): RUNS ${arg_RUNS} is not from 1 to 99")
   endif()
   get_filename_component(arg_BASELINES "${arg_BASELINES}" ABSOLUTE)
+  fmha_bench_note_gpu()
 
   set(script "${CMAKE_BINARY_DIR}/perf/${name}.cmake")
   set(content "")
@@ -28,6 +48,7 @@ function(fmha_bench_add_perf_test name)
   endforeach()
   file(GENERATE OUTPUT "${script}" CONTENT "${content}\
 set(NAME [==[${name}]==])
+set(REQUIRE_GPU [==[${FMHA_BENCH_REQUIRE_GPU}]==])
 set(SOURCES [==[${CMAKE_CURRENT_SOURCE_DIR}]==])
 set(BENCH [==[$<TARGET_FILE:fmha_bench::fmha_bench>]==])
 include([==[${CMAKE_CURRENT_FUNCTION_LIST_DIR}/FmhaBenchPerfRun.cmake]==])

@@ -8,6 +8,11 @@ file(MAKE_DIRECTORY "${scratch}")
 
 set(device_flags ${FLAGS})
 list(FILTER device_flags INCLUDE REGEX "^--?device=")
+# These two would take the host in the place of a lost GPU.
+string(TOLOWER ",${BACKEND}," backends)
+if(REQUIRE_GPU AND NOT device_flags AND backends MATCHES ",(auto|all),")
+  set(device_flags -device=0)
+endif()
 if(RELATIVE_TO)
   string(APPEND BACKEND ",${RELATIVE_TO}")
   set(peer_flag "-relative-to=${RELATIVE_TO}")
@@ -81,7 +86,10 @@ execute_process(
   COMMAND "${BENCH}" fwd -backend=${BACKEND} ${device_flags} -b=1 -h=1 -s=64 -d=64 -v=0 -warmup=0
           -repeat=1 -jsonfile=-
   RESULT_VARIABLE status OUTPUT_VARIABLE json ERROR_VARIABLE complaint)
-if(status EQUAL 77)
+if(status EQUAL 77 AND REQUIRE_GPU)
+  message(FATAL_ERROR "${NAME}: this machine had a GPU when the build was configured, but now:\n"
+    "${complaint}To skip the test here, configure with -DFMHA_BENCH_REQUIRE_GPU=OFF")
+elseif(status EQUAL 77)
   message(STATUS "skipped: ${complaint}")
   return()
 elseif(json STREQUAL "")
@@ -97,10 +105,20 @@ endif()
 
 run_suite("${scratch}/new.json")
 list(JOIN files "," listed)
+# A rerun needs the run's own kernels.
+foreach(flag IN LISTS FLAGS)
+  if(flag MATCHES "^(--?specs=|--?tuning=)(.+)")
+    set(path "${CMAKE_MATCH_2}")
+    if(EXISTS "${SOURCES}/${path}")
+      set(path "${SOURCES}/${path}")
+    endif()
+    list(APPEND kernel_flags "${CMAKE_MATCH_1}${path}")
+  endif()
+endforeach()
 # By bare names, since a directory's may hold a comma.
 execute_process(
   COMMAND "${BENCH}" compare "${listed}" "${scratch}/new.json" -rerun -threshold=${THRESHOLD}
-          -backend=${BACKEND} ${peer_flag} ${device_flags}
+          -backend=${BACKEND} ${peer_flag} ${device_flags} ${kernel_flags}
   WORKING_DIRECTORY "${baseline}" RESULT_VARIABLE status)
 if(NOT status EQUAL 0)
   message(FATAL_ERROR "${NAME}: compare ended with status ${status}. "

@@ -1,5 +1,13 @@
 include(${PROJECT_SOURCE_DIR}/cmake/FmhaBenchPerf.cmake)
 
+# As the installed package has it.
+if(FMHA_HIP)
+  set(FMHA_BENCH_GPU hip)
+elseif(FMHA_CUDA)
+  set(FMHA_BENCH_GPU cuda)
+else()
+  set(FMHA_BENCH_GPU cpu)
+endif()
 fmha_bench_add_perf_test(dense CONFIG dense FLAGS -v=0
   BASELINES ${PROJECT_SOURCE_DIR}/configs/baselines)
 
