@@ -17,6 +17,7 @@ from . import _abi as abi
 from . import _runtime as runtime
 from ._declaration import Unsupported
 from ._errors import Misuse, explain, one_line
+from ._imports import imports_digest
 from ._plan import Plan
 from ._sources import Source
 from ._threads import keep_state
@@ -32,6 +33,7 @@ class Callbacks:
         self._source = source
         self._on_gpu = on_gpu
         self._kernel = os.fsencode(f"{source.function}_torch_{torch.__version__}")
+        self._imports = f"imports {imports_digest(source.file)}" if source.file else ""
         self._traced = False
         self.backend = abi.Backend(
             struct_size=sizeof(abi.Backend),
@@ -52,7 +54,8 @@ class Callbacks:
             _write(message, self._source.why_absent)
             return abi.UNAVAILABLE
         pytorch = f"PyTorch {torch.__version__}" + ("" if self._on_gpu else " on the CPU")
-        versions = (self._source.library, pytorch, f"Python {platform.python_version()}")
+        python = f"Python {platform.python_version()}"
+        versions = (self._source.library, pytorch, python, self._imports)
         _write(message, ", ".join(filter(None, versions)))
         return abi.OK
 
