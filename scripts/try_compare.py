@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 FAILURE = 254
+ALARMS = ("\nREGRESSION:", "\nUNDECIDED:")
 SLOWED_RUNS = 2.5  # the time of the slowed run and of its reruns, in unchanged runs
 
 
@@ -61,7 +62,7 @@ class Trial:
         with (self.out / "figures.txt").open("a") as figures:
             print(line, file=figures)
 
-    def call(self, name: str, words: list[str], slowed: bool, sign_of_an_end: str) -> str:
+    def call(self, name: str, words: list[str], slowed: bool, *signs_of_an_end: str) -> str:
         """Returns the program's output, which is also kept as NAME.txt."""
         program = self.options.slowed if slowed else self.options.bench
         environment = os.environ | ({"FMHA_SLOWER": str(self.options.percent)} if slowed else {})
@@ -80,7 +81,7 @@ class Trial:
         except subprocess.TimeoutExpired:
             raise Trouble(f"the deadline came during {name}") from None
         text = log.read_text()
-        if status != 0 and not (status == FAILURE and sign_of_an_end in text):
+        if status != 0 and not (status == FAILURE and any(s in text for s in signs_of_an_end)):
             raise Trouble(f"{name} ended with status {status}: {text[-400:]}")
         return text
 
@@ -97,7 +98,7 @@ class Trial:
     def compare(self, base: Path, new: Path, threshold: str, slowed: bool, rerun: bool) -> str:
         name = f"{base.stem}_{new.stem}_{threshold}{'_rerun' if rerun else ''}"
         words = ["compare", str(base), str(new), f"-threshold={threshold}", f"-rerun={int(rerun)}"]
-        return self.call(name, words, slowed, "\nREGRESSION:")
+        return self.call(name, words, slowed, *ALARMS)
 
     def first_run(self) -> list[Part]:
         whole = Part("all")
@@ -144,8 +145,8 @@ class Trial:
                 table = self.compare(base, new, threshold, False, rerun=True)
                 done += 1
                 reruns += len(rows_with(("timing ",), table))
-                alarms += "\nREGRESSION:" in table
-                for row in rows_with(("broken", "missing", "slower"), table):
+                alarms += any(alarm in table for alarm in ALARMS)
+                for row in rows_with(("broken", "missing", "slower", "unsure"), table):
                     self.say(f"  {base.name} {new.name}: {row}")
         finally:
             self.say(

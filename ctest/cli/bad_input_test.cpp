@@ -213,7 +213,7 @@ TEST_F(BadInput, FilesThatCannotBeWritten) {
   expect_refusal("-jsonfile=.", "-jsonfile=. cannot be written: Is a directory");
   expect_refusal("-dump=no/such/t.st", "-dump=no/such/t.st cannot be written");
   expect_refusal("-dump=t.st -s=1,2", "-dump=t.st holds one problem");
-  expect_refusal("-dump=r.json -jsonfile=r.json", "is also the JSON file");
+  expect_refusal("-dump=r.json -jsonfile=r.json", "would overwrite the output -jsonfile=r.json");
 }
 
 TEST_F(BadInput, NoOutputOverwritesTheSuite) {

@@ -123,6 +123,13 @@ TEST(EndToEnd, ANamedBackendWhoseKernelsRanNothingCannotHideBehindAnother) {
   EXPECT_THAT(peer.err, testing::StartsWith("note: library ran no case"));
 }
 
+TEST(EndToEnd, AKernelFilterThatWouldBacktrackForEverEnds) {
+  EXPECT_THAT(run_program("list -backend=emu64 -kernel-filter=(.*)*(.*)*!").out,
+              testing::StartsWith("emu64: 0 kernels"));
+  EXPECT_EQ(run_program("stress -specs=default -kernel-filter=(.*)*(.*)*!").status, 254);
+  EXPECT_THAT(run_program("list -kernel-filter=^(?!bwd)").err, HasSubstr("no lookahead"));
+}
+
 TEST(EndToEnd, AnEmulatorGetsFewRepeatsAndAllLeavesItOutOfALargeRun) {
   const Outcome named = run_program("fwd -backend=emu64 -b=1 -h=1 -s=9 -d=8");
   EXPECT_THAT(named.out, HasSubstr("-repeat=2 after -warmup=0"));

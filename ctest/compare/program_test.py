@@ -115,6 +115,24 @@ class Verdicts(Case):
         shown = self.compare(0, bad, bad, "-format=md").split("<details>")[0]
         self.assertIn("fail or crash in NEW", shown)
 
+    def test_a_failure_that_base_does_not_have_is_broken(self) -> None:
+        for status in ["fail", "error"]:
+            new = changed(timed(1, 1), status=status)
+            lacking = timed(1, 1) | {"results": timed(1, 1)["results"][1:]}
+            for base in (lacking, changed(timed(1, 1), status="unsupported")):
+                self.assertEqual(verdicts(self.compare(254, base, new))[0], ("broken", IDS[0]))
+
+    def test_a_flake_on_both_sides_hides_no_slowdown(self) -> None:
+        self.save("flake.json", changed(timed(1), status="fail"))
+        sides = [f"flake.json,{self.save(f'{ms}.json', timed(ms))}" for ms in (1, 4)]
+        self.assertEqual(verdicts(self.run_compare(254, *sides)), [("slower", IDS[0])])
+
+    def test_a_case_that_cannot_be_decided_does_not_pass(self) -> None:
+        noisy = {"median": 4, "samples": [1, 1, 4, 12, 16]}
+        for new in (changed(timed(1), time_ms=noisy), timed(0)):
+            table = self.compare(254, timed(1), new)
+            self.assertEqual(table.splitlines()[-1], "UNDECIDED: 1 unsure")
+
     def test_a_base_in_which_nothing_worked_is_refused(self) -> None:
         self.compare(255, changed(timed(1), status="error"), timed(2))
         self.expect_said("base.json has no results that worked")
@@ -147,7 +165,7 @@ class Verdicts(Case):
             return ",".join(self.save(f"{ms}.json", timed(ms)) for ms in times)
 
         self.assertIn("1.100", self.run_compare(254, side(0.999, 1, 1.001), side(1.099, 1.101)))
-        table = self.run_compare(0, side(0.8, 1, 1.25), side(0.88, 1.375))
+        table = self.run_compare(254, side(0.8, 1, 1.25), side(0.88, 1.375))
         self.assertEqual(verdicts(table), [("unsure", IDS[0])])
 
     def test_a_throttled_case_is_judged_by_its_fastest_launches(self) -> None:
@@ -157,6 +175,24 @@ class Verdicts(Case):
         self.assertRegex(self.compare(0, timed(1), new), r"same +1\.001 .* \^1\.000  fwd")
         sustained = {"method": REAL["method"] | {"sustained": 1}}
         self.compare(254, timed(1) | sustained, new | sustained)
+
+    def test_throttling_excuses_only_so_much_of_a_median(self) -> None:
+        time = {"median": 2, "samples": [1] * 4 + [2] * 16}
+        new = changed(timed(1), time_ms=time, throttle_reasons=["power_cap"])
+        self.assertEqual(verdicts(self.compare(254, timed(1), new)), [("slower", IDS[0])])
+        self.compare(0, new, new)
+
+    def test_a_case_that_the_peer_lacks_is_judged_by_its_own_times_or_is_unsure(self) -> None:
+        def side(ms: float) -> Json:
+            file = with_peer(timed(1, ms), 2)
+            return file | {"results": file["results"][:-1]}
+
+        self.compare(0, side(1), side(1), "-relative-to=cudnn")
+        table = self.compare(254, side(1), side(4), "-relative-to=cudnn")
+        self.assertEqual(verdicts(table)[0], ("slower", IDS[1]))
+        other = side(1) | {"device": REAL["device"] | {"name": "Another"}}
+        table = self.compare(254, side(1), other, "-relative-to=cudnn")
+        self.assertEqual(verdicts(table)[0], ("unsure", IDS[1]))
 
     def test_one_failure_among_repeated_runs_counts(self) -> None:
         self.save("good.json", timed(1))
@@ -283,14 +319,13 @@ class Reruns(Case):
         base, new = (changed(timed(ms), id=IDS[0] + "/later=7") for ms in (AGES, 2 * AGES))
         self.assertIn("not rerun", self.compare(254, base, new, "-rerun"))
 
-    def test_needs_the_device_of_new_and_names_another_build(self) -> None:
+    def test_needs_the_device_and_the_build_of_new(self) -> None:
         other = {"device": REAL["device"] | {"name": "Another"}}
         self.compare(255, timed(AGES) | other, timed(2 * AGES) | other, "-rerun")
         self.expect_said("-rerun", "Another")
-        new = timed(2 * AGES) | {"tool": REAL["tool"] | {"commit": "0ther"}}
-        self.assertIn(
-            "NEW's own build", " ".join(self.compare(0, timed(AGES), new, "-rerun").split())
-        )
+        for build in ("0ther", None):
+            new = timed(2 * AGES) | {"tool": REAL["tool"] | {"build": build}}
+            self.assertIn("NEW's own build", self.compare(254, timed(AGES), new, "-rerun"))
 
 
 class Trial(Case):

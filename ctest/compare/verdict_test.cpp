@@ -119,7 +119,12 @@ TEST(FalseAlarms, AreAbsentAtOneAndAHalfPerCent) {
 }
 
 TEST(FalseAlarms, DoNotGrowWithTheNumberOfCases) {
-  EXPECT_EQ(Machine(kQuiet, 2000).alarms(3, 1, 0, false), 0);
+  Machine machine(kQuiet, 2000);
+  // With no threshold and no rerun half the cases are undecided, and none may be called slower.
+  for (int trial = 0; trial < 3; ++trial)
+    EXPECT_FALSE(machine.trial(1, unchanged, 0, false).regresses());
+  EXPECT_EQ(machine.alarms(1, 1, 3, false), 0);
+  EXPECT_EQ(machine.alarms(1, 1, 0), 0);
 }
 
 TEST(FalseAlarms, StayRareWhereProcessesDifferFarMoreThanLaunches) {
@@ -193,6 +198,14 @@ TEST(Reruns, FindASlowdownUnderADisturbance) {
   const Runs fresh = machine.runs(1, [](int row) { return row == 7 ? 1.5 : 1; });
   const Retimer retimer = machine.retimer([](int row) { return row == 7 ? 1.06 : 1; });
   EXPECT_EQ(slower_rows(compare(base, fresh, {}, retimer)), std::vector{7});
+}
+
+TEST(Reruns, NeverClearACaseWhoseNoiseCouldHideALargeSlowdown) {
+  Machine machine({0.002, 0.003, 1}, 1);
+  const Slowdown fourfold = [](int /*row*/) { return 4.0; };
+  for (int trial = 0; trial < 50; ++trial) {
+    EXPECT_FALSE(machine.trial(1, fourfold, 3, trial % 2 == 0).passes());
+  }
 }
 
 TEST(Intervals, HoldEveryTrueRatioAtOnce) {

@@ -1,12 +1,15 @@
 """fmha_bench_add_perf_test() in another project. The arguments are fmha_bench, cmake, ctest."""
 
+import itertools
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import unittest
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[2]
 BENCH, CMAKE, CTEST = (sys.argv.pop(1) for _ in range(3))
@@ -82,6 +85,22 @@ class PerfFunction(unittest.TestCase):
         self.expect(self.configure("CONFIG suite.json"), True)
         self.expect(self.ctest(), True, "Skipped", "-backend=native cannot run here")
 
+    def test_fails_where_the_gpu_of_configure_time_is_lost(self) -> None:
+        if run(BENCH, "info", "-device=0").returncode != 77:
+            self.skipTest("this machine has a GPU")
+        for tool, listing in [("nvidia-smi", "GPU 0: Any"), ("rocm_agent_enumerator", "gfx942")]:
+            self.build = self.source / f"build for {tool}"
+            (self.source / tool).write_text(f"#!/bin/sh\necho {listing}\n")
+            (self.source / tool).chmod(0o755)
+            with mock.patch.dict(os.environ, PATH=f"{self.source}:{os.environ['PATH']}"):
+                self.expect(self.configure("CONFIG suite.json"), True)
+            (self.source / tool).unlink()
+            self.expect(self.ctest(), False, "had a GPU", "cannot run here")
+        self.expect(self.configure("CONFIG suite.json BACKEND auto"), True)
+        self.expect(self.ctest(), False, "had a GPU")
+        self.expect(run(CMAKE, "-DFMHA_BENCH_REQUIRE_GPU=OFF", self.build), True)
+        self.expect(self.ctest(), True, "Skipped")
+
     def test_a_mistake_fails_and_is_not_skipped(self) -> None:
         self.expect(self.configure("CONFIG suite.json BACKEND cpv"), True)
         self.expect(self.ctest(), False, "-backend=cpv")
@@ -109,7 +128,7 @@ class PerfFunction(unittest.TestCase):
         self.expect(self.record_from("b.json"), True, "baselines/attention/another-gpu-80-gb")
         self.assertEqual(len(self.baseline()), 2)
 
-    def test_shipped_baselines_open_and_have_times(self) -> None:
+    def test_shipped_baselines_open_have_times_and_raise_no_alarm_against_each_other(self) -> None:
         directories = sorted(ROOT.glob("configs/baselines/*/*/"))
         if not directories:
             self.skipTest("there is none")
@@ -118,6 +137,8 @@ class PerfFunction(unittest.TestCase):
             outcome = run(BENCH, "compare", files, files)
             self.expect(outcome, True, "geometric mean 1.000")
             self.assertRegex(outcome.stdout, r"no regression: \d+ same\n")
+            for pair in itertools.permutations(directory.glob("*.json"), 2):
+                self.expect(run(BENCH, "compare", *pair), True)
 
 
 if __name__ == "__main__":

@@ -14,5 +14,5 @@ foreach(subject plugins specs tune)
   set_tests_properties(OwnKernels.${subject} PROPERTIES LABELS unit SKIP_REGULAR_EXPRESSION "OK \\(skipped")
   set_property(TEST OwnKernels.${subject} PROPERTY ENVIRONMENT
     FMHA_BENCH=$<TARGET_FILE:fmha_bench> PYTHONPATH=${PROJECT_SOURCE_DIR}/ctest/suites
-    FMHA_PLUGINS=${CMAKE_CURRENT_BINARY_DIR} FMHA_LIBRARY=$<TARGET_FILE:fmha_shared_kernels>)
+    CC=${CMAKE_C_COMPILER} FMHA_PLUGINS=${CMAKE_CURRENT_BINARY_DIR} FMHA_LIBRARY=$<TARGET_FILE:fmha_shared_kernels>)
 endforeach()

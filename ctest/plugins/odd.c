@@ -98,6 +98,12 @@ static fmha_status copy_out(fmha_plan* plan, const fmha_buffers* buffers, void* 
   return FMHA_OK;
 }
 
+static fmha_status decline(const fmha_problem* problem, const fmha_options* options,
+                           fmha_plan** plan, fmha_plan_info* info, fmha_message* message) {
+  (void)problem, (void)options, (void)plan, (void)info;
+  return answer(FMHA_UNSUPPORTED, "not today", message);
+}
+
 static fmha_status absent(fmha_message* message) {
   return answer(FMHA_UNAVAILABLE, "no such accelerator", message);
 }
@@ -115,6 +121,7 @@ const fmha_backend* fmha_plugin_backend(void) {
   if (is("newer")) backend.interface_version = FMHA_INTERFACE_VERSION + 1;
   if (is("no run")) backend.run = NULL;
   if (is("absent")) backend.probe = absent;
+  if (is("declines")) backend.prepare = decline;
   if (is("older")) { /* what lies past its struct is not the harness's to read */
     backend.struct_size = offsetof(fmha_backend, report);
     memset(&backend.report, 0x55, sizeof backend - backend.struct_size);

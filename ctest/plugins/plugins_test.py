@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import subprocess
 import unittest
 
 from own_kernels import SMALL, WithPlugins
@@ -71,6 +73,36 @@ class Subcommands(WithPlugins):
         library.write_bytes(library.read_bytes() + b"changed")
         self.refusal(line, "the version of odd")
 
+    def test_a_library_that_it_links_is_part_of_its_build(self) -> None:
+        def link(name: str, source: str, *more: str) -> None:
+            words = [os.environ["CC"], "-shared", "-fPIC", "-o", name, "-xc", "-", "-xnone", *more]
+            subprocess.run(words, input=source, text=True, cwd=self.scratch, check=True)
+
+        line = f"fwd -backend=shim.so {SMALL} -s=20 -jsonfile=run.json -resume"
+        for note in ("-Wl,--build-id", "-Wl,--build-id=none"):
+            link("libinner.so", "int tile = 1;", note)
+            link("shim.so", "", "-Wl,--no-as-needed", "./libinner.so", "./libodd.so")
+            self.call(line)
+            self.call(line)
+            link("libinner.so", "int tile = 2;", note)
+            self.refusal(line, "the version of odd")
+            (self.scratch / "run.json").unlink()
+
+    def test_one_that_runs_nothing_cannot_hide_behind_another(self) -> None:
+        self.set_variable("ODD", "declines")
+        for line in (
+            f"fwd {ODD},cpu {SMALL} -s=20",
+            f"fwd {ODD},cpu {SMALL} -s=20,30 -shard=1/2",
+            f"fuzz {ODD},cpu -cases=2 -s=8 -s_k=8",
+            f"stress {ODD},cpu -kernel-filter=fwd_fp16",
+        ):
+            self.assertIn("unsupported: odd ran no case", self.call(line, 254).stderr)
+
+    def test_no_output_replaces_it(self) -> None:
+        shutil.copy(self.scratch / "libodd.so", self.scratch / "copy.so")
+        line = f"fwd -backend=copy.so {SMALL} -s=20 -jsonfile=./copy.so"
+        self.refusal(line, "would overwrite the plugin copy.so")
+
     def test_fuzz_passes_a_right_one_and_shrinks_a_wrong_one(self) -> None:
         self.call(f"fuzz {MINE} -cases=20 -b=1 -h=2 -s=1,30,70 -s_k=1,40")
         self.set_variable("ODD", "unmasked")
@@ -80,8 +112,10 @@ class Subcommands(WithPlugins):
     def test_selftest_plants_faults_around_it(self) -> None:
         report = json.loads(self.call(f"selftest {MINE} -prec=fp16 -d=32 -jsonfile=-").stdout)
         self.assertIn('"mine_host"', json.dumps(report))
+        self.set_variable("ODD", "declines")
+        self.assertIn("odd ran no case", self.call(f"selftest {ODD} -prec=fp16 -d=32", 254).stderr)
 
-    def test_compare_reruns_it_only_if_the_command_line_loads_it(self) -> None:
+    def test_compare_reruns_it_only_if_the_command_line_loads_the_same_build(self) -> None:
         self.call(f"fwd {MINE} {SMALL} -s=20 -jsonfile=base.json")
         slower = json.loads((self.scratch / "base.json").read_text())
         times = slower["results"][0]["time_ms"]
@@ -91,6 +125,10 @@ class Subcommands(WithPlugins):
         line = "compare base.json new.json -rerun -threshold=100000"
         self.assertIn("-backend", self.call(line, 254).stdout)
         self.call(f"{line} {MINE}")
+        (self.scratch / "other.so").write_bytes(
+            (self.scratch / "libmine_host.so").read_bytes() + b"changed"
+        )
+        self.assertIn("another build", self.call(f"{line} -backend=other.so", 254).stdout)
 
 
 class Misbehaving(WithPlugins):

@@ -77,7 +77,7 @@ class Tune(WithPlugins):
         entry = {"id": "fwd/b=1", "backend": "odd", "device": "an abacus"}
         for table, part in [
             ({"tuning_version": 2, "entries": []}, "version 2"),
-            ({"schema_version": 1}, "tuning_version"),
+            ({"entries": []}, "tuning_version"),
             ({"tuning_version": 1, "entries": [{**entry, "id": 4}]}, 'entry 1: "id"'),
             ({"tuning_version": 1, "entries": [{**entry, "sm_count": -1}]}, "sm_count"),
             ({"tuning_version": 1, "entries": [{**entry, "spec": {}}]}, '"family" is missing'),

@@ -9,6 +9,7 @@ endfunction()
 
 fmha_add_store_test(Store.ShardsAndMerge merge_test.py)
 fmha_add_store_test(Store.KillsFullDisksAndResume resume_test.py)
+fmha_add_store_test(Store.Outputs outputs_test.py)
 fmha_add_store_test(Store.AllDevices all_devices_test.py)
 if(NOT FMHA_SANITIZE)
   fmha_add_store_test(Store.Slurm slurm_test.py)

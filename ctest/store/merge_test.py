@@ -39,6 +39,19 @@ class Shards(Scratch):
         self.merge(*files, "-o", "all.json")
         self.assertTrue(read("all.json")["complete"])
 
+    def test_the_shards_fail_if_and_only_if_the_sweep_does(self) -> None:
+        race = ["-backend=cpu,emu32", "-kernel-filter=cpu|bf16", "-s=8"]
+        for flags, status in (
+            (["-s=8", "-d=8,264"], 0),
+            (["-s=8,16", "-d=264"], 254),
+            (["-s=8,1024k", "-b=64", "-h=64"], 0),  # too large for memory
+            ([*race, "-prec=fp16,bf16"], 0),
+            ([*race, "-s=8,16"], 254),
+        ):
+            self.cpu(*flags, status=status)
+            for i in range(2):
+                self.cpu(*flags, f"-shard={i}/2", status=status)
+
     def test_a_forgotten_output_name_costs_no_shard(self) -> None:
         files = [f"{i}.json" for i in range(3)]
         for i, file in enumerate(files):
@@ -152,6 +165,16 @@ class Merge(Scratch):
             write("x", part)
             self.merge("0.json", "x", "-o=all", status=255, says=reason)
         self.assertEqual(Path("all").read_text(), "old")
+
+    def test_joins_two_executables_only_of_a_commit_with_no_changes(self) -> None:
+        files = self.shards(2)
+        for commit, status in (("c0ffee-dirty", 255), ("unknown", 255), ("c0ffee", 0)):
+            for file in files:
+                part = read(file)
+                part["tool"] |= {"commit": commit, "build": file}
+                write(file, part)
+            self.merge(*files, "-o=all", status=status, says="build is" if status else "")
+        self.assertEqual(read("all")["tool"]["build"], "")
 
     def test_bad_usage_and_bad_files_exit_with_255(self) -> None:
         self.cpu("-s=8", "-jsonfile=a")

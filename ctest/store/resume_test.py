@@ -3,13 +3,14 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import unittest
 from pathlib import Path
 from typing import Any
 
-from scratch import BENCH, SMALL, Done, Scratch, lengths, read, write
+from scratch import BENCH, SMALL, Done, Scratch, contents, lengths, read, write
 
 RUN = ["-s=8,16,24,32", "-jsonfile=r.json"]
 JOURNAL = Path("r.json.journal")
@@ -17,10 +18,6 @@ JOURNAL = Path("r.json.journal")
 
 def journalled() -> list[Any]:
     return [json.loads(line) for line in JOURNAL.read_text().splitlines()[1:]]
-
-
-def contents() -> dict[str, bytes]:
-    return {name: Path(name).read_bytes() for name in os.listdir()}
 
 
 class Resume(Scratch):
@@ -52,13 +49,28 @@ class Resume(Scratch):
         self.merge("r.json", "-o=out", status=254, says="r.json is of a run that has not finished")
         self.assertEqual(set(lengths("out")), {8})
 
-    def test_takes_the_killed_run_and_not_the_older_file_under_its_journal(self) -> None:
+    def test_a_journal_counts_only_beside_its_own_file(self) -> None:
+        self.fake("-s=40", "-jsonfile=earlier")
+        self.kill_at(24, *RUN)
+        self.fake("-s=48", "-jsonfile=later")
+        write("unfinished", read("later") | {"complete": False})
+        for name in ("earlier", "later", "unfinished"):
+            shutil.copy2(name, "r.json")
+            done = subprocess.run([BENCH, "merge", "r.json", "-o=-"], capture_output=True)
+            self.assertEqual(json.loads(done.stdout)["results"], read(name)["results"])
+        self.fake("-s=48", "-jsonfile=r.json", "-resume")
+        self.assertEqual(read("r.json")["results"], read("later")["results"])
+
+    def test_a_killed_run_has_replaced_the_older_file(self) -> None:
         self.fake(*RUN)
-        old = Path("r.json").read_bytes()
         self.kill_at(24, *RUN, "-repeat=3")
-        Path("r.json").write_bytes(old)
         self.fake(*RUN, "-repeat=3", "-resume")
         self.assertEqual({len(r["time_ms"]["samples"]) for r in read("r.json")["results"]}, {3})
+
+    def test_refuses_what_another_executable_of_the_same_commit_made(self) -> None:
+        self.cpu("-s=8", "-jsonfile=r.json")
+        self.fake(*RUN, "-backend=cpu", "-resume", status=255, says="the executable's build is")
+        self.assertEqual(lengths("r.json"), [8])
 
     def test_runs_only_the_new_cases_and_backends_and_keeps_all_else(self) -> None:
         self.fake("-s=16,99", "-jsonfile=r.json", "-resume")

@@ -29,6 +29,12 @@ def lengths(path: str | Path) -> list[int]:
     return [result["problem"]["s"] for result in read(path)["results"]]
 
 
+def contents() -> dict[str, bytes]:
+    """But for the empty lock that a killed run leaves."""
+    names = [name for name in os.listdir() if not name.endswith(".fmha-lock")]
+    return {name: Path(name).read_bytes() for name in names}
+
+
 def wait_until(holds: Callable[[], object], seconds: float = 120) -> None:
     end = time.monotonic() + seconds
     while not holds():

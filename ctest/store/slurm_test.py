@@ -165,11 +165,14 @@ class Slurm(Scratch):
         self.assertEqual((lengths("r.json"), read("r.json")["results"][:3]), (SIZES, kept))
 
     def test_bad_usage_leaves_no_job(self) -> None:
+        Path("suite.json").write_text('{"cases": [{"s": 8}]}')
         for words, says in (
             (["-n", "0", "--"], "-n 0 is out of range"),
             (["-n", "2"], "must follow --"),
             (["-p", "main", "--"], "--name=VALUE"),
             (["-o", "none/r.json", "--"], "cannot be written"),
+            (["-o", "suite.json", "--", "-config=suite.json"], "would overwrite the suite"),
+            (["-o", "suite.json", "--"], "would overwrite a suite"),
             (["--", "-s=x"], "-s=x is not a whole number"),
             (["--", "-seed=0"], "another seed for each shard"),
             (["--", "-jsonfile=r.json"], "is for this script to set"),

@@ -31,6 +31,7 @@ add_library(fmha_cli STATIC
   dry_run.cpp
   extras.cpp
   file_flags.cpp
+  file_kind.cpp
   flags.cpp
   fuzz.cpp
   help.cpp
@@ -41,6 +42,7 @@ add_library(fmha_cli STATIC
   load.cpp
   merge.cpp
   models.cpp
+  outcome.cpp
   output.cpp
   printer.cpp
   progress.cpp

@@ -10,6 +10,7 @@
 #include "cli/gpus.hpp"
 #include "cli/job.hpp"
 #include "cli/ledger.hpp"
+#include "cli/outcome.hpp"
 #include "cli/selection.hpp"
 #include "cli/spec_file.hpp"
 #include "cli/supervision.hpp"
@@ -92,44 +93,6 @@ void refuse_foreign_flags(const Flags& flags) {
   }
 }
 
-// Says which backends ran nothing while others did. That fails the run if the backend was named and
-// lists kernels, because one of them may have been lost. A library's refusal is only its limit.
-int check_idle_backends(const Summary& summary, const Settings& settings, const Backends& backends,
-                        std::ostream& err) {
-  int status = kExitSuccess;
-  for (const fmha_backend* backend : backends) {
-    const std::optional<std::string> reason = summary.why_idle(backend->name);
-    if (!reason) continue;
-    const bool fails = is_named(*backend, settings.backends) && !list_kernels(*backend).empty();
-    err << fmt::format("{}: {} ran no case: {}\n", fails ? "unsupported" : "note", backend->name,
-                       *reason);
-    if (fails) status = kExitFailure;
-  }
-  return status;
-}
-
-int conclude(const Summary& summary, const Job& job, const Backends& backends, std::ostream& err) {
-  for (const Status status : {Status::kFail, Status::kError}) {
-    if (summary.count(status) == 0) continue;
-    err << fmt::format(
-        "{} ({}): {}\n", status == Status::kFail ? "FAIL" : "error",
-        summary.count(status) > 1 ? fmt::format("first of {}", summary.count(status)) : "1 case",
-        summary.first_message(status));
-    return kExitFailure;
-  }
-  if (summary.count(Status::kPass) + summary.count(Status::kUnverified) > 0) {
-    return check_idle_backends(summary, job.settings, backends, err);
-  }
-  // The sweep has a valid case, so a shard that was dealt none is not at fault.
-  const auto is_invalid = [&](std::size_t at) { return why_invalid(job.problems[at]).has_value(); };
-  if (std::ranges::all_of(job.positions, is_invalid)) return kExitSuccess;
-  if (summary.count(Status::kUnsupported) == 0) {
-    throw UsageError(summary.first_message(Status::kInvalid));
-  }
-  err << "unsupported: " << summary.first_message(Status::kUnsupported) << '\n';
-  return kExitFailure;
-}
-
 Summary run_cases(const Job& job, const Backends& backends, const RunRecord& run, Gpus& gpus,
                   std::optional<Document> earlier, const Console& console) {
   Ledger ledger(job, backends, run, console, std::move(earlier));
@@ -156,6 +119,7 @@ Summary run_cases(const Job& job, const Backends& backends, const RunRecord& run
     }
     throw;
   }
+  if (ledger.left_file_alone()) console.err << left_alone_note(job.settings.jsonfile);
   // A wrong result or a backend's error matters more than the file.
   const Summary& summary = ledger.summary();
   if (ledger.failed_dumps() > 0 &&
@@ -170,6 +134,9 @@ Summary run_cases(const Job& job, const Backends& backends, const RunRecord& run
 int bench(const Invocation& given) {
   Job job = read_job(given);
   refuse_foreign_flags(job.flags);
+  const Outputs outputs(
+      given, job.settings,
+      {json_output(job.settings), {"dump", job.settings.run.dump, FileKind::kDump}}, job.inputs);
   std::optional<Document> earlier;
   if (job.settings.resume) earlier = shard::read_earlier(job.settings.jsonfile);
   if (job.settings.dry_run) {
@@ -200,8 +167,8 @@ int bench(const Invocation& given) {
   }
   if (job.settings.all_devices) run.notes.push_back(gpus.open_the_rest(backends));
   try {
-    return conclude(run_cases(job, backends, run, gpus, std::move(earlier), call.console), job,
-                    backends, call.console.err);
+    const Summary summary = run_cases(job, backends, run, gpus, std::move(earlier), call.console);
+    return exit_status(summary, call, job, backends, gpus.first());
   } catch (const std::system_error& error) {
     refuse_output("jsonfile", job.settings.jsonfile, error.code());
   }

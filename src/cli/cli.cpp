@@ -1,5 +1,6 @@
 #include "cli/cli.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -74,9 +75,8 @@ int dispatch(const std::vector<std::string>& words, const Backends& backends,
   return named != nullptr ? named->run(call) : bench(call);
 }
 
-}  // namespace
-
-int run(const std::vector<std::string>& command, const Backends& backends, const Console& console) {
+int run_and_catch(const std::vector<std::string>& command, const Backends& backends,
+                  const Console& console) {
   const auto tell = [&](const char* kind, const std::exception& error, int status) {
     console.err << kind << ": " << error.what() << '\n';
     return status;
@@ -101,11 +101,30 @@ int run(const std::vector<std::string>& command, const Backends& backends, const
   }
 }
 
+// Or else the next file or socket to be opened would get what is printed. A write to a stdout that
+// was closed must still fail.
+void fill_closed_streams() {
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(descriptor, F_GETFD) >= 0) continue;
+    open("/dev/null", descriptor == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+  }
+}
+
+}  // namespace
+
+int run(const std::vector<std::string>& command, const Backends& backends, const Console& console) {
+  const int status = run_and_catch(command, backends, console);
+  if (console.out.flush()) return status;
+  console.err
+      << "error: standard output could not be written; free some space, or send it elsewhere\n";
+  return status == kExitSuccess || status == kExitAbsent ? kExitUsage : status;
+}
+
 int run_main(const std::vector<std::string>& command, const Backends& backends) {
+  fill_closed_streams();
   const int status = run(command, backends, {std::cout, std::cerr, isatty(STDERR_FILENO) != 0});
   plugins::allow_exit();
   if (const int signal = status - kExitSignal; signal == SIGINT || signal == SIGTERM) {
-    std::cout.flush();
     std::signal(signal, SIG_DFL);
     std::raise(signal);
   }

@@ -33,8 +33,8 @@ constexpr Command kCommands[] = {
      "regressions.md",
      "threshold|rerun|relative-to|backend|specs|tuning|format|o|device|timeout|verbose", false,
      "BASE NEW"},
-    {"merge", merge, "joins the result files of shards into that of -o", "sharding.md", "o", false,
-     "FILE..."},
+    {"merge", merge, "joins the result files of shards into that of -o", "sharding.md",
+     "o|jsonfile", false, "FILE..."},
     {"report", report, "one offline page of charts, or another -format", "reports.md", "o|format",
      false, "FILE..."},
 };

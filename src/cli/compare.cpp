@@ -8,12 +8,8 @@
 
 #include "cli/errors.hpp"
 #include "cli/extras.hpp"
-#include "cli/job.hpp"
 #include "cli/output.hpp"
-#include "cli/printer.hpp"
 #include "cli/selection.hpp"
-#include "cli/supervision.hpp"
-#include "cli/version.hpp"
 #include "compare/rerun.hpp"
 #include "compare/text.hpp"
 #include "problem/text.hpp"
@@ -84,28 +80,17 @@ void check_comparable(const SavedRun& first, const SavedRun& run) {
       reason));
 }
 
-// A rerun by another build would clear a slowdown that NEW's build really has.
-void note_other_build(gate::Comparison& comparison, const Runs& fresh) {
-  const auto other =
-      std::ranges::find_if(fresh, [](const SavedRun& run) { return run.record.commit != kCommit; });
-  if (other == fresh.end() || std::ranges::none_of(comparison.rows, &gate::Row::reruns)) return;
-  comparison.notes.push_back(fmt::format(
-      "the reruns timed this build, of commit {}, but commit {} wrote {}; use NEW's own build",
-      kCommit, excerpt(other->record.commit), excerpt(other->path)));
-}
-
 gate::Comparison judge(const Invocation& call, const Settings& settings, const Runs& base,
                        const Runs& fresh, const std::string& peer) {
   const auto retimer = [&](const std::vector<gate::Entry>& suspects) {
     call.console.err << fmt::format("timing {} again\n", counted(suspects.size(), "suspect"));
     Settings own = settings;
     const Invocation equipped = with_kernels(call, own);
-    return gate::retime(suspects, equipped.backends, policy_for(equipped, own, true));
+    return gate::retime(suspects, equipped, own);
   };
   gate::Comparison comparison = gate::compare(base, fresh, {settings.threshold, peer},
                                               settings.rerun ? retimer : gate::Retimer());
-  note_other_build(comparison, fresh);
-  if (!peer.empty() && !comparison.mean && comparison.passes()) {
+  if (!peer.empty() && !comparison.mean && !comparison.regresses()) {
     throw UsageError(fmt::format(
         "-relative-to={} leaves nothing to compare: no case of another backend has a time beside "
         "it on both sides; run each side with both, as in -backend=native,cudnn",
@@ -142,23 +127,19 @@ int compare(const Invocation& call) {
     }
   }
 
-  const bool to_file = !settings.output.empty() && settings.output != "-";
-  try {
-    if (to_file) check_output(settings.output, inputs);
-    const gate::Comparison comparison = judge(call, settings, base, fresh, peer);
-    const Format format = call.flags.contains("format")
-                              ? settings.format
-                              : format_by_ending(settings.output, Format::kTable);
-    const std::string text = format == Format::kMarkdown
-                                 ? gate::as_markdown(comparison, base, fresh, settings.verbose)
-                                 : gate::as_table(comparison, base, fresh);
-    if (to_file) replace_file(settings.output, {text});
-    call.console.out << (to_file ? gate::headline(comparison) + '\n' : text);
-    flush_document(call.console.out);
-    return comparison.passes() ? kExitSuccess : kExitFailure;
-  } catch (const std::system_error& error) {
-    refuse_output("o", settings.output, error.code());
-  }
+  const Destination output{"o", settings.output.empty() ? "-" : settings.output, FileKind::kReport};
+  const Outputs outputs(call, settings, {output}, result_inputs(inputs));
+  const gate::Comparison comparison = judge(call, settings, base, fresh, peer);
+  const Format format = call.flags.contains("format")
+                            ? settings.format
+                            : format_by_ending(settings.output, Format::kTable);
+  write_output(output,
+               format == Format::kMarkdown
+                   ? gate::as_markdown(comparison, base, fresh, settings.verbose)
+                   : gate::as_table(comparison, base, fresh),
+               call.console.out);
+  if (output.path != "-") call.console.out << gate::headline(comparison) << '\n';
+  return comparison.passes() ? kExitSuccess : kExitFailure;
 }
 
 }  // namespace fmha::cli

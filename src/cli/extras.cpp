@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <fstream>
 #include <ostream>
-#include <sstream>
 
 #include "cli/errors.hpp"
+#include "cli/spec_file.hpp"
 #include "cli/specs.hpp"
 #include "compile/cache.hpp"
+#include "plugins/identity.hpp"
 #include "plugins/plugins.hpp"
 #include "problem/text.hpp"
 #include "results/layout.hpp"
@@ -23,6 +23,7 @@ using compile::Spec;
 void note_revision(Invocation& call, const std::string& backend, std::string_view kind,
                    std::string_view contents) {
   constexpr std::size_t kDigits = 8;
+  if (contents.empty()) return;
   std::string& revision = call.revisions[backend];
   revision += fmt::format("{}{} {}", revision.empty() ? "" : ", ", kind,
                           compile::digest(contents).substr(0, kDigits));
@@ -73,10 +74,9 @@ void add_plugins(Invocation& call) {
       name = call.backends.back()->name;
       call.extras.plugins.push_back(entry);
       call.sources[name] = entry;
-      std::ostringstream bytes;
-      if (bytes << std::ifstream(plugins::file_of(entry), std::ios::binary).rdbuf()) {
-        note_revision(call, name, "file", bytes.view());
-      }
+      const std::string file = plugins::file_of(entry);
+      note_revision(call, name, "file", plugins::contents_of(file));
+      note_revision(call, name, "libraries", plugins::dependencies_identity(file));
     }
     names += name + ',';
   }
@@ -86,8 +86,11 @@ void add_plugins(Invocation& call) {
 Invocation with_kernels(const Invocation& given, Settings& settings) {
   Invocation call = given;
   if (settings.specs.empty() && settings.tuning.empty()) return call;
-  std::vector<Spec> specs =
-      settings.specs.empty() ? std::vector<Spec>() : choose_specs(settings.specs, settings);
+  std::vector<Spec> specs;
+  if (!settings.specs.empty()) specs = load_specs(settings.specs);
+  std::string names;  // of the whole list, since `compare` has no -kernel-filter
+  for (const Spec& spec : specs) names += spec.name;
+  specs = choose_specs(std::move(specs), settings);
   const auto asked_for = std::ssize(specs);
   const tuning::Table table =
       settings.tuning.empty() ? tuning::Table() : tuning::read_table("tuning", settings.tuning);
@@ -105,9 +108,8 @@ Invocation with_kernels(const Invocation& given, Settings& settings) {
       call.notes.push_back(fmt::format("{} is left out: {}", build.spec.name, build.cause));
   }
   add_builds(call, builds);
-  std::string names;
-  for (const Spec& spec : std::span(specs).first(asked_for)) names += spec.name;
-  if (asked_for > 0) note_revision(call, "native", "specs", names);
+  note_revision(call, "native", "specs", names);
+  note_revision(call, "native", "compiler", builds.compiler);
   if (asked_for > 0 && !settings.run.kernel_filter)
     settings.run.kernel_filter = fmt::format("{}$", compile::kNameEnding);
   return call;

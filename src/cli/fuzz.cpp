@@ -9,7 +9,7 @@
 #include "cli/axes.hpp"
 #include "cli/errors.hpp"
 #include "cli/extras.hpp"
-#include "cli/job.hpp"
+#include "cli/output.hpp"
 #include "cli/progress.hpp"
 #include "cli/selection.hpp"
 #include "cli/supervision.hpp"
@@ -18,7 +18,6 @@
 #include "fuzz/report.hpp"
 #include "fuzz/shrink.hpp"
 #include "problem/text.hpp"
-#include "results/files.hpp"
 #include "results/layout.hpp"
 #include "results/remarks.hpp"
 #include "results/result_file.hpp"
@@ -120,6 +119,7 @@ class Session {
     if (file_) file_->attach("fuzz", summary_json(run_, campaign_));
     if (file_) file_->finish(complete);
     out_ << summary_text(run_, campaign_) << std::flush;
+    if (file_ && file_->is_left_alone()) out_ << left_alone_note(settings_.jsonfile);
   }
 
  private:
@@ -150,7 +150,8 @@ class Session {
   std::optional<ResultFile> file_;
 };
 
-int conclude(const Campaign& campaign, std::ostream& err) {
+int conclude(const Campaign& campaign, const Invocation& call, const Settings& settings) {
+  std::ostream& err = call.console.err;
   const Tally& tally = campaign.tally();
   if (!tally.failures().empty()) {
     const Result& first = tally.failures().front().found.result;
@@ -163,7 +164,15 @@ int conclude(const Campaign& campaign, std::ostream& err) {
     err << fmt::format("unsupported: no more cases could be judged on {}: {}\n", refusal.backend,
                        refusal.message);
   }
-  return campaign.dead_ends().empty() && tally.cases() > 0 ? kExitSuccess : kExitFailure;
+  if (!campaign.dead_ends().empty() || tally.cases() == 0) return kExitFailure;
+  for (const auto& [name, counts] : tally.backends()) {
+    const bool is_idle = counts.pass == 0 && counts.refused + counts.unjudged > 0;
+    if (!is_idle || !must_run(*find_backend(name, call.backends), call, settings)) continue;
+    err << fmt::format(
+        "unsupported: {} ran no case; pin flags that it takes, or give more -cases\n", name);
+    return kExitFailure;
+  }
+  return kExitSuccess;
 }
 
 }  // namespace
@@ -173,9 +182,8 @@ int fuzz(const Invocation& given) {
   const std::uint64_t seed = read_seed(given.flags);
   Pins pins = read_pins(given.flags, settings);
   if (settings.json && settings.jsonfile.empty()) settings.jsonfile = "fmha_fuzz.json";
+  const Outputs outputs(given, settings, {json_output(settings)});
   try {
-    if (settings.json && settings.jsonfile != "-") check_writable(settings.jsonfile);
-
     const Invocation call = with_kernels(given, settings);
     isolate::Supervisor supervisor(call.backends, policy_for(call, settings, true));
     Backends backends = select_backends(settings, call.backends, supervisor);
@@ -184,7 +192,7 @@ int fuzz(const Invocation& given) {
     const RunRecord run = describe_run(call, settings, backends, supervisor);
     Session session(settings, run, call.console, supervisor, campaign);
     keep_results([&] { session.conduct(); }, [&](bool complete) { session.finish(complete); });
-    return conclude(campaign, call.console.err);
+    return conclude(campaign, call, settings);
   } catch (const std::system_error& error) {
     refuse_output("jsonfile", settings.jsonfile, error.code());
   }

@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <filesystem>
 #include <set>
 
 #include "cli/errors.hpp"
 #include "cli/load.hpp"
 #include "cli/models.hpp"
-#include "cli/output.hpp"
 #include "cli/selection.hpp"
 #include "cli/sweep.hpp"
 #include "problem/text.hpp"
@@ -65,8 +63,7 @@ void check_run_flags(const Settings& settings) {
   if (settings.format == Format::kCk) {
     throw UsageError("-resume cannot read the JSON of -format=ck back; leave one of them out");
   }
-  if (std::error_code absent;
-      settings.jsonfile == "-" || std::filesystem::is_other(settings.jsonfile, absent)) {
+  if (settings.jsonfile == "-" || is_stream(settings.jsonfile)) {
     throw UsageError(fmt::format("-resume cannot read -jsonfile={} back; name a regular file",
                                  excerpt(settings.jsonfile)));
   }
@@ -103,26 +100,15 @@ void note_dropout(Job& job) {
   }
 }
 
-void check_output(std::string_view flag, const std::string& path, const Job& job,
-                  const Suite& suite) {
-  for (const Problem& problem : job.problems) {
-    if (problem.load.empty() || !is_same_file(path, problem.load)) continue;
-    throw UsageError(fmt::format("-{}={} would overwrite the inputs -load={}; give it another name",
-                                 flag, excerpt(path), excerpt(problem.load)));
-  }
-  if (is_same_file(path, suite.file)) {
-    throw UsageError(
-        fmt::format("-{}={} would overwrite the suite -config={}; give it another name", flag,
-                    excerpt(path), excerpt(suite.file)));
-  }
-  try {
-    check_writable(path);
-  } catch (const std::system_error& error) {
-    refuse_output(flag, path, error.code());
-  }
+std::vector<Source> inputs_of(const std::vector<Problem>& problems, const Suite& suite) {
+  std::set<std::string> loads;
+  for (const Problem& problem : problems) loads.insert(problem.load);
+  std::vector<Source> inputs = {{"the suite -config=", suite.file}};
+  for (const std::string& path : loads) inputs.push_back({"the inputs -load=", path});
+  return inputs;
 }
 
-void check_dump(const Job& job, const Suite& suite) {
+void check_dump(const Job& job) {
   const std::string& path = job.settings.run.dump;
   for (Problem problem : job.problems) {
     problem.direction = job.problems.front().direction;
@@ -131,11 +117,6 @@ void check_dump(const Job& job, const Suite& suite) {
         "-dump={} holds one problem, and this sweep has several; give each flag one value",
         excerpt(path)));
   }
-  if (path == job.settings.jsonfile) {
-    throw UsageError(
-        fmt::format("-dump={} is also the JSON file; give it another name", excerpt(path)));
-  }
-  check_output("dump", path, job, suite);
 }
 
 }  // namespace
@@ -159,8 +140,6 @@ Job read_job(const Invocation& call) {
   Settings& settings = job.settings;
   if (settings.json && settings.jsonfile.empty())
     settings.jsonfile = default_jsonfile(job.problems, settings);
-  if (settings.json && settings.jsonfile != "-")
-    check_output("jsonfile", settings.jsonfile, job, suite);
 
   if (std::ranges::count(job.problems, seed, &Problem::seed) > 0) {
     if (settings.shard_count > 1) {
@@ -178,16 +157,9 @@ Job read_job(const Invocation& call) {
   for (std::string& note : load_notes(job.problems)) job.notes.push_back(std::move(note));
   for (std::string& note : model_notes(job.flags)) job.notes.push_back(std::move(note));
   take_shard(job);
-  if (!settings.run.dump.empty()) check_dump(job, suite);
+  if (!settings.run.dump.empty()) check_dump(job);
+  job.inputs = inputs_of(job.problems, suite);
   return job;
-}
-
-void refuse_output(std::string_view flag, std::string_view path, const std::error_code& cause) {
-  const bool full = cause == std::errc::no_space_on_device || cause.value() == EDQUOT;
-  throw UsageError(fmt::format("-{}={} cannot be written: {}; {}", flag, excerpt(path),
-                               cause.message(),
-                               full ? "make room, or name a file on another disk"
-                                    : "name a file in a directory that you can write to"));
 }
 
 }  // namespace fmha::cli

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <string>
-#include <system_error>
 #include <vector>
 
 #include "cli/commands.hpp"
+#include "cli/output.hpp"
 #include "cli/settings.hpp"
 #include "problem/problem.hpp"
 
@@ -18,16 +18,13 @@ struct Job {
   std::vector<std::string> notes;
   std::vector<std::size_t> positions = {};  // in `problems`, of this shard's; ascending, maybe none
   Shards shards = {};
+  std::vector<Source> inputs = {};  // the suite and the files of -load
 };
 
-// Finds every fault of usage that needs no device, and throws UsageError. Changes no file.
+// Finds every fault of usage but those of devices and outputs, and throws UsageError.
 Job read_job(const Invocation& call);
 
 // The cases with their FLOPs and memory.
 void print_dry_run(const Job& job, std::ostream& out);
-
-// Throws the UsageError for a file that cannot be written.
-[[noreturn]] void refuse_output(std::string_view flag, std::string_view path,
-                                const std::error_code& cause);
 
 }  // namespace fmha::cli

@@ -32,6 +32,7 @@ class Ledger {
 
   const Summary& summary() const { return summary_; }
   std::size_t failed_dumps() const { return failed_dumps_; }
+  bool left_file_alone() const { return file_ && file_->is_left_alone(); }
   bool has_journalled_results() const { return file_ && file_->has_journalled_results(); }
 
  private:

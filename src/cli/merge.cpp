@@ -6,7 +6,6 @@
 #include <set>
 
 #include "cli/errors.hpp"
-#include "cli/job.hpp"
 #include "cli/output.hpp"
 #include "problem/text.hpp"
 #include "results/layout.hpp"
@@ -18,7 +17,8 @@ namespace {
 
 // An earlier merge may go, and so may a run whose every case is in this one.
 void check_nothing_is_lost(const std::string& path, const std::vector<Document>& parts) {
-  if (!holds_results(path) && !holds_results(journal_of(path))) return;
+  if (kind_of(path) != FileKind::kResults && kind_of(journal_of(path)) != FileKind::kJournal)
+    return;
   const SavedRun old = read_results(path);
   if (std::ranges::count(old.record.notes, shard::kMergeNote) > 0) return;
   std::set<CaseKey> merged;
@@ -37,34 +37,51 @@ void check_nothing_is_lost(const std::string& path, const std::vector<Document>&
   }
 }
 
-// A journal beside the output would outrank it. If the output was a part, its results are in it.
-void write(const std::string& path, const shard::Joined& joined, std::ostream& out) {
-  if (path != "-") check_writable(path);
-  write_document(path, out, joined.head, joined.gaps.empty(), joined.results.size(),
-                 [&](std::size_t i) { return joined.results[i].json; });
-  if (path != "-" && !is_stream(path)) std::filesystem::remove(journal_of(path));
+// -jsonfile replaces results as a run does, and -o only where none is lost.
+Destination merge_output(const Invocation& call, const Settings& settings) {
+  if (!call.files.empty() && settings.output.empty() != settings.jsonfile.empty()) {
+    return settings.json ? json_output(settings)
+                         : Destination{"o", settings.output, FileKind::kResults};
+  }
+  const char* const lack = call.files.empty() ? "result files"
+                           : settings.json    ? "only one of -o and -jsonfile"
+                                              : "-o, or -o - for stdout";
+  throw UsageError(fmt::format("merge needs {}; write `fmha_bench merge FILE... -o OUT`", lack));
+}
+
+bool has_cases_that_ran(const Document& part) {
+  return std::ranges::any_of(part.run.results, has_run);
 }
 
 }  // namespace
 
 int merge(const Invocation& call) {
-  const std::string output = read_settings(call.flags).output;
-  if (call.files.empty() || output.empty()) {
-    throw UsageError(fmt::format("merge needs {}; write `fmha_bench merge FILE... -o OUT`",
-                                 call.files.empty() ? "result files" : "-o, or -o - for stdout"));
-  }
+  const Settings settings = read_settings(call.flags);
+  const Destination destination = merge_output(call, settings);
+  const std::string& output = destination.path;
+  const bool replaces = output != "-" && !is_stream(output);
+  // An input that is replaced loses nothing, since its results are in the merge.
+  std::vector<std::string> others = call.files;
+  const bool in_place = replaces && std::erase_if(others, [&](const std::string& path) {
+                                      return is_same_file(output, path);
+                                    }) > 0;
+  const Outputs outputs(call, settings, {destination}, result_inputs(others));
+
   std::vector<Document> parts;
   parts.reserve(call.files.size());
   for (const std::string& path : call.files) parts.push_back(read_document(path));
-  const auto is_output = [&](const std::string& path) { return is_same_file(output, path); };
-  if (output != "-" && std::ranges::none_of(call.files, is_output)) {
-    check_nothing_is_lost(output, parts);
+  if (replaces && !in_place && !settings.json) check_nothing_is_lost(output, parts);
+  if (replaces && std::ranges::none_of(parts, has_cases_that_ran) && holds_cases_that_ran(output)) {
+    call.console.err << left_alone_note(output);
+    return kExitFailure;
   }
   const shard::Joined joined = shard::join(std::move(parts));
   try {
-    write(output, joined, call.console.out);
+    write_document(output, call.console.out, joined.head, joined.gaps.empty(),
+                   joined.results.size(), [&](std::size_t i) { return joined.results[i].json; });
+    if (replaces) std::filesystem::remove(journal_of(output));
   } catch (const std::system_error& error) {
-    refuse_output("o", output, error.code());
+    refuse_output(destination.flag, output, error.code());
   }
   call.console.err << fmt::format(
       "merged {} from {} into {}\n", counted(joined.results.size(), "result"),

@@ -1,22 +1,58 @@
-// The file that -o names. `-o *.json` makes it the first result file, which is then no input.
+// The one place that decides whether a command may write a file.
 #pragma once
 
+#include <list>
 #include <string>
+#include <string_view>
+#include <system_error>
 #include <vector>
 
-#include "results/record.hpp"
+#include "cli/commands.hpp"
+#include "cli/file_kind.hpp"
+#include "cli/settings.hpp"
+#include "results/files.hpp"
 
 namespace fmha::cli {
 
-// False where either does not exist.
-bool is_same_file(const std::string& a, const std::string& b);
+struct Source {
+  std::string role;  // "the suite -config="
+  std::string path;
+};
 
-// Also a journal, a damaged file and one of a later release.
-bool holds_results(const std::string& path);
+struct Destination {
+  std::string flag;
+  std::string path;  // "-" is stdout; empty for none
+  FileKind kind;
+};
 
-// Throws UsageError if `path` is an input or holds results, and std::system_error if it cannot be
-// written.
-void check_output(const std::string& path, const std::vector<std::string>& inputs);
+// A command's hold on its outputs. None may be one of its inputs, another of its outputs, a file of
+// ours of another kind, or a file that another command is writing.
+class Outputs {
+ public:
+  // The plugins, -specs and -tuning need not be among `inputs`. Throws UsageError, and changes no
+  // file. A dry run holds nothing.
+  Outputs(const Invocation& call, const Settings& settings, const std::vector<Destination>& outputs,
+          std::vector<Source> inputs = {});
+
+ private:
+  std::list<FileLock> locks_;
+};
+
+// That of -json and -jsonfile.
+Destination json_output(const Settings& settings, FileKind kind = FileKind::kResults);
+
+// Each with its journal.
+std::vector<Source> result_inputs(const std::vector<std::string>& paths);
+
+// Whole or not at all. Throws UsageError.
+void write_output(const Destination& output, std::string_view text, std::ostream& standard_output);
+
+// Throws the UsageError for a file that cannot be written.
+[[noreturn]] void refuse_output(std::string_view flag, std::string_view path,
+                                const std::error_code& cause);
+
+// The note for a file that stays, because nothing ran.
+std::string left_alone_note(const std::string& path);
 
 // kCsv or kMarkdown where the name says so.
 Format format_by_ending(const std::string& path, Format otherwise);

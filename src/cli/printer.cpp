@@ -5,7 +5,6 @@
 #include <ostream>
 
 #include "backends/registry.hpp"
-#include "cli/errors.hpp"
 #include "results/ck.hpp"
 #include "results/remarks.hpp"
 
@@ -68,7 +67,7 @@ void Printer::finish(const Summary& summary, bool complete) {
   if (!writer_) return;
   writer_->end_run(complete);
   writer_->finish();
-  flush_document(out_);
+  out_.flush();
   err_ << summary.text();
 }
 
@@ -77,11 +76,6 @@ std::string Printer::ck_kernel(const Result& result) const {
   std::string kernel = options_.show_kernel ? result.kernel : "";
   if (run_.backends.size() == 1) return kernel;
   return result.backend + (kernel.empty() ? "" : "/" + kernel);
-}
-
-void flush_document(std::ostream& out) {
-  if (out.flush()) return;
-  throw UsageError("standard output could not be written; free some space, or send it elsewhere");
 }
 
 }  // namespace fmha::cli

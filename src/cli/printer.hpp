@@ -31,7 +31,4 @@ class Printer {
   std::unique_ptr<reports::Writer> writer_;  // null for the table and ck_tile's lines
 };
 
-// Throws a UsageError if any of what went to `out` was lost.
-void flush_document(std::ostream& out);
-
 }  // namespace fmha::cli

@@ -5,12 +5,9 @@
 #include <sstream>
 
 #include "cli/errors.hpp"
-#include "cli/job.hpp"
 #include "cli/output.hpp"
-#include "cli/printer.hpp"
 #include "problem/text.hpp"
 #include "report/writer.hpp"
-#include "results/files.hpp"
 
 namespace fmha::cli {
 namespace {
@@ -50,18 +47,10 @@ int report(const Invocation& call) {
   }
   std::string path = settings.output;
   if (path.empty()) path = format == Format::kHtml ? "report.html" : "-";
-  if (path == "-") {
-    call.console.out << document(call.files, format);
-    flush_document(call.console.out);
-    return kExitSuccess;
-  }
-  try {
-    check_output(path, call.files);
-    replace_file(path, {document(call.files, format)});
-  } catch (const std::system_error& error) {
-    refuse_output("o", path, error.code());
-  }
-  if (settings.output.empty()) call.console.err << "wrote " << path << '\n';
+  const Destination output{"o", path, FileKind::kReport};
+  const Outputs outputs(call, settings, {output}, result_inputs(call.files));
+  write_output(output, document(call.files, format), call.console.out);
+  if (settings.output.empty() && path != "-") call.console.err << "wrote " << path << '\n';
   return kExitSuccess;
 }
 

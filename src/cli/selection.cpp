@@ -77,6 +77,11 @@ bool is_named(const fmha_backend& backend, const std::vector<std::string>& names
   return std::ranges::count(names, lower_case(backend.name), lower_case) > 0;
 }
 
+bool must_run(const fmha_backend& backend, const Invocation& call, const Settings& settings) {
+  return is_named(backend, settings.backends) &&
+         (call.sources.contains(backend.name) || !list_kernels(backend).empty());
+}
+
 Backends named_or_all(const std::vector<std::string>& names, const Backends& known) {
   check_backend_names(names, known);
   const auto has = [&](const char* word) {

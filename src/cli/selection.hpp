@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/cli.hpp"
+#include "cli/commands.hpp"
 #include "cli/settings.hpp"
 #include "isolate/supervisor.hpp"
 
@@ -16,6 +16,10 @@ void check_backend_names(const std::vector<std::string>& names, const Backends& 
 
 // Whether `names` has the backend's own name.
 bool is_named(const fmha_backend& backend, const std::vector<std::string>& names);
+
+// Whether a command fails in which this backend runs nothing: it was named, and is a plugin or
+// lists kernels. The refusals of a built-in library are only its limits.
+bool must_run(const fmha_backend& backend, const Invocation& call, const Settings& settings);
 
 // Those of `known` that `names` has, or all of them for auto or all; whether or not they can work.
 Backends named_or_all(const std::vector<std::string>& names, const Backends& known);

@@ -8,13 +8,12 @@
 
 #include "cli/commands.hpp"
 #include "cli/errors.hpp"
-#include "cli/job.hpp"
+#include "cli/output.hpp"
 #include "cli/progress.hpp"
 #include "cli/selection.hpp"
 #include "cli/sweep.hpp"
 #include "cli/version.hpp"
 #include "problem/text.hpp"
-#include "results/files.hpp"
 #include "selftest/report.hpp"
 
 namespace fmha::cli {
@@ -64,15 +63,6 @@ const fmha_backend& choose_backend(const Invocation& call, const Settings& setti
   refuse(value, value.text, "is several backends, and selftest plants around one; name one");
 }
 
-void on_json_file(const Settings& settings, auto action) {
-  if (!settings.json || settings.jsonfile == "-") return;
-  try {
-    action(settings.jsonfile);
-  } catch (const std::system_error& error) {
-    refuse_output("jsonfile", settings.jsonfile, error.code());
-  }
-}
-
 RunRecord describe_run(const Invocation& call, const fmha_backend& backend) {
   RunRecord run;
   run.version = kVersion;
@@ -113,8 +103,19 @@ Findings tabulate(const Invocation& call, const Settings& settings, const RunRec
   return all;
 }
 
-int conclude(const Findings& found, std::ostream& err) {
-  if (found.passed()) return kExitSuccess;
+// `required` is the backend, if any, that must have run.
+int conclude(const Findings& found, const fmha_backend* required, std::ostream& err) {
+  if (found.passed()) {
+    if (required == nullptr ||
+        std::ranges::count(found.controls, required->name, &Result::backend) > 0) {
+      return kExitSuccess;
+    }
+    err << fmt::format(
+        "unsupported: {} ran no case, so no fault was planted around it; give an -s, -d and -prec "
+        "that it takes\n",
+        required->name);
+    return kExitFailure;
+  }
   const auto first = std::ranges::find(found.faults, false, &selftest::Finding::satisfies);
   const char* const why = first->control_passed ? "was not caught" : "has no control that passes";
   err << fmt::format("FAIL: the fault '{}' {} in {}\n", first->fault->name, why,
@@ -131,7 +132,7 @@ int self_test(const Invocation& call) {
   }
   const std::vector<Problem> sizes = read_sizes(call.flags);
   if (settings.jsonfile.empty()) settings.jsonfile = "fmha_selftest.json";
-  on_json_file(settings, check_writable);
+  const Outputs outputs(call, settings, {json_output(settings, FileKind::kSelftest)});
   const fmha_backend& backend = choose_backend(call, settings);
 
   const RunRecord run = describe_run(call, backend);
@@ -150,9 +151,8 @@ int self_test(const Invocation& call) {
   out << '\n' << selftest::totals(precisions, all) << std::flush;
 
   const std::string json = selftest::to_json(run, precisions, all);
-  if (settings.jsonfile == "-") call.console.out << json;
-  on_json_file(settings, [&](const std::string& path) { replace_file(path, {json}); });
-  return conclude(all, call.console.err);
+  if (settings.json) write_output(json_output(settings), json, call.console.out);
+  return conclude(all, must_run(backend, call, settings) ? &backend : nullptr, call.console.err);
 }
 
 }  // namespace fmha::cli

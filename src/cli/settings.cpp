@@ -1,6 +1,7 @@
 #include "cli/settings.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -8,6 +9,7 @@
 
 #include "problem/text.hpp"
 #include "results/figures.hpp"
+#include "results/files.hpp"
 #include "run/kernel_filter.hpp"
 
 namespace fmha::cli {
@@ -82,16 +84,18 @@ void set_fuzz_seconds(Settings& settings, Text text) {
 }
 
 std::string parse_kernel_filter(Text text) {
-  constexpr std::size_t kLongest = 1000;  // std::regex recurses over the pattern
+  constexpr std::size_t kLongest = 1000;
   if (text.size() > kLongest) {
     throw BadValue(fmt::format("is too long; use at most {} characters", kLongest));
   }
   std::string pattern(text);
   try {
-    matching_kernels(fmha_backend{}, pattern);
+    name_filter(pattern);
   } catch (const std::runtime_error& error) {
-    throw BadValue(
-        fmt::format("is not a regular expression ({}); use one such as 'fwd.*d128'", error.what()));
+    throw BadValue(fmt::format(
+        "is not a regular expression of RE2, which has no lookahead or backreferences ({}); use "
+        "one such as 'fwd.*d128'",
+        excerpt(error.what())));
   }
   return pattern;
 }
@@ -99,6 +103,10 @@ std::string parse_kernel_filter(Text text) {
 std::string parse_path(Text text) {
   if (text.empty()) throw BadValue("names no file; give one, or leave the flag out");
   return std::string(text);
+}
+
+std::string parse_output(Text text) {
+  return descriptor_of(text) == STDOUT_FILENO ? "-" : std::string(text);
 }
 
 std::vector<std::string> parse_names(Text text) {
@@ -235,7 +243,7 @@ constexpr RunFlag kFlags[] = {
     switch_flag<&Settings::json>("json", "write fmha_fwd.json, fmha_bwd.json or fmha_bench.json"),
     {{"jsonfile", "", "write the JSON here; - is stdout, and the table then goes to stderr"},
      Topic::kOutput,
-     [](Settings& s, Text text) { s.jsonfile = text; }},
+     [](Settings& s, Text text) { s.jsonfile = parse_output(text); }},
     {{"dump", "", "write one problem's tensors to this safetensors file"},
      Topic::kOutput,
      [](Settings& s, Text text) { s.run.dump = text; }},
@@ -245,7 +253,7 @@ constexpr RunFlag kFlags[] = {
     {{"o", "", "the file that compare, merge, report or tune writes; - is stdout", FlagKind::kPath,
       "output"},
      Topic::kFiles,
-     [](Settings& s, Text text) { s.output = text; }},
+     [](Settings& s, Text text) { s.output = parse_output(text); }},
     {{"threshold", "3", "compare: per cent by which a case may be slower"},
      Topic::kFiles,
      [](Settings& s, Text text) { s.threshold = parse_threshold(text); }},

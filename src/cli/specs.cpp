@@ -4,16 +4,15 @@
 
 #include <algorithm>
 #include <ostream>
-#include <regex>
 
 #include "cli/errors.hpp"
 #include "cli/progress.hpp"
 #include "cli/selection.hpp"
-#include "cli/spec_file.hpp"
 #include "cli/supervision.hpp"
 #include "problem/text.hpp"
 #include "results/layout.hpp"
 #include "results/remarks.hpp"
+#include "run/kernel_filter.hpp"
 
 namespace fmha::cli {
 
@@ -21,10 +20,9 @@ using compile::Build;
 using compile::Builds;
 using compile::Spec;
 
-std::vector<Spec> choose_specs(const std::string& list, const Settings& settings) {
-  std::vector<Spec> specs = load_specs(list);
-  const std::regex filter(settings.run.kernel_filter.value_or(""));
-  std::erase_if(specs, [&](const Spec& spec) { return !std::regex_search(spec.name, filter); });
+std::vector<Spec> choose_specs(std::vector<Spec> specs, const Settings& settings) {
+  const auto matches = name_filter(settings.run.kernel_filter.value_or(""));
+  std::erase_if(specs, [&](const Spec& spec) { return !matches(spec.name); });
   if (settings.num_kernels && *settings.num_kernels < std::ssize(specs))
     specs.resize(*settings.num_kernels);
   return specs;

@@ -10,8 +10,8 @@
 
 namespace fmha::cli {
 
-// Those of that list whose names pass -kernel-filter, up to -num-kernels. Throws UsageError.
-std::vector<compile::Spec> choose_specs(const std::string& list, const Settings& settings);
+// Those whose names pass -kernel-filter, up to -num-kernels.
+std::vector<compile::Spec> choose_specs(std::vector<compile::Spec> specs, const Settings& settings);
 
 // The GPU of -device, by a worker that ends at once. Throws Absent as check_devices() does.
 std::optional<DeviceFacts> find_gpu(const Invocation& call, const Settings& settings);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ostream>
+#include <set>
 
 #include "backends/registry.hpp"
 #include "cli/commands.hpp"
@@ -118,6 +119,30 @@ void check_stress_usage(const Invocation& call, const Settings& settings) {
   }
 }
 
+// One that must run cannot hide behind the others, unless -num-kernels cut it off.
+int check_idle_backends(const Invocation& call, const Settings& settings,
+                        const std::vector<Subject>& subjects,
+                        const std::set<const fmha_backend*>& passing) {
+  for (const fmha_backend* backend : call.backends) {
+    if (passing.contains(backend) || !must_run(*backend, call, settings)) continue;
+    const auto first = std::ranges::find(subjects, backend, &Subject::backend);
+    if (first == subjects.end() && settings.num_kernels) continue;
+    if (first != subjects.end() && (first->foregone || !first->may_refuse)) {
+      throw Absent(
+          fmt::format("none of the kernels of {} can run here; `fmha_bench info` shows what can",
+                      backend->name));
+    }
+    call.console.err << fmt::format(
+        "unsupported: {} ran no case: {}\n", backend->name,
+        first == subjects.end()
+            ? "-kernel-filter leaves it no kernel; `fmha_bench list` names them"
+            : "it declined every problem; have it list its kernels, or use fuzz");
+    return kExitFailure;
+  }
+  if (!passing.empty()) return kExitSuccess;
+  throw Absent("none of these kernels can run here; `fmha_bench info` shows what can");
+}
+
 }  // namespace
 
 int stress(const Invocation& given) {
@@ -158,6 +183,7 @@ int stress(const Invocation& given) {
 
   Progress progress(call.console, subjects.size());
   std::size_t counts[std::size(kVerdicts)] = {};
+  std::set<const fmha_backend*> passing;
   std::string last_remarks;
   const auto examine_all = [&] {
     for (const Subject& subject : subjects) {
@@ -165,6 +191,7 @@ int stress(const Invocation& given) {
       const Outcome outcome = examine(subject, settings, run, supervisor);
       progress.advance();
       ++counts[static_cast<std::size_t>(outcome.verdict)];
+      if (outcome.verdict == Verdict::kPass) passing.insert(subject.backend);
       out << table.row(subject, outcome) << (outcome.remarks == last_remarks ? "" : outcome.remarks)
           << std::flush;
       last_remarks = outcome.remarks;
@@ -174,17 +201,8 @@ int stress(const Invocation& given) {
     progress.erase();
     out << fmt::format("\n{} PASS, {} FAIL, {} SKIP\n", counts[0], counts[1], counts[2]);
   });
-  const auto [passed, failed, skipped] = counts;
-  if (failed > 0) return kExitFailure;
-  const auto was_offered = [](const Subject& one) { return one.may_refuse && !one.foregone; };
-  if (passed == 0 && std::ranges::any_of(subjects, was_offered)) {
-    call.console.err << "unsupported: the plugin declined every problem; have it list its kernels, "
-                        "or use fuzz\n";
-    return kExitFailure;
-  }
-  if (passed == 0)
-    throw Absent("none of these kernels can run here; `fmha_bench info` shows what can");
-  return kExitSuccess;
+  if (counts[static_cast<std::size_t>(Verdict::kFail)] > 0) return kExitFailure;
+  return check_idle_backends(call, settings, subjects, passing);
 }
 
 }  // namespace fmha::cli

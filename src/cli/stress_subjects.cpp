@@ -6,6 +6,7 @@
 #include <ostream>
 
 #include "cli/selection.hpp"
+#include "cli/spec_file.hpp"
 #include "cli/specs.hpp"
 #include "cli/stress_problems.hpp"
 #include "cli/sweep.hpp"
@@ -85,7 +86,7 @@ std::vector<Subject> compile_subjects(Invocation& call, const Settings& settings
     const Value& value = call.flags.at("backend");
     refuse(value, value.text, "does not go with -specs, whose kernels are native's; leave one out");
   }
-  const std::vector<compile::Spec> specs = choose_specs(settings.specs, settings);
+  const std::vector<compile::Spec> specs = choose_specs(load_specs(settings.specs), settings);
   if (specs.empty()) return {};
   const std::optional<DeviceFacts> gpu = find_gpu(call, settings);
   const compile::Architecture architecture = settings.arch ? *settings.arch

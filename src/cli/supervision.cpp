@@ -10,6 +10,8 @@
 
 #include "cli/errors.hpp"
 #include "cli/version.hpp"
+#include "compile/cache.hpp"
+#include "plugins/identity.hpp"
 #include "problem/text.hpp"
 
 namespace fmha::cli {
@@ -69,7 +71,8 @@ RunRecord describe_run(const Invocation& call, const Settings& settings, const B
                           .rtol = options.rtol,
                           .atol = options.atol},
                 .kernel_filter = options.kernel_filter.value_or(""),
-                .sources = call.sources};
+                .sources = call.sources,
+                .build = compile::digest(plugins::executable_identity())};
   for (const fmha_backend* backend : backends) {
     std::string version = supervisor.probe(*backend).note;
     if (const auto revision = call.revisions.find(backend->name);

@@ -8,6 +8,7 @@
 #include "cli/job.hpp"
 #include "cli/progress.hpp"
 #include "cli/selection.hpp"
+#include "cli/spec_file.hpp"
 #include "cli/specs.hpp"
 #include "cli/supervision.hpp"
 #include "problem/text.hpp"
@@ -32,11 +33,16 @@ double ms_of(const Result& result) {
   return result.status == Status::kPass ? result.timing->median : 0;
 }
 
+Destination table_output(const Settings& settings) {
+  return {"o", settings.output, FileKind::kTuning};
+}
+
 // Only the native backend takes compiled kernels.
 std::vector<Spec> add_candidates(Invocation& call, const Job& job) {
   const Settings& settings = job.settings;
   std::string list = settings.specs;
-  std::vector<Spec> specs = list.empty() ? std::vector<Spec>() : choose_specs(list, settings);
+  std::vector<Spec> specs;
+  if (!list.empty()) specs = choose_specs(load_specs(list), settings);
   const std::string backend = lower_case(settings.backends.front());
   if (backend != "native" && backend != "auto") {
     if (list.empty()) return {};
@@ -49,7 +55,7 @@ std::vector<Spec> add_candidates(Invocation& call, const Job& job) {
   const compile::Architecture architecture = architecture_of(*gpu);
   if (list.empty()) {
     list = architecture.has("wgmma") ? "hopper" : "portable";
-    specs = choose_specs(list, settings);
+    specs = choose_specs(load_specs(list), settings);
     call.flags["specs"] = {list, "-specs"};  // for the commands that rerun a failure
   }
   specs = tuning::specs_for(std::move(specs), job.problems);
@@ -102,7 +108,8 @@ class Tuner {
     };
     keep_results(search_all, [&](bool /*complete*/) {
       progress.erase();
-      if (is_streamed() && tuned_ > 0) write();
+      if (is_streamed() && tuned_ > 0)
+        write_output(table_output(settings_), to_json(table_), console_.out);
       out_ << summary(problems.size());
     });
     return wrong_ == 0 && tuned_ > 0 ? kExitSuccess : kExitFailure;
@@ -110,14 +117,6 @@ class Tuner {
 
  private:
   bool is_streamed() const { return settings_.output == "-" || is_stream(settings_.output); }
-
-  void write() const {
-    if (settings_.output == "-") {
-      console_.out << to_json(table_) << std::flush;
-    } else {
-      replace_file(settings_.output, {to_json(table_)});
-    }
-  }
 
   void record(const Problem& problem, const Search& found) {
     wrong_ += std::ranges::count_if(found.field, is_wrong);
@@ -200,6 +199,7 @@ int tune(const Invocation& given) {
   }
   settings.run.dump.clear();
   if (settings.output.empty()) settings.output = "fmha_tuning.json";
+  const Outputs outputs(given, settings, {table_output(settings)}, job.inputs);
   try {
     if (settings.output != "-") tuning::table_to_extend(settings.output);
     Invocation call = given;

@@ -31,6 +31,10 @@ std::optional<Row> row_by_status(const Case& one) {
   const bool worked = first_with(one.base, works) != nullptr;
   const std::string now = idle_now != nullptr ? "now " + outcome_of(*idle_now) : "";
   const std::string was = idle_before != nullptr ? "was " + to_text(idle_before->status) : "";
+  if (const Result* wrong = first_with(one.fresh, is_wrong);
+      wrong != nullptr && first_with(one.base, is_wrong) == nullptr) {
+    return Row{one.key, Verdict::kBroken, "now " + outcome_of(*wrong)};
+  }
   if (one.base.empty()) return Row{one.key, Verdict::kNew, now};
   if (one.fresh.empty()) {
     const bool ran = worked || first_with(one.base, is_wrong) != nullptr;
@@ -39,12 +43,21 @@ std::optional<Row> row_by_status(const Case& one) {
   if (idle_now != nullptr) {
     const bool stopped = worked && first_with(one.fresh, works) == nullptr;
     if (idle_before == nullptr || stopped) return Row{one.key, Verdict::kBroken, now};
-    return Row{one.key, Verdict::kUntimed, was + ", " + now};
+    if (!worked) return Row{one.key, Verdict::kUntimed, was + ", " + now};
   }
   if (lost_its_check(one)) {
     return Row{one.key, Verdict::kBroken, "now " + outcome_of(*one.fresh.front().result)};
   }
   return worked ? std::nullopt : std::optional(Row{one.key, Verdict::kNew, was});
+}
+
+// It works on both sides, and yet they have no two times to compare.
+Row row_without_ratio(const Case& one, const Rules& rules) {
+  if (first_with(one.base, is_timed) == nullptr) return {one.key, Verdict::kUntimed};
+  if (first_with(one.fresh, is_timed) == nullptr) return {one.key, Verdict::kUnsure, "now untimed"};
+  return {one.key, Verdict::kUnsure,
+          fmt::format("no time beside {}; leave the case out, or measure both sides alike",
+                      rules.peer)};
 }
 
 std::vector<std::string> notes_on(const Runs& base, const Runs& fresh) {
@@ -81,18 +94,16 @@ Comparison compare(const Runs& base, const Runs& fresh, const Rules& rules,
   std::size_t excused = 0;
   for (const Case& one : match(base, fresh, rules.peer)) {
     const bool is_peer = !rules.peer.empty() && one.key.backend == rules.peer;
-    if (const std::optional<Row> row = row_by_status(one)) {
-      if (!is_peer || is_regression(row->verdict)) comparison.rows.push_back(*row);
-      if (!is_regression(row->verdict) && first_with(one.fresh, is_wrong) != nullptr) ++excused;
-    } else if (!is_peer && !ratios.add(one)) {
-      comparison.rows.push_back(
-          {one.key, Verdict::kUntimed,
-           rules.peer.empty() ? "" : fmt::format("no time beside {} on one side", rules.peer)});
-    }
+    const std::optional<Row> row = row_by_status(one);
+    const bool regresses = row && is_regression(row->verdict);
+    if (!regresses && first_with(one.fresh, is_wrong) != nullptr) ++excused;
+    if (is_peer && !regresses) continue;
+    if (row || !ratios.add(one))
+      comparison.rows.push_back(row ? *row : row_without_ratio(one, rules));
   }
   if (excused > 0) {
-    comparison.notes.push_back(fmt::format(
-        "cases that fail or crash in NEW, but did not always work in BASE either: {}", excused));
+    comparison.notes.push_back(
+        fmt::format("cases that fail or crash in NEW, as they did in BASE: {}", excused));
   }
   if (retimer) ratios.settle(retimer);
   ratios.report(comparison);
@@ -101,14 +112,17 @@ Comparison compare(const Runs& base, const Runs& fresh, const Rules& rules,
   });
   if (std::ranges::any_of(comparison.rows, &Row::throttled)) {
     comparison.notes.emplace_back(
-        "^ marks a throttled GPU: the first decile of the launches stands in for their median");
+        "^ marks a throttled GPU: the first decile of the launches stands in for their median, as "
+        "far as throttling can explain");
   }
   const auto has = [&](Verdict verdict) {
-    return std::ranges::count(comparison.rows, verdict, &Row::verdict) > 0;
+    return std::ranges::any_of(comparison.rows,
+                               [&](const Row& row) { return row.verdict == verdict && row.ratio; });
   };
-  if (!retimer && has(Verdict::kUnsure)) {
-    comparison.notes.emplace_back(
-        "unsure is past the threshold but within the noise; -rerun, or more runs, may decide it");
+  if (has(Verdict::kUnsure)) {
+    comparison.notes.push_back(fmt::format(
+        "unsure is past the threshold but within the noise; {} may decide it",
+        retimer ? "more runs of BASE, or a quieter machine," : "-rerun, or more runs,"));
   }
   if (!retimer && has(Verdict::kSlower) && base.size() + fresh.size() == 2) {
     comparison.notes.emplace_back(

@@ -41,7 +41,8 @@ struct Comparison {
   std::optional<Ratio> mean;  // geometric
   std::vector<std::string> notes;
 
-  bool passes() const { return rows.empty() || !is_regression(rows.front().verdict); }
+  bool regresses() const { return !rows.empty() && is_regression(rows.front().verdict); }
+  bool passes() const { return rows.empty() || rows.front().verdict > Verdict::kUnsure; }
 };
 
 struct Retimed {

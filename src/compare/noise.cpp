@@ -16,6 +16,8 @@ constexpr double kShareOfSpread = 0.4;  // of the samples' own
 constexpr double kSpreadOfFew = 0.02;   // where there are too few samples to tell
 constexpr double kRunNoise = 0.003;     // between two machines or days; no repeat lessens it
 
+constexpr double kMostThrottling = 1.2;  // of a median; an H100's rounds lose up to 16%
+
 constexpr double kPriorFreedom = 12;  // as how many repeats those count
 constexpr double kOutlier = 6;        // standard deviations
 constexpr double kMostWidening = 3;
@@ -183,10 +185,12 @@ Observation observe(const Timing& timing, Statistic statistic, const void* run) 
   double spread = kSpreadOfFew;
   if (middle > 0 && quantile(samples, 0.1) > 0) {
     constexpr double kNormalWidth = 1.35;  // of either range
-    const double width = fastest ? quantile(samples, 0.28) - quantile(samples, 0.03)
-                                 : quantile(samples, 0.75) - quantile(samples, 0.25);
+    const double decile = quantile(samples, 0.1) / middle;
+    const double width = fastest && decile > 1 / kMostThrottling
+                             ? quantile(samples, 0.28) - quantile(samples, 0.03)
+                             : quantile(samples, 0.75) - quantile(samples, 0.25);
     spread = width / kNormalWidth / middle;
-    if (fastest) ms *= quantile(samples, 0.1) / middle;
+    if (fastest) ms *= std::max(decile, 1 / kMostThrottling);
   }
   const double error_of_median = 1.25 / std::sqrt(std::max(count(samples), 1.0));
   const double variance = square(fastest ? kThrottledNoise : kCaseNoise) +

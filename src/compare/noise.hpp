@@ -15,7 +15,8 @@ struct Observation {
 };
 
 // A GPU at its power limit slows whole rounds of launches, which moves their median by several per
-// cent and leaves the fastest alone.
+// cent and leaves the fastest alone. A median that lies further above them still counts for the
+// rest.
 enum class Statistic { kMedian, kFirstDecile };
 
 Observation observe(const Timing& timing, Statistic statistic, const void* run);

@@ -13,6 +13,10 @@ namespace {
 
 constexpr double kTail = 0.005;  // on each side, for all the intervals together
 constexpr double kDoubt = 1.5;   // standard errors by which more reruns might move a time
+constexpr int kLeastReruns = 2;  // to tell a disturbed NEW from the noise of BASE
+
+// How far past the threshold the interval of a case may reach that reruns have settled.
+constexpr double kMostHidden = 1.2;
 
 // Under a sustained load, throttling is what the run set out to measure.
 bool is_throttled(const Entry& entry) {
@@ -24,6 +28,15 @@ bool is_throttled(const Entry& entry) {
          (held_back(entry.result) || held_back(entry.peer));
 }
 
+bool were_timed_alike(const Case& one) {
+  const SavedRun& first = *one.base.front().run;
+  const auto is_alike = [&](const Entry& entry) {
+    return why_devices_differ(first, *entry.run).empty() &&
+           why_methods_differ(first, *entry.run).empty();
+  };
+  return std::ranges::all_of(one.base, is_alike) && std::ranges::all_of(one.fresh, is_alike);
+}
+
 Ratio ratio_of(const Estimate& estimate, double margin) {
   const double change = estimate.change();
   return {std::exp(change), std::exp(change - margin), std::exp(change + margin)};
@@ -31,28 +44,34 @@ Ratio ratio_of(const Estimate& estimate, double margin) {
 
 }  // namespace
 
-Ratios::Ratios(const Rules& rules)
-    : relative_(!rules.peer.empty()), limit_(std::log1p(rules.threshold / 100)) {}
+Ratios::Ratios(const Rules& rules) : peer_(rules.peer), limit_(std::log1p(rules.threshold / 100)) {}
 
 bool Ratios::add(const Case& one) {
-  Row row{one.key};
-  row.throttled =
+  if (peer_.empty()) return add(one, false);
+  if (add(one, true)) return true;
+  if (!were_timed_alike(one) || !add(one, false)) return false;
+  members_.back().row.remark = fmt::format("in ms, for want of a time of {}", peer_);
+  return true;
+}
+
+bool Ratios::add(const Case& one, bool relative) {
+  Member member{{one.key}, {}, relative};
+  member.row.throttled =
       std::ranges::any_of(one.base, is_throttled) || std::ranges::any_of(one.fresh, is_throttled);
   Series series;
   const auto gather = [&](const std::vector<Entry>& entries, Side& side) {
-    const Entry* last = nullptr;
     for (const Entry& entry : entries) {
-      const std::optional<Observation> time = time_of(row, *entry.result, entry.peer, entry.run);
+      const std::optional<Observation> time = time_of(member, *entry.result, entry.peer, entry.run);
       if (!time) continue;
       side.push_back(*time);
-      last = &entry;
+      member.entry = entry;
     }
-    return last;
   };
-  const Entry* last = gather(one.fresh, series.fresh);
-  if (gather(one.base, series.base) == nullptr || last == nullptr) return false;
+  gather(one.base, series.base);
+  gather(one.fresh, series.fresh);
+  if (series.base.empty() || series.fresh.empty()) return false;
   series_.push_back(std::move(series));
-  members_.push_back({row, *last});
+  members_.push_back(std::move(member));
   return true;
 }
 
@@ -82,12 +101,12 @@ void Ratios::report(Comparison& comparison) {
   comparison.mean = ratio_of(mean, mean.error * student_bound(kTail, mean.freedom));
 }
 
-std::optional<Observation> Ratios::time_of(const Row& row, const Result& result, const Result* peer,
-                                           const void* run) const {
-  if (!is_timed(result) || (relative_ && (peer == nullptr || !is_timed(*peer)))) return {};
-  const Statistic statistic = row.throttled ? Statistic::kFirstDecile : Statistic::kMedian;
+std::optional<Observation> Ratios::time_of(const Member& member, const Result& result,
+                                           const Result* peer, const void* run) {
+  if (!is_timed(result) || (member.relative && (peer == nullptr || !is_timed(*peer)))) return {};
+  const Statistic statistic = member.row.throttled ? Statistic::kFirstDecile : Statistic::kMedian;
   const Observation own = observe(*result.timing, statistic, run);
-  return relative_ ? own - observe(*peer->timing, statistic, run) : own;
+  return member.relative ? own - observe(*peer->timing, statistic, run) : own;
 }
 
 // Benjamini and Hochberg's rule: each case has an equal share of the chance of a false alarm, and
@@ -127,17 +146,24 @@ bool Ratios::is_suspect(std::size_t i, bool most_are_slower) const {
   const double doubt = kDoubt * one.fresh_error;
   if (one.change() + doubt <= limit_) return false;
   if (one.change() > std::max(limit_ + doubt, member.margin)) return false;
-  // No rerun lessens the noise of BASE. It takes two to tell a disturbed NEW from such noise.
+  // No rerun lessens the noise of BASE.
   const double least_margin =
       member.margin * std::sqrt(1 - std::pow(one.fresh_error / one.error, 2));
-  return member.row.reruns < 2 || one.change() + doubt > least_margin;
+  return member.row.reruns < kLeastReruns || one.change() + doubt > least_margin;
+}
+
+// The noise that reruns leave excuses a case only where it is too small to hide much.
+bool Ratios::is_settled(std::size_t i) const {
+  const double worst = estimates_.cases[i].change() + members_[i].margin;
+  return members_[i].row.reruns >= kLeastReruns && worst <= limit_ + std::log(kMostHidden);
 }
 
 void Ratios::take(std::size_t i, const Retimed& answer, const void* run) {
   Row& row = members_[i].row;
   const Result* result = answer.result ? &*answer.result : nullptr;
   const Result* peer = answer.peer ? &*answer.peer : nullptr;
-  if (const auto time = result != nullptr ? time_of(row, *result, peer, run) : std::nullopt) {
+  if (const auto time =
+          result != nullptr ? time_of(members_[i], *result, peer, run) : std::nullopt) {
     series_[i].reruns.push_back(*time);
     ++row.reruns;
     return;
@@ -163,7 +189,9 @@ Row Ratios::row_of(std::size_t i) const {
   if (row.verdict == Verdict::kBroken) return row;
   const bool sure = std::abs(one.change()) > members_[i].margin;
   if (one.change() > limit_) {
-    row.verdict = sure ? Verdict::kSlower : Verdict::kUnsure;
+    row.verdict = sure ? Verdict::kSlower : is_settled(i) ? Verdict::kSame : Verdict::kUnsure;
+    if (row.verdict == Verdict::kSame)
+      row.remark = "past the threshold, but within the noise in its reruns too";
   } else {
     row.verdict = sure && one.change() < -limit_ ? Verdict::kFaster : Verdict::kSame;
   }

@@ -28,19 +28,22 @@ class Ratios {
   struct Member {
     Row row;
     Entry entry;          // its last in NEW
+    bool relative;        // to the peer
     bool closed = false;  // a rerun gave no time
     double margin = 0;    // half the width of its interval
   };
 
-  std::optional<Observation> time_of(const Row& row, const Result& result, const Result* peer,
-                                     const void* run) const;
+  bool add(const Case& one, bool relative);
+  static std::optional<Observation> time_of(const Member& member, const Result& result,
+                                            const Result* peer, const void* run);
   double tail() const;
   void weigh();
   bool is_suspect(std::size_t i, bool most_are_slower) const;
   void take(std::size_t i, const Retimed& answer, const void* run);
+  bool is_settled(std::size_t i) const;
   Row row_of(std::size_t i) const;
 
-  bool relative_;
+  std::string peer_;
   double limit_;  // the threshold, as a logarithm
   std::vector<Member> members_;
   std::vector<Series> series_;  // in the same order, as are the estimates

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "cli/errors.hpp"
-#include "cli/settings.hpp"
+#include "cli/supervision.hpp"
 #include "problem/text.hpp"
 
 namespace fmha::gate {
@@ -74,9 +74,19 @@ struct Lineup {
   }
 };
 
-Retimed retime_one(const Entry& suspect, const isolate::Backends& known,
+// Other code would clear a slowdown that NEW's really has.
+std::string why_other_code(const SavedRun& run, const SavedRun& here) {
+  if (!why_builds_differ(run, here).empty()) {
+    return "another build of fmha_bench wrote NEW; compare with NEW's own build";
+  }
+  if (why_versions_differ(run, here).empty()) return "";
+  return "NEW timed another build of the backend; give the run's own plugin, -specs and -tuning";
+}
+
+Retimed retime_one(const Entry& suspect, const cli::Invocation& call, const cli::Settings& settings,
                    isolate::Supervisor& supervisor) {
   const SavedRun& run = *suspect.run;
+  const isolate::Backends& known = call.backends;
   Lineup lineup;
   lineup.why_not = suspect.result->why_inexact;
   lineup.add(run, *suspect.result, known);
@@ -84,6 +94,10 @@ Retimed retime_one(const Entry& suspect, const isolate::Backends& known,
   if (!lineup.why_not.empty()) return {.why_not = lineup.why_not};
 
   for (const fmha_backend* backend : lineup.backends) check_device(run, *backend, supervisor);
+  SavedRun here;
+  here.record = cli::describe_run(call, settings, lineup.backends, supervisor);
+  if (const std::string why = why_other_code(run, here); !why.empty()) return {.why_not = why};
+
   RunOptions options = options_of(run);
   if (suspect.result->status == Status::kUnverified) options.verify = Verify::kOff;
   if (!lineup.filter.empty()) options.kernel_filter = lineup.filter;
@@ -98,22 +112,18 @@ Retimed retime_one(const Entry& suspect, const isolate::Backends& known,
   };
   Retimed retimed{again(suspect.result), again(suspect.peer)};
   if (!retimed.result) retimed.why_not = "its kernel no longer takes it";
-  const auto is_tuned = [](const std::string& note) { return note.starts_with("-tuning="); };
-  if (retimed.result && retimed.result->kernel != suspect.result->kernel &&
-      std::ranges::any_of(run.record.notes, is_tuned)) {
-    return {.why_not = "it was tuned; give its table with -tuning"};
-  }
   return retimed;
 }
 
 }  // namespace
 
-std::vector<Retimed> retime(const std::vector<Entry>& suspects, const isolate::Backends& backends,
-                            const isolate::Policy& policy) {
-  isolate::Supervisor supervisor(backends, policy);
+std::vector<Retimed> retime(const std::vector<Entry>& suspects, const cli::Invocation& call,
+                            const cli::Settings& settings) {
+  isolate::Supervisor supervisor(call.backends, cli::policy_for(call, settings, true));
   std::vector<Retimed> all;
   all.reserve(suspects.size());
-  for (const Entry& suspect : suspects) all.push_back(retime_one(suspect, backends, supervisor));
+  for (const Entry& suspect : suspects)
+    all.push_back(retime_one(suspect, call, settings, supervisor));
   return all;
 }
 

@@ -86,7 +86,7 @@ void add_markdown_table(std::string& text, const Comparison& comparison, std::sp
   for (; !rows.empty() && text.size() < most; rows = rows.subspan(1)) {
     const Row& row = rows.front();
     Cells cells = cells_of(row, reruns);
-    if (is_regression(row.verdict)) cells.front() = fmt::format("**{}**", cells.front());
+    if (row.verdict <= Verdict::kUnsure) cells.front() = fmt::format("**{}**", cells.front());
     cells.push_back(markdown_code(name_of(row.key)));
     if (!row.remark.empty()) cells.back() += "<br>" + markdown_text(excerpt(row.remark));
     text += markdown_row(cells);
@@ -104,7 +104,8 @@ std::string headline(const Comparison& comparison) {
     if (counts[i] > 0)
       tally += fmt::format("{} {} {}", tally.empty() ? "" : ",", counts[i], kWords[i]);
   }
-  return (comparison.passes() ? "no regression:" : "REGRESSION:") + tally;
+  if (comparison.passes()) return "no regression:" + tally;
+  return (comparison.regresses() ? "REGRESSION:" : "UNDECIDED:") + tally;
 }
 
 std::string as_table(const Comparison& comparison, const Runs& base, const Runs& fresh) {

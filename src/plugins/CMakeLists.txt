@@ -1,4 +1,4 @@
-add_library(fmha_plugins STATIC guard.cpp plugins.cpp python.cpp subprocess.cpp)
+add_library(fmha_plugins STATIC guard.cpp identity.cpp plugins.cpp python.cpp subprocess.cpp)
 target_link_libraries(fmha_plugins
   PUBLIC fmha_backends
   PRIVATE fmha_problem fmha_quick_build fmt::fmt-header-only ${CMAKE_DL_LIBS})

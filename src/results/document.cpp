@@ -280,6 +280,7 @@ void read_head(const Json& json, SavedRun& run) {
   RunRecord& record = run.record;
   record.version = tool["version"].text();
   record.commit = tool["commit"].text();
+  record.build = tool["build"].text();
   record.date = tool["date"].text();
   record.device = read_device(head["device"]);
   record.backends = head["backends"].list([](const Field& backend) {

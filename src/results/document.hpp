@@ -30,7 +30,10 @@ Document parse_journal(std::istream& text, const std::string& path);
 // Beside the file that `path` names or links to.
 std::string journal_of(const std::string& path);
 
-// What the run that wrote `path` had finished: the file, or its journal where that has more.
+// Whether the file or its journal has contents.
+bool is_begun(const std::string& path);
+
+// What the run that wrote `path` had finished: the file, or its own journal where that has more.
 Document read_document(const std::string& path);
 
 // The rest of a sentence that starts with the name of a file past kMaxResultFileBytes.

@@ -1,10 +1,12 @@
 #include "results/files.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <charconv>
 #include <random>
 #include <system_error>
 #include <tuple>
@@ -22,19 +24,85 @@ Number checked(Number result) {
   return result;
 }
 
+constexpr mode_t kMode = 0666;
+
+bool is_descriptor(const fs::path& path) {
+  std::error_code absent;
+  const fs::path directory = fs::canonical(path.parent_path(), absent);
+  return !absent && directory == fs::canonical("/proc/self/fd", absent);
+}
+
+// As far as a descriptor, which looks like a link to its file.
+fs::path follow_links(const fs::path& start) {
+  constexpr int kMostLinks = 40;  // as the kernel has it
+  std::error_code no_link;
+  fs::path path = fs::absolute(start, no_link);
+  for (int links = 0; links < kMostLinks && !is_descriptor(path); ++links) {
+    const fs::path next = fs::read_symlink(path, no_link);
+    if (no_link) break;
+    path = path.parent_path() / next;
+  }
+  return path;
+}
+
+// Opened anew, a file behind a descriptor would be written from its start.
+int open_stream(const fs::path& path) {
+  if (fs::is_other(path)) return checked(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  return checked(fcntl(descriptor_of(path).value_or(-1), F_DUPFD_CLOEXEC, 0));
+}
+
+bool is_open_as(int descriptor, const fs::path& path) {
+  struct stat held {};
+  struct stat named {};
+  return fstat(descriptor, &held) == 0 && stat(path.c_str(), &named) == 0 &&
+         held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
 }  // namespace
 
-bool is_stream(const fs::path& path) { return fs::is_other(path); }
+fs::path resolve(const fs::path& path) {
+  std::error_code unreachable;
+  fs::path target = fs::weakly_canonical(follow_links(path), unreachable);
+  return unreachable ? path : target;
+}
+
+std::optional<int> descriptor_of(const fs::path& path) {
+  const fs::path end = follow_links(path);
+  if (!is_descriptor(end)) return std::nullopt;
+  const std::string number = end.filename();
+  int descriptor = -1;
+  std::from_chars(number.data(), number.data() + number.size(), descriptor);
+  return descriptor;
+}
+
+bool is_stream(const fs::path& path) {
+  std::error_code unreachable;
+  return fs::is_other(path, unreachable) || descriptor_of(path);
+}
+
+bool has_contents(const fs::path& path) {
+  std::error_code absent;
+  return fs::is_regular_file(path, absent) && !fs::is_empty(path, absent);
+}
+
+bool is_same_file(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  if (a.empty() || b.empty() || fs::is_other(a, absent)) return false;
+  if (fs::equivalent(a, b, absent)) return true;
+  const fs::path first = resolve(a);
+  const fs::path second = resolve(b);
+  return first.filename() == second.filename() &&
+         fs::equivalent(first.parent_path(), second.parent_path(), absent);
+}
 
 // A file with no name leaves nothing behind after a kill. NFS has none.
 Draft::Draft(const fs::path& target) {
   if (is_stream(target)) {
-    descriptor_ = checked(open(target.c_str(), O_WRONLY | O_CLOEXEC));
+    descriptor_ = open_stream(target);
     return;
   }
   constexpr int kFlags = O_RDWR | O_APPEND | O_CLOEXEC;
-  constexpr mode_t kMode = 0666;
-  target_ = fs::weakly_canonical(fs::absolute(target));
+  target_ = resolve(target);
   path_ = target_.string() + "." + std::to_string(std::random_device()()) + ".tmp";
   descriptor_ = open(target_.parent_path().c_str(), kFlags | O_TMPFILE, kMode);
   named_ = descriptor_ < 0;
@@ -79,7 +147,28 @@ std::string Draft::read(std::uint64_t offset, std::size_t bytes) const {
   return text;
 }
 
+// The last holder removes the lock's file, so one that was opened just before that is worthless.
+FileLock::FileLock(const fs::path& target) : path_(resolve(target)) {
+  path_.replace_filename("." + path_.filename().string() + ".fmha-lock");
+  for (;;) {
+    descriptor_ = checked(open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, kMode));
+    const bool taken = flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (!taken && is_open_as(descriptor_, path_)) return;
+    close(descriptor_);
+    if (taken) fail(EWOULDBLOCK);
+  }
+}
+
+FileLock::~FileLock() {
+  unlink(path_.c_str());
+  close(descriptor_);
+}
+
 void check_writable(const fs::path& path) {
+  if (const std::optional<int> descriptor = descriptor_of(path)) {
+    if ((checked(fcntl(*descriptor, F_GETFL)) & O_ACCMODE) == O_RDONLY) fail(EBADF);
+    return;
+  }
   if (fs::is_directory(path)) fail(EISDIR);
   if (fs::exists(path)) checked(access(path.c_str(), W_OK));
   if (!is_stream(path)) Draft(path).append("\n");

@@ -4,13 +4,26 @@
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace fmha {
 
-// Whether `path` is a device or a pipe, which is written to and never replaced.
+// Where `path` leads, also by links to a file that is not there yet.
+std::filesystem::path resolve(const std::filesystem::path& path);
+
+// The descriptor of this process that a path such as /dev/stdout or /dev/fd/3 stands for.
+std::optional<int> descriptor_of(const std::filesystem::path& path);
+
+// Whether `path` is a device, a pipe or a descriptor, which is written to and never replaced.
 bool is_stream(const std::filesystem::path& path);
+
+// Whether it is a regular file that is not empty.
+bool has_contents(const std::filesystem::path& path);
+
+// Whether the two are one file, or would be once it is written. Devices and pipes never are.
+bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b);
 
 // The next contents of the file that `target` names or links to, which stays as it is until
 // publish(). A stream gets each piece at once.
@@ -34,6 +47,20 @@ class Draft {
   int descriptor_ = -1;
   bool named_ = false;  // `path_` exists
   std::uint64_t size_ = 0;
+};
+
+// Keeps other processes from locking the file that `target` names or links to, and ends with this
+// one. A file system with no locks only loses the protection.
+class FileLock {
+ public:
+  explicit FileLock(const std::filesystem::path& target);  // EWOULDBLOCK where another has it
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+ private:
+  std::filesystem::path path_;  // the target is replaced, so the lock is on a hidden file beside it
+  int descriptor_ = -1;
 };
 
 // Throws where replace_file() would, and changes nothing.

@@ -104,6 +104,7 @@ std::string run_json(const RunRecord& run) {
              {"tool",
               {{"version", run.version},
                {"commit", run.commit},
+               {"build", run.build},
                {"command", shell_command(run.command)},
                {"date", run.date}}},
              {"device",

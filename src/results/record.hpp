@@ -64,6 +64,7 @@ struct RunRecord {
   Shards shards = {};
   std::string kernel_filter = {};                   // where `by_kernel`
   std::map<std::string, std::string> sources = {};  // for reruns: how -backend gave each plugin
+  std::string build = {};  // tells two executables of one commit apart; empty where it is not known
 };
 
 // The -kernel-filter that matches this name alone.

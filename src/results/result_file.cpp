@@ -1,7 +1,8 @@
 #include "results/result_file.hpp"
 
 #include <algorithm>
-#include <cerrno>
+#include <iterator>
+#include <optional>
 #include <ostream>
 #include <utility>
 
@@ -35,8 +36,8 @@ class Output {
   void flush() {
     if (file_) {
       file_->append(block_);
-    } else if (!(standard_output_ << block_ << std::flush)) {
-      throw std::system_error(errno, std::generic_category());
+    } else {
+      standard_output_ << block_ << std::flush;
     }
     block_.clear();
   }
@@ -68,14 +69,13 @@ ResultFile::ResultFile(std::string path, std::ostream& standard_output, const Ru
     : path_(std::move(path)), standard_output_(standard_output), run_(run), interval_(interval) {
   if (path_ == "-" || is_stream(path_)) return;
   journal_path_ = journal_of(path_);
-  if (fs::exists(path_) || fs::exists(journal_path_)) return;
-  store({});
-  save(false);
+  if (!is_begun(path_)) begin();
 }
 
 void ResultFile::keep(const std::string& head, const std::vector<ResultText>& results) {
   earlier_head_ = head;
   store(results);
+  begin();
 }
 
 void ResultFile::add(std::span<const Result> results, const RunRecord& its_run,
@@ -87,7 +87,11 @@ void ResultFile::add(std::span<const Result> results, const RunRecord& its_run,
     if (run_.format == Format::kCk) ck_objects_ += ck_json(result);
   }
   store(texts);
-  if (journal_ && Clock::now() >= next_save_) save(false);
+  if (journal_) {
+    if (Clock::now() >= next_save_) save(false);
+  } else if (!journal_path_.empty() && std::ranges::any_of(results, has_run)) {
+    begin();
+  }
 }
 
 void ResultFile::attach(std::string_view key, std::string_view json) {
@@ -96,7 +100,8 @@ void ResultFile::attach(std::string_view key, std::string_view json) {
 
 void ResultFile::finish(bool complete) {
   if (journal_path_.empty()) return save(complete);
-  if (!complete && !journal_) return;
+  left_alone_ = !journal_ && holds_cases_that_ran(path_);
+  if (left_alone_) return;
   save(complete);
   fs::remove(journal_path_);
 }
@@ -105,25 +110,35 @@ std::string ResultFile::head() const {
   return earlier_head_.empty() ? run_json(run_) : inherit_keys(run_json(run_), earlier_head_);
 }
 
-// A published journal gets them in one write, so that a kill leaves all of a problem's results or
-// none.
-void ResultFile::store(std::span<const ResultText> results) {
-  if (journal_path_.empty()) {
-    for (const auto& [json, position] : results) entries_.push_back({position, 0, 0, json});
-    return;
+// Readers take a journal only beside its own file, so that comes first.
+void ResultFile::begin() {
+  save(false);
+  auto journal = std::make_unique<Draft>(journal_path_);
+  std::string lines = head() + '\n';
+  for (Entry& entry : entries_) {
+    entry.offset = journal->size() + lines.size();
+    lines.append(std::exchange(entry.text, {})).append("\n");
+    if (lines.size() >= kBlockBytes) journal->append(std::exchange(lines, {}));
   }
-  const bool first = !journal_;
-  std::string lines = first ? head() + '\n' : "";
-  if (first) journal_.emplace(journal_path_);
+  journal->append(lines);
+  journal->publish();
+  journal_ = std::move(journal);
+}
+
+// The journal gets them in one write, so that a kill leaves all of a problem's results or none.
+void ResultFile::store(std::span<const ResultText> results) {
+  std::string lines;
   std::vector<Entry> added;
   for (const auto& [json, position] : results) {
-    added.push_back({position, journal_->size() + lines.size(), json.size(), ""});
-    lines.append(json).append("\n");
-    if (first && lines.size() >= kBlockBytes) journal_->append(std::exchange(lines, {}));
+    if (journal_) {
+      added.push_back({position, journal_->size() + lines.size(), json.size(), ""});
+      lines.append(json).append("\n");
+    } else {
+      added.push_back({position, 0, json.size(), json});
+    }
   }
-  journal_->append(lines);
-  if (first) journal_->publish();
-  entries_.insert(entries_.end(), added.begin(), added.end());
+  if (journal_) journal_->append(lines);
+  std::ranges::move(added, std::back_inserter(entries_));
 }
 
 void ResultFile::save(bool complete) {

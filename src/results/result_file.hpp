@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
-#include <optional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -22,9 +22,9 @@ void write_document(const std::string& path, std::ostream& standard_output, std:
                     const std::function<std::string(std::size_t)>& result);
 
 // The JSON file of one run. It is always valid, and replaced at intervals; between them,
-// PATH.journal holds every finished result. An older file and its journal stay until there is a
-// result. Standard output, a pipe or a device gets the whole document once, at the end. Failures
-// throw std::system_error.
+// PATH.journal holds every finished result. An older file and its journal stay until a case has
+// run. Standard output, a pipe or a device gets the whole document once, at the end. Failures of
+// the others throw std::system_error.
 class ResultFile {
  public:
   using Clock = std::chrono::steady_clock;
@@ -48,6 +48,8 @@ class ResultFile {
   // Writes the file for the last time and removes the journal.
   void finish(bool complete = true);
 
+  // After finish(): nothing ran, so the older results are still there.
+  bool is_left_alone() const { return left_alone_; }
   bool has_journalled_results() const { return journal_ && !entries_.empty(); }
 
  private:
@@ -60,12 +62,14 @@ class ResultFile {
   };
 
   std::string head() const;
+  void begin();
   void store(std::span<const ResultText> results);
   void save(bool complete);
 
   std::string path_;
-  std::string journal_path_;  // empty for a stream
-  std::optional<Draft> journal_;
+  std::string journal_path_;        // empty for a stream
+  std::unique_ptr<Draft> journal_;  // null until the run has taken the file over
+  bool left_alone_ = false;
   std::ostream& standard_output_;
   const RunRecord& run_;
   std::string earlier_head_;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -9,6 +10,7 @@
 
 #include "problem/text.hpp"
 #include "results/document.hpp"
+#include "results/files.hpp"
 
 namespace fmha {
 namespace {
@@ -56,30 +58,40 @@ CaseKey key_of(const RunRecord& run, const SavedResult& result) {
 }
 
 SavedRun read_results(const std::string& path) {
-  std::error_code absent;
-  if (fs::exists(journal_of(path), absent)) return read_document(path).run;
+  if (has_contents(journal_of(path))) return read_document(path).run;
   return read_with(parse_results, path);
 }
 
-std::string journal_of(const std::string& path) {
-  std::error_code unreachable;
-  const fs::path target = fs::weakly_canonical(path, unreachable);
-  return (unreachable ? path : target.string()) + ".journal";
+bool has_run(const Result& result) {
+  return result.status != Status::kUnsupported && result.status != Status::kInvalid;
 }
 
-// A run starts its journal before it first replaces the file, so the two may be of different runs.
-// The later one counts. Only the file is forced to the disk, so after a power cut it may be ahead.
+bool holds_cases_that_ran(const std::string& path) {
+  try {
+    return is_begun(path) && std::ranges::any_of(read_results(path).results, has_run);
+  } catch (const BadResultFile&) {
+    return true;
+  }
+}
+
+std::string journal_of(const std::string& path) { return resolve(path).string() + ".journal"; }
+
+bool is_begun(const std::string& path) {
+  return has_contents(path) || has_contents(journal_of(path));
+}
+
+// A run writes its file before its journal, so a journal beside any other file was left behind.
+// Only the file is forced to the disk, so after a power cut it may be ahead.
 Document read_document(const std::string& path) {
-  std::error_code absent;
-  if (!fs::exists(journal_of(path), absent)) return read_with(parse_document, path);
+  if (!has_contents(journal_of(path))) return read_with(parse_document, path);
+  std::optional<Document> file;
+  if (has_contents(path)) file = read_with(parse_document, path);
+  if (file && file->run.complete) return std::move(*file);
   Document journal = read_with(parse_journal, journal_of(path));
   journal.run.path = path;
-  if (!fs::exists(path, absent) || fs::is_empty(path, absent)) return journal;
-  Document file = read_with(parse_document, path);
-  const bool file_counts = file.head == journal.head
-                               ? file.texts.size() >= journal.texts.size()
-                               : file.run.record.date > journal.run.record.date;
-  return std::move(file_counts ? file : journal);
+  const bool adds =
+      !file || (file->head == journal.head && file->texts.size() < journal.texts.size());
+  return std::move(adds ? journal : *file);
 }
 
 std::string why_devices_differ(const SavedRun& a, const SavedRun& b) {
@@ -105,6 +117,26 @@ std::string why_methods_differ(const SavedRun& a, const SavedRun& b) {
     if (!first.timed || spell(first) == spell(second)) continue;
     return fmt::format("the timing method has {} in {} and {} in {}", excerpt(spell(first)),
                        name_of(a), excerpt(spell(second)), name_of(b));
+  }
+  return "";
+}
+
+std::string why_builds_differ(const SavedRun& a, const SavedRun& b) {
+  const auto spell = [](const SavedRun& run) {
+    return run.record.build.empty() ? "unknown" : excerpt(run.record.build);
+  };
+  if (a.record.build == b.record.build) return "";
+  return fmt::format("the executable's build is {} in {} and {} in {}", spell(a), name_of(a),
+                     spell(b), name_of(b));
+}
+
+std::string why_versions_differ(const SavedRun& a, const SavedRun& b) {
+  for (const BackendRecord& first : a.record.backends) {
+    for (const BackendRecord& second : b.record.backends) {
+      if (first.name != second.name || first.version == second.version) continue;
+      return fmt::format("the version of {} is '{}' in {} and '{}' in {}", excerpt(first.name),
+                         excerpt(first.version), name_of(a), excerpt(second.version), name_of(b));
+    }
   }
   return "";
 }

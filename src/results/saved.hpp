@@ -60,6 +60,12 @@ struct SavedRun {
 // Throws BadResultFile. `path` may be a pipe.
 SavedRun read_results(const std::string& path);
 
+// It was not refused, whatever came of it.
+bool has_run(const Result& result);
+
+// Whether a run in which nothing ran must leave `path` alone. So it must what cannot be read.
+bool holds_cases_that_ran(const std::string& path);
+
 // For messages: the file, or "this run".
 std::string name_of(const SavedRun& run);
 
@@ -74,5 +80,11 @@ SavedResult as_saved(const RunRecord& run, const Result& result);
 // looks at the timer, the cache, sustained load and the cap on SMs, but not at counts of launches.
 std::string why_devices_differ(const SavedRun& a, const SavedRun& b);
 std::string why_methods_differ(const SavedRun& a, const SavedRun& b);
+
+// Why the two are not known to be of one executable, or empty.
+std::string why_builds_differ(const SavedRun& a, const SavedRun& b);
+
+// Why a backend that both have is not the same code in both, or empty.
+std::string why_versions_differ(const SavedRun& a, const SavedRun& b);
 
 }  // namespace fmha

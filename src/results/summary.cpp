@@ -74,10 +74,9 @@ std::string Summary::first_message(Status status) const {
   return tallies_.contains(status) ? tallies_.at(status).first_message : "";
 }
 
-std::optional<std::string> Summary::why_idle(const std::string& backend) const {
-  if (backends_that_ran_.contains(backend) || !first_refusals_.contains(backend))
-    return std::nullopt;
-  return first_refusals_.at(backend);
+std::string Summary::first_refusal(const std::string& backend) const {
+  const auto found = first_refusals_.find(backend);
+  return found != first_refusals_.end() ? found->second : first_message(Status::kInvalid);
 }
 
 std::string Summary::text() const {

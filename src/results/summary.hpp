@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -29,8 +28,9 @@ class Summary {
   std::string first_message(Status status) const;
   std::string text() const;
 
-  // Why `backend` refused its first case, if it refused some and ran none.
-  std::optional<std::string> why_idle(const std::string& backend) const;
+  bool any_ran() const { return !backends_that_ran_.empty(); }
+  bool ran(const std::string& backend) const { return backends_that_ran_.contains(backend); }
+  std::string first_refusal(const std::string& backend) const;
 
  private:
   struct Tally {

@@ -21,4 +21,4 @@ add_library(fmha_run STATIC
   trial.cpp)
 target_link_libraries(fmha_run
   PUBLIC fmha_backends fmha_measure fmha_problem fmha_validate
-  PRIVATE fmha_results fmt::fmt-header-only)
+  PRIVATE fmha_results fmha::re2 fmt::fmt-header-only)

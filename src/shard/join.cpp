@@ -41,6 +41,11 @@ constexpr Trait kTraits[] = {
      [](const RunRecord& r) { return r.by_kernel ? "'" + r.kernel_filter + "'" : "not given"; }},
     {"the build", [](const RunRecord& r) { return fmt::format("{} ({})", r.version, r.commit); }}};
 
+// Then each machine of a sweep may have built it for itself.
+bool pins_its_sources(const RunRecord& run) {
+  return run.commit != "unknown" && !run.commit.ends_with("-dirty");
+}
+
 std::string backend_names(const RunRecord& run) {
   std::set<std::string> names;
   for (const BackendRecord& backend : run.backends) names.insert(backend.name);
@@ -179,6 +184,7 @@ RunRecord join_records(const std::vector<Document>& parts) {
   for (const Document& part : parts) {
     const RunRecord& own = part.run.record;
     record.date = std::min(record.date, own.date);
+    if (own.build != record.build) record.build.clear();
     for (const BackendRecord& backend : own.backends) {
       if (std::ranges::count(record.backends, backend.name, &BackendRecord::name) > 0) continue;
       record.backends.push_back(backend);
@@ -202,13 +208,8 @@ std::string why_not_one_file(const SavedRun& a, const SavedRun& b) {
   for (const auto& [name, spell] : kTraits) {
     if (why.empty()) why = contrast(name, a, spell(a.record), b, spell(b.record));
   }
-  for (const BackendRecord& first : a.record.backends) {
-    for (const BackendRecord& second : b.record.backends) {
-      if (!why.empty() || first.name != second.name) continue;
-      why = contrast("the version of " + excerpt(first.name), a, first.version, b, second.version);
-    }
-  }
-  return why;
+  if (why.empty() && !pins_its_sources(a.record)) why = why_builds_differ(a, b);
+  return why.empty() ? why_versions_differ(a, b) : why;
 }
 
 Joined join(std::vector<Document> parts) {

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <unordered_map>
 
 #include "problem/flags.hpp"
@@ -24,15 +23,14 @@ std::string why_not_its_shard(const SavedRun& earlier, const Shards& now) {
 }  // namespace
 
 std::optional<Document> read_earlier(const std::string& path) {
-  namespace fs = std::filesystem;
-  std::error_code absent;
-  const bool has_file = fs::exists(path, absent) && !fs::is_empty(path, absent);
-  if (!has_file && !fs::exists(journal_of(path), absent)) return std::nullopt;
+  if (!is_begun(path)) return std::nullopt;
   return read_document(path);
 }
 
 void check_resumable(const SavedRun& earlier, const RunRecord& run) {
-  std::string why = why_not_one_file(earlier, as_saved(run));
+  const SavedRun now = as_saved(run);
+  std::string why = why_not_one_file(earlier, now);
+  if (why.empty()) why = why_builds_differ(earlier, now);
   if (why.empty()) why = why_not_its_shard(earlier, run.shards);
   for (const BackendRecord& backend : earlier.record.backends) {
     if (!why.empty() || std::ranges::count(run.backends, backend.name, &BackendRecord::name) > 0) {

@@ -123,14 +123,13 @@ Table read_table(std::string_view flag, const std::string& path) {
 }
 
 Table table_to_extend(const std::string& path) {
-  check_writable(path);
-  return fs::is_regular_file(path) && !fs::is_empty(path) ? read_table("o", path) : Table();
+  return has_contents(path) && !is_stream(path) ? read_table("o", path) : Table();
 }
 
 // The file is replaced, so the lock is on its directory. A file system with no such locks only
 // loses the protection.
 void add_to_file(const std::string& path, Entry entry) {
-  const fs::path parent = fs::weakly_canonical(fs::absolute(path)).parent_path();
+  const fs::path parent = resolve(path).parent_path();
   const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir(parent.c_str()), closedir);
   if (directory) flock(dirfd(directory.get()), LOCK_EX);
   Table table = table_to_extend(path);

@@ -29,11 +29,10 @@ struct Table {
 // Throws cli::UsageError, which names `flag`.
 Table read_table(std::string_view flag, const std::string& path);
 
-// What -o holds already, if anything. Throws as read_table(), or std::system_error where it could
-// not be written.
+// What -o holds already, if anything. Throws as read_table().
 Table table_to_extend(const std::string& path);
 
-// Keeps what other runs add meanwhile. Throws likewise.
+// Keeps what other runs add meanwhile. Throws likewise, or std::system_error.
 void add_to_file(const std::string& path, Entry entry);
 
 std::string to_json(const Table& table);

@@ -1,0 +1,84 @@
+#include "cli/outcome.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ostream>
+
+#include "cli/errors.hpp"
+#include "cli/selection.hpp"
+
+namespace fmha::cli {
+namespace {
+
+bool tell_failure(const Summary& summary, std::ostream& err) {
+  for (const Status status : {Status::kFail, Status::kError}) {
+    const std::size_t count = summary.count(status);
+    if (count == 0) continue;
+    err << fmt::format("{} ({}): {}\n", status == Status::kFail ? "FAIL" : "error",
+                       count > 1 ? fmt::format("first of {}", count) : "1 case",
+                       summary.first_message(status));
+    return true;
+  }
+  return false;
+}
+
+// The valid ones, cheapest first.
+std::vector<const Problem*> cases_of_other_shards(const Job& job) {
+  std::vector<const Problem*> others;
+  for (std::size_t at = 0; at < job.problems.size(); ++at) {
+    const Problem& problem = job.problems[at];
+    if (std::ranges::binary_search(job.positions, at) || why_invalid(problem)) continue;
+    others.push_back(&problem);
+  }
+  std::ranges::stable_sort(others, {}, [](const Problem* problem) { return flop_count(*problem); });
+  return others;
+}
+
+// Adds as many of those cases as it takes to tell which backends are idle in the whole sweep.
+Summary with_other_shards(Summary summary, const Invocation& call, const Job& job, Backends doubted,
+                          isolate::Supervisor& supervisor) {
+  RunOptions options = job.settings.run;
+  options.timed = false;
+  options.verify = Verify::kOff;
+  for (const Problem* problem : cases_of_other_shards(job)) {
+    std::erase_if(doubted, [&](const fmha_backend* backend) {
+      return summary.ran(backend->name) ||
+             (summary.any_ran() && !must_run(*backend, call, job.settings));
+    });
+    if (doubted.empty()) break;
+    summary.add(supervisor.run(*problem, doubted, options));
+  }
+  return summary;
+}
+
+}  // namespace
+
+int exit_status(const Summary& summary, const Invocation& call, const Job& job,
+                const Backends& backends, isolate::Supervisor& supervisor) {
+  std::ostream& err = call.console.err;
+  if (tell_failure(summary, err)) return kExitFailure;
+  // The sweep has a valid case, so a shard that was dealt none is not at fault.
+  const auto is_invalid = [&](std::size_t at) { return why_invalid(job.problems[at]).has_value(); };
+  if (std::ranges::all_of(job.positions, is_invalid)) return kExitSuccess;
+
+  const Summary sweep = with_other_shards(summary, call, job, backends, supervisor);
+  if (!sweep.any_ran()) {
+    if (sweep.count(Status::kUnsupported) == 0) {
+      throw UsageError(sweep.first_message(Status::kInvalid));
+    }
+    err << "unsupported: " << sweep.first_message(Status::kUnsupported) << '\n';
+    return kExitFailure;
+  }
+  int status = kExitSuccess;
+  for (const fmha_backend* backend : backends) {
+    if (sweep.ran(backend->name)) continue;
+    const bool fails = must_run(*backend, call, job.settings);
+    err << fmt::format("{}: {} ran no case: {}\n", fails ? "unsupported" : "note", backend->name,
+                       sweep.first_refusal(backend->name));
+    if (fails) status = kExitFailure;
+  }
+  return status;
+}
+
+}  // namespace fmha::cli
