@@ -1,12 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/cmake/FmhaBenchPerf.cmake)
 
-# As the installed package has it.
-if(FMHA_HIP)
-  set(FMHA_BENCH_GPU hip)
-elseif(FMHA_CUDA)
-  set(FMHA_BENCH_GPU cuda)
-else()
-  set(FMHA_BENCH_GPU cpu)
+if(NOT FMHA_CUDA AND NOT FMHA_HIP)
+  set(FMHA_BENCH_GPU cpu)  # as the installed package has it
 endif()
 fmha_bench_add_perf_test(dense CONFIG dense FLAGS -v=0
   BASELINES ${PROJECT_SOURCE_DIR}/configs/baselines)

@@ -21,7 +21,10 @@ FILES = {
     "wheel_made-1.dist-info/RECORD": "wheel_made/__init__.py,sha256=a,0\n",
     "results.json": "",
 }
-DIGEST = "import pathlib, fmha_bench._imports as m; print(m.imports_digest(pathlib.Path('mine.py')))"
+DIGEST = """
+import pathlib, fmha_bench._imports
+print(fmha_bench._imports.imports_digest(pathlib.Path("mine.py")))
+"""
 
 
 class Imports(unittest.TestCase):
@@ -41,7 +44,11 @@ class Imports(unittest.TestCase):
                 ("lazy.cu", "//", True),
                 ("kernels/__init__.py", "#", True),
                 ("kernels/tiles.py", "#", True),
-                ("wheel_made-1.dist-info/RECORD", "wheel_made_cuda.so,sha256=b,9", True),
+                (
+                    "wheel_made-1.dist-info/RECORD",
+                    "wheel_made_cuda.so,sha256=b,9",
+                    True,
+                ),
                 ("wheel_made-1.dist-info/RECORD", "../bin/tool,sha256=c,9", False),
                 ("kernels/unused.py", "#", False),
                 ("results.json", "{}", False),
