@@ -116,11 +116,12 @@ class Backward {
 #pragma unroll
       for (int i = 0; i < p_.kCount; ++i) p_[i] = fast_exp2(p_[i] * params_.scoring.to_log2);
       pin(p_);
-      const ColumnValues<kRows> deltas(shared_.statistics[rows.slot()].deltas, quarter_);
       // Besides its own job, this wait stops ptxas from lifting the next above the exponentials.
       const Cursor<2> old_ds{ds_cursor_.count - 1};
       if constexpr (!First) shared_.ds_ring.wait_at(old_ds);
 
+      // Any sooner, their registers would make ptxas put off the exponentials.
+      const ColumnValues<kRows> deltas(shared_.statistics[rows.slot()].deltas, quarter_);
       wait_for<0>(dp_);
       Fragment<kRows> weights = round_to<Type>(p_);
       if constexpr (kDropout) dropped.clear(weights);

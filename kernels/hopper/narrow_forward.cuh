@@ -22,12 +22,9 @@ class NarrowForward {
   using Weights = typename Softmax<Type>::template Weights<kKeys>;
 
   // P V is made this many columns at a time, in the registers that the scores have left.
-#ifndef X_CHUNK
-#define X_CHUNK 64
-#endif
-  static constexpr int kChunk = smaller(X_CHUNK, Tile.value_dim);
+  static constexpr int kChunk = 64;
   static constexpr int kChunks = Tile.value_dim / kChunk;
-  static constexpr int kInFlight = smaller(kChunks, 128 / kChunk);
+  static constexpr int kInFlight = smaller(kChunks, 2);
 
   // Its products and its softmax follow each other, and run under those of the other warpgroups.
   class Consumer {
@@ -70,18 +67,21 @@ class NarrowForward {
       const Blocks unmasked{uniform(interior.first - first), uniform(interior.end - first)};
       const int steps = end - first;
       int due = 1;  // the step before which the softmax is levelled next
+      Slot next_k = shared_.tiles.wait_full(cursor_);
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
+        const Slot k = next_k;
         Accumulator<kKeys> scores;
-        const Slot k = shared_.tiles.wait_full(cursor_);
         issue_product<Type>(scores, queries_,
                             over_columns(shared_.template tile<typename Shared::KeyTile>(k)));
+        // All that can runs under that product, since the step is one chain of waits.
         if (step == due) {
-          softmax.level(fast_inverse(static_cast<float>(step * kKeys) * params_.mean_weight),
-                        output);
+          const float sum = static_cast<float>(step * kKeys) * params_.mean_weight;
+          softmax.level(fast_inverse(sum), output);
           due *= 2;
         }
         const Slot v = shared_.tiles.wait_full(cursor_);
+        if (step + 1 < steps) next_k = shared_.tiles.wait_full(cursor_);
         wait_for<0>(scores);
         shared_.tiles.release(k);
         if (!unmasked.contains(step)) {
@@ -112,14 +112,13 @@ class NarrowForward {
     FMHA_DEVICE void add_values(Weights& weights, Slot v, Output& output) const {
       const auto values = shared_.template tile<typename Shared::ValueTile>(v);
       Accumulator<kChunk> sums[kInFlight];
-      // Last keys first: a model's heaviest are its first, and would cut short all that follow.
-      const auto issue = [&](int chunk) {
-        issue_product<Type, Order::kBackwards>(sums[chunk % kInFlight], weights,
-                                               values.from_column(chunk * kChunk));
-      };
       pin(weights);
+      // Last keys first: a model's heaviest are its first, and would cut short all that follow.
 #pragma unroll
-      for (int chunk = 0; chunk < kInFlight; ++chunk) issue(chunk);
+      for (int chunk = 0; chunk < kInFlight; ++chunk) {
+        issue_product<Type, Order::kBackwards>(sums[chunk], weights,
+                                               values.from_column(chunk * kChunk));
+      }
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
         Accumulator<kChunk>& sum = sums[chunk % kInFlight];
@@ -127,18 +126,17 @@ class NarrowForward {
           wait_for<kInFlight - 1>(sum);
         } else {
           wait_for<0>(sum);
-          shared_.tiles.release(v);
         }
-#ifndef X_ADDS
-#define X_ADDS sum.kCount
-#endif
 #pragma unroll
-        for (int i = 0; i < X_ADDS; ++i) output[chunk * sum.kCount + i] += sum[i];
-        if (chunk + kInFlight < kChunks) {
-          pin(output);
-          issue(chunk + kInFlight);
-        }
+        for (int i = 0; i < sum.kCount; ++i) output[chunk * sum.kCount + i] += sum[i];
+        if (chunk + kInFlight >= kChunks) continue;
+        // If ptxas knew that it adds nothing, it would start this sooner, in other registers.
+        const bool never = params_.heads < 0;
+        pin(output);
+        issue_steps<Type, false, Order::kBackwards>(
+            sum, weights, values.from_column((chunk + kInFlight) * kChunk), never);
       }
+      shared_.tiles.release(v);
     }
 
     FMHA_DEVICE void store(const Softmax<Type>& softmax, Output& output, Queue::Place place) const {

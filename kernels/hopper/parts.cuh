@@ -74,7 +74,7 @@ class Parts {
                     fast_exp2(Lse{own.y, own.w}.under(highest.y) * kLog2E)};
     };
     // Forward has few registers to spare here, so a wide output takes several rounds.
-    constexpr int kRound = kLse <= 64 ? kLse : 32;
+    constexpr int kRound = kLse <= 64 ? kLse : (kLse < 128 ? 32 : 16);
     float sums[2];
     output = {};
 #pragma unroll

@@ -74,7 +74,11 @@ class Queue {
       if (position >= schedule.count) return;
       if (gate.opens > 0 && lane == 0) {
         const unsigned last = gate.total - 1;
-        if (atomicInc(&state.count, last) == last && far != 0) state.far = 0;
+        if (far == 0) {
+          atomicInc(&state.count, last);  // with no wait for its answer
+        } else if (atomicInc(&state.count, last) == last) {
+          state.far = 0;
+        }
       }
       wanted().wait(parity);
       position = claim(schedule);

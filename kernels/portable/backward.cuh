@@ -46,27 +46,31 @@ class PortableBackward {
   static constexpr int kThreads = Ends::kThreads;
   static constexpr int kSharedBytes =
       2 * (KeyTile::kBytes + kStages * RowTile::kBytes + ScoreTile::kBytes) +
-      (kGeneral ? Shape.warps * Bits::kBytes : 0);
+      (kGeneral ? Shape.warps * Bits::kBytes : 0) + sizeof(int);
 
   static FMHA_DEVICE void run(const BackwardParams& params) {
     for_own_tiles<kGeneral>(params.key_grid, [&](int position) {
       // A tile waits only for earlier ones. Tickets make sure that those have started.
-      if (params.turns != nullptr) {
-        if (thread_index() == 0) shared_at<int>(p().address) = take_ticket(params.ticket);
-        sync_block();
-        position = shared_at<int>(p().address);
+      if (thread_index() == 0) {
+        own_position() = params.turns != nullptr ? take_ticket(params.ticket) : position;
       }
-      PortableBackward tile(params, uniform(position));
+      sync_block();
+      PortableBackward tile(params, uniform(own_position()));
       tile.accumulate();
 #ifdef __CUDACC_RTC__
       tile.finish(tile.place_);  // the other way, NVRTC's loop reloads spills and loses up to 4%
 #else
-      tile.finish(Place(params, params.key_grid, afresh(position)));  // or nvcc's code spills
+      tile.finish(Place(params, params.key_grid, own_position()));  // or nvcc's code spills
 #endif
     });
   }
 
  private:
+  // The main loop has no register for it.
+  static FMHA_DEVICE int& own_position() {
+    return shared_at<int>(shared_base() + kSharedBytes - sizeof(int));
+  }
+
   struct OwnStatistics {
     Statistics strips[Scores::kStrips][kHalves];
   };
@@ -161,7 +165,7 @@ class PortableBackward {
   }
 
   // Leaves P and dS in shared memory.
-  FMHA_DEVICE void write_scores(Step step, OwnStatistics statistics) const {
+  FMHA_DEVICE void write_scores(Step step, const OwnStatistics& statistics) const {
     const ScorePart part(warp_);
     Scores scores;
     Scores dp;
@@ -185,7 +189,7 @@ class PortableBackward {
   }
 
   // Gives the kept weights of a strip that starts at (row, key), and turns its dP into dS.
-  FMHA_DEVICE auto differentiate(Strip& scores, Strip& dp, Statistics (&statistics)[kHalves],
+  FMHA_DEVICE auto differentiate(Strip& scores, Strip& dp, const Statistics (&statistics)[kHalves],
                                  int head, int strip, int row, int key) const {
     const Band& band = place_.sequence.band;
     const bool dropout = kGeneral && has_dropout(params_);
@@ -194,8 +198,12 @@ class PortableBackward {
       scale_scores(params_, inputs().score_scale(), scores, slope);
       add_bias<Type>(params_, place_, head, row, key, scores);
     }
-    if (!band.shows_whole(row, 16, key, ScorePart::kColumns))
+    const bool near =
+        all_lanes(!Ends::has_far_lse(statistics[0]) && !Ends::has_far_lse(statistics[kHalves - 1]));
+    if (!near || !band.shows_whole(row, 16, key, ScorePart::kColumns)) {
+      if (!near) renormalise_far_rows(scores, statistics, head, row);
       hide(scores, band, row, key, -kInfinity);
+    }
     if constexpr (widens(Type, Shape)) {
       const float unit = inputs().scale(FMHA_SCALE_V) * inputs().scale(FMHA_SCALE_DO);
       FMHA_UNROLL
@@ -205,11 +213,6 @@ class PortableBackward {
       FMHA_UNROLL
       for (int i = 0; i < dp.kCount; ++i)
         dp[i] *= bits().keeps(strip, i) ? params_.dropout.rescale : 0;
-    }
-    if (__builtin_expect(
-            !all_lanes(statistics[0][0] != Ends::kFar && statistics[kHalves - 1][0] != Ends::kFar),
-            0)) {
-      renormalise_far_rows(scores, statistics, head, row);
     }
     const float scale = kGeneral ? kLog2E : params_.scale * kLog2E;
     FMHA_UNROLL
@@ -232,13 +235,13 @@ class PortableBackward {
     return weights;
   }
 
-  FMHA_DEVICE void renormalise_far_rows(Strip& scores, Statistics (&statistics)[kHalves], int head,
-                                        int row) const {
-    const Lse* own = params_.far_lse + place_.first_lse(params_, afresh(head)) + row + lane_row();
+  FMHA_DEVICE void renormalise_far_rows(Strip& scores, const Statistics (&statistics)[kHalves],
+                                        int head, int row) const {
+    const Place place(params_, params_.key_grid, own_position());  // anew, to hold no register
+    const Lse* own = params_.far_lse + place.first_lse(params_, head) + row + lane_row();
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
-      if (statistics[half][0] != Ends::kFar) continue;
-      statistics[half][0] = 0;
+      if (!Ends::has_far_lse(statistics[half])) continue;
       const Lse again = own[size_t{8} * half];
       FMHA_UNROLL
       for (int i = 0; i < scores.kCount; ++i) {

@@ -21,8 +21,10 @@ class PortableEnds {
   using Sources = Inputs<widens(Type, Shape)>;
   using RowTile = SharedTile<kRows, kDim>;
   using DqPart = Part<kRows, kDim, Shape.warps>;
-  using Statistics = Vector<float, 2>;       // LSE in base 2, delta
-  static constexpr float kFar = -kInfinity;  // in place of an LSE that `far_lse` has instead
+  using Statistics = Vector<float, 2>;  // LSE in base 2, delta
+
+  // An LSE of -0 says that `far_lse` has the real one.
+  static FMHA_DEVICE bool has_far_lse(Statistics row) { return float_bits(row[0]) == 0x80000000; }
 
   // There are fewer than 2^31, since these kernels have a tile for each.
   static FMHA_DEVICE int record_of(const Params& params, const Sequence& sequence, int head,
@@ -178,7 +180,7 @@ class PortableEnds {
       for (int half = 0; half < kHalves; ++half) {
         const int below = 8 * half;
         if (far[half]) params.far_lse[own + below] = again[half];
-        const float base_2 = far[half] ? kFar : lse[half] * kLog2E;
+        const float base_2 = far[half] ? -0.0F : fused(lse[half], kLog2E, 0);
         target[strip + lane_row() + below][0] = lse[half] == -kInfinity ? kInfinity : base_2;
       }
     }

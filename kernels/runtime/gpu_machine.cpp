@@ -97,8 +97,7 @@ class GpuMachine final : public Machine {
                    "launching a kernel");
     }
 #else
-    if (kernel.starts_early && attribute(cudaDevAttrComputeCapabilityMajor) >= 9 &&
-        !getenv("X_NO_PDL")) {
+    if (kernel.starts_early && attribute(cudaDevAttrComputeCapabilityMajor) >= 9) {
       cudaLaunchAttribute early{};
       early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
       early.val.programmaticStreamSerializationAllowed = 1;
