@@ -43,8 +43,8 @@ TEST_F(BadInput, AnUnknownFlagGetsTheNearestKnownOne) {
 }
 
 TEST_F(BadInput, AnUnknownFlagThatIsLikeNoneGetsOnlyTheHelp) {
-  expect_refusal("--persistent", "unknown flag -persistent; --help lists the flags");
-  expect_refusal("--tensor_ring_buffers=1", "-tensor_ring_buffers; --help lists the flags");
+  expect_refusal("--optimise", "unknown flag -optimise; --help lists the flags");
+  expect_refusal("--use_fast_math=1", "-use_fast_math; --help lists the flags");
 }
 
 TEST_F(BadInput, WordsOutOfPlace) {
@@ -117,7 +117,7 @@ TEST_F(BadInput, FlagsThatClash) {
   expect_refusal("bwd -dbias -bias=a", "-dbias=1 needs an elementwise bias");
   expect_refusal("-s=1:2:3 -s_k=4:5", "-s lists 3 and -s_k lists 2");
   expect_refusal("-mode=1 -b=9 -s=1,2 -s_qpad=4,4,4", "-s lists 2 and -s_qpad lists 3");
-  expect_refusal("-q_eff_lens=1 -kv_eff_lens=1,2", "-q_eff_lens lists 1 and -kv_eff_lens lists 2");
+  expect_refusal("-b=1 -q_eff_lens=1 -kv_eff_lens=1,2", "fewer than the 2 lengths of -kv_eff_lens");
   expect_refusal("-s=1:2:3 -b=2", "-b=2 is fewer than the 3 lengths of -s");
   expect_refusal("-s=5:9 -s_qpad=5:8", "-s_qpad gives sequence 1 only 8 rows, and -s gives it 9");
   expect_refusal("-s=9 -s_kpad=8", "-s_kpad gives sequence 0 only 8 rows");
@@ -158,7 +158,7 @@ TEST_F(BadInput, CacheFlagsPastTheirLimits) {
 }
 
 TEST_F(BadInput, ScalesAndInputsThatEightBitsCannotHave) {
-  expect_refusal("-qscale=bs", "-qscale=bs is not known; use 0, 1 or auto");
+  expect_refusal("-qscale=row", "-qscale=row is not known; use 0, 1 or auto");
   expect_refusal("-range_q=-1", "-range_q=-1 is out of range");
   expect_refusal("-range_p=0.5", "use 1 to 1024, or auto");
   expect_refusal("-prec=fp8 -range_p=1e6", "-range_p=1e6 is out of range; use 1 to 1024");

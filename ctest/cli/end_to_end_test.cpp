@@ -145,10 +145,10 @@ TEST(EndToEnd, FormatCkPrintsOnlyItsLinesAndWritesAFlatObjectForEach) {
       "-deterministic");
   EXPECT_THAT(
       lines_of(outcome.out),
-      ElementsAre(testing::StartsWith(
-                      "[fp16|group|bhsd-bshd] b:2, h:2/2, s:9/9(12), d:32/32, "
-                      "scale_s:0.176777, bias:alibi[1], p_drop:0, lse:0, squant:0, "
-                      "mask:b(3:0), v:r, k_logical:[9,5], k_padded:[12,12], cpu_fwd_fp16, "),
+      ElementsAre(testing::StartsWith("[fp16|group|bhsd-bshd] b:2, h:2/2, s:9/9(12), d:32/32, "
+                                      "scale_s:0.176777, bias:alibi[1], p_drop:0, lse:0, qscale:n, "
+                                      "mask:b(3:0), v:r, q_logical:[9,5], q_padded:[-1,-1], "
+                                      "k_logical:[9,5], k_padded:[12,12], cpu_fwd_fp16, "),
                   ContainsRegex("deterministic:1, workspace:1MiB, mask:.*GB/s, valid:y$")));
   const std::vector<std::string> objects = lines_of(read_text("fmha_bench.json"));
   ASSERT_EQ(objects.size(), 2);
@@ -160,6 +160,7 @@ TEST(EndToEnd, FormatCkPrintsOnlyItsLinesAndWritesAFlatObjectForEach) {
   EXPECT_EQ(forward, Json::parse(R"({"name": "fmha_fwd", "prec": "fp16", "mode": "group",
       "io_layout": "bhsd-bshd", "batch": 2, "nhead": 2, "nhead_k": 2, "seqlen_q": 9, "seqlen_k": 9,
       "seqlen_kpads": 12, "hdim_q": 32, "hdim_v": 32, "p_drop": 0, "lse": 0, "squant": 0,
+      "qscale": "no_scale",
       "bias": "alibi", "vlayout": "r", "verification": "pass"})"));
   EXPECT_EQ(Json::parse(objects[1]).at("mask"), "mask_bottom_right");
   EXPECT_EQ(Json::parse(objects[1]).at("o_perm"), "false");

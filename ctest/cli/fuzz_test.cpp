@@ -68,7 +68,7 @@ TEST(FuzzDraws, ReachEveryFlagInputAndKernelAndTheEdgesOfTiles) {
     seen["GPU reference"] += one.gpu_reference ? 1 : 0;
   }
   for (const Label& label : labels({})) {
-    if (label.name.starts_with("init-style") || label.name == "load") continue;
+    if (label.name.starts_with("init-style") || label.name.starts_with("load")) continue;
     EXPECT_THAT(flags, testing::Contains(label.name));
   }
   EXPECT_THAT(inputs, testing::IsSupersetOf({"nf", "uf", "sharp", "outliers", "low", "high", "ramp",

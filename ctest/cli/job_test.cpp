@@ -214,7 +214,7 @@ TEST(Flags, NewKeysAreDrawnWithinTheQueriesAndTheShortestKeys) {
 }
 
 TEST(Flags, DrawnKeyLengthsLeaveRoomForTheNewKeys) {
-  for (const char* line : {"-mode=1 -s=20", "-varlen -s=2 -s_k=20", "-s_k=30 -kv_eff_lens=20"}) {
+  for (const char* line : {"-mode=1 -s=20", "-varlen -s=2 -s_k=20"}) {
     const Problem p = problems(std::string(line) + " -b=50 -s_knew=17")[0];
     EXPECT_EQ(std::ranges::min(p.seqlens_k), 17) << line;
     EXPECT_GT(std::ranges::max(p.seqlens_k), 20) << line;

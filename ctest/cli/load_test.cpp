@@ -134,6 +134,12 @@ TEST_F(Load, EightBitTensorsBringTheirPrecisionAndKeepTheirScales) {
   EXPECT_THAT(values_of(cases("-load=in -range_q=0.21875")[0], Role::kQ), testing::Each(0.21875F));
 }
 
+TEST_F(Load, AScaleMayBeRepeatedForEachSequenceAndHead) {
+  const Saved repeated = {"q_descale", "F32", {1, 2}, bytes_of(std::vector{0.5F, 0.5F})};
+  write_text("in", file_of({ones_in_e4m3("q"), repeated}));
+  EXPECT_THAT(values_of(cases("-load=in")[0], Role::kQ), testing::Each(0.5F));
+}
+
 TEST_F(Load, WiderTensorsAreQuantisedByTheirLargestValue) {
   write_text("in", capture({counting("q", {1, 4, 5, 8}, Element::kFp16, -896)}));
   EXPECT_EQ(Operands(cases("-load=in -prec=fp8")[0])[Role::kQ].scale(), 2);
@@ -260,6 +266,88 @@ TEST_F(Load, TensorsThatDoNotFitAreRefusedByName) {
   expect_file_refused(capture({lengths("seqlens_q", {0, 2, 5})}), "'seqlens_q' add up to 7");
   expect_file_refused(capture({lengths("seqlens_k", {8})}), "'seqlens_k' has 1 lengths up to 8");
   expect_file_refused(capture({lengths("seqlens_k", {-1})}), "'seqlens_k' has the length -1");
+}
+
+// Two sequences of 5 and 3 keys, in pages of 2.
+std::string paged(std::vector<Saved> others = {}) {
+  Saved table = lengths("block_table", {4, 0, 2, 1, 3, -1});
+  table.shape = {2, 3};
+  for (const Saved& usual :
+       {counting("q", {2, 1, 2, 1}), counting("k_cache", {5, 2, 2, 1}),
+        counting("v_cache", {5, 2, 2, 1}), table, lengths("cache_seqlens", {5, 3})}) {
+    if (std::ranges::count(others, usual.name, &Saved::name) == 0) others.push_back(usual);
+  }
+  return file_of(others);
+}
+
+TEST_F(Load, PagesAreReadInTheOrderOfTheirTable) {
+  write_text("in", paged());
+  const std::vector<float> keys =
+      values_of(cases("-load=in -page_block_size=0 -iperm=1").at(0), Role::kK);
+  const auto nan = testing::IsNan();
+  EXPECT_THAT(keys, testing::ElementsAre(16, 18, 0, 2, 8, 17, 19, 1, 3, 9,  //
+                                         4, 6, 12, nan, nan, 5, 7, 13, nan, nan));
+}
+
+TEST_F(Load, ACacheThatDoesNotHoldItsSequencesIsRefused) {
+  expect_file_refused(paged({lengths("cache_seqlens", {5, 5})}),
+                      "'block_table' has -1 for sequence 1");
+  expect_file_refused(paged({counting("v_cache", {4, 2, 2, 1})}), "'v_cache' has only 0 to 3");
+  expect_file_refused(paged({counting("v_cache", {5, 3, 2, 1})}), "differ in their rows");
+  expect_file_refused(paged({lengths("cache_seqlens", {7, 3})}), "has room for 6");
+  expect_file_refused(paged({lengths("cache_seqlens", {1, 1, 1})}),
+                      "3 sequences, and the queries have 2");
+  expect_file_refused(paged({lengths("cache_batch_idx", {0, 2})}), "'cache_batch_idx' has 2 for");
+  expect_file_refused(paged({lengths("block_table", {0, 1})}), "a row of pages for each sequence");
+  expect_file_refused(paged({counting("k", {2, 1, 2, 1})}), "both k and v or neither");
+  expect_file_refused(paged({counting("k", {2, 1, 2, 3}), counting("v", {2, 1, 2, 1})}),
+                      "differ in heads, columns or dtype");
+  expect_file_refused(paged(), "how many keys", " -load_ignore=cache_seqlens");
+  expect_file_refused(paged(), "save both k_cache and v_cache", " -load_ignore=v_cache");
+  expect_file_refused(paged({counting("kv_cache", {2, 2, 2, 2, 1})}), "save the halves");
+}
+
+TEST_F(Load, RunningSumsThatDoNotCutTheTokensAreRefused) {
+  const auto tokens = [](std::vector<Saved> others) {
+    for (const char* name : {"q", "k", "v"}) others.push_back(counting(name, {7, 2, 8}));
+    return file_of(others);
+  };
+  expect_file_refused(tokens({lengths("cu_seqlens", {3, 4})}), "does not rise from 0");
+  expect_file_refused(tokens({lengths("cu_seqlens", {0, 9, 7})}), "does not rise from 0");
+  expect_file_refused(tokens({lengths("cu_seqlens", {0, 3, 6})}),
+                      "ends at 6, but 'q' has 1 entry of 7");
+  expect_file_refused(tokens({lengths("query_start_loc", {0, 8})}), "ends at 8");
+  expect_file_refused(tokens({lengths("cu_seqlens", {0, 3, 7}), lengths("seqused_k", {4, 1})}),
+                      "gives sequence 0 4 rows");
+  expect_file_refused(tokens({lengths("cu_seqlens", {0, 7})}), "leave out -mode=0", " -mode=0");
+  expect_file_refused(tokens({}), "Packed sequences need cu_seqlens");
+  EXPECT_EQ(cases("-load=in -load_axes=bshd -s=3:4").at(0).h, 2);
+  EXPECT_EQ(cases("-load=in -load_axes=bhsd").at(0).h, 7);
+}
+
+TEST_F(Load, AsManyHeadsAsRowsAreAmbiguous) {
+  expect_file_refused(file_of({counting("q", {1, 4, 4, 8}), counting("k", {1, 4, 4, 8})}),
+                      "-load_axes=bshd");
+}
+
+TEST_F(Load, ADumpWithMoreHeadsThanRowsIsNotAmbiguous) {
+  ASSERT_EQ(run_program("fwd -b=1 -h=8 -s=2 -d=8 -backend=cpu -repeat=1 -dump=in").status, 0);
+  EXPECT_EQ(cases("-load=in").at(0).h, 8);
+}
+
+TEST_F(Load, WhatMayBeAnInputAndIsNotUnderstoodIsRefusedUntilItIsIgnored) {
+  for (const std::string name : {"sinks", "key_padding_mask", "kv_indptr", "rotary_cos", "mask"}) {
+    expect_file_refused(capture({counting(name, {4})}), "-load_ignore=" + name);
+    const Problem p = cases("-load=in -load_ignore=" + name).at(0);
+    EXPECT_THAT(rerun(p), testing::ElementsAre(p));
+  }
+  expect_file_refused(file_of({counting("q", {1, 4, 5, 8}), counting("xk", {1, 4, 5, 8})}),
+                      "no tensor 'k' or 'v', and xk may be meant");
+  EXPECT_EQ(cases("-load=in -load_ignore=unknown").size(), 2);
+  expect_file_refused(capture({counting("attention_mask", {1, 7})}), "two axes of floats");
+  expect_file_refused(capture({counting("attn_mask", {5, 6})}), "'attn_mask' has s_k = 6");
+  expect_file_refused(capture({lengths("sliding_window", {128})}), "a left and a right reach");
+  expect_file_refused(capture({scale("softmax_scale", NAN)}), "one finite number");
 }
 
 TEST_F(Load, FlagsThatContradictATensorAreRefused) {

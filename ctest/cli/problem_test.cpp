@@ -46,8 +46,8 @@ TEST(Mask, EverySpellingShowsTheKeysThatItsDefinitionDoes) {
 }
 
 TEST(Mask, MalformedSpellingsAreRefused) {
-  for (const char* text :
-       {"", "3", "t:", "t:1", "t:1,2,3", "t:a,b", "x:1", "xt:1,2", "g:0,1", "t:1:2"}) {
+  for (const char* text : {"", "3", "t:", "t:1", "t:1,2,3,4", "t:1,2,-3", "t:a,b", "x:1", "xt:1,2",
+                           "g:0,1", "t:1:2"}) {
     EXPECT_THROW(parse_mask(text), BadValue) << text;
   }
 }

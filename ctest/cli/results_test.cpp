@@ -8,6 +8,7 @@
 #include <sstream>
 #include <thread>
 
+#include "problem/flags.hpp"
 #include "problem/text.hpp"
 #include "program.hpp"
 #include "results/ck.hpp"
@@ -207,7 +208,7 @@ TEST(Ck, LinesAreCkTilesAndUseTheMean) {
   EXPECT_EQ(
       ck::line(result, ""),
       "[fp16|batch|bhsd] b:2, h:8/8, s:3328/3328, d:128/128, scale_s:0.0883883, bias:n, "
-      "p_drop:0, lse:0, squant:0, mask:n, v:r, 0.200 ms, 453.66 TFlops, 272.63 GB/s, valid:y\n");
+      "p_drop:0, lse:0, qscale:n, mask:n, v:r, 0.200 ms, 453.66 TFlops, 272.63 GB/s, valid:y\n");
   result.problem.direction = Direction::kBackward;
   result.timing->mean = 0.5;
   EXPECT_EQ(
@@ -215,6 +216,50 @@ TEST(Ck, LinesAreCkTilesAndUseTheMean) {
       "[fp16|batch|bhsd] b:2, h:8/8, s:3328/3328, d:128/128, scale:0.0883883, bias:n, dbias:0, "
       "p_drop:0, s_randval:0, deterministic:0, mask:n, 0.500 ms, 453.66 TFlops, 218.53 GB/s, "
       "valid:y\n");
+}
+
+// At 1 ms, so that the rates are the counts.
+void expect_ck_counts(const Problem& problem, double flops, double bytes) {
+  Result result = timed("native", 9, problem);
+  result.timing->mean = 1;
+  EXPECT_DOUBLE_EQ(ck::performance(result).tflops * 1e9, flops) << problem_id(problem);
+  EXPECT_DOUBLE_EQ(ck::performance(result).gbps * 1e6, bytes) << problem_id(problem);
+}
+
+TEST(Ck, FlopsAndBytesAreCountedAsCkTileCountsThem) {
+  Problem p{.b = 2, .h = 4, .h_k = 1, .s = 3, .s_k = 5, .d = 8, .d_v = 16, .mask = parse_mask("t")};
+  p.lse = true;
+  p.bias = Bias::kMatrix;
+  p.seqlens_q = p.seqlens_k = {1, 2};  // effective lengths do not count
+  expect_ck_counts(p, 2 * 4 * (1 + 2 + 3) * 2 * 24, 2 * 2 * (4 * 3 + 5) * 24);
+  p.direction = Direction::kBackward;
+  expect_ck_counts(p, 2 * 4 * 15 * (6 * 8 + 4 * 16), 2 * 4 * (2 * 2 * (3 + 5) * 24 + 4 * 3));
+
+  p.group_mode = true;
+  p.seqlens_q = {2, 7};
+  p.seqlens_k = {4, 9};
+  expect_ck_counts(p, 4 * (8 + 63) * (6 * 8 + 4 * 16), 4 * (2 * 2 * (9 + 13) * 24 + 4 * 9));
+  p.direction = Direction::kForward;
+  p.prec = Precision::kFp8Bf16;
+  expect_ck_counts(p, 2 * 4 * (1 + 2) * 2 * 24, 4 * 9 * (8 + 2 * 16) + 13 * 24);
+}
+
+TEST(Ck, FieldsThatFollowFromOtherFlags) {
+  Result result = timed("native", 1);
+  Problem& p = result.problem;
+  p.prec = Precision::kFp8;
+  p.group_mode = true;
+  p.seqlens_q = p.seqlens_k = {3, 4};
+  p.s_kpad = {5, 6};
+  EXPECT_THAT(ck::line(result, ""),
+              HasSubstr("qscale:pt, mask:n, v:r, q_logical:[3,4], q_padded:[-1,-1], "
+                        "k_logical:[3,4], k_padded:[5,6], "));
+  EXPECT_EQ(Json::parse(ck_json(result)).at("qscale"), "pertensor");
+  p.direction = Direction::kBackward;
+  p.p_drop = 0.5;
+  EXPECT_THAT(ck::line(result, ""), HasSubstr("s_randval:1"));
+  result.status = Status::kUnverified;
+  EXPECT_THAT(ck::line(result, ""), HasSubstr("s_randval:0"));
 }
 
 TEST(Ck, OnlyAPassReadsAsValid) {

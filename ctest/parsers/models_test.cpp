@@ -146,7 +146,7 @@ struct SweepModel {
     Lengths reaches(1 + dice.below(3));
     for (std::int64_t& left : reaches) {
       left = dice.below(4) - 1;
-      lists["mask"].push_back(left < 0 ? "1" : fmt::format("t:{},0", left));
+      lists["mask"].push_back(left < 0 ? "t" : fmt::format("t:{},0", left));
     }
     return reaches;
   }

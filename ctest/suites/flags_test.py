@@ -233,7 +233,7 @@ class Runs(CommandLine):
         self.assertLessEqual(set(line.split()), set(result["command"].split()))
         self.assertEqual(set(result["validation"]), {"o", "lse", "k_cache", "v_cache"})
         self.assertIn(
-            "squant:1, mask:n, v:r, rotary_dim:6(half), num_splits:2, page_block_size:3, "
+            "qscale:pt, mask:n, v:r, rotary_dim:6(half), num_splits:2, page_block_size:3, "
             "cache_batch_idx:1, ",
             self.call(f"{SMALL} {line} -backend=cpu -format=ck").stdout,
         )

@@ -29,7 +29,9 @@ add_library(fmha_cli STATIC
   command_table.cpp
   compare.cpp
   dry_run.cpp
+  example_77.cpp
   extras.cpp
+  file_arguments.cpp
   file_flags.cpp
   file_kind.cpp
   flags.cpp

@@ -29,7 +29,7 @@ std::string respell(std::string_view word, bool value_follows) {
   const FlagInfo& flag = find_flag(name);
   const std::string_view rest = word.substr(name.size());
   const bool bare = rest.empty() && !value_follows;
-  if (bare && flag.kind == FlagKind::kBoolean) return fmt::format("--{}=1", lower_case(name));
+  if (bare && is_switch(name)) return fmt::format("--{}=1", lower_case(name));
   if (bare || rest == "=") {
     throw UsageError(fmt::format("-{} needs a value ({}); write -{}=VALUE, or see --help", name,
                                  flag.meaning, name));
@@ -42,7 +42,7 @@ bool takes_as_value(std::string_view flag, std::string_view word) {
   flag.remove_prefix(flag.starts_with("--") ? 2 : 1);
   if (flag.find('=') != std::string_view::npos) return false;
   if (flag == "help" || flag == "?" || flag == "version") return false;
-  if (find_flag(flag).kind != FlagKind::kBoolean) return true;
+  if (!is_switch(flag)) return true;
   constexpr std::string_view kValues[] = {"0",     "1",   "2",  "auto", "true",
                                           "false", "yes", "no", "on",   "off"};
   return std::ranges::count(kValues, lower_case(word)) > 0;

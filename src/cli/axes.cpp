@@ -23,15 +23,8 @@ std::vector<std::string> split_list(std::string_view text, FlagKind kind) {
   if (kind == FlagKind::kPath) return {std::string(text)};
   std::vector<std::string_view> pieces = split(text, ',');
   if (pieces.size() > 1 && pieces.back().empty()) pieces.pop_back();
-  std::vector<std::string> items;
-  for (const std::string_view piece : pieces) {
-    if (kind == FlagKind::kMask && !items.empty() && opens_window(items.back())) {
-      items.back() += fmt::format(",{}", piece);
-    } else {
-      items.emplace_back(piece);
-    }
-  }
-  return items;
+  if (kind == FlagKind::kMask) return split_masks(pieces);
+  return {pieces.begin(), pieces.end()};
 }
 
 // What one item of a list stands for.

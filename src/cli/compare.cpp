@@ -15,6 +15,7 @@
 #include "problem/text.hpp"
 #include "results/files.hpp"
 #include "results/layout.hpp"
+#include "results/remarks.hpp"
 
 namespace fmha::cli {
 namespace {
@@ -90,6 +91,7 @@ gate::Comparison judge(const Invocation& call, const Settings& settings, const R
   };
   gate::Comparison comparison = gate::compare(base, fresh, {settings.threshold, peer},
                                               settings.rerun ? retimer : gate::Retimer());
+  note_unseen_keys(fresh, comparison.notes);
   if (!peer.empty() && !comparison.mean && !comparison.regresses()) {
     throw UsageError(fmt::format(
         "-relative-to={} leaves nothing to compare: no case of another backend has a time beside "

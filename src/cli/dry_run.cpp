@@ -26,7 +26,8 @@ void print_dry_run(const Job& job, std::ostream& out) {
     const Problem& problem = job.problems[position];
     const std::optional<std::string> fault = why_invalid(problem);
     Cells figures = {"-", "-"};
-    if (!fault) {
+    const std::optional<std::string> lack = why_unsupported(problem);
+    if (!fault && !lack) {
       figures = {format_figure(flop_count(problem) / 1e9), format_bytes(tensor_bytes(problem))};
       flops += flop_count(problem);
       most_bytes = std::max(most_bytes, tensor_bytes(problem));
@@ -35,10 +36,12 @@ void print_dry_run(const Job& job, std::ostream& out) {
     cells.insert(fits ? cells.end() : cells.begin(), figures.begin(), figures.end());
     out << format_row(columns, cells);
     if (fault) out << wrap("    invalid: ", *fault);
+    if (lack && !fault) out << wrap("    unsupported: ", *lack);
   }
   out << fmt::format("\n{}, {} GFLOP in one launch of each, at most {} of tensors; nothing ran\n",
                      counted(job.positions.size(), "case"), format_figure(flops / 1e9),
                      format_bytes(most_bytes));
+  for (const std::string& note : job.notes) out << wrap("note: ", note);
   out << wrap(
       "note: ",
       "tensors are the inputs and outputs alone; a checked run takes several times as much memory");

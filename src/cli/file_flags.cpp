@@ -6,13 +6,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cli/file_arguments.hpp"
 #include "problem/text.hpp"
 
 namespace fmha::cli {
 namespace {
 
 using Text = std::string_view;
-using Input = InputFile::Input;
+using Input = StoredInput;
 
 bool is_problem_flag(Text name) {
   return name != "load" && std::ranges::any_of(problem_flags(), [&](const ProblemFlag& flag) {
@@ -55,19 +56,28 @@ bool cuts_rows(const Flags& flags) {
          (flags.contains("s") && text_of(flags, "mode") == "1");
 }
 
+std::string place_of(const Flags& given) {
+  return fmt::format("-load={}: ", excerpt(given.at("load").text));
+}
+
+Flags metadata_flags(const FileHeader& header, const Flags& given) {
+  return read_metadata(header, place_of(given) + "in its metadata, ");
+}
+
 class Reader {
  public:
-  Reader(const InputFile& file, const Flags& given)
+  Reader(InputFile& file, const Flags& given)
       : file_(file),
         given_(given),
-        place_(fmt::format("-load={}: ", excerpt(given.at("load").text))),
-        noted_(read_metadata(file.header(), place_ + "in its metadata, ")) {}
+        place_(place_of(given)),
+        noted_(metadata_flags(file.header(), given)) {}
 
   FileFlags read() {
     read_sizes();
     read_lengths();
     read_precision();
     read_bias();
+    read_call();
     for (const Role role : {Role::kQ, Role::kK, Role::kV, Role::kDo}) {
       if (file_.find(role) != nullptr) noted_.erase(fmt::format("init-style-{}", name_of(role)));
     }
@@ -114,18 +124,20 @@ class Reader {
     }
     if (queries == nullptr || keys == nullptr) return;
     if (queries->shape.heads % keys->shape.heads != 0) {
-      throw BadTensorFile(fmt::format(
-          "the {} heads of tensor '{}' do not divide the {} of '{}'; save both with the axes b, h, "
-          "s, d",
-          keys->shape.heads, keys->name, queries->shape.heads, queries->name));
+      throw BadTensorFile(
+          fmt::format("the {} heads of tensor '{}' do not divide the {} of '{}', read as "
+                      "-load_axes={}; give the "
+                      "other order, or save both in one",
+                      keys->shape.heads, keys->name, queries->shape.heads, queries->name,
+                      to_text(file_.contents().layout)));
     }
     // So that keys are cut into sequences as the user cuts the queries.
     if (queries->shape.rows == keys->shape.rows) dictate("s_k", "-1");
   }
 
   void read_lengths() {
-    const InputFile::Lengths& queries = file_.query_lengths();
-    const InputFile::Lengths& keys = file_.key_lengths();
+    const StoredList& queries = file_.contents().query_lengths;
+    const StoredList& keys = file_.contents().key_lengths;
     const std::size_t count = std::max(queries.values.size(), keys.values.size());
     if (count == 0) {
       if (cuts_rows(given_)) dictated_.erase("b");
@@ -140,14 +152,14 @@ class Reader {
                                       queries.name, queries.values.size(), keys.name,
                                       keys.values.size()));
     }
-    const bool packed = count > 1 || noted_.contains("mode") || noted_.contains("varlen") ||
-                        text_of(given_, "mode") == "1";
+    const bool packed = count > 1 || file_.contents().packed || noted_.contains("mode") ||
+                        noted_.contains("varlen") || text_of(given_, "mode") == "1";
     if (dictated_.at("b").text == "1" && packed) return read_packed_lengths(count);
     read_effective_lengths("q_eff_lens", queries, first_of({Role::kQ, Role::kDo}));
     read_effective_lengths("kv_eff_lens", keys, first_of({Role::kK, Role::kV}));
   }
 
-  void read_effective_lengths(Text flag, const InputFile::Lengths& lengths, const Input* input) {
+  void read_effective_lengths(Text flag, const StoredList& lengths, const Input* input) {
     if (lengths.values.empty()) return;
     const bool fits = input == nullptr || (std::ssize(lengths.values) == input->shape.batch &&
                                            std::ranges::max(lengths.values) <= input->shape.rows);
@@ -166,14 +178,13 @@ class Reader {
 
   void read_packed_lengths(std::size_t count) {
     if (text_of(given_, "mode") == "0") {
-      throw BadTensorFile(
-          "tensor 'seqlens_q' or 'seqlens_k' lists packed sequences; leave out -mode=0");
+      throw BadTensorFile("its tensors hold packed sequences; leave out -mode=0");
     }
     noted_.erase("mode");
     noted_.erase("varlen");
     dictate("b", std::to_string(count));
-    const InputFile::Lengths& queries = file_.query_lengths();
-    const InputFile::Lengths& keys = file_.key_lengths();
+    const StoredList& queries = file_.contents().query_lengths;
+    const StoredList& keys = file_.contents().key_lengths;
     read_packed_side("s", queries.values.empty() ? keys : queries, first_of({Role::kQ, Role::kDo}));
     read_packed_side("s_k", keys.values.empty() ? queries : keys, first_of({Role::kK, Role::kV}));
     // A list of pads was as long as the lengths that were then listed, and its last one repeats.
@@ -185,12 +196,13 @@ class Reader {
     }
   }
 
-  void read_packed_side(Text flag, const InputFile::Lengths& lengths, const Input* input) {
+  void read_packed_side(Text flag, const StoredList& lengths, const Input* input) {
     const std::int64_t total = std::reduce(lengths.values.begin(), lengths.values.end());
     if (input != nullptr && total != input->shape.rows) {
       throw BadTensorFile(fmt::format(
           "the lengths of tensor '{}' add up to {}, but '{}' has {} rows; save the length of each "
-          "sequence, not running sums, in both seqlens_q and seqlens_k",
+          "sequence in both seqlens_q and seqlens_k, or running sums as cu_seqlens_q and "
+          "cu_seqlens_k",
           lengths.name, total, input->name, input->shape.rows));
     }
     dictate(flag, fmt::format("{}:", fmt::join(lengths.values, ":")));
@@ -219,7 +231,8 @@ class Reader {
   }
 
   void read_bias() {
-    const Input* const bias = file_.find(Role::kBias);
+    const std::vector<const Input*> terms = file_.terms(Role::kBias);
+    const Input* const bias = terms.empty() ? nullptr : terms.front();
     const Input* const slopes = file_.find(Role::kSlopes);
     if (noted_.contains("bias") || (bias == nullptr && slopes == nullptr)) return;
     if (bias != nullptr && slopes != nullptr && !given_.contains("bias")) {
@@ -227,16 +240,30 @@ class Reader {
           fmt::format("tensors '{}' and '{}' are two kinds of bias; choose with -bias", bias->name,
                       slopes->name));
     }
+    const auto spans = [&](std::int64_t Shape::*axis) {
+      return std::ranges::any_of(terms, [&](const Input* term) { return term->shape.*axis > 1; });
+    };
     Bias kind = Bias::kMatrixPerEntry;
     if (bias == nullptr) {
       kind = slopes->shape.batch > 1 ? Bias::kAlibiPerEntry : Bias::kAlibi;
-    } else if (bias->shape.batch == 1) {
-      kind = bias->shape.heads > 1 ? Bias::kMatrixPerHead : Bias::kMatrix;
+    } else if (!spans(&Shape::batch)) {
+      kind = spans(&Shape::heads) ? Bias::kMatrixPerHead : Bias::kMatrix;
     }
     noted_["bias"] = value("bias", to_text(kind));
   }
 
-  const InputFile& file_;
+  // How the captured call had its tensors laid out, and its other arguments.
+  void read_call() {
+    const Arrangement& contents = file_.contents();
+    std::map<Text, std::string> flags = read_call_arguments(file_);
+    if (contents.layout == Layout::kBshd) flags["iperm"] = flags["operm"] = "0";
+    if (contents.page_rows > 0) flags["page_block_size"] = std::to_string(contents.page_rows);
+    if (contents.new_keys > 0) flags["s_knew"] = std::to_string(contents.new_keys);
+    if (contents.indexed) flags["cache_batch_idx"] = "1";
+    for (const auto& [flag, text] : flags) noted_.try_emplace(flag, value(flag, text));
+  }
+
+  InputFile& file_;
   const Flags& given_;
   std::string place_;
   Flags noted_;     // what the user is free to change
@@ -245,6 +272,17 @@ class Reader {
 
 }  // namespace
 
-FileFlags flags_of(const InputFile& file, const Flags& given) { return Reader(file, given).read(); }
+InputFile open_input(const Flags& given) {
+  TensorFile file(given.at("load").text);
+  const Flags flags = overlay(metadata_flags(file.header(), given), given);
+  const Value axes = *value_of(flags, find_flag("load_axes"));
+  try {
+    return {std::move(file), parse_axes(axes.text), text_of(flags, "load_ignore")};
+  } catch (const BadValue& complaint) {
+    refuse(axes, axes.text, complaint.what());
+  }
+}
+
+FileFlags flags_of(InputFile& file, const Flags& given) { return Reader(file, given).read(); }
 
 }  // namespace fmha::cli

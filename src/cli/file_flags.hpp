@@ -14,8 +14,11 @@ struct FileFlags {
   std::vector<std::string> choices;  // the names of those that no tensor's shape dictates
 };
 
+// The file that `given` names. Throws BadTensorFile or UsageError.
+InputFile open_input(const Flags& given);
+
 // Those of its metadata, and over them those of its tensors. `given` are the user's, which only
 // settle what the file leaves open. Throws BadTensorFile or UsageError.
-FileFlags flags_of(const InputFile& file, const Flags& given);
+FileFlags flags_of(InputFile& file, const Flags& given);
 
 }  // namespace fmha::cli

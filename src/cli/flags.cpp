@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "cli/errors.hpp"
+#include "cli/example_77.hpp"
 #include "cli/models.hpp"
 #include "cli/settings.hpp"
 #include "problem/text.hpp"
@@ -66,6 +67,10 @@ std::vector<std::string_view> spellings_of(const FlagInfo& flag) {
   std::vector<std::string_view> spellings;
   if (!flag.aliases.empty()) spellings = split(flag.aliases, '|');
   spellings.insert(spellings.begin(), flag.name);
+  for (const Translation& one : translations()) {
+    if (one.flag == flag.name && std::ranges::count(spellings, one.spelling) == 0)
+      spellings.push_back(one.spelling);
+  }
   return spellings;
 }
 
@@ -82,18 +87,20 @@ const FlagInfo& find_flag(std::string_view name) {
                                excerpt(name), nearest));
 }
 
+bool is_switch(std::string_view name) {
+  const Translation* const translation = find_translation(lower_case(name));
+  return find_flag(name).kind == FlagKind::kBoolean ||
+         (translation != nullptr && translation->stands_alone);
+}
+
 Value read_value(std::string_view spelling, std::string text, std::string_view place) {
   const std::string name = lower_case(spelling);
-  const bool is_list = name == "varlen-q" || name == "varlen-k";
-  Value value{std::move(text), fmt::format("{}-{}", place, name),
-              is_list || name == "q" || name == "k"};
-  if (is_list && value.text.find(':') == std::string::npos) {
-    std::ranges::replace(value.text, ',', ':');
-    if (!value.text.ends_with(':')) value.text += ':';
-  }
-  if (name != "verify" && name != "skip-reference") return value;
+  Value value{std::move(text), fmt::format("{}-{}", place, name)};
+  const Translation* const translation = find_translation(name);
+  if (translation == nullptr) return value;
+  value.implies = translation->implies;
   try {
-    value.text = parse_boolean(value.text) == (name == "verify") ? "auto" : "0";
+    value.text = translation->translate(value.text);
   } catch (const BadValue& complaint) {
     refuse(value, value.text, complaint.what());
   }
@@ -102,6 +109,9 @@ Value read_value(std::string_view spelling, std::string text, std::string_view p
 
 Flags overlay(Flags flags, const Flags& overrides) {
   if (overrides.contains("b")) flags.erase("tokens");
+  if (overrides.contains("d") || overrides.contains("d_v")) {
+    for (const std::string_view shorthand : {"dl", "dr"}) flags.erase(shorthand);
+  }
   for (const auto& [name, value] : overrides) flags[name] = value;
   return flags;
 }

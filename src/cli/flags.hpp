@@ -11,10 +11,13 @@
 
 namespace fmha::cli {
 
+// The defaults that a spelling of CUTLASS's example 77 brings: those of its sizes, or one query.
+enum class Implies { kNothing, kSizes, kDecode };
+
 struct Value {
   std::string text;
-  std::string source;            // how a message names it: "-s", "CK_REPEAT", "my.json: case 2: -s"
-  bool from_example_77 = false;  // a length in the spelling of CUTLASS's example 77
+  std::string source;  // how a message names it: "-s", "CK_REPEAT", "my.json: case 2: -s"
+  Implies implies = Implies::kNothing;
 };
 
 using Flags = std::map<std::string_view, Value>;  // by FlagInfo::name
@@ -30,6 +33,9 @@ std::vector<std::string_view> spellings_of(const FlagInfo& flag);
 
 // The flag that `name`, with no dashes, spells. Throws a UsageError that names the nearest one.
 const FlagInfo& find_flag(std::string_view name);
+
+// Whether the flag that `name` spells may stand alone, and then means 1.
+bool is_switch(std::string_view name);
 
 // What `text` means for the flag that `spelling` names. Messages put `place` before the flag.
 Value read_value(std::string_view spelling, std::string text, std::string_view place = {});

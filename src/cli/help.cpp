@@ -5,6 +5,7 @@
 
 #include "cli/models.hpp"
 #include "cli/settings.hpp"
+#include "problem/borrowed_flags.hpp"
 #include "problem/text.hpp"
 #include "results/layout.hpp"
 
@@ -105,13 +106,18 @@ std::string entry_lines(std::span<const Entry> entries, std::string_view lead, i
 
 std::vector<FlagGroup> flag_groups() {
   std::vector<FlagGroup> groups = {{"Problem", "", {&kDirectionFlag, &kModelFlag}}};
-  for (const ProblemFlag& flag : problem_flags()) groups.back().flags.push_back(&flag.info);
+  const auto add = [&](std::span<const ProblemFlag> flags) {
+    for (const ProblemFlag& flag : flags) groups.back().flags.push_back(&flag.info);
+  };
+  add(problem_flags().first(problem_flags().size() - borrowed_flags().size()));
   for (const auto& [topic, title, preface] : kHeadings) {
     groups.push_back({title, preface, {}});
     for (const RunFlag& flag : run_flags()) {
       if (flag.topic == topic) groups.back().flags.push_back(&flag.info);
     }
   }
+  groups.push_back({"Other flags of ck_tile and of CUTLASS's example 77", "", {}});
+  add(borrowed_flags());
   return groups;
 }
 
@@ -121,8 +127,8 @@ std::string spelling_with_default(const FlagInfo& flag) {
 
 std::string full_meaning(const FlagInfo& flag) {
   std::string meaning(flag.meaning);
-  if (!flag.aliases.empty()) {
-    meaning += fmt::format("; also -{}", fmt::join(split(flag.aliases, '|'), ", -"));
+  if (const auto spellings = spellings_of(flag); spellings.size() > 1) {
+    meaning += fmt::format("; also -{}", fmt::join(std::span(spellings).subspan(1), ", -"));
   }
   if (!flag.variable.empty()) meaning += fmt::format("; {} replaces the default", flag.variable);
   return meaning;

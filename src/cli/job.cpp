@@ -14,6 +14,7 @@
 #include "problem/text.hpp"
 #include "results/files.hpp"
 #include "results/layout.hpp"
+#include "results/remarks.hpp"
 #include "shard/join.hpp"
 #include "shard/resume.hpp"
 #include "shard/split.hpp"
@@ -155,6 +156,7 @@ Job read_job(const Invocation& call) {
   }
   note_dropout(job);
   for (std::string& note : load_notes(job.problems)) job.notes.push_back(std::move(note));
+  note_unseen_keys(job.problems, job.notes);
   for (std::string& note : model_notes(job.flags)) job.notes.push_back(std::move(note));
   take_shard(job);
   if (!settings.run.dump.empty()) check_dump(job);

@@ -24,8 +24,10 @@ auto reading(const std::string& path, Read read) {
   }
 }
 
+bool can_run(const Problem& problem) { return !why_invalid(problem) && !why_unsupported(problem); }
+
 std::string describe(const std::string& path, const std::vector<const Problem*>& cases) {
-  const InputFile file(path);
+  const InputFile file(*cases.front());
   std::set<std::string> taken, rounded, generated, ignored;
   for (const Problem* problem : cases) {
     const std::vector<Role> supplied = file.supplied(*problem);
@@ -36,19 +38,26 @@ std::string describe(const std::string& path, const std::vector<const Problem*>&
         generated.insert(name_of(role));
         continue;
       }
-      const InputFile::Input& input = *file.find(role);
-      taken.insert(input.name);
-      if (!input.scale_name.empty()) taken.insert(input.scale_name);
-      if (role != Role::kSlopes && input.shape.element != shape_of(*problem, role).element) {
-        rounded.insert(input.name);
+      for (const StoredInput* input : file.terms(role)) {
+        for (const View& view : input->views) taken.insert(view.name);
+        if (!input->scale_name.empty()) taken.insert(input->scale_name);
+        const bool is_float =
+            float_element(file.header().tensors.at(input->name).dtype).has_value();
+        if (role != Role::kSlopes && is_float &&
+            input->shape.element != shape_of(*problem, role).element) {
+          rounded.insert(input->name);
+        }
       }
     }
   }
+  for (const std::string& name : file.names().steering()) taken.insert(name);
   for (const auto& [name, tensor] : file.header().tensors) {
-    const bool lengths = name == file.query_lengths().name || name == file.key_lengths().name;
-    if (!taken.contains(name)) (lengths ? taken : ignored).insert(name);
+    if (!taken.contains(name)) ignored.insert(name);
   }
   std::string note = fmt::format("-load={}", excerpt(path));
+  if (!is_dump(file.header())) {
+    note += file.contents().layout == Layout::kBhsd ? ", as b, h, s, d" : ", as b, s, h, d";
+  }
   const char* separator = ": ";
   for (const auto& [verb, names] :
        {std::pair("took", &taken), std::pair("rounded to -prec", &rounded),
@@ -56,11 +65,6 @@ std::string describe(const std::string& path, const std::vector<const Problem*>&
     if (names->empty()) continue;
     note += fmt::format("{}{} {}", std::exchange(separator, "; "), verb,
                         excerpt(fmt::format("{}", fmt::join(*names, ", "))));
-  }
-  const InputFile::Input* const q = file.find(Role::kQ);
-  if (q != nullptr && q->shape.rows > 1 && q->shape.heads > q->shape.rows) {
-    note += fmt::format("; {} was read as {} heads of {} rows: transpose it if it is b, s, h, d",
-                        q->name, q->shape.heads, q->shape.rows);
   }
   return note;
 }
@@ -70,7 +74,7 @@ std::string describe(const std::string& path, const std::vector<const Problem*>&
 Load::Load(const Flags& given) : flags_(given) {
   if (!given.contains("load")) return;
   const std::string& path = given.at("load").text;
-  FileFlags own = reading(path, [&] { return flags_of(file_.emplace(path), given); });
+  FileFlags own = reading(path, [&] { return flags_of(file_.emplace(open_input(given)), given); });
   flags_ = overlay(std::move(own.flags), given);
   choices_ = std::move(own.choices);
 }
@@ -78,7 +82,7 @@ Load::Load(const Flags& given) : flags_(given) {
 void Load::admit(Problem& problem) {
   if (!file_) return;
   problem.flags_of_file = choices_;
-  if (why_invalid(problem)) return;
+  if (!can_run(problem)) return;
   reading(problem.load, [&] {
     file_->check_shapes(problem);
     for (const Role role : file_->supplied(problem)) {
@@ -94,7 +98,7 @@ void Load::admit(Problem& problem) {
 std::vector<std::string> load_notes(const std::vector<Problem>& problems) {
   std::map<std::string, std::vector<const Problem*>> cases;
   for (const Problem& problem : problems) {
-    if (!problem.load.empty() && !why_invalid(problem)) cases[problem.load].push_back(&problem);
+    if (!problem.load.empty() && can_run(problem)) cases[problem.load].push_back(&problem);
   }
   std::vector<std::string> notes;
   notes.reserve(cases.size());

@@ -34,6 +34,7 @@ std::vector<Problem> read_sizes(const Flags& flags) {
     if (!holds) refuse(flags.at(name), flags.at(name).text, complaint);
   };
   for (const Problem& size : sizes) {
+    if (const auto lack = why_unsupported(size)) throw UsageError(*lack);
     const std::string one = "is a list, and selftest sweeps only -prec; give one value";
     require(size.s == first.s && !size.group_mode, "s", one);
     require(size.d == first.d, "d", one);

@@ -25,6 +25,16 @@ std::string read_file(const std::string& path) {
 
 Json parse_flags(std::string_view text) { return parse_json(text, "a suite", kExample); }
 
+// The items of a JSON list are apart, whatever a comma between them would mean.
+std::string flag_text(const FlagInfo& flag, const Json& value) {
+  const std::string name = fmt::format("-{}", flag.name);
+  std::string text = value_text(value, name);
+  if (flag.kind != FlagKind::kMask || !value.is_array()) return text;
+  std::vector<std::string> items;
+  for (const Json& item : value) items.push_back(value_text(item, name));
+  return join_masks(items);
+}
+
 void add_flag(Flags& flags, std::string_view key, const Json& value, std::string_view place) {
   while (key.starts_with('-')) key.remove_prefix(1);
   const std::string_view name = find_flag(key).name;
@@ -38,8 +48,7 @@ void add_flag(Flags& flags, std::string_view key, const Json& value, std::string
         "-{} belongs to one machine, and not in a suite; give it on the command line", name));
   }
   if (flags.contains(name)) throw UsageError(fmt::format("-{} is given twice; keep one", name));
-  flags[name] =
-      read_value(key, value_text(value, fmt::format("-{}", name)), fmt::format("{}: ", place));
+  flags[name] = read_value(key, flag_text(find_flag(key), value), fmt::format("{}: ", place));
 }
 
 Flags read_flags(const Json& object, std::string_view place) {

@@ -9,6 +9,7 @@
 
 #include "cli/axes.hpp"
 #include "cli/errors.hpp"
+#include "cli/example_77.hpp"
 #include "cli/load.hpp"
 #include "cli/models.hpp"
 #include "problem/cache.hpp"
@@ -94,20 +95,6 @@ void check_size(const Suite& suite, const Flags& overrides) {
   });
 }
 
-// The defaults that come with -q or -k, by flag. They depend on the rest of the `draft`.
-std::map<std::string_view, std::string> example_77_defaults(const Flags& flags,
-                                                            const Problem& draft,
-                                                            std::string_view keys) {
-  const auto share = [](std::int64_t whole, std::int64_t part) {
-    return std::to_string(part > 0 ? std::max<std::int64_t>(whole / part, 1) : 1);
-  };
-  std::map<std::string_view, std::string> defaults = {{"h", share(2048, draft.d)},
-                                                      {"b", share(16384, draft.s_k)}};
-  if (keys != "-1") defaults["s"] = keys;
-  std::erase_if(defaults, [&](const auto& entry) { return flags.contains(entry.first); });
-  return defaults;
-}
-
 Problem make_case(const Flags& flags, const std::vector<Axis>& axes, std::size_t count,
                   std::size_t index) {
   std::vector<std::pair<const ProblemFlag*, const std::string*>> choices;
@@ -125,9 +112,9 @@ Problem make_case(const Flags& flags, const std::vector<Axis>& axes, std::size_t
     }
     return problem;
   };
-  const bool example_77 =
-      std::ranges::any_of(flags, [](const auto& entry) { return entry.second.from_example_77; });
-  return example_77 ? make(example_77_defaults(flags, make({}), keys)) : make({});
+  Problem draft = make({});
+  const auto defaults = example_77_defaults(flags, draft, keys);
+  return defaults.empty() ? draft : make(defaults);
 }
 
 }  // namespace

@@ -198,6 +198,7 @@ int tune(const Invocation& given) {
            "is not one backend, and tune chooses among the kernels of one; name it");
   }
   settings.run.dump.clear();
+  for (const std::string& note : job.notes) given.console.err << wrap("note: ", note);
   if (settings.output.empty()) settings.output = "fmha_tuning.json";
   const Outputs outputs(given, settings, {table_output(settings)}, job.inputs);
   try {

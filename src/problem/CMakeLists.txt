@@ -3,6 +3,7 @@ add_library(fmha_quick_build INTERFACE)
 target_compile_options(fmha_quick_build INTERFACE $<$<CONFIG:Release>:-Og>)
 
 add_library(fmha_problem STATIC
+  borrowed_flags.cpp
   cache.cpp
   flags.cpp
   identity.cpp

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "problem/borrowed_flags.hpp"
 #include "problem/cache.hpp"
 #include "problem/lengths.hpp"
 #include "problem/precision.hpp"
@@ -152,7 +153,30 @@ std::int64_t parse_rotary_dim(Text text) {
   return std::max<std::int64_t>(parse_count<-kMaxSize>(text), 0);
 }
 
+void set_precision(Problem& p, Text text) {
+  constexpr Text kOfCkTile[] = {"fp32", "fp8fp32", "mxfp8", "mxfp8bf16", "mxfp4"};
+  const std::string name = lower_case(text);
+  if (std::ranges::count(kOfCkTile, name) == 0) {
+    p.prec = parse_precision(text);
+    return;
+  }
+  p.lacks.push_back(
+      {"prec", name,
+       fmt::format(
+           "-prec={} is a precision that no backend has; use fp16, bf16, fp8, bf8 or fp8bf16",
+           name)});
+}
+
 void set_squant(Problem& p, Text text) {
+  constexpr Text kFiner[] = {"bs", "kvbs", "mx", "ph"};  // ck_tile numbers them from 2
+  for (std::size_t n = 0; n < std::size(kFiner); ++n) {
+    if (lower_case(text) != kFiner[n] && text != std::to_string(n + 2)) continue;
+    return p.lacks.push_back(
+        {"squant", std::string(kFiner[n]),
+         fmt::format("-qscale={} asks for several scales in a tensor, which no backend has; use pt "
+                     "for one, or n",
+                     kFiner[n])});
+  }
   constexpr Text kChoices[] = {"0|n|false|no|off", "1|pt|true|yes|on", "auto"};
   p.squant = parse_choice(text, kChoices) > 0 || !is_8_bit(p.prec);
 }
@@ -188,18 +212,28 @@ constexpr ProblemFlag range_flag(Text name, Text meaning) {
 
 constexpr Text kVLayouts[] = {"r", "c"};
 
+// These two have no effect without a file, and then stay out of the id.
+void set_load_axes(Problem& p, Text text) {
+  const std::optional<Layout> axes = parse_axes(text);
+  if (!p.load.empty()) p.load_axes = axes;
+}
+
+void set_load_ignore(Problem& p, Text text) {
+  if (!p.load.empty()) p.load_ignore = text;
+}
+
 constexpr ProblemFlag kFlags[] = {
     size_flag<&Problem::b, 1>("b", "2", "batch size; it follows a list of lengths unless given"),
     size_flag<&Problem::h, 1>("h", "8", "query heads"),
     following_flag<&Problem::h_k, &Problem::h>("h_k", "key and value heads; -1: as -h"),
     {.info = {"s", "3328",
               "query length, or in group mode the mean; 100:0:250 lists one batch of group mode",
-              FlagKind::kLengths, "q|varlen-q"},
+              FlagKind::kLengths},
      .set = [](Problem& p, Text text) { p.s = read_size_or_list(p, p.given.s, text, 0); },
      .get = [](const Problem& p) -> FlagValue { return p.s; },
      .shown = Shown::kAlways,
      .spell = [](const Problem& p) { return spell_size_or_list(p.given.s, p.s); }},
-    {.info = {"s_k", "-1", "key length, mean or list; -1: as -s", FlagKind::kLengths, "k|varlen-k"},
+    {.info = {"s_k", "-1", "key length, mean or list; -1: as -s", FlagKind::kLengths},
      .set =
          [](Problem& p, Text text) {
            p.s_k = read_size_or_list(p, p.given.s_k, text, -1);
@@ -242,12 +276,13 @@ constexpr ProblemFlag kFlags[] = {
         "q_eff_lens", "batch mode: a list of the queries that count in each entry; -1: all"),
     effective_flag<&GivenLengths::kv_eff_lens, &Problem::seqlens_k>("kv_eff_lens",
                                                                     "the same for keys"),
-    text_flag<&Problem::prec, parse_precision>(
-        {"prec", "fp16", "fp16; bf16; fp8 (e4m3); bf8 (e5m2); fp8bf16: fp8 with O in bf16"}),
+    {{"prec", "fp16", "fp16; bf16; fp8 (e4m3); bf8 (e5m2); fp8bf16: fp8 with O in bf16"},
+     set_precision,
+     [](const Problem& p) -> FlagValue { return lacked_or(p, "prec", to_text(p.prec)); }},
     text_flag<&Problem::mask, parse_mask>(
         {"mask", "0",
-         "0 none; 1 or t causal from the top left; 2 or b causal from the bottom right; windows "
-         "t:L,R b:L,R xt:W xb:W g:Y,X",
+         "0 or n none; 1 or t causal from the top left; 2 or b causal from the bottom right; "
+         "windows t:L,R b:L,R xt:W xb:W g:Y,X. After t:L,R or b:L,R, a list goes on with letters",
          FlagKind::kMask}),
     boolean_flag<&Problem::iperm>("iperm", "1", "inputs as b,h,s,d (1) or b,s,h,d (0)"),
     boolean_flag<&Problem::operm>("operm", "1", "outputs as b,h,s,d (1) or b,s,h,d (0)"),
@@ -315,6 +350,13 @@ constexpr ProblemFlag kFlags[] = {
       FlagKind::kPath},
      [](Problem& p, Text text) { p.load = text; },
      [](const Problem& p) -> FlagValue { return p.load; }},
+    {{"load_axes", "auto", "the order of that file's axes: bhsd or bshd; auto: by their sizes"},
+     set_load_axes,
+     [](const Problem& p) -> FlagValue { return to_text(p.load_axes); }},
+    {{"load_ignore", "", "a list of its tensors to leave out; unknown: all that are not understood",
+      FlagKind::kPath},
+     set_load_ignore,
+     [](const Problem& p) -> FlagValue { return p.load_ignore; }},
     {{"init-style", "",
       "fills Q, K, V and dO in place of -init: r N(0,1); 0; 1; d column % 4; s row % 4; n left "
       "unset, and so not checked"},
@@ -334,6 +376,13 @@ constexpr ProblemFlag kFlags[] = {
 
 }  // namespace
 
-std::span<const ProblemFlag> problem_flags() { return kFlags; }
+std::span<const ProblemFlag> problem_flags() {
+  static const std::vector<ProblemFlag> all = [] {
+    std::vector<ProblemFlag> flags(std::begin(kFlags), std::end(kFlags));
+    std::ranges::copy(borrowed_flags(), std::back_inserter(flags));
+    return flags;
+  }();
+  return all;
+}
 
 }  // namespace fmha

@@ -66,6 +66,9 @@ std::string problem_id(const Problem& problem);
 // The id without the flags that only say which values the inputs hold.
 std::string shape_id(const Problem& problem);
 
+// The same problem on generated inputs.
+Problem without_file(Problem problem);
+
 // The direction and the flags that make exactly this problem, whatever the environment holds.
 std::vector<std::string> problem_arguments(const Problem& problem);
 

@@ -10,18 +10,38 @@
 namespace fmha {
 namespace {
 
-std::string value_text(const ProblemFlag& flag, const Problem& problem) {
+std::string own_text(const ProblemFlag& flag, const Problem& problem) {
   if (flag.spell != nullptr) return flag.spell(problem);
+  if (flag.get == nullptr) return "";
   return std::visit([](const auto& value) { return fmt::format("{}", value); }, flag.get(problem));
 }
 
+std::string value_text(const ProblemFlag& flag, const Problem& problem) {
+  return lacked_or(problem, flag.info.name, own_text(flag, problem));
+}
+
 bool notable(const ProblemFlag& flag, const Problem& problem) {
+  if (std::ranges::count(problem.lacks, flag.info.name, &Lack::flag) > 0) return true;
   if (flag.shown != Shown::kUnlessDefault) return flag.shown == Shown::kAlways;
   if (flag.at_default != nullptr) return !flag.at_default(problem);
   return value_text(flag, problem) != flag.info.fallback;
 }
 
 }  // namespace
+
+std::string lacked_or(const Problem& problem, std::string_view flag, std::string otherwise) {
+  const auto lack = std::ranges::find(problem.lacks, flag, &Lack::flag);
+  if (lack == problem.lacks.end()) return otherwise;
+  return lack->text;
+}
+
+Problem without_file(Problem problem) {
+  problem.load.clear();
+  problem.load_axes.reset();
+  problem.load_ignore.clear();
+  problem.flags_of_file.clear();
+  return problem;
+}
 
 std::vector<Label> labels(const Problem& problem) {
   std::vector<Label> all = {{"direction", to_text(problem.direction)}};
@@ -43,12 +63,11 @@ std::string problem_id(const Problem& problem) {
 
 std::string shape_id(const Problem& problem) {
   const Problem usual;
-  Problem shape = problem;
+  Problem shape = without_file(problem);
   shape.init = usual.init;
   shape.q_style = shape.k_style = shape.v_style = shape.do_style = usual.q_style;
   shape.drop_seed = usual.drop_seed;
   shape.drop_offset = usual.drop_offset;
-  shape.load.clear();
   if (problem.seqlens_q.empty() && problem.seqlens_k.empty())
     shape.seed = usual.seed;  // or it may draw them
   return problem_id(shape);

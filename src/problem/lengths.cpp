@@ -98,9 +98,9 @@ Lengths complete(const Problem& p, Lengths listed, std::int64_t mean, std::int64
   return listed;
 }
 
-Lengths repeat_last(Lengths pads, std::int64_t b) {
-  if (!pads.empty()) pads.resize(b, std::int64_t{pads.back()});
-  return pads;
+Lengths repeat_last(Lengths listed, std::int64_t b) {
+  if (!listed.empty()) listed.resize(b, std::int64_t{listed.back()});
+  return listed;
 }
 
 // From 1 to s, and no more than any sequence has keys; 0 where that leaves nothing.
@@ -148,15 +148,15 @@ std::optional<std::string> why_lists_clash(const Problem& problem) {
   }
   const std::vector<Count> counts = listed_counts(p.given);
   for (const auto& [flag, lengths] : counts) {
-    if (lengths == counts[0].lengths) continue;
+    if (lengths == counts[0].lengths || !p.group_mode) continue;
     return fmt::format("-{} lists {} and -{} lists {}; give every list the same count of lengths",
                        counts[0].flag, counts[0].lengths, flag, lengths);
   }
-  if (!counts.empty() && p.b < counts[0].lengths) {
-    return fmt::format("-b={} is fewer than the {} lengths of -{}; leave -b out, or use {} or more",
-                       p.b, counts[0].lengths, counts[0].flag, counts[0].lengths);
-  }
-  return std::nullopt;
+  if (counts.empty()) return std::nullopt;
+  const auto [flag, most] = std::ranges::max(counts, {}, &Count::lengths);
+  if (p.b >= most) return std::nullopt;
+  return fmt::format("-b={} is fewer than the {} lengths of -{}; leave -b out, or use {} or more",
+                     p.b, most, flag, most);
 }
 
 void resolve_lengths(Problem& problem, bool b_is_given) {
@@ -164,19 +164,14 @@ void resolve_lengths(Problem& problem, bool b_is_given) {
   if (p.s_knew < 0) p.s_knew = draw_new_keys(p);
   if (!has_lists(p)) return;
   const std::vector<Count> counts = listed_counts(p.given);
-  if (!b_is_given && !counts.empty()) p.b = counts[0].lengths;
+  if (!b_is_given && !counts.empty()) p.b = std::ranges::max(counts, {}, &Count::lengths).lengths;
   if (why_lists_clash(p)) return;
 
   p.s_qpad = repeat_last(p.given.s_qpad, p.b);
   p.s_kpad = repeat_last(p.given.s_kpad, p.b);
   if (p.group_mode) return resolve_groups(p);
-  if (!p.given.q_eff_lens.empty()) {
-    p.seqlens_q = complete(p, p.given.q_eff_lens, p.s, 0, Lengths(p.b, p.s), Dice::kQueries);
-  }
-  if (!p.given.kv_eff_lens.empty()) {
-    p.seqlens_k =
-        complete(p, p.given.kv_eff_lens, p.s_k, p.s_knew, Lengths(p.b, p.s_k), Dice::kKeys);
-  }
+  p.seqlens_q = repeat_last(p.given.q_eff_lens, p.b);
+  p.seqlens_k = repeat_last(p.given.kv_eff_lens, p.b);
 }
 
 }  // namespace fmha

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "problem/text.hpp"
@@ -37,7 +39,42 @@ Mask window(Alignment alignment, std::int64_t left, std::int64_t right) {
 
 Mask causal(Alignment alignment) { return window(alignment, -1, 0); }
 
+// "L,R", or ck_tile's "L,R,S". Without a left limit the sink keys are visible anyway.
+Mask parse_window(Alignment alignment, std::string_view text) {
+  const auto count = static_cast<std::size_t>(std::ranges::count(text, ',') + 1);
+  const auto numbers = parse_numbers(text, std::max<std::size_t>(count, 2));
+  Mask mask = window(alignment, numbers[0], numbers[1]);
+  if (count == 2) return mask;
+  if (count > 3 || numbers[2] < 0 || numbers[2] > kMaxSize) {
+    throw BadValue(
+        "has more than a window and a count of sink keys; to sweep, write n, t and b for 0, 1 and "
+        "2, as in t:128,0,n,b");
+  }
+  if (mask.left >= 0) mask.sink_keys = numbers[2];
+  return mask;
+}
+
+// Example 77's residual mask hides only what lies past the lengths, as every mask does here.
+bool is_causal_and_residual(std::string_view lower) {
+  return lower == "causal,residual" || lower == "residual,causal";
+}
+
+// Whether the window lacks its second number, as "t:128" does.
+bool is_open_window(std::string_view lower) {
+  return (lower.starts_with("t:") || lower.starts_with("b:") || lower.starts_with("g:")) &&
+         lower.find(',') == std::string::npos;
+}
+
+bool continues_mask(std::string_view mask, std::string_view piece) {
+  const std::string lower = lower_case(mask);
+  const bool is_number = piece.find_first_of("+-0123456789") == 0;
+  return is_open_window(lower) ||
+         (is_number && (lower.starts_with("t:") || lower.starts_with("b:"))) ||
+         is_causal_and_residual(lower + ',' + lower_case(piece));
+}
+
 Mask parse_named(std::string_view name) {
+  if (is_causal_and_residual(name)) return causal(Alignment::kTopLeft);
   if (name == "0" || name == "n" || name == "no" || name == "residual") return {};
   if (name == "1" || name == "t" || name == "causal") return causal(Alignment::kTopLeft);
   if (name == "2" || name == "b") return causal(Alignment::kBottomRight);
@@ -54,10 +91,7 @@ Mask parse_mask(std::string_view text) {
 
   const std::string_view kind = parts[0];
   const auto alignment = kind.ends_with('b') ? Alignment::kBottomRight : Alignment::kTopLeft;
-  if (kind == "t" || kind == "b") {
-    const auto reach = parse_numbers(parts[1], 2);
-    return window(alignment, reach[0], reach[1]);
-  }
+  if (kind == "t" || kind == "b") return parse_window(alignment, parts[1]);
   if (kind == "xt" || kind == "xb") {
     const std::int64_t width = parse_numbers(parts[1], 1)[0];
     return width <= 0 ? causal(alignment) : window(alignment, width / 2, width - 1 - width / 2);
@@ -73,17 +107,45 @@ Mask parse_mask(std::string_view text) {
   return window(alignment, bound[0] - 1, bound[1] - 1);
 }
 
-bool opens_window(std::string_view text) {
-  const std::string lower = lower_case(text);
-  return (lower.starts_with("t:") || lower.starts_with("b:") || lower.starts_with("g:")) &&
-         lower.find(',') == std::string::npos;
+std::vector<std::string> split_masks(std::span<const std::string_view> pieces) {
+  constexpr std::ptrdiff_t kMostCommas = 3;  // one more than any mask has, so that it is refused
+  std::vector<std::string> masks;
+  for (const std::string_view piece : pieces) {
+    if (!masks.empty() && std::ranges::count(masks.back(), ',') < kMostCommas &&
+        continues_mask(masks.back(), piece)) {
+      masks.back() += fmt::format(",{}", piece);
+    } else {
+      masks.emplace_back(piece);
+    }
+  }
+  return masks;
+}
+
+std::string join_masks(std::span<const std::string> items) {
+  constexpr std::pair<std::string_view, std::string_view> kLetters[] = {
+      {"0", "n"}, {"residual", "n"}, {"1", "t"}, {"causal", "t"}, {"2", "b"}};
+  std::vector<std::string> masks;
+  for (const std::string& item : items) {
+    const std::string last = masks.empty() ? "" : lower_case(masks.back());
+    if (is_open_window(last)) {
+      masks.back() += ',' + item;
+      continue;
+    }
+    masks.push_back(item);
+    if (!continues_mask(last, item)) continue;
+    for (const auto& [spelling, letter] : kLetters) {
+      if (lower_case(item) == spelling) masks.back() = letter;
+    }
+  }
+  return fmt::format("{}", fmt::join(masks, ","));
 }
 
 std::string to_text(const Mask& mask) {
   const bool top_left = mask.alignment == Alignment::kTopLeft;
   if (!mask.has_limit()) return "0";
   if (mask.left < 0 && mask.right == 0) return top_left ? "1" : "2";
-  return fmt::format("{}:{},{}", top_left ? 't' : 'b', mask.left, mask.right);
+  return fmt::format("{}:{},{}{}", top_left ? 't' : 'b', mask.left, mask.right,
+                     mask.sink_keys > 0 ? fmt::format(",{}", mask.sink_keys) : "");
 }
 
 }  // namespace fmha

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace fmha {
@@ -48,6 +49,7 @@ struct Mask {
   Alignment alignment = Alignment::kTopLeft;
   std::int64_t left = -1;
   std::int64_t right = -1;
+  std::int64_t sink_keys = 0;  // leading keys that `left` does not hide; see why_unsupported()
 
   bool has_limit() const { return left >= 0 || right >= 0; }
   bool operator==(const Mask&) const = default;
@@ -62,6 +64,13 @@ struct GivenLengths {
   bool varlen = false;
 
   bool operator==(const GivenLengths&) const = default;
+};
+
+// A flag's value that asks for something which no backend has, such as ck_tile's -prec=fp32.
+struct Lack {
+  std::string flag, text, message;
+
+  bool operator==(const Lack&) const = default;
 };
 
 // One case's problem flags under their own names, with every "-1: as ..." default resolved.
@@ -112,6 +121,9 @@ struct Problem {
   // The rest count only for 8-bit inputs. Without squant every scale is 1. A range of 0 is auto.
   bool squant = true;
   double range_q = 0, range_k = 0, range_v = 0, range_p = 0, range_o = 0;
+  std::optional<Layout> load_axes = {};  // of the file's tensors; empty where their shapes decide
+  std::string load_ignore = {};          // a comma list of the file's tensors
+  std::vector<Lack> lacks = {};          // the fields of these flags stay at their defaults
 
   bool operator==(const Problem&) const = default;
 };
@@ -119,6 +131,12 @@ struct Problem {
 // Why no backend could run it, naming the flags and the way out. In a valid problem every tensor
 // has fewer than 2^56 elements, so sizes in bytes and their sums fit in 64 bits.
 std::optional<std::string> why_invalid(const Problem& problem);
+
+// What a valid problem asks for that no backend has, naming the flag and the way out.
+std::optional<std::string> why_unsupported(const Problem& problem);
+
+// The value of that flag among the problem's lacks, or else `otherwise`.
+std::string lacked_or(const Problem& problem, std::string_view flag, std::string otherwise);
 
 // The sizes of the tensors, padding included. In group mode b is 1; in batch mode every entry has
 // the rows of the largest pad.
@@ -160,6 +178,13 @@ double softmax_scale(const Problem& problem);
 
 // Unmasked scores of one head, over all sequences.
 double visible_scores(const Problem& problem);
+
+// Of all sequences: their keys, and those that lie past the reach of every query under the mask.
+struct KeyCount {
+  double all = 0, past_reach = 0;
+};
+
+KeyCount count_keys(const Problem& problem);
 
 // 2 (d + d_v) per unmasked score forward, 2 (3 d + 2 d_v) backward.
 double flop_count(const Problem& problem);

@@ -18,6 +18,7 @@ constexpr std::string_view kPrecisions[] = {"fp16", "bf16", "fp8", "bf8", "fp8bf
 constexpr std::string_view kInits[] = {"nf",         "uf|1",  "ui|0",       "ni",  "tf|2",
                                        "ufq|uf:q|3", "sharp", "outliers",   "low", "high",
                                        "ramp",       "edges", "masked-bias"};
+constexpr std::string_view kAxes[] = {"bshd", "bhsd", "auto"};
 constexpr std::string_view kStyles[] = {"init", "r", "0", "1", "d", "s", "n"};
 constexpr std::string_view kBiases[] = {"n|0",
                                         "e|1|elementwise|e:0|1:0|elementwise:0",
@@ -153,6 +154,16 @@ Init parse_init(std::string_view text) { return static_cast<Init>(parse_choice(t
 Style parse_style(std::string_view text) { return static_cast<Style>(parse_choice(text, kStyles)); }
 
 Bias parse_bias(std::string_view text) { return static_cast<Bias>(parse_choice(text, kBiases)); }
+
+std::optional<Layout> parse_axes(std::string_view text) {
+  const std::size_t choice = parse_choice(text, kAxes);
+  if (kAxes[choice] == "auto") return std::nullopt;
+  return static_cast<Layout>(choice);
+}
+
+std::string to_text(std::optional<Layout> axes) {
+  return axes ? std::string(kAxes[static_cast<int>(*axes)]) : "auto";
+}
 
 std::string to_text(Direction direction) {
   return first_spelling(kDirections[static_cast<int>(direction)]);

@@ -48,9 +48,13 @@ Init parse_init(std::string_view text);
 Style parse_style(std::string_view text);
 Bias parse_bias(std::string_view text);
 Mask parse_mask(std::string_view text);
+std::optional<Layout> parse_axes(std::string_view text);  // empty for auto
 
-// Whether `text` is a window's spelling up to its comma, such as "t:128".
-bool opens_window(std::string_view text);
+// The masks of a comma list. A comma may lie within one: "t:128,0", "t:128,0,4", "causal,residual".
+std::vector<std::string> split_masks(std::span<const std::string_view> pieces);
+
+// A comma list in which each of `items` that spells a mask stays one by itself.
+std::string join_masks(std::span<const std::string> items);
 
 // Each gives the one spelling that results use.
 std::string to_text(Direction direction);
@@ -59,5 +63,6 @@ std::string to_text(Init init);
 std::string to_text(Style style);
 std::string to_text(Bias bias);
 std::string to_text(const Mask& mask);
+std::string to_text(std::optional<Layout> axes);
 
 }  // namespace fmha

@@ -160,4 +160,15 @@ std::optional<std::string> why_invalid(const Problem& problem) {
   return fault ? fault : overflow_fault(p);
 }
 
+std::optional<std::string> why_unsupported(const Problem& problem) {
+  if (!problem.lacks.empty()) return problem.lacks.front().message;
+  if (problem.mask.sink_keys == 0) return std::nullopt;
+  Mask window = problem.mask;
+  window.sink_keys = 0;
+  return fmt::format(
+      "-mask={0} is a window with sink keys, which no backend has; use -mask={1}, or to sweep "
+      "write n, t and b for 0, 1 and 2, as in -mask={1},b",
+      to_text(problem.mask), to_text(window));
+}
+
 }  // namespace fmha

@@ -152,6 +152,17 @@ double softmax_scale(const Problem& problem) {
 
 double visible_scores(const Problem& problem) { return totals_of(problem).visible_scores; }
 
+KeyCount count_keys(const Problem& problem) {
+  KeyCount count;
+  for (const Shape& shape : shapes_of(problem)) {
+    if (shape.queries == 0) continue;
+    const Range unseen = {shape.queries + visible_diagonals(problem.mask, shape).last, shape.keys};
+    count.all += shape.copies * static_cast<double>(shape.keys);
+    count.past_reach += shape.copies * static_cast<double>(unseen.size());
+  }
+  return count;
+}
+
 double flop_count(const Problem& problem) {
   const double d = real(problem.d);
   const double d_v = real(problem.d_v);

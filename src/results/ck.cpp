@@ -28,9 +28,10 @@ std::string list_text(std::string_view label, const Lengths& list) {
 
 std::string lengths_text(const Problem& p) {
   if (!p.group_mode) return list_text("q_eff", p.seqlens_q) + list_text("kv_eff", p.seqlens_k);
-  std::string text;
-  if (!p.s_qpad.empty())
-    text += list_text("q_logical", p.seqlens_q) + list_text("q_padded", p.s_qpad);
+  if (p.s_qpad.empty() && p.s_kpad.empty()) return "";
+  std::string text =
+      list_text("q_logical", p.seqlens_q) +
+      list_text("q_padded", p.s_qpad.empty() ? Lengths(p.seqlens_q.size(), -1) : p.s_qpad);
   if (!p.s_kpad.empty())
     text += list_text("k_logical", p.seqlens_k) + list_text("k_padded", p.s_kpad);
   return text;
@@ -49,18 +50,20 @@ std::string cache_text(const Problem& p) {
 
 std::string forward_text(const Problem& p) {
   return fmt::format(
-      "{}, d:{}/{}, scale_s:{:g}, bias:{}, p_drop:{:g}, lse:{:d}, squant:{:d}, mask:{}, v:{}{}{}",
+      "{}, d:{}/{}, scale_s:{:g}, bias:{}, p_drop:{:g}, lse:{:d}, qscale:{}, mask:{}, v:{}{}{}",
       p.s_kpad.empty() ? "" : fmt::format("({})", p.s_kpad.front()), p.d, p.d_v, softmax_scale(p),
-      bias_text(p.bias), p.p_drop, p.lse, is_scaled(p), mask_text(p.mask),
-      p.v_by_columns ? 'c' : 'r', cache_text(p), lengths_text(p));
+      bias_text(p.bias), p.p_drop, p.lse, lacked_or(p, "squant", is_scaled(p) ? "pt" : "n"),
+      mask_text(p.mask), p.v_by_columns ? 'c' : 'r', cache_text(p), lengths_text(p));
 }
 
 std::string backward_text(const Result& result) {
   const Problem& p = result.problem;
   return fmt::format(
-      ", d:{}/{}, scale:{:g}, bias:{}, dbias:{:d}, p_drop:{:g}, s_randval:0, deterministic:{:d}{}, "
+      ", d:{}/{}, scale:{:g}, bias:{}, dbias:{:d}, p_drop:{:g}, s_randval:{:d}, "
+      "deterministic:{:d}{}, "
       "mask:{}",
-      p.d, p.d_v, softmax_scale(p), bias_text(p.bias), p.dbias, p.p_drop, p.deterministic,
+      p.d, p.d_v, softmax_scale(p), bias_text(p.bias), p.dbias, p.p_drop, checks_dropout(result),
+      p.deterministic,
       p.deterministic ? fmt::format(", workspace:{}MiB", workspace_mib(result)) : "",
       mask_text(p.mask));
 }
@@ -71,12 +74,70 @@ const char* verdict(Status status) {
   return status == Status::kPass ? ", valid:y" : ", valid:n";
 }
 
+// ck_tile counts the first sequence's visible scores for every sequence, and in batch mode it
+// ignores the effective lengths.
+double forward_scores(const Problem& p) {
+  return static_cast<double>(p.b) *
+         visible_scores({.b = 1, .s = queries(p), .s_k = keys(p), .mask = p.mask});
+}
+
+// Of one head, over all sequences, whatever the mask hides.
+struct Rows {
+  double queries = 0, keys = 0, scores = 0;
+};
+
+Rows rows_of(const Problem& p) {
+  Rows rows;
+  const auto add = [&](std::int64_t queries, std::int64_t keys, std::int64_t copies) {
+    const auto count = static_cast<double>(copies);
+    rows.queries += count * static_cast<double>(queries);
+    rows.keys += count * static_cast<double>(keys);
+    rows.scores += count * static_cast<double>(queries) * static_cast<double>(keys);
+  };
+  if (!p.group_mode) {
+    add(p.s, p.s_k, p.b);
+    return rows;
+  }
+  for (const Sequence& one : sequences_of(p)) add(one.queries, one.keys, 1);
+  return rows;
+}
+
+struct Work {
+  double flops, bytes;
+};
+
+// Backward ignores the mask, and counts K, V and their gradients once for each query head.
+Work work_of(const Problem& p) {
+  constexpr double kGradientBytes = 2, kLseBytes = 4;
+  const Rows rows = rows_of(p);
+  const auto h = static_cast<double>(p.h), h_k = static_cast<double>(p.h_k);
+  const auto d = static_cast<double>(p.d), d_v = static_cast<double>(p.d_v);
+  const double input = input_bytes(p.prec), output = output_bytes(p.prec);
+  if (p.direction == Direction::kForward) {
+    return {2 * h * forward_scores(p) * (d + d_v),
+            h * rows.queries * (input * d + output * d_v) + h_k * rows.keys * input * (d + d_v)};
+  }
+  const double q_k_v = rows.queries * d + rows.keys * (d + d_v);
+  return {
+      2 * h * rows.scores * (3 * d + 2 * d_v),
+      h * (q_k_v * (input + kGradientBytes) + rows.queries * (d_v * (output + input) + kLseBytes))};
+}
+
 }  // namespace
 
 Performance performance(const Result& result) {
   const double ms = result.timing ? result.timing->mean : kNoFigure;
   if (ms == 0) return {0, 0, 0};
-  return {ms, flop_count(result.problem) / ms / 1e9, byte_count(result.problem) / ms / 1e6};
+  const auto [flops, bytes] = work_of(result.problem);
+  return {ms, flops / ms / 1e9, bytes / ms / 1e6};
+}
+
+bool checks_dropout(const Result& result) {
+  return result.problem.p_drop > 0 && result.status != Status::kUnverified;
+}
+
+std::string scaling(const Problem& problem) {
+  return is_scaled(problem) ? "pertensor" : "no_scale";
 }
 
 std::string mode(const Problem& problem) { return problem.group_mode ? "group" : "batch"; }
@@ -102,8 +163,9 @@ std::int64_t keys(const Problem& problem) {
 
 std::string line(const Result& result, std::string_view kernel) {
   const Problem& p = result.problem;
-  std::string text = fmt::format("[{}|{}|{}] b:{}, h:{}/{}, s:{}/{}", to_text(p.prec), mode(p),
-                                 layouts(p), p.b, p.h, p.h_k, queries(p), keys(p));
+  std::string text =
+      fmt::format("[{}|{}|{}] b:{}, h:{}/{}, s:{}/{}", lacked_or(p, "prec", to_text(p.prec)),
+                  mode(p), layouts(p), p.b, p.h, p.h_k, queries(p), keys(p));
   text += p.direction == Direction::kForward ? forward_text(p) : backward_text(result);
   if (!kernel.empty()) text += fmt::format(", {}", kernel);
   if (result.timing) {

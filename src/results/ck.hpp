@@ -9,13 +9,15 @@
 
 namespace fmha::ck {
 
-// At the mean time; NaN for a result with no timing.
+// At the mean time, with FLOPs and bytes as ck_tile counts them; NaN for a result with no timing.
 struct Performance {
   double ms, tflops, gbps;
 };
 
 Performance performance(const Result& result);
 
+bool checks_dropout(const Result& result);    // its s_randval
+std::string scaling(const Problem& problem);  // its qscale, as its JSON spells that
 std::string mode(const Problem& problem);
 std::string layouts(const Problem& problem);  // "bhsd", or for inputs and outputs "bhsd-bshd"
 std::uint64_t workspace_mib(const Result& result);

@@ -74,7 +74,8 @@ const char* ck_mask(const Mask& mask) {
 Json ck_forward_json(const Problem& p) {
   return {{"io_layout", ck::layouts(p)}, {"seqlen_kpads", p.s_kpad.empty() ? -1 : p.s_kpad.front()},
           {"scale_s", softmax_scale(p)}, {"lse", int{p.lse}},
-          {"squant", int{is_scaled(p)}}, {"vlayout", p.v_by_columns ? "c" : "r"}};
+          {"squant", int{is_scaled(p)}}, {"vlayout", p.v_by_columns ? "c" : "r"},
+          {"qscale", ck::scaling(p)}};
 }
 
 Json ck_backward_json(const Result& result) {
@@ -83,7 +84,7 @@ Json ck_backward_json(const Result& result) {
           {"o_perm", truth(p.operm == Layout::kBhsd)},
           {"scale", softmax_scale(p)},
           {"use_dbias", int{p.dbias}},
-          {"s_randval", 0},
+          {"s_randval", int{ck::checks_dropout(result)}},
           {"deterministic", truth(p.deterministic)},
           {"mask", ck_mask(p.mask)},
           {"mask_left", p.mask.left},

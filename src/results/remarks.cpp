@@ -4,7 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
+#include "problem/text.hpp"
 #include "results/layout.hpp"
 
 namespace fmha {
@@ -52,7 +54,59 @@ std::string details(const Result& result) {
                                           result.reference, result.check_seconds));
 }
 
+std::optional<std::string> unseen_keys_note(const Problem& p) {
+  if (p.mask.alignment != Alignment::kTopLeft || p.mask.right < 0) return std::nullopt;
+  if (why_invalid(p) || why_unsupported(p)) return std::nullopt;
+  const KeyCount keys = count_keys(p);
+  if (2 * keys.past_reach <= keys.all) return std::nullopt;
+  const bool listed = !p.seqlens_q.empty() || !p.seqlens_k.empty();
+  const double copies = listed ? 1 : static_cast<double>(p.b);
+  Mask lower = p.mask;
+  lower.alignment = Alignment::kBottomRight;
+  return fmt::format(
+      "-mask={} is top-left, so {} only the first {:.0f} of {:.0f} keys are seen and timed; for "
+      "queries that follow the keys, as in decoding, use the bottom-right -mask={}",
+      to_text(p.mask),
+      listed ? "over the sequences of a batch" : fmt::format("at -s={} -s_k={}", p.s, p.s_k),
+      (keys.all - keys.past_reach) / copies, keys.all / copies, to_text(lower));
+}
+
+// The first few distinct notes, and a count of the rest.
+class UnseenKeys {
+ public:
+  void add(const Problem& problem) {
+    constexpr std::size_t kMostNotes = 3;
+    const std::optional<std::string> note = unseen_keys_note(problem);
+    if (note && shapes_.insert(*note).second && notes_.size() < kMostNotes) notes_.push_back(*note);
+  }
+
+  void append_to(std::vector<std::string>& notes) const {
+    notes.insert(notes.end(), notes_.begin(), notes_.end());
+    if (shapes_.size() == notes_.size()) return;
+    notes.push_back(fmt::format("a top-left mask leaves most keys unseen in {} as well",
+                                counted(shapes_.size() - notes_.size(), "other shape")));
+  }
+
+ private:
+  std::set<std::string> shapes_;
+  std::vector<std::string> notes_;
+};
+
 }  // namespace
+
+void note_unseen_keys(std::span<const Problem> problems, std::vector<std::string>& notes) {
+  UnseenKeys unseen;
+  for (const Problem& problem : problems) unseen.add(problem);
+  unseen.append_to(notes);
+}
+
+void note_unseen_keys(std::span<const SavedRun> runs, std::vector<std::string>& notes) {
+  UnseenKeys unseen;
+  for (const SavedRun& run : runs) {
+    for (const SavedResult& result : run.results) unseen.add(result.problem);
+  }
+  unseen.append_to(notes);
+}
 
 std::string remarks(const RunRecord& run, const Result& result, bool verbose) {
   std::string text;

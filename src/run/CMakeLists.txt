@@ -6,7 +6,11 @@ add_library(fmha_run STATIC
   devices.cpp
   dump.cpp
   examiner.cpp
+  input_axes.cpp
   input_file.cpp
+  input_names.cpp
+  input_rows.cpp
+  input_sequences.cpp
   interface.cpp
   kernel_filter.cpp
   kv_cache.cpp

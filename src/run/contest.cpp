@@ -39,6 +39,7 @@ void Contest::enter(const Entrant& entrant) {
         devices_);
   };
   if (const auto reason = why_invalid(problem_)) return add("").stop(Status::kInvalid, *reason);
+  if (const auto lack = why_unsupported(problem_)) return add("").stop(Status::kUnsupported, *lack);
   if (entrant.why_absent) return add("").stop(Status::kUnsupported, *entrant.why_absent);
   if (!entrant.kernels) {
     const auto tuned =

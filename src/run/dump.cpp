@@ -66,13 +66,6 @@ void add_lengths(const Problem& p, Archive& archive) {
   }
 }
 
-// The dump holds the inputs itself, and so names no other file.
-std::string flags_of(Problem problem) {
-  problem.load.clear();
-  problem.flags_of_file.clear();
-  return shell_command(problem_arguments(problem));
-}
-
 }  // namespace
 
 double dump_bytes(const Problem& problem) {
@@ -100,8 +93,10 @@ void dump(const std::string& path, const Operands& operands, const Result& resul
     archive.tensors.push_back({"keep", &keep, padding_of(p, Role::kDbias, keep.shape())});
   }
   add_lengths(p, archive);
-  archive.metadata = {
-      {"problem", flags_of(p)}, {"backend", result.backend}, {"kernel", result.kernel}};
+  // The dump holds the inputs itself, and so names no other file.
+  archive.metadata = {{"problem", shell_command(problem_arguments(without_file(p)))},
+                      {"backend", result.backend},
+                      {"kernel", result.kernel}};
   try {
     replace_file(path, {to_safetensors(std::move(archive))});
   } catch (const std::system_error& error) {

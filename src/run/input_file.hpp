@@ -1,36 +1,31 @@
 // The file that -load reads.
 #pragma once
 
-#include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "run/roles.hpp"
-#include "tensors/tensor_file.hpp"
+#include "run/input_rows.hpp"
 
 namespace fmha {
 
 // The inputs among a file's tensors. Everything here throws BadTensorFile.
 class InputFile {
  public:
-  struct Input {
-    std::string name;             // as the file spells it
-    Shape shape;                  // as b, h, s, d, or for the slopes b, h, 1, 1
-    std::string scale_name = {};  // of the tensor that gave the shape its scale, or empty
-  };
-
-  struct Lengths {
-    std::string name;
-    std::vector<std::int64_t> values;  // empty where the file has none
-  };
-
-  // Refuses a wrong dtype or rank.
-  explicit InputFile(const std::string& path);
+  // `axes` and `ignored` are -load_axes and -load_ignore. Refuses a file whose meaning is in doubt.
+  InputFile(TensorFile file, std::optional<Layout> axes, std::string_view ignored);
+  explicit InputFile(const Problem& problem);
 
   const FileHeader& header() const { return file_.header(); }
-  const Input* find(Role role) const;  // null where the file has none
-  const Lengths& query_lengths() const { return query_lengths_; }
-  const Lengths& key_lengths() const { return key_lengths_; }
+  const InputNames& names() const { return names_; }
+  const Arrangement& contents() const { return contents_; }
+  std::vector<double> read_numbers(const std::string& name) { return file_.read_numbers(name); }
+
+  const StoredInput* find(Role role) const;  // null where the file has none
+
+  // What that role is made of: at most one tensor, but a bias is the sum of its own and the mask.
+  std::vector<const StoredInput*> terms(Role role) const;
 
   // The inputs that a valid problem takes from the file: those that it has, and gives no style.
   std::vector<Role> supplied(const Problem& problem) const;
@@ -46,12 +41,11 @@ class InputFile {
   void fill(const Problem& problem, Role role, Tensor& tensor);
 
  private:
-  Input read_input(Role role, const std::string& name);
   float convert(const Problem& problem, Role role, Tensor* tensor);  // the largest magnitude
 
   TensorFile file_;
-  std::map<Role, Input> inputs_;
-  Lengths query_lengths_, key_lengths_;
+  InputNames names_;
+  Arrangement contents_;
 };
 
 }  // namespace fmha

@@ -169,7 +169,7 @@ Operands::Operands(const Problem& problem) : problem_(problem) {
 
 std::vector<Role> Operands::load() {
   try {
-    InputFile file(problem_.load);
+    InputFile file(problem_);
     file.check_shapes(problem_);
     std::vector<Role> roles = file.supplied(problem_);
     for (const Role role : roles) file.fill(problem_, role, (*this)[role]);
