@@ -126,20 +126,20 @@ FMHA_ANYWHERE double truncation(Index terms) {
 }
 
 struct Envelope {
-  double scale = 0;             // c
-  double cap = 0, per_cap = 0;  // both 0 where there is none
-  Index group = 0;              // g
-  double unit_roundoff = 0;     // u
-  double rounding = 0;          // u^2 / 3
-  double dot_error = 0;         // e d / 16
-  double underflow = 0;         // t
-  double floor = 0;             // t^2 / 3
-  double most_score_error = 1;  // the most that it moves a weight by, in units of that weight
-  double grid_steps = 0;        // of 8-bit weights, in a power of two; 0 in 16 bits
-  double coarsest_top = 1;      // forward's underflow is t times rowmax(P), or times this if less
-  double weight_floor = 0;      // the same, but no less than kLeastVariance
-  double dbias_floor = 0;       // what underflow adds to the variance of dbias
-  double grid_shift = 0;        // adding it rounds a weight to the subnormal numbers
+  double scale = 0;                  // c
+  double cap = 0, per_cap = 0;       // both 0 where there is none
+  Index group = 0;                   // g
+  double unit_roundoff = 0;          // u
+  double rounding = 0;               // u^2 / 3
+  double dot_error = 0;              // e d / 16
+  double underflow = 0;              // t
+  double floor = 0;                  // t^2 / 3
+  double most_score_error = 1;       // the most that it moves a weight by, in units of that weight
+  double grid_steps = 0;             // of 8-bit weights, in a power of two; 0 in 16 bits
+  double most_underflow = HUGE_VAL;  // of all a row's weights in forward, in units of t
+  double weight_floor = 0;           // the same, but no less than kLeastVariance
+  double dbias_floor = 0;            // what underflow adds to the variance of dbias
+  double grid_shift = 0;             // adding it rounds a weight to the subnormal numbers
   double least_off_grid = 0;
   double ds_roundings = 2;                   // P's and its own
   double last_rounding = 0, last_floor = 0;  // `rounding` and `floor` of a 16-bit output
@@ -193,8 +193,10 @@ struct Envelope {
   }
 
   // The variance that underflow adds to a weight of forward, where the row's largest is 1.
-  FMHA_ANYWHERE double underflow_variance(const SoftmaxSums& sums) const {
-    return weight_floor * square(at_most(coarsest_top * sums.weight, 1.0));
+  FMHA_ANYWHERE double underflow_variance(const SoftmaxSums& sums, Index keys) const {
+    if (sums.weight == 0) return weight_floor;
+    return weight_floor *
+           at_most(square(most_underflow * sums.weight) / static_cast<double>(keys), 1.0);
   }
 
   // How far a weight lies from the nearest subnormal number. The sum does the rounding.

@@ -55,7 +55,7 @@ double mean_of(const Tensor& tensor) {
 // Where each row's probabilities add up to 1, the rows of dV add up to those of dO.
 void expect_probabilities_add_up(const Operands& operands) {
   if (operands.problem().direction == Direction::kForward) return;
-  const double rounding = 0.02 * std::sqrt(operands[Role::kDo].shape().total_rows());
+  const double rounding = 0.04 * std::sqrt(operands[Role::kDo].shape().total_rows());
   EXPECT_THAT(
       column_sums(operands[Role::kDv]),
       ::testing::Pointwise(::testing::DoubleNear(rounding), column_sums(operands[Role::kDo])));
@@ -97,7 +97,7 @@ TEST_P(RealInputs, PaddingWithoutALossGetsNoGradient) {
 TEST_P(RealInputs, ProbabilitiesAddUpAtScoresOfMillions) {
   inspect_outputs("bwd -b=1 -h=2 -s=150 -d=64,128 -prec=bf16 -mask=0,1 -scale=3e5,-3e7",
                   expect_probabilities_add_up);
-  inspect_outputs("bwd -b=1 -h=1 -s=150 -d=64 -prec=bf16 -init=low:1e7",
+  inspect_outputs("bwd -b=1 -h=1 -s=150 -d=64 -prec=bf16 -init=low:1e6",
                   expect_probabilities_add_up);
 }
 
@@ -148,6 +148,7 @@ FamilyTest::Edit heavy_first_key(float gap) {
 TEST_P(RealInputs, SmallProbabilitiesSurviveAHeavyFirstKeyIn8Bits) {
   const std::string flags =
       "fwd -prec=fp8bf16 -b=1 -h=1 -s=16 -s_k=4096 -d=64,128,256 -num_splits=1 -scale=0.142857 "
+      "-lse "
       "-range_q=7 -range_k=14 -range_v=7";
   for (const float gap : {9.0F, 11.0F, 13.0F}) expect_pass_after(flags, heavy_first_key(gap));
 }

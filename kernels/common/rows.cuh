@@ -54,34 +54,42 @@ struct AnyRows {
   }
 };
 
-// The first 16 rows, and 16 columns from `column` on.
-template <class Source>
-FMHA_DEVICE Fragment<16> read_square(const Source& rows, int column) {
-  using Values = Accumulator<16>;
-  Fragment<16> square;
+// The first 16 rows as a left factor, Count columns from `column` on.
+template <int Count, class Source>
+FMHA_DEVICE Fragment<Count> read_left(const Source& rows, int column) {
+  using Values = Accumulator<Count>;
+  Fragment<Count> factor;
   FMHA_UNROLL
-  for (int i = 0; i < square.kCount; ++i) {
-    square.pairs[i] = rows.pair(lane_row() + 8 * Values::half_of(2 * i),
+  for (int i = 0; i < factor.kCount; ++i) {
+    factor.pairs[i] = rows.pair(lane_row() + 8 * Values::half_of(2 * i),
                                 column + lane_column() + Values::column_of(2 * i));
   }
-  return square;
+  return factor;
 }
 
-// The dot products of the first 16 rows of each. They take the steps of a tile's product in its
-// order, and so have its bits.
-template <Element Type, class Source>
-FMHA_DEVICE Accumulator<16> dot_rows(const Source& left, const Source& right) {
+// Adds the dot products of `left` with the first 16 rows of `right`, from `column` on. They take
+// the steps of a tile's product in its order, and so have its bits.
+template <Element Type, int Count, class Source>
+FMHA_DEVICE void add_dots(Accumulator<16>& sums, const Fragment<Count>& left, const Source& right,
+                          int column) {
+  FMHA_UNROLL
+  for (int step = 0; step < Count / 16; ++step) {
+    Fragment<16> factor = read_left<16>(right, column + 16 * step);
+#ifndef FMHA_AMD_LAYOUT
+    factor = {{factor.pairs[0], factor.pairs[2], factor.pairs[1], factor.pairs[3]}};
+#endif
+    multiply_add<Type>(sums.values, &left.pairs[step * factor.kCount], factor);
+  }
+}
+
+// The same for the first 16 rows of each, and all their columns.
+template <Element Type, class Left, class Right>
+FMHA_DEVICE Accumulator<16> dot_rows(const Left& left, const Right& right) {
+  constexpr int kAtOnce = 64;
   Accumulator<16> sums{};
   FMHA_ROLLED
-  for (int column = 0; column < left.columns; column += 32) {
-    FMHA_UNROLL
-    for (int step = column; step < column + 32; step += 16) {
-      Fragment<16> factor = read_square(right, step);
-#ifndef FMHA_AMD_LAYOUT
-      factor = {{factor.pairs[0], factor.pairs[2], factor.pairs[1], factor.pairs[3]}};
-#endif
-      multiply_add<Type>(sums.values, read_square(left, step).pairs, factor);
-    }
+  for (int column = 0; column < left.columns; column += kAtOnce) {
+    add_dots<Type>(sums, read_left<kAtOnce>(left, column), right, column);
   }
   return sums;
 }

@@ -64,13 +64,15 @@ class Softmax {
     }));
   }
 
-  // Takes any block, as an ordinary online softmax does.
+  // Takes any block, as an ordinary online softmax does. Says whether the lane's offsets rose.
   template <int Keys, int HeadDim>
-  FMHA_DEVICE void absorb_raising(const Accumulator<Keys>& scores, float scale,
+  FMHA_DEVICE bool absorb_raising(const Accumulator<Keys>& scores, float scale,
                                   Weights<Keys>& weights, Accumulator<HeadDim>& output,
                                   float top_log2 = 0) {
+    const Softmax before = *this;
     move_offsets(output, scale, [&] { cover(scores, scale, top_log2); });
     absorb_covered(scores, scale, weights);
+    return offset_[0] > before.offset_[0] || offset_[kHalves - 1] > before.offset_[kHalves - 1];
   }
 
   // Tries a block with the offsets as they are, and takes it only if they will do. A row that has

@@ -13,8 +13,8 @@ FMHA_DEVICE float natural_unit(const Scoring& scoring) {
 }
 
 // For a warp's 16 rows from `row` on. Writes their `far_lse`, and if that matters to any, marks the
-// gate and says so. `Altered` instances may have a cap or a bias.
-template <Element Type, bool Altered>
+// gate and says so.
+template <Element Type, auto Tile>
 FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, int row,
                                float (&given)[2]) {
   const auto rows_of = [&](const RowPointer& tensor, int head, int first, int count, int columns) {
@@ -23,7 +23,7 @@ FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, i
   };
   const auto score = [&](Accumulator<16>& scores, int key) {
     const Scoring& scoring = params.scoring;
-    if constexpr (Altered) {
+    if constexpr (alters_scores(Tile)) {
       if (scoring.inward != 0) cap(scores, scoring);
       if (scoring.bias_path != BiasPath::kNone) {
         add_direct_bias<Type, false>(scores, scoring, work, work.head, row, key);
@@ -36,7 +36,7 @@ FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, i
   };
   const Band& band = work.band;
   Lse again[2];
-  const bool matters = sum_far_rows<Type>(
+  const bool matters = sum_far_rows<Type, Tile.head_dim>(
       rows_of(params.q_rows, work.head, work.queries.first, band.rows, params.head_dim),
       rows_of(params.k_rows, work.kv_head, work.keys.first, band.columns, params.head_dim),
       rows_of(params.d_o_rows, work.head, work.queries.first, band.rows, params.value_dim), band,

@@ -66,7 +66,8 @@ class NarrowForward {
       const Blocks interior = work.band.interior(row_in(work), kWarpRows, kKeys);
       const Blocks unmasked{uniform(interior.first - first), uniform(interior.end - first)};
       const int steps = end - first;
-      int due = 1;  // the step before which the softmax is levelled next
+      int due = 1;         // the step before which the softmax is levelled next
+      bool covers = true;  // does not try the offsets: at first, and for as long as they rise
       Slot next_k = shared_.tiles.wait_full(cursor_);
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
@@ -88,12 +89,11 @@ class NarrowForward {
           hide(scores, work.band, row_in(work), (first + step) * kKeys, -kInfinity);
         }
         Weights weights;
-        if (step == 0) {
-          softmax.cover(scores, scale_, params_.top_log2);
-          softmax.absorb_covered(scores, scale_, weights);
-        } else if (!softmax.try_absorb(scores, scale_, weights)) {
-          softmax.absorb_raising(scores, scale_, weights, output, params_.top_log2);
-          due = step + 1;
+        if (covers || !softmax.try_absorb(scores, scale_, weights)) {
+          const bool rose =
+              softmax.absorb_raising(scores, scale_, weights, output, params_.top_log2);
+          covers = step > 0 && !all_lanes(!rose);
+          if (covers) due = step + 1;
         }
         add_values(weights, v, output);
       }

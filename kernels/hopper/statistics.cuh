@@ -34,9 +34,9 @@ FMHA_DEVICE void prefetch_lse(const Params& params, const Work& work, int row, i
 }
 
 // For a warp's 16 rows from `row` on.
-template <Element Type, int ValueDim, bool Altered>
+template <Element Type, auto Tile>
 FMHA_DEVICE RowStatistics measure_rows(const BackwardParams& params, const Work& work, int row) {
-  constexpr int kPieces = (ValueDim + 31) / 32;  // of 8 values, for each lane and row
+  constexpr int kPieces = (Tile.value_dim + 31) / 32;  // of 8 values, for each lane and row
   const int lane = afresh(lane_index());
   uint4 o[2][kPieces] = {};
   uint4 d_o[2][kPieces] = {};
@@ -73,7 +73,7 @@ FMHA_DEVICE RowStatistics measure_rows(const BackwardParams& params, const Work&
     }
     result.delta[half] = quotient(-row_sum(sums[0] + sums[1]), params.dropout.rescale);
   }
-  result.far = note_far_rows<Type, Altered>(params, work, row, lse);
+  result.far = note_far_rows<Type, Tile>(params, work, row, lse);
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const float offset = quotient(-lse[half], params.lse_unit);

@@ -135,7 +135,7 @@ FMHA_DEVICE RowStatistics prepare_rows(const BackwardParams& params, const Work&
   if constexpr (is_narrow(Type)) {
     return measure_and_widen_rows<Type, Tile>(params, work, row);
   } else {
-    return measure_rows<Type, Tile.value_dim, alters_scores(Tile)>(params, work, row);
+    return measure_rows<Type, Tile>(params, work, row);
   }
 }
 

@@ -238,7 +238,7 @@ class PortableBackward {
   FMHA_DEVICE void renormalise_far_rows(Strip& scores, const Statistics (&statistics)[kHalves],
                                         int head, int row) const {
     const Place place(params_, params_.key_grid, own_position());  // anew, to hold no register
-    const Lse* own = params_.far_lse + place.first_lse(params_, head) + row + lane_row();
+    const Lse* own = params_.far_lse + place.first_lse(params_, head) + afresh(row) + lane_row();
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
       if (!Ends::has_far_lse(statistics[half])) continue;

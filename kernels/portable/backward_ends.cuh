@@ -171,10 +171,11 @@ class PortableEnds {
         if constexpr (kGeneral) add_bias<Type>(params, place, place.head, row, key, scores);
       };
       Lse again[kHalves];
-      sum_far_rows<Type>(place.queries(inputs[params.q], place.head, params.dim),
-                         place.keys(inputs[params.k], place.head / params.group_size, params.dim),
-                         place.queries(inputs[params.d_o], place.head, params.value_dim), band, row,
-                         score, lse, again);
+      sum_far_rows<Type, kDim>(
+          place.queries(inputs[params.q], place.head, params.dim),
+          place.keys(inputs[params.k], place.head / params.group_size, params.dim),
+          place.queries(inputs[params.d_o], place.head, params.value_dim), band, row, score, lse,
+          again);
       if (lane_column() != 0) continue;
       FMHA_UNROLL
       for (int half = 0; half < kHalves; ++half) {

@@ -10,6 +10,18 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
+// V may lie by columns.
+struct ValueRows {
+  Rows rows;
+  int64_t column_stride;
+
+  FMHA_DEVICE uint32_t pair(int row, int column) const {
+    if (row >= rows.count || column >= rows.columns) return 0;
+    const uint16_t* first = rows.data + row * rows.stride + column * column_stride;
+    return first[0] | uint32_t{first[column_stride]} << 16;
+  }
+};
+
 // A warp takes 16 rows of dK, or of dQ, through the "others": the queries or the keys.
 template <bool OfKeys>
 class Repair {
@@ -76,7 +88,9 @@ class Repair {
     const Rows d_o = place_.queries(params_.d_o, head, params_.value_dim).from(row);
     Scores scores = dot_rows<kType>(place_.queries(params_.q, head, params_.dim).from(row),
                                     place_.keys(params_.k, kv_head, params_.dim).from(key));
-    Scores ds = dot_rows<kType>(d_o, place_.keys(params_.v, kv_head, params_.value_dim).from(key));
+    Scores ds = dot_rows<kType>(
+        d_o,
+        ValueRows{place_.keys(params_.v, kv_head, params_.value_dim).from(key), params_.v.column});
     Scores slope{};
     scale_scores(params_, params_.scale, scores, slope);
     add_bias<kType>(params_, place_, head, row, key, scores);

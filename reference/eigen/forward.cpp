@@ -122,11 +122,12 @@ class ForwardWorker {
     const Index columns = setup_.v.columns;
     for (Index i = 0; i < queries_.size(); ++i) {
       const Index row = head_.query_row(queries_.begin + i);
+      const double floor = envelope.underflow_variance(
+          sums_[i], head_.visibility.keys_of(queries_.begin + i).size());
       finish_row(head_, queries_.begin + i, sums_[i], result_);
       for (Index c = 0; c < columns; ++c) {
         const double value = output_(i, c) * sums_[i].normaliser();
-        const double spread =
-            spread_(i, c) + envelope.underflow_variance(sums_[i]) * seen_squares_(i, c);
+        const double spread = spread_(i, c) + floor * seen_squares_(i, c);
         result_.o.value[row * columns + c] = value;
         result_.o.sigma[row * columns + c] = envelope.o_sigma(head_, value, spread, sums_[i]);
       }

@@ -95,7 +95,7 @@ void adapt(Setup& setup, const Forward* forward) {
   envelope.least_off_grid = std::sqrt(envelope.floor);
   envelope.ds_roundings = 1;
   envelope.grid_steps = 0.5 / format.unit_roundoff;
-  envelope.coarsest_top = std::max(weight_level(setup, false), 1.0) / 64;
+  envelope.most_underflow = 2 * std::max(weight_level(setup, false), 1.0);
 
   fill_profiles(setup.q, &RowProfiles::score, setup.query_profiles);
   fill_profiles(setup.k, &RowProfiles::score, setup.key_profiles);

@@ -112,9 +112,10 @@ __global__ void __launch_bounds__(kThreads)
                                             slice.queries[at / sums.columns]);
       } else {
         const SoftmaxSums softmax = slice.softmax[at / sums.columns];
+        const Index keys = head.visibility.keys_of(own.begin + n / sums.columns).size();
         value[at] = sums.value[at] * softmax.normaliser();
         const double spread =
-            sums.spread[at] + slice.envelope.underflow_variance(softmax) * sums.common[at];
+            sums.spread[at] + slice.envelope.underflow_variance(softmax, keys) * sums.common[at];
         sigma[at] = slice.envelope.o_sigma(head, value[at], spread, softmax);
       }
     }
