@@ -85,7 +85,7 @@ FMHA_DEVICE void add_dots(Accumulator<16>& sums, const Fragment<Count>& left, co
 // The same for the first 16 rows of each, and all their columns.
 template <Element Type, class Left, class Right>
 FMHA_DEVICE Accumulator<16> dot_rows(const Left& left, const Right& right) {
-  constexpr int kAtOnce = 64;
+  constexpr int kAtOnce = 32;
   Accumulator<16> sums{};
   FMHA_ROLLED
   for (int column = 0; column < left.columns; column += kAtOnce) {

@@ -111,14 +111,20 @@ class Queue {
     return schedule.dealt + static_cast<int>(__shfl_sync(kWholeWarp, ticket, 0));
   }
 
+  static FMHA_DEVICE GateState read_at_once(const GateState& state) {
+    uint64_t both;
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(both) : "l"(&state) : "memory");
+    return {static_cast<unsigned>(both), static_cast<int>(both >> 32)};
+  }
+
   // Gives the state's `far`.
   static FMHA_DEVICE int pass(const GateState& state, int opens) {
-    uint64_t both;
+    GateState seen;
     do {
-      asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(both) : "l"(&state) : "memory");
-    } while (static_cast<int>(both) < opens);
+      seen = read_at_once(state);
+    } while (static_cast<int>(seen.count) < opens);
     fence_global_async_proxy();
-    return static_cast<int>(both >> 32);
+    return seen.far;
   }
 
   Work work_[kSlots];

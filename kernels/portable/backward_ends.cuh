@@ -182,7 +182,7 @@ class PortableEnds {
         const int below = 8 * half;
         if (far[half]) params.far_lse[own + below] = again[half];
         const float base_2 = far[half] ? -0.0F : fused(lse[half], kLog2E, 0);
-        target[strip + lane_row() + below][0] = lse[half] == -kInfinity ? kInfinity : base_2;
+        target[strip + lane_row() + below][0] = lse[half] == -kInfinity ? -lse[half] : base_2;
       }
     }
   }

@@ -30,7 +30,7 @@ class Repair {
   static constexpr int kPairs = kColumns / 2 / kLanes;  // of a lane, in a row
   using Scores = Accumulator<16>;
   using Bits = KeepBits<16, 16>;
-  static constexpr int kScoreBytes = 16 * 16 * sizeof(float);
+  static constexpr int kScoreBytes = sizeof(float) * 16 * 16;
 
  public:
   static constexpr int kWarpBytes = kScoreBytes + Bits::kBytes;
@@ -106,7 +106,7 @@ class Repair {
       const int64_t at = place_.first_lse(params_, head) + row + own;
       const float given = own < d_o.count ? params_.lse[at] : -kInfinity;
       lse[half] =
-          is_far(given) ? params_.far_lse[at] : Lse{given == -kInfinity ? kInfinity : given, 0};
+          is_far(given) ? params_.far_lse[at] : Lse{given == -kInfinity ? -given : given, 0};
       delta[half] = dot(d_o, place_.queries(params_.o, head, params_.value_dim).from(row), own);
     }
     FMHA_UNROLL
