@@ -42,7 +42,8 @@ install(FILES ${manual}/fmha_bench.bash RENAME fmha_bench
 foreach(directory site-functions vendor-completions)
   install(FILES ${manual}/_fmha_bench DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/${directory})
 endforeach()
-install(FILES LICENSE README.md src/report/page/chartjs-licence.txt TYPE DOC)
+install(FILES LICENSE README.md CHANGELOG.md cmake/re2-licence.txt
+  src/report/page/chartjs-licence.txt TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 # Where Debian looks for a package's licence.
 install(FILES LICENSE RENAME copyright DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/fmha-bench)

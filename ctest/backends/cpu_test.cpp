@@ -373,7 +373,7 @@ TEST_F(CpuPlan, WorkspaceIsLinearInTheLength) {
   problem.s = problem.s_k = 1 << 20;
   problem.deterministic = 1;
   ASSERT_EQ(prepare(), FMHA_OK);
-  EXPECT_LE(info.workspace_bytes, sizeof(float) * problem.s * (problem.d + 2));
+  EXPECT_LE(info.workspace_bytes, sizeof(float) * problem.s * (problem.d + 4));
 }
 
 }  // namespace

@@ -33,6 +33,7 @@ TEST_P(NarrowForward, VByColumnsOfAnyLength) {
   expect_pass(flags + "-b=2 -s=9 -s_k=1,71,288");
   expect_pass(flags + "-b=2 -s=9 -s_k=304 -kv_eff_lens=299,17");
   expect_pass(flags + "-s=9:0:40:3 -s_k=71:5:0:300");
+  expect_pass(flags + "-b=1 -s=9 -s_k=71 -q_eff_lens=0");
 }
 
 // Only the keys that some query sees are copied.

@@ -20,7 +20,8 @@ inline namespace FMHA_TARGET {
 // Of a warp's 16 rows. `scale` is positive, includes log2(e), and is the same in every call.
 //
 // A bias can make a whole row's scores any finite number, which `scale` would round by much or take
-// to -inf. So with `Biased` the offsets are scores, and are subtracted before scaling.
+// to -inf. So a `Biased` softmax also keeps the score that each offset comes from, and subtracts
+// that before it scales. A row that is so far out has no usable offset, and every block covers it.
 template <Element Type, bool Biased = false>
 class Softmax {
   static_assert(!(Biased && is_narrow(Type)));
@@ -32,7 +33,7 @@ class Softmax {
   FMHA_DEVICE Softmax() {
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
-      offset_[half] = -kInfinity;
+      offset_[half] = peak_[half] = -kInfinity;
       sum_[half] = 0;
     }
   }
@@ -50,7 +51,13 @@ class Softmax {
       FMHA_UNROLL
       for (int i = 1; i < kRun; ++i) score = fast_max(score, highest[first + i]);
       score = row_max(score);
-      offset_[half] = fast_max(offset_[half], Biased ? score : lowered(score * scale, top_log2));
+      if constexpr (Biased) {
+        peak_[half] = fast_max(peak_[half], score);
+        offset_[half] =
+            __builtin_fabsf(peak_[half] * scale) < kFarLse ? peak_[half] * scale : -kInfinity;
+      } else {
+        offset_[half] = fast_max(offset_[half], lowered(score * scale, top_log2));
+      }
     }
   }
 
@@ -76,15 +83,12 @@ class Softmax {
   }
 
   // Tries a block with the offsets as they are, and takes it only if they will do. A row that has
-  // seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum. So does one
-  // whose offset is too far out to be scaled.
+  // seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum.
   template <int Keys>
   FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, float scale,
                               Weights<Keys>& weights) {
     const Sums sums = exponentiate(scores, weights, [&](float score, int half) {
-      if constexpr (!Biased) return fused(score, scale, -offset_[half]);
-      const float offset = offset_[half] * scale;
-      return fused(score, scale, __builtin_fabsf(offset) < kFarLse ? -offset : kInfinity);
+      return fused(score, scale, -offset_[half]);
     });
     if (__builtin_expect(!all_lanes(is_in_range(sums)), 0)) return false;
     add(sums);
@@ -124,7 +128,7 @@ class Softmax {
     for (int half = 0; half < kHalves; ++half) {
       const float sum = row_sum(sum_[half]);
       inverse[half] = sum == 0 ? 0 : fast_inverse(sum) * factor;
-      lse[half] = {offset_[half] * (Biased ? scale * kLn2 : kLn2), fast_log2(sum) * kLn2};
+      lse[half] = {origin(half) * (Biased ? scale * kLn2 : kLn2), fast_log2(sum) * kLn2};
     }
     output.scale_rows(inverse);
   }
@@ -148,9 +152,11 @@ class Softmax {
     return offset - lower > by + 0x1p-6F ? fused(__builtin_fabsf(lower), 0x1p-23F, lower) : lower;
   }
 
-  // In powers of two, for a `value` in the offsets' unit.
+  FMHA_DEVICE float origin(int half) const { return Biased ? peak_[half] : offset_[half]; }
+
+  // In powers of two, for a `value` in the origin's unit.
   FMHA_DEVICE float above_offset(float value, int half, float scale) const {
-    const float excess = value - (offset_[half] == -kInfinity ? 0 : offset_[half]);
+    const float excess = value - (origin(half) == -kInfinity ? 0 : origin(half));
     return Biased ? excess * scale : excess;
   }
 
@@ -159,7 +165,7 @@ class Softmax {
   FMHA_DEVICE void move_offsets(Accumulator<HeadDim>& output, float scale, Move move) {
     float correction[kHalves];
     FMHA_UNROLL
-    for (int half = 0; half < kHalves; ++half) correction[half] = offset_[half];
+    for (int half = 0; half < kHalves; ++half) correction[half] = origin(half);
     move();
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
@@ -198,6 +204,7 @@ class Softmax {
   }
 
   float offset_[kHalves];
+  float peak_[kHalves];  // `Biased` only
   float sum_[kHalves];
 };
 

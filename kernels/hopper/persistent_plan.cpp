@@ -86,6 +86,7 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
     : instance(instance),
       shapes(problem),
       maps(problem.sequence_count > 0),
+      copies_values_(design.strip_keys > 0),
       alibi_(problem.bias_kind == FMHA_ALIBI),
       drop_in_memory_(problem.drop_in_memory != 0 && problem.drop_256ths != 0) {
   gpu_machine().load(instance.main);
@@ -134,7 +135,7 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
 void PersistentPlan::bind(const fmha_buffers& buffers, int query_box, int key_box, Params& params) {
   maps.update(params.q, buffers.q, shapes.q, query_box);
   maps.update(params.k, buffers.k, shapes.k, key_box);
-  if (value_copy.count == 0) maps.update(params.v, buffers.v, shapes.v, key_box);
+  if (!copies_values_) maps.update(params.v, buffers.v, shapes.v, key_box);
   if (params.scoring.bias_path == BiasPath::kCopied) {
     maps.update(params.bias, buffers.bias, shapes.bias, query_box);
   }

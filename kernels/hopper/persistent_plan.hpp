@@ -51,6 +51,7 @@ class PersistentPlan : public Plan {
  private:
   uint64_t partial_bytes_ = 0;
   int blocks_ = 0;
+  bool copies_values_;
   bool alibi_;
   bool drop_in_memory_;
 };
