@@ -18,6 +18,8 @@ FILES = [
     "share/zsh/site-functions/_fmha_bench",
     "share/doc/fmha_bench/docs/cli.md",
     "share/doc/fmha_bench/chartjs-licence.txt",
+    "share/doc/fmha_bench/re2-licence.txt",
+    "share/doc/fmha_bench/CHANGELOG.md",
     "share/fmha_bench/result.schema.json",
 ]
 
