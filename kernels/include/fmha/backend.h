@@ -1,7 +1,8 @@
 /* The C interface that every attention backend implements.
  *
  * A caller describes a problem once (`prepare`), allocates the workspace that the plan asks for,
- * and then calls `run` as often as it likes.
+ * and then calls `run` as often as it likes. With `device_lengths` the problem holds only bounds, so
+ * one plan, or a CUDA graph of its `run`, serves every step of a trainer or a server.
  *
  * Every struct starts with its own size and only grows at the end. A new field's zero value means
  * "as before the field existed", so both sides zero-initialise what they fill in. */
@@ -61,6 +62,13 @@ typedef enum fmha_feature {
   FMHA_FEATURE_WIDENS = 8192  /* a bf16 kernel that also takes 8-bit inputs */
 } fmha_feature;
 
+/* What a backend promises beyond the minimum. */
+typedef enum fmha_ability {
+  FMHA_TAKES_DEVICE_LENGTHS = 1,
+  FMHA_TAKES_16_BYTE_ALIGNMENT = 2, /* see fmha_buffers */
+  FMHA_RUNS_CONCURRENTLY = 4        /* see `run` */
+} fmha_ability;
+
 /* Why a call did not return FMHA_OK: one NUL-terminated line for the user. */
 typedef struct fmha_message {
   char text[512];
@@ -79,7 +87,7 @@ typedef struct fmha_sequence {
 } fmha_sequence;
 
 /* Gradients, a bias and RoPE's tables have the "wide type": the input type, or bf16 where that has
- * 8 bits. */
+ * 8 bits. Start from fmha_default_problem(): a mask of zeros is a window of one key. */
 typedef struct fmha_problem {
   size_t struct_size;
   fmha_direction direction;
@@ -103,7 +111,7 @@ typedef struct fmha_problem {
   /* With none, each batch entry is one sequence of all its rows. Otherwise b, s and s_k are only
    * the tensors' extents (b is 1 where sequences are packed), and i, j and `shift` count within a
    * sequence. Rows outside all sequences may hold NaN on input and anything on output. The array is
-   * in host memory, and valid only during `prepare`. */
+   * in host memory, and valid only during `prepare`. It is null with `device_lengths`. */
   int64_t sequence_count;
   const fmha_sequence* sequences;
 
@@ -161,9 +169,31 @@ typedef struct fmha_problem {
   int64_t rotary_dim, rotary_rows;
   int64_t new_keys;
   fmha_strides k_new, v_new;
+
+  /* With `device_lengths`, each `run` reads its `sequence_count` sequences from fmha_buffers, in
+   * stream order, and the problem only bounds them. Unused sequences have no queries and no keys.
+   * A bound of 0 stands for the most that the tensors allow. Dropout's mask follows from
+   * `max_queries` and `max_keys`, so a forward and its backward need the same. */
+  int32_t device_lengths;
+  int64_t max_queries, max_keys; /* of one sequence, new keys included */
+  int64_t max_total_keys;        /* of all sequences together */
 } fmha_problem;
 
-/* Each pointer is aligned to 256 bytes, and may be null where its tensor has no elements. */
+/* No mask, no feature, and sizes, strides and scale still to be set. */
+static inline fmha_problem fmha_default_problem(void) {
+#ifdef __cplusplus
+  fmha_problem problem = {};
+#else
+  fmha_problem problem = {0};
+#endif
+  problem.struct_size = sizeof problem;
+  problem.mask_left = problem.mask_right = -1;
+  return problem;
+}
+
+/* Each pointer may be null where its tensor has no elements. It is aligned to 256 bytes, or for a
+ * backend with FMHA_TAKES_16_BYTE_ALIGNMENT to 16, and to one element where that is a float or an
+ * integer. */
 typedef struct fmha_buffers {
   size_t struct_size;
   const void* q;
@@ -181,6 +211,18 @@ typedef struct fmha_buffers {
   const int32_t *block_table, *cache_index;
   const void *k_new, *v_new;
   const void *rotary_cos, *rotary_sin;
+
+  /* For `device_lengths`. Sequence n starts at row cu_seqlens[n] of batch entry 0, or without
+   * `cu_seqlens` at row 0 of batch entry n. It has seqlens[n] rows, or without `seqlens` all those
+   * up to cu_seqlens[n + 1] or the entry's end. Queries and keys are both packed or both not,
+   * except that a cache takes no `cu_seqlens_k`.
+   *
+   * No value makes `run` hang or leave its buffers. A start is moved into its tensor, and a length
+   * is cut to what that tensor and the bounds allow, or to 0 if negative. Where overlaps or
+   * `max_total_keys` leave no room for a sequence, its rows of the outputs hold anything, as do rows
+   * that two sequences write. A sequence with fewer keys than `new_keys` appends none. */
+  const int32_t *cu_seqlens_q, *cu_seqlens_k; /* sequence_count + 1 each */
+  const int32_t *seqlens_q, *seqlens_k;       /* sequence_count each */
 } fmha_buffers;
 
 typedef struct fmha_options {
@@ -238,7 +280,8 @@ typedef struct fmha_backend {
                          fmha_plan_info* info, fmha_message* message);
 
   /* Enqueues all the work on `stream` (a cudaStream_t or hipStream_t) without waiting for the
-   * device. Calls on one plan must not overlap, on the host or on the device. */
+   * device. With FMHA_RUNS_CONCURRENTLY, calls on one plan may overlap on the host and on the
+   * device, if each has its own outputs and workspace. */
   fmha_status (*run)(fmha_plan* plan, const fmha_buffers* buffers, void* stream,
                      fmha_message* message);
 
@@ -258,6 +301,8 @@ typedef struct fmha_backend {
                          fmha_message* message);
   fmha_status (*collect)(fmha_plan* plan, const fmha_buffers* buffers, void* stream,
                          fmha_message* message);
+
+  uint32_t abilities; /* of fmha_ability */
 } fmha_backend;
 
 /* What a plugin defines. Its result lives as long as the process. */
