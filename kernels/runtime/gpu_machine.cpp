@@ -13,6 +13,7 @@
 #include "dispatch/family.hpp"
 #include "fmha/boundary.hpp"
 #include "runtime/machine.hpp"
+#include "runtime/memo.hpp"
 
 namespace fmha::kernels {
 namespace {
@@ -33,86 +34,88 @@ int current_device() {
   return device;
 }
 
+struct Device {
+  std::string architecture;
+  int sm_count;
+  bool starts_kernels_early;
+};
+
 #ifdef FMHA_WITH_HIP
+Device query(int device) {
+  hipDeviceProp_t properties{};
+  check<backends::Unavailable>(hipGetDeviceProperties(&properties, device), "no usable GPU");
+  const char* name = properties.gcnArchName;  // such as gfx90a:sramecc+:xnack-
+  return {std::string(name, std::strcspn(name, ":")), properties.multiProcessorCount, false};
+}
+
 hipFunction_t handle_of(const Kernel& kernel) {
   return static_cast<hipFunction_t>(const_cast<void*>(kernel.function));
 }
+
+void grant_shared_memory(const Kernel& /*kernel*/) {}
 #else
-int attribute(cudaDeviceAttr which) {
-  int value = 0;
-  check<backends::Unavailable>(cudaDeviceGetAttribute(&value, which, current_device()),
-                               "no usable GPU");
-  return value;
+Device query(int device) {
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    check<backends::Unavailable>(cudaDeviceGetAttribute(&value, which, device), "no usable GPU");
+    return value;
+  };
+  const int major = attribute(cudaDevAttrComputeCapabilityMajor);
+  return {"sm_" + std::to_string(10 * major + attribute(cudaDevAttrComputeCapabilityMinor)),
+          attribute(cudaDevAttrMultiProcessorCount), major >= 9};
+}
+
+void grant_shared_memory(const Kernel& kernel) {
+  check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             kernel.shared_bytes),
+        "loading a kernel");
 }
 #endif
+
+int query_registers(const Kernel& kernel) {
+#ifdef FMHA_WITH_HIP
+  if (int count = 0; kernel.loaded) {
+    check(hipFuncGetAttribute(&count, HIP_FUNC_ATTRIBUTE_NUM_REGS, handle_of(kernel)),
+          "reading a kernel's attributes");
+    return count;
+  }
+#endif
+  FMHA_GPU(FuncAttributes) attributes{};
+  check(FMHA_GPU(FuncGetAttributes)(&attributes, kernel.function), "reading a kernel's attributes");
+  return attributes.numRegs;
+}
 
 class GpuMachine final : public Machine {
  public:
   Gpu current_gpu() const override {
-#ifdef FMHA_WITH_HIP
-    hipDeviceProp_t properties{};
-    check<backends::Unavailable>(hipGetDeviceProperties(&properties, current_device()),
-                                 "no usable GPU");
-    const char* name = properties.gcnArchName;  // such as gfx90a:sramecc+:xnack-
-    return {this, std::string(name, std::strcspn(name, ":")), properties.multiProcessorCount};
-#else
-    const int capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
-                           attribute(cudaDevAttrComputeCapabilityMinor);
-    return {this, "sm_" + std::to_string(capability), attribute(cudaDevAttrMultiProcessorCount)};
-#endif
+    const Device& device = current();
+    return {this, device.architecture, device.sm_count};
   }
 
   const Kernel& mover() const override { return *gpu_common().mover; }
   const Kernel& repairer() const override { return *gpu_common().repairer; }
 
-  void load([[maybe_unused]] const Kernel& kernel) const override {
-#ifndef FMHA_WITH_HIP
-    check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               kernel.shared_bytes),
-          "loading a kernel");
-#endif
-  }
+  void load(const Kernel& kernel) const override { registers(kernel); }
 
   int registers(const Kernel& kernel) const override {
-#ifdef FMHA_WITH_HIP
-    if (int count = 0; kernel.loaded) {
-      check(hipFuncGetAttribute(&count, HIP_FUNC_ATTRIBUTE_NUM_REGS, handle_of(kernel)),
-            "reading a kernel's attributes");
-      return count;
-    }
-#endif
-    FMHA_GPU(FuncAttributes) attributes{};
-    check(FMHA_GPU(FuncGetAttributes)(&attributes, kernel.function),
-          "reading a kernel's attributes");
-    return attributes.numRegs;
+    return registers_.get({current_device(), kernel.function}, [&] {
+      grant_shared_memory(kernel);
+      return query_registers(kernel);
+    });
   }
 
   void launch(const Kernel& kernel, int blocks, const void* params, void* stream) const override {
-    void* argument = const_cast<void*>(params);
-#ifdef FMHA_WITH_HIP
-    if (kernel.loaded) {
-      return check(hipModuleLaunchKernel(handle_of(kernel), blocks, 1, 1, kernel.threads, 1, 1,
-                                         kernel.shared_bytes, static_cast<Stream>(stream),
-                                         &argument, nullptr),
-                   "launching a kernel");
+    const auto start = [&] {
+      return enqueue(kernel, blocks, const_cast<void*>(params), static_cast<Stream>(stream));
+    };
+    auto status = start();
+    if (status == FMHA_GPU(ErrorInvalidValue)) {
+      // A grant belongs to a context, which the caller may have reset or replaced since load().
+      static_cast<void>(FMHA_GPU(GetLastError)());
+      grant_shared_memory(kernel);
+      status = start();
     }
-#else
-    if (kernel.starts_early && attribute(cudaDevAttrComputeCapabilityMajor) >= 9) {
-      cudaLaunchAttribute early{};
-      early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-      early.val.programmaticStreamSerializationAllowed = 1;
-      const cudaLaunchConfig_t config{dim3(blocks),
-                                      dim3(kernel.threads),
-                                      static_cast<size_t>(kernel.shared_bytes),
-                                      static_cast<Stream>(stream),
-                                      &early,
-                                      1};
-      return check(cudaLaunchKernelExC(&config, kernel.function, &argument), "launching a kernel");
-    }
-#endif
-    check(FMHA_GPU(LaunchKernel)(kernel.function, dim3(blocks), dim3(kernel.threads), &argument,
-                                 kernel.shared_bytes, static_cast<Stream>(stream)),
-          "launching a kernel");
+    check(status, "launching a kernel");
   }
 
   std::shared_ptr<void> upload(const void* data, size_t bytes) const override {
@@ -124,6 +127,39 @@ class GpuMachine final : public Machine {
     check(FMHA_GPU(StreamSynchronize)(nullptr), "copying a plan's tables");
     return owner;
   }
+
+ private:
+  const Device& current() const {
+    const int device = current_device();
+    return devices_.get(device, [&] { return query(device); });
+  }
+
+  FMHA_GPU(Error_t) enqueue(const Kernel& kernel, int blocks, void* params, Stream stream) const {
+#ifdef FMHA_WITH_HIP
+    if (kernel.loaded) {
+      return hipModuleLaunchKernel(handle_of(kernel), blocks, 1, 1, kernel.threads, 1, 1,
+                                   kernel.shared_bytes, stream, &params, nullptr);
+    }
+#else
+    if (kernel.starts_early && current().starts_kernels_early) {
+      cudaLaunchAttribute early{};
+      early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+      early.val.programmaticStreamSerializationAllowed = 1;
+      const cudaLaunchConfig_t config{dim3(blocks),
+                                      dim3(kernel.threads),
+                                      static_cast<size_t>(kernel.shared_bytes),
+                                      stream,
+                                      &early,
+                                      1};
+      return cudaLaunchKernelExC(&config, kernel.function, &params);
+    }
+#endif
+    return FMHA_GPU(LaunchKernel)(kernel.function, dim3(blocks), dim3(kernel.threads), &params,
+                                  kernel.shared_bytes, stream);
+  }
+
+  mutable Memo<int, Device> devices_;
+  mutable Memo<std::pair<int, const void*>, int> registers_;  // of what is loaded, by device
 };
 
 }  // namespace
