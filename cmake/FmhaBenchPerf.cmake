@@ -21,7 +21,7 @@ endfunction()
 #                          [RELATIVE_TO backend] [BASELINES directory] [RUNS count] [FLAGS flag...])
 #
 # Adds the test NAME, labelled `perf`, which times a suite and compares it with the baseline of the
-# device found, and the target record-NAME, which makes that baseline. See docs/regressions.md.
+# device found, and the target record-NAME, which records it. See docs/guide/regressions.md.
 function(fmha_bench_add_perf_test name)
   set(options CONFIG BACKEND THRESHOLD RELATIVE_TO BASELINES RUNS)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "${options}" FLAGS)

@@ -1,4 +1,4 @@
-// The rounding model of docs/validation.md, one score or one element at a time.
+// The rounding model of docs/internals/envelope.md, one score or one element at a time.
 //
 // Variances are summed by float32 matrix products, whose range is too small for the squares of
 // bf16 numbers. So each factor is brought into a safe range first: elements to [1, 2^32] in units

@@ -37,7 +37,7 @@ struct Sequence {
   std::int64_t shift = 0, alibi_shift = 0;  // in place of the Attention's
 };
 
-// docs/features.md defines each of the features.
+// docs/reference/features.md defines each of the features.
 struct Attention {
   Element element = Element::kFp16;
   std::int64_t b = 0, h = 0, h_k = 0, s = 0, s_k = 0, d = 0, d_v = 0;

@@ -1,4 +1,4 @@
-// What a trial should give, score by score from docs/features.md.
+// What a trial should give, score by score from docs/reference/features.md.
 #pragma once
 
 #include <vector>

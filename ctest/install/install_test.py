@@ -16,7 +16,7 @@ FILES = [
     "share/man/man1/fmha_bench.1",
     "share/bash-completion/completions/fmha_bench",
     "share/zsh/site-functions/_fmha_bench",
-    "share/doc/fmha_bench/docs/cli.md",
+    "share/doc/fmha_bench/docs/reference/cli.md",
     "share/doc/fmha_bench/chartjs-licence.txt",
     "share/doc/fmha_bench/re2-licence.txt",
     "share/doc/fmha_bench/CHANGELOG.md",

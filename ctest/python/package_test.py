@@ -37,8 +37,9 @@ class Package(WithTorch):
         self.scratch = Path(directory.name)
         self.copy = self.scratch / "sources"
         shutil.copytree(PACKAGES, self.copy / "scripts/python")
-        (self.copy / "docs").mkdir()
-        for name in ("pyproject.toml", "CMakeLists.txt", "LICENSE", ".gitignore", "docs/python.md"):
+        (self.copy / "docs/guide").mkdir(parents=True)
+        readme = "docs/guide/python.md"
+        for name in ("pyproject.toml", "CMakeLists.txt", "LICENSE", ".gitignore", readme):
             shutil.copy(ROOT / name, self.copy / name)
         (self.copy / "build/lib/fmha_bench").mkdir(parents=True)
         (self.copy / "build/lib/fmha_bench/stale.py").touch()

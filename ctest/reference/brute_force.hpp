@@ -1,4 +1,4 @@
-// Attention and its envelope straight from docs/validation.md: one row at a time, all in float64.
+// Attention and its envelope from docs/internals/envelope.md: one row at a time, all in float64.
 #pragma once
 
 #include "sample.hpp"

@@ -1,4 +1,4 @@
-// The rule of docs/validation.md, on a test's grids.
+// The rule of docs/reference/validation.md, on a test's grids.
 #pragma once
 
 #include "sample.hpp"

@@ -106,7 +106,7 @@ struct Sample : Shape {
   Quantisation quantisation;
 };
 
-// One query head of one sequence, straight from docs/features.md.
+// One query head of one sequence, straight from docs/reference/features.md.
 struct Part : Sequence {
   bool sees(Index i, Index j) const;
   double bias(Index i, Index j) const;

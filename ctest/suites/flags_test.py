@@ -245,14 +245,14 @@ class Runs(CommandLine):
 
 class Help(CommandLine):
     def test_the_manual_names_every_flag_and_command_and_has_every_page(self) -> None:
-        usage, manual = self.call("--help").stdout, (DOCS / "cli.md").read_text()
+        usage, manual = self.call("--help").stdout, (DOCS / "reference/cli.md").read_text()
         flags = re.findall(r"(?m)^  -(\S+?)=", usage)
         self.assertIn("columns", flags)
         for flag in flags:
             self.assertIn(f"`{re.sub('^init-style(?=-[kvd])', '', flag)}`", manual)
         for command in re.findall(r"(?m)^  fmha_bench ([a-z]+) ", usage):
             self.assertRegex(manual, rf"(?m)^fmha_bench (\[fwd\|)?\[?{command}\b")
-        for page in re.findall(r"\w+\.md", usage):
+        for page in re.findall(r"\w+/\w+\.md", usage):
             self.assertTrue((DOCS / page).exists(), page)
 
     def test_a_command_shows_only_its_own_flags(self) -> None:

@@ -1,4 +1,4 @@
-// Attention forward for few queries and many keys, on any matrix cores. docs/decode.md explains it.
+// Attention forward for few queries and many keys, on any matrix cores: docs/internals/decode.md.
 #pragma once
 
 #include "common/softmax.cuh"

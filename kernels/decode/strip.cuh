@@ -61,7 +61,7 @@ class PackedStrip {
     }
   }
 
-  // The mask of docs/features.md. The two keys of a pair share a draw.
+  // The mask of docs/reference/features.md. The two keys of a pair share a draw.
   FMHA_DEVICE void drop(Fragment<16>& weights, int key) const {
     const portable::Dropout& dropout = params_.dropout;
     const uint64_t seed = dropout.state != nullptr ? dropout.state[0] : dropout.seed;

@@ -1,4 +1,4 @@
-// Attention backward in one pass. docs/hopper.md explains the schedule.
+// Attention backward in one pass. docs/internals/hopper.md explains the schedule.
 #pragma once
 
 #include "hopper/backward_ends.cuh"

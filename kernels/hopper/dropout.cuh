@@ -1,5 +1,5 @@
-// The dropout mask of docs/features.md, in registers. A draw covers four queries by four keys, and
-// lanes 4 apart each hold half of those scores, so they share out the draws and swap the bits.
+// The dropout mask of docs/reference/features.md, in registers. A draw covers 4 queries by 4 keys.
+// Lanes 4 apart each hold half of those scores, so they share out the draws and swap the bits.
 #pragma once
 
 #include "common/fragment.cuh"

@@ -1,4 +1,4 @@
-// Attention forward in 16 bits. docs/hopper.md explains the schedule.
+// Attention forward in 16 bits. docs/internals/hopper.md explains the schedule.
 #pragma once
 
 #include "hopper/dropout.cuh"

@@ -1,4 +1,4 @@
-// The second pass of the two-pass backward: dK and dV. docs/hopper.md explains the schedule.
+// The second pass of the two-pass backward: dK and dV. See docs/internals/hopper.md.
 #pragma once
 
 #include "hopper/query_pass.cuh"

@@ -1,4 +1,4 @@
-// Attention backward in one pass, for 8-bit inputs. docs/hopper.md explains the schedule.
+// Attention backward in one pass, for 8-bit inputs. docs/internals/hopper.md explains the schedule.
 #pragma once
 
 #include "hopper/backward_ends.cuh"

@@ -1,4 +1,4 @@
-// Attention forward in 8 bits. docs/hopper.md explains the schedule.
+// Attention forward in 8 bits. docs/internals/hopper.md explains the schedule.
 //
 // The 8-bit wgmma cuts every product off 13 bits below the accumulator's leading one, so a long sum
 // loses more and more of its terms: 131,072 ones add up to 16,384. So each block's P V starts from

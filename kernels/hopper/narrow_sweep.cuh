@@ -1,5 +1,5 @@
 // A tile of 128 keys on its way through blocks of 8-bit rows: what both backward kernels do for dK
-// and dV. docs/hopper.md explains the schedule.
+// and dV. docs/internals/hopper.md explains the schedule.
 #pragma once
 
 #include "hopper/feed.cuh"

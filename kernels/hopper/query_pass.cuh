@@ -1,5 +1,5 @@
-// The first pass of the two-pass backward: dQ, dbias and the statistics. docs/hopper.md explains
-// the schedule.
+// The first pass of the two-pass backward: dQ, dbias and the statistics.
+// docs/internals/hopper.md explains the schedule.
 #pragma once
 
 #include "hopper/dropout.cuh"

@@ -1,5 +1,6 @@
-// The dropout mask of docs/features.md. One draw covers four queries by four keys. A warp's lanes
-// share out its draws and pass the bits through shared memory, so none is wasted in any layout.
+// The dropout mask of docs/reference/features.md. One draw covers four queries by four keys. A
+// warp's lanes share out its draws and pass the bits through shared memory, so none is wasted in
+// any layout.
 #pragma once
 
 #include "common/fragment.cuh"

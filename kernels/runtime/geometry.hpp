@@ -26,7 +26,7 @@ struct Lengths {
 // Each of the two over all sequences.
 Lengths longest_of(const fmha_problem& problem);
 
-// Q and K of the dropout mask in docs/features.md.
+// Q and K of the dropout mask in docs/reference/features.md.
 struct DropoutGroups {
   uint32_t queries, keys;
 };

@@ -1,4 +1,4 @@
-// What 8-bit inputs change in the rounding model of docs/validation.md.
+// What 8-bit inputs change in the rounding model of docs/internals/envelope.md.
 //
 // Both references work on the codes, with Q's and K's scales folded into the softmax's. Results
 // become true values only at the very end.

@@ -76,5 +76,5 @@ when_configured() {
 
 build_target() {
   when_configured cmake --build "$build" --parallel "$jobs" --target "$1" ||
-    die "the build failed; docs/building.md has the options"
+    die "the build failed; docs/guide/building.md has the options"
 }

@@ -64,15 +64,16 @@ constexpr Entry kExitStatuses[] = {
      "backend's kernels"},
     {"255", "bad usage or a bad file; or every case invalid or too large for memory"}};
 
-constexpr Entry kPages[] = {{"cli.md", "every flag, sweeps, and the departures from ck_tile"},
-                            {"suites.md", "suites, models, and the figures that end a sweep"},
-                            {"plugins.md", "your own kernel in C or C++; python.md, in Python"},
-                            {"compiling.md", "-specs, tune and -tuning"},
-                            {"results.md", "the table and the JSON file"},
-                            {"regressions.md", "compare, and gates in ctest"},
-                            {"reports.md", "report, and the formats for dashboards"},
-                            {"sharding.md", "-shard, -resume, -device=all, merge and Slurm"},
-                            {"installing.md", "packages, and the kernel library"}};
+constexpr Entry kPages[] = {
+    {"reference/cli.md", "every flag, sweeps, and the departures from ck_tile"},
+    {"guide/suites.md", "suites, models, and the figures that end a sweep"},
+    {"guide/plugins.md", "your own kernel in C or C++; guide/python.md, in Python"},
+    {"guide/compiling.md", "-specs, tune and -tuning"},
+    {"reference/results.md", "the table and the JSON file"},
+    {"guide/regressions.md", "compare, and gates in ctest"},
+    {"guide/reports.md", "report, and the formats for dashboards"},
+    {"guide/sharding.md", "-shard, -resume, -device=all, merge and Slurm"},
+    {"guide/installing.md", "packages, and the kernel library"}};
 
 constexpr std::string_view kWhere = "in docs/ of the source, or of share/doc/fmha_bench";
 
@@ -150,7 +151,7 @@ std::string help_text(const Command* command) {
   text += "  fmha_bench --help | --version\n\n" + wrap("", kSyntax) + flag_lines(nullptr);
   text += "\nExamples:\n" + entry_lines(kExamples, "fmha_bench ", 45);
   text += "\nExit status:\n" + entry_lines(kExitStatuses, "", 3);
-  return text + fmt::format("\nManual, {}:\n", kWhere) + entry_lines(kPages, "", 14);
+  return text + fmt::format("\nManual, {}:\n", kWhere) + entry_lines(kPages, "", 20);
 }
 
 }  // namespace fmha::cli

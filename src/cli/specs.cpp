@@ -41,7 +41,8 @@ compile::Architecture architecture_of(const DeviceFacts& gpu) {
     return compile::find_architecture(gpu.arch);
   } catch (const BadValue&) {
     throw Absent(fmt::format(
-        "no kernel can be compiled for this GPU, {}; see docs/architectures.md", gpu.arch));
+        "no kernel can be compiled for this GPU, {}; see docs/reference/architectures.md",
+        gpu.arch));
   }
 }
 

@@ -1,4 +1,4 @@
-// The verdict on each case. docs/regressions.md has the rules.
+// The verdict on each case. docs/guide/regressions.md has the rules.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// One kernel to compile at run time. docs/compiling.md lists the keys.
+// One kernel to compile at run time. docs/guide/compiling.md lists the keys.
 #pragma once
 
 #include <map>

@@ -1,4 +1,4 @@
-// The constants of the timing method in docs/timing.md.
+// The constants of the timing method in docs/reference/timing.md.
 #pragma once
 
 namespace fmha {

@@ -26,7 +26,7 @@ enum class Init {
   kNormalInteger,
   kTrigonometric,
   kFp8Range,
-  // The hard inputs of docs/inputs.md.
+  // The hard inputs of docs/reference/inputs.md.
   kSharp,
   kOutliers,
   kLow,

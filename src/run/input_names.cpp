@@ -150,10 +150,10 @@ void InputNames::check_strangers(const FileHeader& header,
   std::erase_if(inputs,
                 [&](auto& name) { return !looks_like_input(name, header.tensors.at(name)); });
   if (inputs.empty()) return;
-  throw BadTensorFile(fmt::format(
-      "tensor '{}' looks like an input, and is not understood; save it in a form that inputs.md of "
-      "the manual lists, or run without it with {}",
-      excerpt(inputs.front()), flag_to_ignore(inputs)));
+  throw BadTensorFile(
+      fmt::format("tensor '{}' looks like an input, and is not understood; save it in a form that "
+                  "docs/guide/captures.md lists, or run without it with {}",
+                  excerpt(inputs.front()), flag_to_ignore(inputs)));
 }
 
 bool InputNames::has_cache() const {

@@ -1,4 +1,4 @@
-// How other harnesses check a kernel. docs/selftest.md gives the sources of their rules.
+// How other harnesses check a kernel. docs/guide/selftest.md gives the sources of their rules.
 #pragma once
 
 #include <cmath>

@@ -1,4 +1,4 @@
-// The file that `tune` writes and -tuning reads. docs/compiling.md describes it.
+// The file that `tune` writes and -tuning reads. docs/guide/compiling.md describes it.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// The rule of docs/validation.md, applied to one tensor.
+// The rule of docs/reference/validation.md, applied to one tensor.
 #pragma once
 
 #include <functional>

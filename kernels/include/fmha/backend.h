@@ -1,8 +1,8 @@
 /* The C interface that every attention backend implements.
  *
  * A caller describes a problem once (`prepare`), allocates the workspace that the plan asks for,
- * and then calls `run` as often as it likes. With `device_lengths` the problem holds only bounds, so
- * one plan, or a CUDA graph of its `run`, serves every step of a trainer or a server.
+ * and then calls `run` as often as it likes. With `device_lengths` the problem holds only bounds,
+ * so one plan, or a CUDA graph of its `run`, serves every step of a trainer or a server.
  *
  * Every struct starts with its own size and only grows at the end. A new field's zero value means
  * "as before the field existed", so both sides zero-initialise what they fill in. */
@@ -130,8 +130,8 @@ typedef struct fmha_problem {
   int64_t alibi_stride;
 
   /* Dropout discards `drop_256ths` / 256 of the weights, 0 to 255, and scales up the rest.
-   * docs/features.md defines which. With `drop_in_memory` the seed and offset here are 0, and the
-   * real ones are in `drop_state`. */
+   * docs/reference/features.md defines which. With `drop_in_memory` the seed and offset here are 0,
+   * and the real ones are in `drop_state`. */
   int32_t drop_256ths;
   int32_t drop_in_memory;
   uint64_t drop_seed, drop_offset;
@@ -219,8 +219,8 @@ typedef struct fmha_buffers {
    *
    * No value makes `run` hang or leave its buffers. A start is moved into its tensor, and a length
    * is cut to what that tensor and the bounds allow, or to 0 if negative. Where overlaps or
-   * `max_total_keys` leave no room for a sequence, its rows of the outputs hold anything, as do rows
-   * that two sequences write. A sequence with fewer keys than `new_keys` appends none. */
+   * `max_total_keys` leave no room for a sequence, its rows of the outputs hold anything, as do
+   * rows that two sequences write. A sequence with fewer keys than `new_keys` appends none. */
   const int32_t *cu_seqlens_q, *cu_seqlens_k; /* sequence_count + 1 each */
   const int32_t *seqlens_q, *seqlens_k;       /* sequence_count each */
 } fmha_buffers;

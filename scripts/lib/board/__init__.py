@@ -1,1 +1,1 @@
-"""Turns result files into the tables and the chart of docs/performance.md."""
+"""Turns result files into the tables and the chart of docs/reference/performance.md."""

@@ -55,7 +55,7 @@ def main() -> int:
     parser.add_argument("--draw", type=int)
     parser.add_argument("--print", action="store_true")
     parser.add_argument("--has-chart", action="store_true", help="only say so, by the status")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs/reference/performance.md")
     parser.add_argument("results", type=Path, nargs="*")
     options = parser.parse_args()
     if options.draw is not None:

@@ -1,5 +1,5 @@
 // The factors that cuDNN's 8-bit graphs need beyond the interface's scales, and its 8-bit
-// gradients. docs/backends.md says how each is chosen.
+// gradients. docs/reference/backends.md says how each is chosen.
 #pragma once
 
 #include <array>
