@@ -170,6 +170,23 @@ TEST(Wire, CarriesEveryFieldOfAStructThatItHasNeverSeen) {
   EXPECT_THROW(isolate::from_wire<Outer>(bytes.substr(0, bytes.size() - 1)), std::runtime_error);
 }
 
+TEST(Wire, CarriesAStructOfAHundredFields) {
+  struct Wide {
+    int a0, a1, a2, a3, a4, a5, a6, a7, a8, a9, b0, b1, b2, b3, b4, b5, b6, b7, b8, b9, c0, c1, c2,
+        c3, c4, c5, c6, c7, c8, c9, d0, d1, d2, d3, d4, d5, d6, d7, d8, d9, e0, e1, e2, e3, e4, e5,
+        e6, e7, e8, e9, f0, f1, f2, f3, f4, f5, f6, f7, f8, f9, g0, g1, g2, g3, g4, g5, g6, g7, g8,
+        g9, h0, h1, h2, h3, h4, h5, h6, h7, h8, h9, i0, i1, i2, i3, i4, i5, i6, i7, i8, i9, j0, j1,
+        j2, j3, j4, j5, j6, j7, j8, j9;
+  };
+  Wide sent{};
+  sent.a0 = 1;
+  sent.j9 = 2;
+  const std::string bytes = isolate::to_wire(sent);
+  EXPECT_EQ(bytes.size(), 100 * sizeof(int));
+  EXPECT_EQ(isolate::from_wire<Wide>(bytes).a0, 1);
+  EXPECT_EQ(isolate::from_wire<Wide>(bytes).j9, 2);
+}
+
 // The program in a process group of its own, stopped in a hang after two finished cases.
 class Stopping : public testing::Test {
  protected:

@@ -1,7 +1,10 @@
 # C++20 can bind a struct's fields only to a list of names of the right length: one for each.
+# Boost.PFR has such lists, but Debian 12's Boost is too old for it, and apt removes SciPy to
+# install the newer one.
+set(most_fields 128)
 set(names "")
 set(bindings "")
-foreach(count RANGE 1 64)
+foreach(count RANGE 1 ${most_fields})
   list(APPEND names f${count})
   list(JOIN names ", " listed)
   string(APPEND bindings "

@@ -27,6 +27,7 @@ constexpr auto count_fields() {
   if constexpr (requires { Struct{Fields{}..., AnyField{}}; }) {
     return count_fields<Struct, Fields..., AnyField>();
   } else {
+    static_assert(sizeof...(Fields) <= kMostFields, "raise most_fields in isolate/CMakeLists.txt");
     return FieldCount<sizeof...(Fields)>();
   }
 }
