@@ -4,6 +4,11 @@ target_include_directories(fmha_interface INTERFACE
 add_library(fmha_bench::plugin ALIAS fmha_interface)
 set_target_properties(fmha_interface PROPERTIES EXPORT_NAME plugin)
 
+# For variant/features.hpp.
+add_library(fmha_features INTERFACE)
+target_include_directories(fmha_features INTERFACE .)
+target_link_libraries(fmha_features INTERFACE fmha_interface)
+
 add_library(fmha_kernels STATIC
   cache/prelude.cpp
   cache/remainder.cpp
@@ -26,7 +31,8 @@ add_library(fmha_kernels STATIC
   portable/setup.cpp
   runtime/demands.cpp
   runtime/geometry.cpp
-  runtime/shapes.cpp)
+  runtime/shapes.cpp
+  variant/dropout.cpp)
 target_include_directories(fmha_kernels PRIVATE .)
 target_link_libraries(fmha_kernels PUBLIC fmha_interface PRIVATE OpenMP::OpenMP_CXX)
 list(JOIN FMHA_KERNEL_ARCHITECTURES " " names)

@@ -8,6 +8,7 @@
 #include "runtime/geometry.hpp"
 #include "runtime/shapes.hpp"
 #include "runtime/tables.hpp"
+#include "variant/mask.hpp"
 
 namespace fmha::kernels::cache {
 namespace {

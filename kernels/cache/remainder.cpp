@@ -6,6 +6,7 @@
 #include "dispatch/family.hpp"
 #include "runtime/geometry.hpp"
 #include "runtime/shapes.hpp"
+#include "variant/mask.hpp"
 
 namespace fmha::kernels::cache {
 namespace {

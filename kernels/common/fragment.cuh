@@ -2,7 +2,6 @@
 // four lanes share a row: each holds one run of neighbouring columns out of every four.
 #pragma once
 
-#include "common/band.hpp"
 #include "target/target.cuh"
 
 namespace fmha::kernels {
@@ -87,37 +86,6 @@ FMHA_DEVICE float row_max(float value) {
 FMHA_DEVICE float row_sum(float value) {
   value += shuffle_xor(value, kRowLaneStride);
   return value + shuffle_xor(value, 2 * kRowLaneStride);
-}
-
-// A bit for each of this lane's first 32 columns that lies left of `column`.
-FMHA_DEVICE uint32_t own_columns_before(int column) {
-  const int offset = column - lane_column();
-  const int count = ((offset & -4 * kRun) >> 2) + smaller(offset & (4 * kRun - 1), kRun);
-  return low_bits(larger(count, 0));
-}
-
-// Replaces what the band hides in the warp's scores, which start at (row, column). Testing bits
-// costs about one instruction a score, where comparing columns costs three.
-template <int Columns>
-FMHA_DEVICE void hide(Accumulator<Columns>& scores, const Band& band, int row, int column,
-                      float hidden) {
-  static_assert(Columns <= 128, "a lane's columns must fit one word of bits");
-  uint32_t visible[kHalves];
-  FMHA_UNROLL
-  for (int half = 0; half < kHalves; ++half) {
-    const int own_row = row + lane_row() + 8 * half;
-    visible[half] = own_columns_before(band.end_column(own_row) - column) &
-                    ~own_columns_before(band.first_column(own_row) - column) &
-                    -static_cast<uint32_t>(own_row < band.rows);
-  }
-  FMHA_UNROLL
-  for (int half = 0; half < kHalves; ++half) {
-    FMHA_UNROLL
-    for (int own = 0; own < Columns / 4; ++own) {
-      if ((visible[half] & (1U << own)) == 0)
-        scores[own / kRun * 4 + 2 * half + own % kRun] = hidden;
-    }
-  }
 }
 
 }  // namespace FMHA_TARGET

@@ -45,4 +45,6 @@ FMHA_HOST_DEVICE constexpr Value larger(Value a, Value b) {
   return a > b ? a : b;
 }
 
+FMHA_HOST_DEVICE constexpr int ceil_div(int count, int size) { return (count + size - 1) / size; }
+
 }  // namespace fmha::kernels

@@ -10,9 +10,7 @@ extern const Family kFamily;
 constexpr uint32_t features_of(Element type, const portable::Tile& tile) {
   constexpr uint32_t kPlain =
       FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_SM_COUNT | FMHA_FEATURE_SPLITS | FMHA_FEATURE_CACHE;
-  constexpr uint32_t kGeneral = FMHA_FEATURE_BIAS | FMHA_FEATURE_ALIBI | FMHA_FEATURE_SOFT_CAP |
-                                FMHA_FEATURE_DROPOUT | FMHA_FEATURE_NEGATIVE_SCALE;
-  return kPlain | (tile.general != 0 ? kGeneral : 0) |
+  return kPlain | (tile.general != 0 ? kVariantFeatures : 0) |
          (widens(type, tile) ? FMHA_FEATURE_WIDENS : 0);
 }
 

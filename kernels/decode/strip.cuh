@@ -32,19 +32,23 @@ class PackedStrip {
   }
 
   FMHA_DEVICE void add_bias(Scores& scores, int key) const {
-    if (params_.bias.data != nullptr) {
+    if (params_.score.bias.data != nullptr) {
       FMHA_UNROLL
       for (int i = 0; i < Scores::kCount; ++i) {
         const int own = key_of(i, key);
         if (own >= job_.sequence.band.columns) continue;
-        scores[i] +=
-            unpack<Type>(params_.bias.data[job_.offset_in(params_.bias, row_of(i)) + own])[0];
+        scores[i] += unpack<Type>(
+            params_.score.bias.data[job_.offset_in(params_.score.bias, row_of(i)) + own])[0];
       }
-    } else if (params_.slopes != nullptr) {
-      const float* slopes = params_.slopes + job_.sequence.index * params_.slope_stride;
+    } else if (params_.score.slopes != nullptr) {
+      const float* slopes = params_.score.slopes + job_.sequence.index * params_.score.slope_stride;
       FMHA_UNROLL
       for (int i = 0; i < Scores::kCount; ++i) {
-        const int distance = row_of(i).query + job_.sequence.alibi_shift - key_of(i, key);
+        const int distance =
+            row_of(i).query +
+            (params_.score.alibi_shifted != 0 ? job_.sequence.band.columns - job_.sequence.band.rows
+                                              : 0) -
+            key_of(i, key);
         scores[i] = fused(-slopes[row_of(i).head], static_cast<float>(larger(distance, -distance)),
                           scores[i]);
       }
@@ -63,7 +67,7 @@ class PackedStrip {
 
   // The mask of docs/reference/features.md. The two keys of a pair share a draw.
   FMHA_DEVICE void drop(Fragment<16>& weights, int key) const {
-    const portable::Dropout& dropout = params_.dropout;
+    const Dropout& dropout = params_.dropout;
     const uint64_t seed = dropout.state != nullptr ? dropout.state[0] : dropout.seed;
     const uint64_t offset = dropout.state != nullptr ? dropout.state[1] : dropout.offset;
     FMHA_UNROLL
@@ -77,7 +81,8 @@ class PackedStrip {
       const uint32_t word =
           slot < 2 ? (slot == 0 ? words[0] : words[1]) : (slot == 2 ? words[2] : words[3]);
       const auto kept = [&](uint32_t column) {
-        return static_cast<int>(word >> 8 * draw_slot(column) & 0xff) < dropout.keep_256ths;
+        return static_cast<int>(word >> 8 * draw_slot(column) & 0xff) <
+               256 - static_cast<int>(dropout.thresholds & 0xff);
       };
       weights.pairs[i] &= (kept(own) ? 0xffffU : 0) | (kept(own + 1) ? 0xffff0000U : 0);
     }

@@ -8,9 +8,10 @@
 #include <vector>
 
 #include "cache/remainder.hpp"
-#include "common/band.hpp"
 #include "dispatch/architecture.hpp"
 #include "runtime/shapes.hpp"
+#include "variant/features.hpp"
+#include "variant/mask.hpp"
 
 namespace fmha::kernels {
 namespace {
@@ -71,32 +72,15 @@ const Instance& best_of(Candidates candidates, const fmha_problem& problem, cons
 
 void narrow_by_features(Candidates& candidates, const fmha_problem& p, const Gpu& gpu,
                         const std::string& where) {
-  const struct {
-    bool needed;
-    fmha_feature feature;
-    const char* text;
-  } needs[] = {{p.sequence_count > 0, FMHA_FEATURE_SEQUENCES, "sequences of their own lengths"},
-               {p.bias_kind == FMHA_ELEMENTWISE_BIAS, FMHA_FEATURE_BIAS, "-bias=e"},
-               {p.write_dbias != 0 && p.direction == FMHA_BACKWARD, FMHA_FEATURE_DBIAS, "-dbias"},
-               {p.bias_kind == FMHA_ALIBI, FMHA_FEATURE_ALIBI, "-bias=a"},
-               {p.soft_cap != 0, FMHA_FEATURE_SOFT_CAP, "-logits_soft_cap"},
-               {p.drop_256ths != 0, FMHA_FEATURE_DROPOUT, "-p_drop"},
-               {p.deterministic != 0 && p.direction == FMHA_BACKWARD, FMHA_FEATURE_DETERMINISTIC,
-                "-deterministic"},
-               {p.v.column != 1, FMHA_FEATURE_V_COLUMNS, "-vlayout=c"},
-               {p.scale < 0, FMHA_FEATURE_NEGATIVE_SCALE, "a negative -scale"},
-               {p.num_splits > 1, FMHA_FEATURE_SPLITS, "-num_splits"},
-               {p.cache_entries > 0, FMHA_FEATURE_CACHE, "-page_block_size or -cache_batch_idx"},
-               {p.new_keys > 0 || p.rotary_dim > 0, FMHA_FEATURE_APPEND, "-s_knew or -rotary_dim"},
-               {gpu.limited, FMHA_FEATURE_SM_COUNT, "-sm-count"}};
-  for (const auto& need : needs) {
-    if (!need.needed) continue;
+  const uint32_t needed = features_needed(p, gpu.limited);
+  for (const Feature& feature : kFeatureTable) {
+    if ((needed & feature.bit) == 0) continue;
     narrow(
         candidates,
         [&](const Instance& instance) {
-          return (cache::features_with_prelude(instance) & need.feature) != 0;
+          return (cache::features_with_prelude(instance) & feature.bit) != 0;
         },
-        "no instance for " + std::string(need.text) + where);
+        "no instance for " + std::string(feature.refusal) + where);
   }
 }
 

@@ -89,20 +89,20 @@ class Backward {
       if constexpr (Tile.bias != 0) {
         if (Shared::copies_bias(params_)) {
           const auto bias = shared_.bias_at(rows).panel(group_);
-          add_bias<Type, true>(p_, params_.scoring, [&](int step) {
+          add_bias<Type, true>(p_, params_.score, [&](int step) {
             return matrix_column(bias, warp_, lane_index(), step);
           });
         } else {
           const Sweep at = place();
-          add_uncopied_bias<Type, true>(p_, params_.scoring, work, work.head + at.head,
+          add_uncopied_bias<Type, true>(p_, params_.score, work, work.head + at.head,
                                         at.block * kRows, key_in(work));
         }
-        if (params_.scoring.affine != 0) hidden = -kInfinity;
+        hidden = -kInfinity;
       }
       if (masked) {
         const Sweep at = place();
         if (uniform(work.far) != 0) {
-          renormalise_rows<true>(p_, params_, work, work.head + at.head, at.block * kRows);
+          renormalise_rows<Tile, true>(p_, params_, work, work.head + at.head, at.block * kRows);
         }
         hide(p_, work.band.transposed(), key_in(work), at.block * kRows, hidden);
       }
@@ -114,7 +114,9 @@ class Backward {
         dropped.pin();
       }
 #pragma unroll
-      for (int i = 0; i < p_.kCount; ++i) p_[i] = fast_exp2(p_[i] * params_.scoring.to_log2);
+      for (int i = 0; i < p_.kCount; ++i)
+        p_[i] =
+            fast_exp2(p_[i] * (Tile.bias != 0 ? params_.score.to_log2 : params_.score.scale_log2));
       pin(p_);
       // Besides its own job, this wait stops ptxas from lifting the next above the exponentials.
       const Cursor<2> old_ds{ds_cursor_.count - 1};

@@ -86,9 +86,6 @@ class BackwardPlan final : private BackwardParams, public PersistentPlan {
       params.lse_unit = static_cast<float>(problem.scale);
     }
     params.hidden_score = problem.scale < 0 ? HUGE_VALF : -HUGE_VALF;
-    if (problem.bias_kind != FMHA_NO_BIAS) return;
-    params.scoring.affine = 0;
-    params.scoring.to_log2 = static_cast<float>(problem.scale * std::numbers::log2e);
   }
 
   uint64_t workspace_bytes() const override {
@@ -121,7 +118,7 @@ class BackwardPlan final : private BackwardParams, public PersistentPlan {
     maps.update(params.dq, buffers.dq, shapes.dq, two_pass ? kWarpRows : kGroupRows);
     maps.update(params.dk, buffers.dk, shapes.dk, kWarpRows);
     maps.update(params.dv, buffers.dv, shapes.dv, kWarpRows);
-    if (params.scoring.bias_path == BiasPath::kCopied && params.dbias_columns > 0) {
+    if (params.copies_bias != 0 && params.dbias_columns > 0) {
       maps.update(params.dbias, buffers.dbias, shapes.dbias, kWarpRows);
     }
     params.q_rows = row_pointer(buffers.q, shapes.q);

@@ -98,7 +98,7 @@ struct BackwardShared : BackwardLayout<Tile> {
   }
 
   static FMHA_DEVICE bool copies_bias(const Params& params) {
-    return Tile.bias != 0 && params.scoring.bias_path == BiasPath::kCopied;
+    return Tile.bias != 0 && params.copies_bias != 0;
   }
 };
 

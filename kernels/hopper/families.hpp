@@ -11,9 +11,6 @@ extern const Family kBackwardFamily;
 extern const Family kTwoPassFamily;
 
 inline constexpr uint32_t kPlainFeatures = FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_SM_COUNT;
-inline constexpr uint32_t kGeneralFeatures = FMHA_FEATURE_BIAS | FMHA_FEATURE_ALIBI |
-                                             FMHA_FEATURE_SOFT_CAP | FMHA_FEATURE_DROPOUT |
-                                             FMHA_FEATURE_NEGATIVE_SCALE;
 
 constexpr const Family* family_of(const ForwardTile& /*tile*/) { return &kForwardFamily; }
 constexpr const Family* family_of(const BackwardTile& /*tile*/) { return &kBackwardFamily; }
@@ -22,18 +19,17 @@ constexpr const Family* family_of(const TwoPassTile& /*tile*/) { return &kTwoPas
 constexpr uint32_t features_of(Element type, const ForwardTile& tile) {
   return kPlainFeatures | (is_narrow(type) ? FMHA_FEATURE_V_COLUMNS : 0) |
          (tile.dropout != 0 ? FMHA_FEATURE_DROPOUT : 0) |
-         (tile.general != 0 ? kGeneralFeatures : 0);
+         (tile.general != 0 ? kVariantFeatures : 0);
 }
 
 constexpr uint32_t features_of(const BackwardTile& tile) {
   return kPlainFeatures | FMHA_FEATURE_NEGATIVE_SCALE |
-         (tile.dropout != 0 ? FMHA_FEATURE_DROPOUT : 0) |
-         (tile.bias != 0 ? FMHA_FEATURE_BIAS | FMHA_FEATURE_ALIBI : 0);
+         (tile.dropout != 0 ? FMHA_FEATURE_DROPOUT : 0) | score_changes_of(tile);
 }
 
 constexpr uint32_t features_of(const TwoPassTile& tile) {
   return kPlainFeatures | FMHA_FEATURE_DETERMINISTIC |
-         (tile.general != 0 ? kGeneralFeatures | FMHA_FEATURE_DBIAS : 0);
+         (tile.general != 0 ? kVariantFeatures | FMHA_FEATURE_DBIAS : 0);
 }
 
 }  // namespace fmha::kernels::hopper

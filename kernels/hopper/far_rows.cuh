@@ -1,14 +1,16 @@
-// The 16-bit backward's use of common/far_rows.cuh.
+// The 16-bit backward's use of variant/far_rows.cuh.
 #pragma once
 
-#include "common/far_rows.cuh"
 #include "hopper/scoring.cuh"
 #include "hopper/work.cuh"
+#include "variant/far_rows.cuh"
 
 namespace fmha::kernels::hopper {
 
 // What takes a score that has its cap and bias to a natural one.
-FMHA_DEVICE float natural_unit(const Scoring& scoring) {
+template <auto Tile>
+FMHA_DEVICE float natural_unit(const ScoreChanges& scoring) {
+  if constexpr (score_changes_of(Tile) == 0) return scoring.scale;
   return scoring.affine != 0 ? 1 : scoring.unit;
 }
 
@@ -22,17 +24,17 @@ FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, i
                 tensor.row, count, columns};
   };
   const auto score = [&](Accumulator<16>& scores, int key) {
-    const Scoring& scoring = params.scoring;
-    if constexpr (alters_scores(Tile)) {
+    const ScoreChanges& scoring = params.score;
+    if constexpr (score_changes_of(Tile) != 0) {
       if (scoring.inward != 0) cap(scores, scoring);
-      if (scoring.bias_path != BiasPath::kNone) {
+      if (scoring.bias_kind == FMHA_ELEMENTWISE_BIAS) {
         add_direct_bias<Type, false>(scores, scoring, work, work.head, row, key);
       } else if (scoring.affine != 0) {
         add_alibi<false>(scores, scoring, work, work.head, row, key);
       }
     }
 #pragma unroll
-    for (float& value : scores.values) value = fused(value, natural_unit(scoring), 0);
+    for (float& value : scores.values) value = fused(value, natural_unit<Tile>(scoring), 0);
   };
   const Band& band = work.band;
   Lse again[2];
@@ -53,13 +55,13 @@ FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, i
 
 // For scores whose queries start at `row`, and that have their cap and bias. Registers are few, so
 // each lane reads one query of every 32 and hands it round.
-template <bool Transposed, int Columns>
+template <auto Tile, bool Transposed, int Columns>
 FMHA_DEVICE void renormalise_rows(Accumulator<Columns>& scores, const BackwardParams& params,
                                   const Work& work, int head, int row) {
   using Scores = Accumulator<Columns>;
   constexpr int kValues = Transposed ? Accumulator<kLanes>::kCount : Scores::kCount;  // of a read
   const int lane = fresh_lane();
-  const float unit = natural_unit(params.scoring);
+  const float unit = natural_unit<Tile>(params.score);
 #pragma unroll
   for (int first = 0; first < Scores::kCount; first += kValues, row += kLanes) {
     Lse read{0, 0};

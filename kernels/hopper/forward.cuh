@@ -75,7 +75,7 @@ class Forward {
       FMHA_DEVICE bool has_one_step() const { return keys.end - keys.first == 1; }
     };
 
-    FMHA_DEVICE float scale() const { return params_.scoring.to_log2; }
+    FMHA_DEVICE float scale() const { return params_.score.to_log2; }
 
     FMHA_DEVICE int row_in(const Work& work) const { return work.start + warp_ * kWarpRows; }
 
@@ -147,7 +147,7 @@ class Forward {
     }
 
     FMHA_DEVICE void adjust_scores(const Work& work, int key) {
-      const Scoring& scoring = params_.scoring;
+      const ScoreChanges& scoring = params_.score;
       if (scoring.inward != 0) cap(scores_, scoring);
       if (Shared::copies_bias(params_)) {
         const Slot slot = shared_.tiles.wait_full(cursor_);

@@ -64,7 +64,7 @@ struct ForwardShared {
   }
 
   static FMHA_DEVICE bool copies_bias(const Params& params) {
-    return Tile.general != 0 && params.scoring.bias_path == BiasPath::kCopied;
+    return Tile.general != 0 && params.copies_bias != 0;
   }
 
   template <class Loaded>

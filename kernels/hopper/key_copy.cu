@@ -1,6 +1,6 @@
-#include "common/band.hpp"
 #include "hopper/key_copy.hpp"
 #include "target/narrow.cuh"
+#include "variant/mask.hpp"
 
 namespace fmha::kernels::hopper {
 namespace {

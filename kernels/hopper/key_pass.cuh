@@ -30,7 +30,7 @@ class KeyPass {
   using Statistics = typename Record<kRows>::Half;
 
   static FMHA_DEVICE bool copies_bias(const Params& params) {
-    return kGeneral && params.scoring.bias_path == BiasPath::kCopied;
+    return kGeneral && params.copies_bias != 0;
   }
 
  public:
@@ -235,7 +235,7 @@ class KeyPass {
 
     FMHA_DEVICE void weigh(const Work& work, const Sweep& sweep, bool masked,
                            Accumulator<kRows>& p) {
-      const Scoring& scoring = params_.scoring;
+      const ScoreChanges& scoring = params_.score;
       const int row = sweep.block * kRows;
       const bool capped = kGeneral && scoring.inward != 0;
       const bool drops = kGeneral && has_dropout(params_);
@@ -253,7 +253,7 @@ class KeyPass {
       if constexpr (kGeneral) add_any_bias(work, work.head + sweep.head, row, p);
       if (masked) {
         if (uniform(work.far) != 0) {
-          renormalise_rows<true>(p, params_, work, work.head + sweep.head, row);
+          renormalise_rows<Tile, true>(p, params_, work, work.head + sweep.head, row);
         }
         hide(p, work.band.transposed(), key_in(work), row, -kInfinity);
       }
@@ -284,18 +284,18 @@ class KeyPass {
       if (copies_bias(params_)) {
         const Cursor<2> at = barriers_.bias.wait_full(bias_cursor_);
         const auto bias = Biases::template tile<BiasTile>(tiles_.bias, at);
-        add_bias<Type, true>(p, params_.scoring, [&](int step) {
+        add_bias<Type, true>(p, params_.score, [&](int step) {
           return matrix_column(bias, warp_, lane_index(), step);
         });
         barriers_.bias.release_after_loads(at);
       } else {
-        add_uncopied_bias<Type, true>(p, params_.scoring, work, head, row, key_in(work));
+        add_uncopied_bias<Type, true>(p, params_.score, work, head, row, key_in(work));
       }
     }
 
     FMHA_DEVICE void differentiate(Accumulator<kRows>& dp) {
       const ColumnValues<kRows> deltas = finish_product(dp);
-      const float lower = params_.scoring.inward != 0 ? 1 / kLift : 1;
+      const float lower = params_.score.inward != 0 ? 1 / kLift : 1;
       const Cursor<2> at = barriers_.weights.wait_full(weights_cursor_);
 #pragma unroll
       for (int i = 0; i < left_.kCount; i += 4) {

@@ -32,7 +32,7 @@ class NarrowForward {
     FMHA_DEVICE Consumer(const NarrowParams& params, Shared& shared, int warp)
         : params_(params), shared_(shared), warp_(warp) {
       constexpr float kLeast = 1e-30F;  // 0 would turn a hidden score into NaN
-      const float scale = params.scoring.to_log2 * __ldg(params.scales + FMHA_SCALE_Q) *
+      const float scale = params.score.scale_log2 * __ldg(params.scales + FMHA_SCALE_Q) *
                           __ldg(params.scales + FMHA_SCALE_K);
       scale_ = bits_float(uniform(static_cast<int>(float_bits(fast_max(scale, kLeast)))));
       const float output_scale =

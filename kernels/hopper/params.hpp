@@ -9,6 +9,8 @@
 #include "common/lse.hpp"
 #include "common/shared_tile.hpp"
 #include "hopper/work.hpp"
+#include "variant/dropout.hpp"
+#include "variant/score.hpp"
 
 namespace fmha::kernels::hopper {
 
@@ -21,7 +23,7 @@ struct ForwardTile {
   int held = 0;     // columns of Q in registers; the rest stay in shared memory
   int staged = 0;   // columns of O that leave at a time
   int dropout = 0;  // 1 takes dropout, faster than a general instance
-  int general = 0;  // 1 takes cap, bias, dropout and a negative scale, by run-time branches
+  int general = 0;  // 1 takes dropout and every score change, by run-time branches
 };
 
 struct BackwardTile {
@@ -32,7 +34,7 @@ struct BackwardTile {
   int row_stages = 0;  // tiles of Q and dO in shared memory
   int key_stages = 0;  // tiles of K and V
   int dropout = 0;
-  int bias = 0;         // 1 takes ALiBi and an elementwise bias, but not dbias
+  int bias = 0;         // 1 takes the changes that add to a score, but not dbias
   int wide_stages = 0;  // for 8-bit inputs: bf16 copies of Q and dO
 };
 
@@ -53,9 +55,16 @@ struct TwoPassTile {
   int general = 0;
 };
 
-// Whether it takes a cap or a bias.
-FMHA_HOST_DEVICE constexpr bool alters_scores(BackwardTile tile) { return tile.bias != 0; }
-FMHA_HOST_DEVICE constexpr bool alters_scores(TwoPassTile tile) { return tile.general != 0; }
+// Those that an instance compiles in, as bits of fmha_feature.
+FMHA_HOST_DEVICE constexpr uint32_t score_changes_of(ForwardTile tile) {
+  return tile.general != 0 ? kScoreChanges : 0;
+}
+FMHA_HOST_DEVICE constexpr uint32_t score_changes_of(BackwardTile tile) {
+  return tile.bias != 0 ? kScoreTerms : 0;
+}
+FMHA_HOST_DEVICE constexpr uint32_t score_changes_of(TwoPassTile tile) {
+  return tile.general != 0 ? kScoreChanges : 0;
+}
 
 inline constexpr int kTwoPassQueries = 2 * kGroupRows;
 inline constexpr int kTwoPassBox = 64;  // rows of one copy
@@ -86,39 +95,15 @@ struct RowPointer {
   int64_t batch, head, row;
 };
 
-// The copy engine takes a bias only if its rows are 16 bytes apart, or a multiple of that.
-enum class BiasPath : uint8_t { kNone, kCopied, kDirect };
-
-// From the product q . k to the score: x = cap ? tanh(q . k * inward) : q . k, then
-// x = x * unit + bias if `affine`.
-struct Scoring {
-  float inward;  // 0 with no cap
-  float unit;
-  float to_log2;  // takes x to the exponent; not negative, except in the one-pass backward
-  int affine;
-  BiasPath bias_path;
-  RowPointer bias;
-  int alibi_shifted;    // distances count from the bottom-right diagonal
-  const float* slopes;  // null without ALiBi
-  int64_t slope_stride;
-};
-
-struct Dropout {
-  uint32_t thresholds;  // the 256ths that are dropped, in each byte; 0 is no dropout
-  float rescale;        // 1 over the keep probability
-  uint64_t seed, offset;
-  const uint64_t* state;  // replaces seed and offset unless null
-  uint32_t query_groups, key_groups;
-};
-
 struct Params {
   TensorMap q, k, v, o, bias;
   Schedule schedule;
-  Scoring scoring;
+  ScoreChanges score;
   Dropout dropout;
   float* lse;  // null where forward is not to write it
   int heads;
   int tensor_rows;
+  int copies_bias;  // by TMA, which needs rows that are a multiple of 16 bytes apart
 };
 
 // V, and its copy in the workspace.

@@ -1,19 +1,14 @@
 #include "hopper/persistent_plan.hpp"
 
 #include <algorithm>
-#include <numbers>
-
-#include "runtime/geometry.hpp"
 
 namespace fmha::kernels::hopper {
 namespace {
 
 constexpr int kMostConsumerWarps = 3 * kGroupWarps;
 
-BiasPath bias_path_of(const fmha_problem& problem) {
-  if (problem.bias_kind != FMHA_ELEMENTWISE_BIAS || problem.bias_columns == 0) {
-    return BiasPath::kNone;
-  }
+bool can_copy_bias(const fmha_problem& problem) {
+  if (problem.bias_kind != FMHA_ELEMENTWISE_BIAS || problem.bias_columns == 0) return false;
   const auto can_copy = [&](const TensorShape& shape) {
     return is_copyable(shape) && (problem.sequence_count == 0 || can_be_ragged(shape));
   };
@@ -21,24 +16,7 @@ BiasPath bias_path_of(const fmha_problem& problem) {
   // A store by the copy engine fills up its last 16 bytes.
   const bool copies_dbias = can_copy(shapes.dbias) && problem.bias_columns % 8 == 0;
   const bool has_dbias = problem.direction == FMHA_BACKWARD && problem.write_dbias != 0;
-  return can_copy(shapes.bias) && (!has_dbias || copies_dbias) ? BiasPath::kCopied
-                                                               : BiasPath::kDirect;
-}
-
-Scoring scoring_of(const fmha_problem& problem) {
-  const bool capped = problem.soft_cap != 0;
-  const double unit = capped ? problem.soft_cap : problem.scale;
-  const bool affine = problem.bias_kind != FMHA_NO_BIAS || unit < 0;
-  return {
-      .inward = capped ? static_cast<float>(problem.scale / problem.soft_cap) : 0,
-      .unit = static_cast<float>(unit),
-      .to_log2 = static_cast<float>((affine ? 1 : unit) * std::numbers::log2e),
-      .affine = affine ? 1 : 0,
-      .bias_path = bias_path_of(problem),
-      .bias = {},
-      .alibi_shifted = !has_mask(problem) || problem.mask_alignment == FMHA_BOTTOM_RIGHT ? 1 : 0,
-      .slopes = nullptr,
-      .slope_stride = problem.alibi_stride};
+  return can_copy(shapes.bias) && (!has_dbias || copies_dbias);
 }
 
 }  // namespace
@@ -86,9 +64,7 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
     : instance(instance),
       shapes(problem),
       maps(problem.sequence_count > 0),
-      copies_values_(design.strip_keys > 0),
-      alibi_(problem.bias_kind == FMHA_ALIBI),
-      drop_in_memory_(problem.drop_in_memory != 0 && problem.drop_256ths != 0) {
+      copies_values_(design.strip_keys > 0) {
   gpu_machine().load(instance.main);
   Agenda agenda = make_agenda(problem, design, gpu.sm_count);
   records = agenda.records;
@@ -119,15 +95,9 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
                   .claimed = schedule.claimed + 1};
   }
 
-  params.scoring = scoring_of(problem);
-  const DropoutGroups groups = dropout_groups(problem);
-  params.dropout = {.thresholds = problem.drop_256ths * 0x01010101U,
-                    .rescale = 256.0F / static_cast<float>(256 - problem.drop_256ths),
-                    .seed = problem.drop_seed,
-                    .offset = problem.drop_offset,
-                    .state = nullptr,
-                    .query_groups = groups.queries,
-                    .key_groups = groups.keys};
+  params.score = ScoreChanges::of(problem);
+  params.dropout = Dropout::of(problem);
+  params.copies_bias = can_copy_bias(problem) ? 1 : 0;
   params.heads = static_cast<int>(problem.h);
   params.tensor_rows = static_cast<int>(problem.s);
 }
@@ -136,12 +106,11 @@ void PersistentPlan::bind(const fmha_buffers& buffers, int query_box, int key_bo
   maps.update(params.q, buffers.q, shapes.q, query_box);
   maps.update(params.k, buffers.k, shapes.k, key_box);
   if (!copies_values_) maps.update(params.v, buffers.v, shapes.v, key_box);
-  if (params.scoring.bias_path == BiasPath::kCopied) {
+  if (params.copies_bias != 0) {
     maps.update(params.bias, buffers.bias, shapes.bias, query_box);
   }
-  params.scoring.bias = row_pointer(buffers.bias, shapes.bias);
-  if (alibi_) params.scoring.slopes = buffers.alibi_slopes;
-  if (drop_in_memory_) params.dropout.state = buffers.drop_state;
+  params.score.bind(buffers);
+  params.dropout.bind(buffers);
   params.schedule.partials = static_cast<float4*>(buffers.workspace);
 }
 

@@ -52,8 +52,6 @@ class PersistentPlan : public Plan {
   uint64_t partial_bytes_ = 0;
   int blocks_ = 0;
   bool copies_values_;
-  bool alibi_;
-  bool drop_in_memory_;
 };
 
 }  // namespace fmha::kernels::hopper

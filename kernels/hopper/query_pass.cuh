@@ -50,7 +50,7 @@ class QueryPass {
   using Copies = Feed<kCopies, kNarrow ? WideKeyTile::kBytes : 16>;
 
   static FMHA_DEVICE bool copies_bias(const Params& params) {
-    return kGeneral && params.scoring.bias_path == BiasPath::kCopied;
+    return kGeneral && params.copies_bias != 0;
   }
 
  public:
@@ -234,14 +234,14 @@ class QueryPass {
                                    Accumulator<kKeys>& dp) const {
       if (masked) {
         if (!kNarrow && statistics_.far) {
-          renormalise_rows<false>(p, params_, work, work.head, row_in(work));
+          renormalise_rows<Tile, false>(p, params_, work, work.head, row_in(work));
         }
         hide(p, work.band, row_in(work), key, -kInfinity);
       }
 #pragma unroll
       for (int i = 0; i < p.kCount; ++i) {
         const int half = p.half_of(i);
-        dp[i] = fast_exp2(fused(p[i], kNarrow ? to_log2_ : params_.scoring.to_log2,
+        dp[i] = fast_exp2(fused(p[i], kNarrow ? to_log2_ : params_.score.to_log2,
                                 statistics_.offset[half])) *
                 (dp[i] + statistics_.delta[half]);
       }
@@ -249,7 +249,7 @@ class QueryPass {
 
     FMHA_DEVICE void differentiate_any(const Work& work, int key, bool masked,
                                        Accumulator<kKeys>& p, Accumulator<kKeys>& dp) {
-      const Scoring& scoring = params_.scoring;
+      const ScoreChanges& scoring = params_.score;
       if (has_dropout(params_)) {
         Dropped<kKeys, false> dropped;
         dropped.draw(params_, dropout_key_, work.sequence, work.head, row_in(work), key);

@@ -6,7 +6,7 @@
 namespace fmha::kernels::hopper {
 
 template <int Columns>
-FMHA_DEVICE void cap(Accumulator<Columns>& scores, const Scoring& scoring) {
+FMHA_DEVICE void cap(Accumulator<Columns>& scores, const ScoreChanges& scoring) {
 #pragma unroll
   for (int i = 0; i < scores.kCount; ++i) {
     asm("tanh.approx.f32 %0, %1;" : "=f"(scores[i]) : "f"(scores[i] * scoring.inward));
@@ -40,7 +40,7 @@ class CapSlopes {
 
 // `address_of(step)` is what the lane gives ldmatrix for the bias of columns 16 * step on.
 template <Element Type, bool Transposed, int Columns, class Address>
-FMHA_DEVICE void add_bias(Accumulator<Columns>& scores, const Scoring& scoring,
+FMHA_DEVICE void add_bias(Accumulator<Columns>& scores, const ScoreChanges& scoring,
                           Address address_of) {
 #pragma unroll
   for (int step = 0; step < Columns / 16; ++step) {
@@ -56,15 +56,15 @@ FMHA_DEVICE void add_bias(Accumulator<Columns>& scores, const Scoring& scoring,
 
 // Calls visit(index, entry, exists) for the lane's scores. An entry of a bias or its gradient
 // exists within the sequence's rows, left of `end_key`. The scores start at `query` and `key`.
-template <bool Transposed, int Columns, class Visit>
-FMHA_DEVICE void for_own_entries(const RowPointer& matrix, const Work& work, int head, int query,
+template <bool Transposed, int Columns, class Matrix, class Visit>
+FMHA_DEVICE void for_own_entries(const Matrix& matrix, const Work& work, int head, int query,
                                  int key, int end_key, Visit visit) {
   using Scores = Accumulator<Columns>;
   const int lane = fresh_lane();
   query += Transposed ? lane % 4 * 2 : lane / 4;
   key += Transposed ? lane / 4 : lane % 4 * 2;
-  uint16_t* first = matrix.data + work.batch * matrix.batch + head * matrix.head +
-                    (work.queries.first + query) * matrix.row + key;
+  auto* first = matrix.data + work.batch * matrix.batch + head * matrix.head +
+                (work.queries.first + query) * matrix.row + key;
   const int rows = work.band.rows - query;
 #pragma unroll
   for (int i = 0; i < Scores::kCount; ++i) {
@@ -75,7 +75,7 @@ FMHA_DEVICE void for_own_entries(const RowPointer& matrix, const Work& work, int
 }
 
 template <Element Type, bool Transposed, int Columns>
-FMHA_DEVICE void add_direct_bias(Accumulator<Columns>& scores, const Scoring& scoring,
+FMHA_DEVICE void add_direct_bias(Accumulator<Columns>& scores, const ScoreChanges& scoring,
                                  const Work& work, int head, int query, int key) {
   const auto add = [&](int i, const uint16_t* entry, bool exists) {
     uint32_t bias = 0;  // a branch would make each load wait for the one before
@@ -90,8 +90,8 @@ FMHA_DEVICE void add_direct_bias(Accumulator<Columns>& scores, const Scoring& sc
 
 // With no slopes this only scales them.
 template <bool Transposed, int Columns>
-FMHA_DEVICE void add_alibi(Accumulator<Columns>& scores, const Scoring& scoring, const Work& work,
-                           int head, int query, int key) {
+FMHA_DEVICE void add_alibi(Accumulator<Columns>& scores, const ScoreChanges& scoring,
+                           const Work& work, int head, int query, int key) {
   const float slope = scoring.slopes == nullptr
                           ? 0
                           : __ldg(scoring.slopes + work.sequence * scoring.slope_stride + head);
@@ -107,9 +107,9 @@ FMHA_DEVICE void add_alibi(Accumulator<Columns>& scores, const Scoring& scoring,
 
 // For all that needs no tile in shared memory.
 template <Element Type, bool Transposed, int Columns>
-FMHA_DEVICE void add_uncopied_bias(Accumulator<Columns>& scores, const Scoring& scoring,
+FMHA_DEVICE void add_uncopied_bias(Accumulator<Columns>& scores, const ScoreChanges& scoring,
                                    const Work& work, int head, int query, int key) {
-  if (scoring.bias_path == BiasPath::kDirect) {
+  if (scoring.bias_kind == FMHA_ELEMENTWISE_BIAS) {
     add_direct_bias<Type, Transposed>(scores, scoring, work, head, query, key);
   } else if (scoring.affine != 0) {
     add_alibi<Transposed>(scores, scoring, work, head, query, key);

@@ -5,6 +5,7 @@
 #include "hopper/params.hpp"
 #include "hopper/sync.cuh"
 #include "target/narrow.cuh"
+#include "variant/mask.cuh"
 
 namespace fmha::kernels::hopper {
 

@@ -27,7 +27,7 @@ struct Factors {
   const BackwardParams& params;
 
   FMHA_DEVICE float to_log2() const {
-    return params.scoring.to_log2 * of(FMHA_SCALE_Q) * of(FMHA_SCALE_K);
+    return params.score.scale_log2 * of(FMHA_SCALE_Q) * of(FMHA_SCALE_K);
   }
   FMHA_DEVICE float delta() const { return quotient(of(FMHA_SCALE_O), of(FMHA_SCALE_V)); }
   FMHA_DEVICE float dq() const { return ds() * of(FMHA_SCALE_K); }

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "common/band.hpp"
+#include "variant/mask.hpp"
 
 namespace fmha::kernels::hopper {
 
@@ -41,7 +41,7 @@ struct Gate {
 // Both are 0 between launches.
 struct alignas(8) GateState {
   unsigned count;
-  int far;  // 1 once a row behind the gate is far; see common/far_rows.cuh
+  int far;  // 1 once a row behind the gate is far; see variant/far_rows.cuh
 };
 
 struct alignas(16) Work {

@@ -138,7 +138,7 @@ class PortableBackward {
   FMHA_DEVICE void finish(const Place& place) const {
     const KeyPart part(warp_ % kTeamWarps);
     const float factor =
-        makes_dk() ? params_.scale * inputs().scale(FMHA_SCALE_Q)
+        makes_dk() ? params_.score.scale * inputs().scale(FMHA_SCALE_Q)
                    : (kGeneral ? params_.dropout.rescale : 1) * inputs().scale(FMHA_SCALE_DO);
     gradient_.template write<Type>(window(makes_dk() ? k() : v(), part.row, part.column), factor);
     sync_block();
@@ -214,7 +214,7 @@ class PortableBackward {
       for (int i = 0; i < dp.kCount; ++i)
         dp[i] *= bits().keeps(strip, i) ? params_.dropout.rescale : 0;
     }
-    const float scale = kGeneral ? kLog2E : params_.scale * kLog2E;
+    const float scale = kGeneral ? kLog2E : params_.score.scale * kLog2E;
     FMHA_UNROLL
     for (int i = 0; i < dp.kCount; ++i) {
       const Statistics& own = statistics[dp.half_of(i)];
@@ -228,7 +228,7 @@ class PortableBackward {
           params_.dbias, place_, head, row, key,
           [&](int i, uint16_t& dbias) { dbias = static_cast<uint16_t>(pack<Type>(dp[i], 0)); });
     }
-    if (kGeneral && params_.cap != 0) {
+    if (kGeneral && params_.score.inward != 0) {
       FMHA_UNROLL
       for (int i = 0; i < dp.kCount; ++i) dp[i] *= slope[i];
     }
@@ -246,7 +246,7 @@ class PortableBackward {
       FMHA_UNROLL
       for (int i = 0; i < scores.kCount; ++i) {
         if (scores.half_of(i) != half) continue;
-        scores[i] = renormalise(scores[i], kGeneral ? 1 : params_.scale, again);
+        scores[i] = renormalise(scores[i], kGeneral ? 1 : params_.score.scale, again);
       }
     }
   }

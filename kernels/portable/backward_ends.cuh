@@ -2,10 +2,10 @@
 // one head and block of rows at a time.
 #pragma once
 
-#include "common/far_rows.cuh"
 #include "portable/product.cuh"
 #include "portable/scoring.cuh"
 #include "portable/widening.cuh"
+#include "variant/far_rows.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -82,7 +82,7 @@ class PortableEnds {
       const int record = record_of(params, place.sequence, place.head, place.tile);
       const RowTile tile{shared_base()};
       const DqPart part(warp_index());
-      const float factor = params.scale * Sources{params}.scale(FMHA_SCALE_K);
+      const float factor = params.score.scale * Sources{params}.scale(FMHA_SCALE_K);
       FMHA_UNROLL
       for (int column = 0; column < DqPart::kColumns; column += kBatchColumns) {
         Batch dq;

@@ -29,7 +29,7 @@ class KeepBits {
   // use of the bits before and this.
   FMHA_DEVICE void draw(const Params& params, const Place& place, int head, int row,
                         int column) const {
-    const portable::Dropout& dropout = params.dropout;
+    const Dropout& dropout = params.dropout;
     const uint64_t seed = dropout.state != nullptr ? dropout.state[0] : dropout.seed;
     const uint64_t offset = dropout.state != nullptr ? dropout.state[1] : dropout.offset;
     const uint64_t matrix = static_cast<uint64_t>(place.sequence.index) * params.heads + head;
@@ -41,7 +41,8 @@ class KeepBits {
       uint32_t bits = 0;
       FMHA_UNROLL
       for (int i = 0; i < 16; ++i) {
-        if (static_cast<int>(words[i / 4] >> i % 4 * 8 & 0xff) < dropout.keep_256ths)
+        if (static_cast<int>(words[i / 4] >> i % 4 * 8 & 0xff) <
+            256 - static_cast<int>(dropout.thresholds & 0xff))
           bits |= 1U << i;
       }
       shared_at<uint16_t>(address_ + 2 * draw) = static_cast<uint16_t>(bits);
@@ -72,7 +73,7 @@ class KeepBits {
   uint32_t address_;
 };
 
-FMHA_DEVICE bool has_dropout(const Params& params) { return params.dropout.keep_256ths < 256; }
+FMHA_DEVICE bool has_dropout(const Params& params) { return params.dropout.thresholds != 0; }
 
 }  // namespace FMHA_TARGET
 }  // namespace fmha::kernels

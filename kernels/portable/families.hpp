@@ -12,9 +12,7 @@ extern const Family kBackwardFamily;
 // The copy engine would bring in the NaN that may lie past a sequence.
 constexpr uint32_t features_of(Element type, const Tile& tile) {
   constexpr uint32_t kPlain = FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_DETERMINISTIC;
-  constexpr uint32_t kGeneral = kPlain | FMHA_FEATURE_BIAS | FMHA_FEATURE_ALIBI |
-                                FMHA_FEATURE_SOFT_CAP | FMHA_FEATURE_DROPOUT |
-                                FMHA_FEATURE_V_COLUMNS | FMHA_FEATURE_NEGATIVE_SCALE |
+  constexpr uint32_t kGeneral = kPlain | kVariantFeatures | FMHA_FEATURE_V_COLUMNS |
                                 FMHA_FEATURE_SM_COUNT | FMHA_FEATURE_DBIAS;
   if (tile.tma != 0) return 0;
   if (widens(type, tile)) return kGeneral | FMHA_FEATURE_WIDENS;

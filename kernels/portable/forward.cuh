@@ -77,7 +77,7 @@ class PortableForward {
 
   FMHA_DEVICE void weigh(const Place& place, Sums<kWarpRows, kKeys>& scores, int key, bool masked,
                          bool first, Fragment<kKeys> (&weights)[kStrips]) {
-    const float scale = kGeneral ? kLog2E : params_.scale * kLog2E;
+    const float scale = kGeneral ? kLog2E : params_.score.scale * kLog2E;
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       Accumulator<kKeys>& own = scores.strips[strip];

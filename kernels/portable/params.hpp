@@ -3,9 +3,10 @@
 
 #include <cstdint>
 
-#include "common/band.hpp"
 #include "common/lse.hpp"
 #include "common/tile_order.hpp"
+#include "variant/dropout.hpp"
+#include "variant/score.hpp"
 
 namespace fmha::kernels::portable {
 
@@ -27,6 +28,11 @@ FMHA_HOST_DEVICE constexpr bool widens(Element type, Tile tile) {
   return type == Element::kBf16 && tile.general != 0;
 }
 
+// Those that an instance compiles in, as bits of fmha_feature.
+FMHA_HOST_DEVICE constexpr uint32_t score_changes_of(Tile tile) {
+  return tile.general != 0 ? kScoreChanges : 0;
+}
+
 // Strides count elements, which are bytes in a tensor of an 8-bit type.
 struct Tensor {
   uint16_t* data;
@@ -39,7 +45,6 @@ struct Sequence {
   int first_query;
   int first_key;
   Band band;        // queries against keys
-  int alibi_shift;  // query i is at no distance from key i + alibi_shift
   int first_block;  // how many blocks of rows the earlier sequences have, per head
 };
 
@@ -57,19 +62,9 @@ struct Grid {
   int blocks;  // as launched: fewer than the tiles where the SMs are limited
 };
 
-struct Dropout {
-  int keep_256ths;  // 256 is no dropout
-  float rescale;
-  uint64_t seed, offset;
-  const uint64_t* state;  // replaces seed and offset unless null
-  uint64_t query_groups, key_groups;
-};
-
 struct Params {
-  Tensor q, k, v, o, bias;  // the bias has no data where there is none
-  float* lse;               // null where forward is not to write it
-  const float* slopes;      // null without ALiBi
-  int64_t slope_stride;
+  Tensor q, k, v, o;
+  float* lse;  // null where forward is not to write it
   const Sequence* sequences;
   Sequence first;
   Grid row_grid;
@@ -78,8 +73,7 @@ struct Params {
   int tensor_rows;
   int dim;
   int value_dim;
-  float scale;
-  float cap;  // 0 is none
+  ScoreChanges score;
   Dropout dropout;
   Element input_type;   // of Q, K, V and dO
   Element output_type;  // of O
@@ -95,7 +89,7 @@ struct BackwardParams : Params {
   float* statistics;  // LSE in base 2 and delta = rowsum(dO * O), for each row
   int* turns;         // how many tiles of keys have added; null unless deterministic
   int* ticket;
-  Lse* far_lse;     // dense as `lse`; see common/far_rows.cuh
+  Lse* far_lse;     // dense as `lse`; see variant/far_rows.cuh
   int* overflowed;  // see repair.cuh; null unless the inputs are fp16
 };
 

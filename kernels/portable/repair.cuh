@@ -92,7 +92,7 @@ class Repair {
         d_o,
         ValueRows{place_.keys(params_.v, kv_head, params_.value_dim).from(key), params_.v.column});
     Scores slope{};
-    scale_scores(params_, params_.scale, scores, slope);
+    scale_scores(params_, params_.score.scale, scores, slope);
     add_bias<kType>(params_, place_, head, row, key, scores);
     hide(scores, place_.sequence.band, row, key, -kInfinity);
     const Bits bits(shared_ + kScoreBytes);
@@ -114,7 +114,7 @@ class Repair {
       const int half = ds.half_of(i);
       if (has_dropout(params_)) ds[i] *= bits.keeps(0, i) ? params_.dropout.rescale : 0;
       ds[i] = fast_exp2(lse[half].normalise(scores[i]) * kLog2E) * (ds[i] - delta[half]);
-      if (params_.cap != 0) ds[i] *= slope[i];
+      if (params_.score.inward != 0) ds[i] *= slope[i];
     }
     return ds;
   }
@@ -174,7 +174,7 @@ class Repair {
       if (row >= own.count || column >= own.columns) continue;
       const float* sums = sums_[row][i % kPairs];
       *reinterpret_cast<uint32_t*>(own.from(row).data + column) =
-          pack<kType>(sums[0] * params_.scale, sums[1] * params_.scale);
+          pack<kType>(sums[0] * params_.score.scale, sums[1] * params_.score.scale);
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "common/fragment.cuh"
 #include "portable/place.cuh"
+#include "variant/mask.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -22,16 +23,16 @@ FMHA_DEVICE float accurate_tanh(float x) {
 template <int Keys>
 FMHA_DEVICE void scale_scores(const Params& params, float scale, Accumulator<Keys>& scores,
                               Accumulator<Keys>& slope) {
-  if (params.cap == 0) {
+  if (params.score.inward == 0) {
     FMHA_UNROLL
     for (int i = 0; i < scores.kCount; ++i) scores[i] = fused(scores[i], scale, 0);
     return;
   }
-  const float inward = scale / params.cap;
+  const float inward = scale / params.score.unit;
   FMHA_UNROLL
   for (int i = 0; i < scores.kCount; ++i) {
     const float capped = accurate_tanh(scores[i] * inward);
-    scores[i] = fused(capped, params.cap, 0);
+    scores[i] = fused(capped, params.score.unit, 0);
     slope[i] = fused(-capped, capped, 1);
   }
 }
@@ -56,12 +57,19 @@ FMHA_DEVICE void for_own_entries(const Tensor& matrix, const Place& place, int h
 template <Element Type, int Keys>
 FMHA_DEVICE void add_bias(const Params& params, const Place& place, int head, int row, int column,
                           Accumulator<Keys>& scores) {
-  if (params.bias.data != nullptr) {
-    for_own_entries<Keys>(params.bias, place, head, row, column,
-                          [&](int i, uint16_t bias) { scores[i] += unpack<Type>(bias)[0]; });
-  } else if (params.slopes != nullptr) {
-    const float slope = params.slopes[place.sequence.index * params.slope_stride + head];
-    const int first = row + lane_row() + place.sequence.alibi_shift - column - lane_column();
+  if (params.score.bias.data != nullptr) {
+    const auto& bias = params.score.bias;
+    for_own_entries<Keys>({const_cast<uint16_t*>(bias.data), bias.batch, bias.head, bias.row, 1},
+                          place, head, row, column,
+                          [&](int i, uint16_t own) { scores[i] += unpack<Type>(own)[0]; });
+  } else if (params.score.slopes != nullptr) {
+    const float slope =
+        params.score.slopes[place.sequence.index * params.score.slope_stride + head];
+    const int first =
+        row + lane_row() +
+        (params.score.alibi_shifted != 0 ? place.sequence.band.columns - place.sequence.band.rows
+                                         : 0) -
+        column - lane_column();
     FMHA_UNROLL
     for (int i = 0; i < scores.kCount; ++i) {
       const int distance = first + 8 * scores.half_of(i) - scores.column_of(i);

@@ -4,35 +4,21 @@
 #include <utility>
 
 #include "runtime/geometry.hpp"
-#include "runtime/shapes.hpp"
 
 namespace fmha::kernels::portable {
 namespace {
 
 std::vector<Sequence> sequences_of(const fmha_problem& problem, int tile_rows) {
-  const bool shifted = !has_mask(problem) || problem.mask_alignment == FMHA_BOTTOM_RIGHT;
   std::vector<Sequence> sequences;
   int blocks = 0;
   for (const fmha_sequence& one : distinct_sequences(problem)) {
     const Band band = band_of(problem, one.queries, one.keys);
     sequences.push_back({static_cast<int>(sequences.size()), static_cast<int>(one.batch),
                          static_cast<int>(one.first_query), static_cast<int>(one.first_key), band,
-                         shifted ? band.columns - band.rows : 0, blocks});
+                         blocks});
     blocks += ceil_div(band.rows, tile_rows);
   }
   return sequences;
-}
-
-Dropout dropout_of(const fmha_problem& problem) {
-  Dropout dropout{};
-  dropout.keep_256ths = 256 - problem.drop_256ths;
-  dropout.rescale = 256.0F / static_cast<float>(dropout.keep_256ths);
-  dropout.seed = problem.drop_seed;
-  dropout.offset = problem.drop_offset;
-  const DropoutGroups groups = dropout_groups(problem);
-  dropout.query_groups = groups.queries;
-  dropout.key_groups = groups.keys;
-  return dropout;
 }
 
 }  // namespace
@@ -54,18 +40,14 @@ Setup::Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Par
       gpu_(std::move(gpu)),
       uniform_(problem.sequence_count == 0),
       batch_(static_cast<int>(problem.b)),
-      bias_kind_(problem.bias_kind),
       wants_lse_(problem.write_lse != 0 || problem.direction == FMHA_BACKWARD),
       wants_dbias_(problem.write_dbias != 0),
-      drop_in_memory_(problem.drop_in_memory != 0),
       sequences_(sequences_of(problem, instance.rows)) {
   gpu_.machine->load(instance.main);
   params.q = tensor_of(problem.q);
   params.k = tensor_of(problem.k);
   params.v = tensor_of(problem.v);
   params.o = tensor_of(problem.o);
-  params.bias = tensor_of(problem.bias);
-  params.slope_stride = problem.alibi_stride;
   params.sequences = uniform_ ? nullptr : tables_.upload(*gpu_.machine, sequences_);
   params.first = sequences_.front();
   params.heads = static_cast<int>(problem.h);
@@ -74,9 +56,8 @@ Setup::Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Par
   params.tensor_rows = static_cast<int>(problem.s);
   params.dim = static_cast<int>(problem.d);
   params.value_dim = static_cast<int>(problem.d_v);
-  params.scale = static_cast<float>(problem.scale);
-  params.cap = static_cast<float>(problem.soft_cap);
-  params.dropout = dropout_of(problem);
+  params.score = ScoreChanges::of(problem);
+  params.dropout = Dropout::of(problem);
   params.input_type = static_cast<Element>(problem.input_type);
   params.output_type = static_cast<Element>(problem.output_type);
 }
@@ -130,10 +111,9 @@ void Setup::bind(const fmha_buffers& buffers, Params& params) const {
   point(params.k, buffers.k);
   point(params.v, buffers.v);
   point(params.o, buffers.o);
-  point(params.bias, bias_kind_ == FMHA_ELEMENTWISE_BIAS ? buffers.bias : nullptr);
-  params.slopes = bias_kind_ == FMHA_ALIBI ? buffers.alibi_slopes : nullptr;
+  params.score.bind(buffers);
+  params.dropout.bind(buffers);
   params.lse = wants_lse_ ? buffers.lse : nullptr;
-  params.dropout.state = drop_in_memory_ ? buffers.drop_state : nullptr;
   params.scales = is_narrow(params.input_type) ? buffers.scales : nullptr;
 }
 

@@ -43,10 +43,8 @@ class Setup {
   Gpu gpu_;
   bool uniform_;
   int batch_;
-  fmha_bias bias_kind_;
   bool wants_lse_;
   bool wants_dbias_;
-  bool drop_in_memory_;
   std::vector<Sequence> sequences_;  // one stands for all in a uniform batch
   Tables tables_;
 };

@@ -32,7 +32,7 @@ struct Inputs {
 
   // Takes a product of stored Q and K to the score.
   FMHA_DEVICE float score_scale() const {
-    return params.scale * scale(FMHA_SCALE_Q) * scale(FMHA_SCALE_K);
+    return params.score.scale * scale(FMHA_SCALE_Q) * scale(FMHA_SCALE_K);
   }
 
  private:

@@ -30,12 +30,6 @@ Lengths longest_of(const fmha_problem& problem) {
   return longest;
 }
 
-DropoutGroups dropout_groups(const fmha_problem& problem) {
-  const auto groups = [](int64_t length) { return static_cast<uint32_t>((length + 15) / 16 * 4); };
-  const Lengths longest = longest_of(problem);
-  return {groups(longest.queries), groups(longest.keys)};
-}
-
 int Tiling::steps(int tile) const {
   const Blocks blocks = band.touched(tile * tile_rows, tile_rows, step_columns);
   return blocks.end - blocks.first;

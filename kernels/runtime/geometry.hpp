@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/band.hpp"
 #include "common/tile_order.hpp"
 #include "fmha/backend.h"
+#include "variant/mask.hpp"
 
 namespace fmha::kernels {
 
@@ -25,13 +25,6 @@ struct Lengths {
 
 // Each of the two over all sequences.
 Lengths longest_of(const fmha_problem& problem);
-
-// Q and K of the dropout mask in docs/reference/features.md.
-struct DropoutGroups {
-  uint32_t queries, keys;
-};
-
-DropoutGroups dropout_groups(const fmha_problem& problem);
 
 // A launch whose tiles are `tile_rows` of the band's rows and take a step for every
 // `step_columns` of its columns that they touch.

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <string>
 
-#include "common/band.hpp"
 #include "runtime/plan.hpp"
+#include "variant/score.hpp"
 
 namespace fmha::kernels {
 namespace {
@@ -18,12 +18,6 @@ bool has_rows_aligned_to(const TensorShape& shape, int elements) {
   const fmha_strides& strides = shape.strides;
   return shape.rows == 0 ||
          (strides.column == 1 && fits(strides.row) && fits(strides.head) && fits(strides.batch));
-}
-
-void check_magnitude(const char* flag, double value) {
-  if (!(std::abs(value) >= 1e-18 && std::abs(value) <= 1e18)) {
-    throw Unsupported(std::string("the magnitude of ") + flag + " must be from 1e-18 to 1e18");
-  }
 }
 
 }  // namespace
@@ -61,12 +55,7 @@ void check_limits(const fmha_problem& problem, int smallest_tile) {
     throw Unsupported("-s, -s_k and b * h * max(s, s_k) / " + std::to_string(smallest_tile) +
                       " must each be at most " + std::to_string(kMaxLength));
   }
-  check_magnitude("-scale", problem.scale);
-  if (problem.soft_cap != 0) check_magnitude("-logits_soft_cap", problem.soft_cap);
-  if (problem.bias_kind == FMHA_ELEMENTWISE_BIAS &&
-      (problem.bias.column != 1 || (problem.write_dbias != 0 && problem.dbias.column != 1))) {
-    throw Unsupported("bias and dbias need contiguous rows");
-  }
+  if (const char* reason = ScoreChanges::refusal(problem)) throw Unsupported(reason);
   const Shapes shapes(problem);
   for (const TensorShape& shape : {shapes.q, shapes.k, shapes.o}) check_copyable(shape);
   if (problem.v.column == 1) check_copyable(shapes.v);

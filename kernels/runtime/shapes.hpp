@@ -23,8 +23,6 @@ inline fmha_strides dense(int64_t heads, int64_t rows, int64_t columns) {
   return {heads * rows * columns, rows * columns, columns, 1};
 }
 
-inline bool has_mask(const fmha_problem& p) { return p.mask_left >= 0 || p.mask_right >= 0; }
-
 // Whether 16-byte copies and the copy engine can take it.
 bool is_copyable(const TensorShape& shape);
 

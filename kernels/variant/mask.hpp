@@ -1,15 +1,20 @@
-// Mask geometry. Every mask is a band about the diagonal, and so is its transpose, which lets
-// forward (queries against keys) and backward (keys against queries) share this code.
+// A mask answers two questions. Which blocks of columns are empty, partial or full for some rows:
+// those outside `reached` are empty, and those inside `interior` full. And whether a row `sees` a
+// column, which variant/mask.cuh asks for a warp's scores at once.
+//
+// Every mask is a band about the diagonal, and so is its transpose, which lets forward (queries
+// against keys) and backward (keys against queries) share this code.
 #pragma once
 
 #include "common/portability.hpp"
+#include "fmha/backend.h"
 
 namespace fmha::kernels {
 
 // Lengths stay below this, so that the sum of two fits an int with a tile to spare.
 inline constexpr int kMaxLength = 1'000'000'000;
 
-FMHA_HOST_DEVICE constexpr int ceil_div(int count, int size) { return (count + size - 1) / size; }
+constexpr bool has_mask(const fmha_problem& p) { return p.mask_left >= 0 || p.mask_right >= 0; }
 
 // A half-open range of blocks.
 struct Blocks {
@@ -38,6 +43,11 @@ struct Band {
   FMHA_HOST_DEVICE constexpr int end_column(int row) const {
     const int end = row + high + 1;
     return end < columns ? end : columns;
+  }
+
+  // For a row that exists.
+  FMHA_HOST_DEVICE constexpr bool sees(int row, int column) const {
+    return column >= first_column(row) && column < end_column(row);
   }
 
   // The blocks of `width` columns that any of `count` rows sees.

@@ -5,6 +5,7 @@
 
 #include "common/lse.hpp"
 #include "common/rows.cuh"
+#include "variant/mask.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {

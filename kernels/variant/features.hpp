@@ -1,0 +1,104 @@
+// The one list of what a kernel may or may not take. It needs nothing but the C interface.
+#pragma once
+
+#include <cstdint>
+
+#include "fmha/backend.h"
+
+namespace fmha::kernels {
+
+struct Feature {
+  enum class Kind : uint8_t {
+    kOther,
+    kAddsToScore,  // x becomes x + t, where t does not depend on x
+    kChangesScore  // in any other way
+  };
+  enum class Directions : uint8_t { kBoth, kForward, kBackward };
+
+  fmha_feature bit;
+  const char* name;
+  char letter;          // in `list`
+  const char* legend;   // of that letter
+  const char* refusal;  // follows "no instance for"
+  Kind kind;
+  Directions directions;  // in which it means something
+
+  // Null for the two that no problem tells: SM_COUNT is an option, and an fp8 problem needs WIDENS
+  // only of a bf16 kernel.
+  bool (*is_needed)(const fmha_problem& problem);
+
+  constexpr bool applies_to(fmha_direction direction) const {
+    return directions != (direction == FMHA_FORWARD ? Directions::kBackward : Directions::kForward);
+  }
+};
+
+// In the order of `list`.
+inline constexpr Feature kFeatureTable[] = {
+    {FMHA_FEATURE_SEQUENCES, "sequences", 'g', "group mode and padding",
+     "sequences of their own lengths", Feature::Kind::kOther, Feature::Directions::kBoth,
+     [](const fmha_problem& p) { return p.sequence_count > 0; }},
+    {FMHA_FEATURE_BIAS, "bias", 'e', "-bias=e", "-bias=e", Feature::Kind::kAddsToScore,
+     Feature::Directions::kBoth,
+     [](const fmha_problem& p) { return p.bias_kind == FMHA_ELEMENTWISE_BIAS; }},
+    {FMHA_FEATURE_DBIAS, "dbias", 'b', "-dbias", "-dbias", Feature::Kind::kOther,
+     Feature::Directions::kBackward,
+     [](const fmha_problem& p) { return p.write_dbias != 0 && p.direction == FMHA_BACKWARD; }},
+    {FMHA_FEATURE_ALIBI, "alibi", 'a', "-bias=a", "-bias=a", Feature::Kind::kAddsToScore,
+     Feature::Directions::kBoth, [](const fmha_problem& p) { return p.bias_kind == FMHA_ALIBI; }},
+    {FMHA_FEATURE_SOFT_CAP, "soft_cap", 'c', "-logits_soft_cap", "-logits_soft_cap",
+     Feature::Kind::kChangesScore, Feature::Directions::kBoth,
+     [](const fmha_problem& p) { return p.soft_cap != 0; }},
+    {FMHA_FEATURE_DROPOUT, "dropout", 'p', "-p_drop", "-p_drop", Feature::Kind::kOther,
+     Feature::Directions::kBoth, [](const fmha_problem& p) { return p.drop_256ths != 0; }},
+    {FMHA_FEATURE_DETERMINISTIC, "deterministic", 'd', "-deterministic", "-deterministic",
+     Feature::Kind::kOther, Feature::Directions::kBackward,
+     [](const fmha_problem& p) { return p.deterministic != 0 && p.direction == FMHA_BACKWARD; }},
+    {FMHA_FEATURE_V_COLUMNS, "v_columns", 'v', "-vlayout=c", "-vlayout=c", Feature::Kind::kOther,
+     Feature::Directions::kBoth, [](const fmha_problem& p) { return p.v.column != 1; }},
+    {FMHA_FEATURE_NEGATIVE_SCALE, "negative_scale", 'n', "a negative -scale", "a negative -scale",
+     Feature::Kind::kChangesScore, Feature::Directions::kBoth,
+     [](const fmha_problem& p) { return p.scale < 0; }},
+    {FMHA_FEATURE_SM_COUNT, "few_sms", 's', "-sm-count", "-sm-count", Feature::Kind::kOther,
+     Feature::Directions::kBoth, nullptr},
+    {FMHA_FEATURE_SPLITS, "splits", 'k', "-num_splits", "-num_splits", Feature::Kind::kOther,
+     Feature::Directions::kForward, [](const fmha_problem& p) { return p.num_splits > 1; }},
+    {FMHA_FEATURE_CACHE, "pages", 't', "pages and slots", "-page_block_size or -cache_batch_idx",
+     Feature::Kind::kOther, Feature::Directions::kForward,
+     [](const fmha_problem& p) { return p.cache_entries > 0; }},
+    {FMHA_FEATURE_APPEND, "append", 'r', "-s_knew and -rotary_dim", "-s_knew or -rotary_dim",
+     Feature::Kind::kOther, Feature::Directions::kForward,
+     [](const fmha_problem& p) { return p.new_keys > 0 || p.rotary_dim > 0; }},
+    {FMHA_FEATURE_WIDENS, "fp8", '8', "also 8-bit inputs", "8-bit inputs", Feature::Kind::kOther,
+     Feature::Directions::kBoth, nullptr}};
+
+// The bits of those that `holds` is true of.
+template <class Predicate>
+constexpr uint32_t features_where(Predicate holds) {
+  uint32_t bits = 0;
+  for (const Feature& feature : kFeatureTable) {
+    if (holds(feature)) bits |= feature.bit;
+  }
+  return bits;
+}
+
+// What variant/score.hpp computes: all of it, and the part that only adds to a score.
+inline constexpr uint32_t kScoreChanges =
+    features_where([](const Feature& one) { return one.kind != Feature::Kind::kOther; });
+inline constexpr uint32_t kScoreTerms =
+    features_where([](const Feature& one) { return one.kind == Feature::Kind::kAddsToScore; });
+
+// What a `_general` instance of any family takes from kernels/variant.
+inline constexpr uint32_t kVariantFeatures = kScoreChanges | FMHA_FEATURE_DROPOUT;
+
+constexpr uint32_t features_in(fmha_direction direction) {
+  return features_where([&](const Feature& one) { return one.applies_to(direction); });
+}
+
+constexpr uint32_t features_needed(const fmha_problem& problem, bool limits_sms) {
+  return features_where([&](const Feature& one) {
+    if (one.bit == FMHA_FEATURE_SM_COUNT) return limits_sms;
+    return one.is_needed != nullptr && one.is_needed(problem);
+  });
+}
+
+}  // namespace fmha::kernels
