@@ -1,5 +1,6 @@
 """scripts/board on made-up results, and the files that it reads. The argument is fmha_bench."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -169,7 +170,7 @@ class SpecialSections(unittest.TestCase):
 
     def test_the_recorded_rows_alone_make_no_section(self) -> None:
         results = race(WIDE, 1, 1) + [special(DECODE, 1), special(f"{LONG} -prec=fp8bf16", 1)]
-        self.assertNotRegex(printed(run(results)).stdout, "## (Decode|8-bit)")
+        self.assertNotRegex(printed(run(results)).stdout, "## (Decode|fp8)")
 
     def test_only_the_sections_with_results_are_rewritten(self) -> None:
         marked = "<!-- {0} -->old {0}<!-- /{0} -->\n".format
@@ -178,13 +179,34 @@ class SpecialSections(unittest.TestCase):
             page.write_text(marked("board") + marked("decode") + marked("fp8"))
             tabulated((FP8_RUN,), "--page", page)
             self.assertTrue(page.read_text().startswith(marked("board") + marked("decode")))
-            self.assertIn("| 1497 |", page.read_text())
-            self.assertEqual([page], list(Path(directory).iterdir()))
+            self.assertIn("| *not run* (946), 1497 (998) |", page.read_text())
+            files = [path for path in Path(directory).rglob("*") if path.is_file()]
+            self.assertCountEqual(files, [page, page.parent / "data/fp8.csv"])
 
             page.write_text(marked("fp8"))
             done = tabulated((FP8_RUN, DECODE_RUN), "--page", page)
             self.assertIn("needs one <!-- decode -->", done.stderr)
             self.assertEqual(page.read_text(), marked("fp8"))
+            self.assertFalse((page.parent / "data/decode.csv").exists())
+
+    def test_the_page_has_the_worst_row_and_its_data_file_has_every_row(self) -> None:
+        paged = f"{DECODE} -page_block_size=16"
+        lost = special(paged, 2700, "cudnn")
+        with tempfile.TemporaryDirectory() as directory:
+            page = Path(directory, "page.md")
+            page.write_text("<!-- decode --><!-- /decode -->")
+            tabulated((run([*DECODE_RUN["results"], lost]),), "--page", page)
+            text = page.read_text()
+            lines = (page.parent / "data/decode.csv").read_text().splitlines()
+        self.assertIn(f"| **0.75** `{paged}`", text)
+        self.assertIn("](data/decode.csv)", text)
+        self.assertNotIn("-s_k=999", text)
+        rows = {row["flags"]: ",".join(list(row.values())[3:]) for row in csv.DictReader(lines)}
+        self.assertEqual(len(rows), 10)  # 3 recorded, each with 2 sizes of page, and one more
+        self.assertEqual(
+            rows[f"{DECODE} -iperm=0 -operm=0"], "pass,2250,1.242,pass,1800,1665,1811,"
+        )
+        self.assertEqual(rows[f"{paged} -iperm=0 -operm=0"], "pass,2025,0.750,pass,2700,,,2250")
 
 
 def cases_of(suite: str) -> dict[frozenset[str], float]:

@@ -1,1 +1,1 @@
-"""Turns result files into the tables and the chart of docs/reference/performance.md."""
+"""Turns result files into the summaries, data and chart of docs/reference/performance.md."""

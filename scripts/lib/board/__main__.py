@@ -6,11 +6,14 @@ import re
 import sys
 from pathlib import Path
 
-from . import offboard, special, tables
-from .rows import DECODE, ROOT, TRAINING, Board, BoardError, read_boards
+from . import data, offboard, special, tables
+from .rows import DECODE, FP8, ROOT, TRAINING, Board, BoardError, read_boards
 
 CHART = "board.svg"
 SOME_ROW_DID_NOT_PASS = 254
+
+OVERVIEWS = {TRAINING: tables.overview, DECODE: special.decode_overview, FP8: special.fp8_overview}
+DETAILS = {TRAINING: tables.details, DECODE: special.decode_details, FP8: special.fp8_details}
 
 
 def replace_file(path: Path, text: str) -> None:
@@ -22,10 +25,19 @@ def replace_file(path: Path, text: str) -> None:
         part.unlink(missing_ok=True)
 
 
-def markdown(section: str, board: Board, chart: str | None) -> str:
+def in_full(boards: dict[str, Board]) -> str:
+    blocks = [tables.legend(next(iter(boards.values())))]
+    for section, board in boards.items():
+        blocks += OVERVIEWS[section](board) + DETAILS[section](board)
+    return "\n\n".join(blocks)
+
+
+def for_page(section: str, board: Board) -> str:
+    blocks = [*OVERVIEWS[section](board), f"[Every row]({data.file_of(section)})"]
     if section == TRAINING:
-        return tables.markdown(board, chart)
-    return special.decode(board) if section == DECODE else special.fp8(board)
+        chart = f"![Each row's ratio to its best peer, forward and backward]({CHART})"
+        blocks = [tables.legend(board), *blocks, chart]
+    return "\n\n".join(blocks)
 
 
 def with_section(page: Path, text: str, section: str, board: Board) -> str:
@@ -33,7 +45,7 @@ def with_section(page: Path, text: str, section: str, board: Board) -> str:
     pieces = re.split(f"({begin}|{end})", text)
     if pieces[1::2] != [begin, end]:
         raise BoardError(f"{page} needs one {begin} and then one {end}; add them, or use --print")
-    pieces[2] = f"\n\n{markdown(section, board, CHART)}\n\n"
+    pieces[2] = f"\n\n{for_page(section, board)}\n\n"
     return "".join(pieces)
 
 
@@ -46,6 +58,9 @@ def rewrite(page: Path, boards: dict[str, Board]) -> None:
 
         replace_file(page.with_name(CHART), chart.svg(boards[TRAINING]))
         print(f"board: wrote {page.with_name(CHART)}", file=sys.stderr)
+    page.with_name(data.DIRECTORY).mkdir(exist_ok=True)
+    for section, board in boards.items():
+        replace_file(page.parent / data.file_of(section), data.text(section, board))
     replace_file(page, text)
     print(f"board: wrote the sections {', '.join(boards)} of {page}", file=sys.stderr)
 
@@ -66,7 +81,7 @@ def main() -> int:
     if options.has_chart:
         return 0 if TRAINING in boards and not options.print else 1
     if options.print:
-        print("\n\n".join(markdown(section, board, None) for section, board in boards.items()))
+        print(in_full(boards))
     else:
         rewrite(options.page, boards)
     rows = [row for board in boards.values() for row in board.rows]

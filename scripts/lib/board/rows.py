@@ -12,7 +12,7 @@ OFFBOARD = "offboard"
 TRAINING, DECODE, FP8 = SECTIONS = ("board", "decode", "fp8")
 PAGE_SIZES = (16, 256)
 MOST_DECODE_QUERIES = 16
-NARROW = frozenset({"-prec=fp8", "-prec=bf8", "-prec=fp8bf16"})
+FP8_FLAGS = frozenset({"-prec=fp8", "-prec=bf8", "-prec=fp8bf16"})
 
 Json = dict[str, Any]
 Case = tuple[str, frozenset[str]]  # the direction, and the flags of a result's id
@@ -102,14 +102,14 @@ def section_of(case: Case) -> str:
     cached = re.search("-(page_block_size|cache_batch_idx|s_knew|rotary_dim|num_splits)=", text)
     if direction == "fwd" and (cached or max(queries, default=0) <= MOST_DECODE_QUERIES):
         return DECODE
-    return FP8 if flags & NARROW else TRAINING
+    return FP8 if flags & FP8_FLAGS else TRAINING
 
 
 def twin_of(case: Case) -> Case | None:
     direction, flags = case
     if section_of(case) == FP8:
         scales = {flag for flag in flags if flag.startswith(("-squant=", "-range_"))}
-        return direction, flags - NARROW - scales | {"-prec=bf16"}
+        return direction, flags - FP8_FLAGS - scales | {"-prec=bf16"}
     pages = {flag for flag in flags if flag.startswith("-page_block_size=")}
     return (direction, flags - pages) if pages else None
 

@@ -1,4 +1,4 @@
-"""The sections on decoding and on 8-bit inputs. Both compare a case with its plain twin."""
+"""The sections on decoding and on fp8. Both compare a case with its plain twin."""
 
 from collections.abc import Sequence
 from statistics import geometric_mean
@@ -10,11 +10,11 @@ from .tables import (
     digest,
     mean_ratio,
     number,
-    paragraph,
     passed,
     ratio,
     speed,
     table,
+    worst_ratio,
 )
 
 
@@ -34,10 +34,14 @@ def over_twins(rows: Sequence[Row]) -> str:
 
 
 def summary(board: Board, lines: list[list[str]]) -> str:
-    return table(["rows"], ["figure"], [*lines, ["our rows that passed", passed(board.rows)]])
+    raced = [row for row in board.rows if row.best_peer]
+    worst = ["the worst row that has a peer", worst_ratio(raced)]
+    return table(
+        ["rows"], ["figure"], [*lines, worst, ["our rows that passed", passed(board.rows)]]
+    )
 
 
-def decode(board: Board) -> str:
+def decode_overview(board: Board) -> list[str]:
     named = recorded(board.rows)
 
     def with_pages(size: int) -> list[Row]:
@@ -46,13 +50,17 @@ def decode(board: Board) -> str:
 
     lines = [
         [f"the {len(named)} recorded rows over their best peer", mean_ratio(named)],
-        ["their GB/s (best peer)", speeds(named)],
+        ["their GB/s of K and V (best peer)", speeds(named)],
         *(
             [f"with pages of {size}, over our speed without (worst)", over_twins(with_pages(size))]
             for size in PAGE_SIZES
         ),
         ["cuDNN in this run over its recorded figure (range)", cudnn_agreement(named)],
     ]
+    return ["## Decode", summary(board, lines), conditions(board)]
+
+
+def decode_details(board: Board) -> list[str]:
     rows = table(
         ["flags"],
         ["ours", "over no pages", "cuDNN", "FA3, recorded", "cuDNN, recorded", "ratio"],
@@ -69,13 +77,7 @@ def decode(board: Board) -> str:
             for row in board.rows
         ),
     )
-    unit = (
-        f"GB/s of K and V on the suite `decode`. Every row adds `{board.peers['decode']['flags']}`."
-        " A ratio is to the row's best peer, and several rows give their geometric mean."
-    )
-    return "\n\n".join(
-        ["## Decode", paragraph(unit), summary(board, lines), rows, conditions(board)]
-    )
+    return [f"GB/s of K and V. Every row adds `{board.peers['decode']['flags']}`.", rows]
 
 
 def fp8_table(rows: Sequence[Row], name: str) -> str:
@@ -97,22 +99,23 @@ def fp8_table(rows: Sequence[Row], name: str) -> str:
     )
 
 
-def fp8(board: Board) -> str:
+def fp8_ways(board: Board) -> dict[str, list[Row]]:
+    return {name: board.select(direction, "fp8") for direction, name in DIRECTIONS.items()}
+
+
+def fp8_overview(board: Board) -> list[str]:
     named = recorded(board.rows)
-    ways = {name: board.select(direction, "fp8") for direction, name in DIRECTIONS.items()}
     lines = [
         [f"the {len(named)} recorded rows over their best peer", mean_ratio(named)],
         ["their TFLOP/s (best peer)", speeds(named)],
         *(
             [f"{name} over our bf16 {name} (worst)", over_twins(rows) or "*no figure*"]
-            for name, rows in ways.items()
+            for name, rows in fp8_ways(board).items()
         ),
     ]
-    unit = (
-        f"TFLOP/s on the suite `fp8`. Every row adds `{board.peers['fp8']['flags']}`. A ratio is "
-        "to the row's best peer, and several rows give their geometric mean."
-    )
-    tables = [fp8_table(rows, name) for name, rows in ways.items() if rows]
-    return "\n\n".join(
-        ["## 8-bit inputs", paragraph(unit), summary(board, lines), *tables, conditions(board)]
-    )
+    return ["## fp8", summary(board, lines), conditions(board)]
+
+
+def fp8_details(board: Board) -> list[str]:
+    tables = [fp8_table(rows, name) for name, rows in fp8_ways(board).items() if rows]
+    return [f"TFLOP/s. Every row adds `{board.peers['fp8']['flags']}`.", *tables]

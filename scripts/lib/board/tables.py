@@ -139,37 +139,39 @@ def conditions(board: Board) -> str:
     commits = ", ".join(sorted({run.commit for run in board.runs}))
     method = " ".join(f"-{flag}={value}".removesuffix(".0") for flag, value in run.method.items())
     beside = f"beside cuDNN {run.cudnn_version}" if run.cudnn_version else "without cuDNN"
-    text = (
-        f"Measured on {dates} at commit {commits} on an {run.device}, {beside}, with `{method}`. "
-        "The recorded figures are this project's own measurements from another day, of "
-        f"{peers['peers']['fa3']} and {peers['peers']['cudnn']}, "
-        f"on an {peers['device']} at {peers['watts']} W: {peers['method']}."
-    )
+    text = f"Measured on {dates} at commit {commits} on an {run.device}, {beside}, with `{method}`."
     if run.device != peers["device"] or not peers["run_flags"].items() <= run.method.items():
         text += " **This run's card or method is another, so only its own cuDNN compares fairly.**"
     return paragraph(text)
 
 
-def markdown(board: Board, chart: str | None) -> str:
-    rule = (
-        "A ratio is our speed over that of the row's best peer: the fastest of cuDNN in the same "
-        "run and the figures that this project recorded of FA3 and cuDNN on another day. "
-        "Several rows give their geometric mean, and a loss is in bold. A case that did not pass "
-        "its check has its status in place of a speed, but for cuDNN's dropout, which cannot be "
-        "checked."
+def legend(board: Board) -> str:
+    peers = board.peers
+    return paragraph(
+        "A ratio is our speed over the row's best peer: the fastest of cuDNN in the same run and "
+        "the recorded figures. Several rows give their geometric mean, and a loss is in bold. Only "
+        "cases that passed the check have a speed, except cuDNN's dropout, which cannot be checked."
+        " The recorded figures are this project's own measurements from another day, of "
+        f"{peers['peers']['fa3']} and {peers['peers']['cudnn']}, "
+        f"on an {peers['device']} at {peers['watts']} W: {peers['method']}."
     )
-    blocks = ["## Summary", paragraph(rule), summary(board), conditions(board)]
-    if chart:
-        blocks.append(f"![Each row's ratio to its best peer, forward and backward]({chart})")
+
+
+def overview(board: Board) -> list[str]:
+    return ["## Training and prefill", summary(board), conditions(board)]
+
+
+def details(board: Board) -> list[str]:
+    blocks = []
     for direction, name in DIRECTIONS.items():
         blocks += [
-            f"## {name.capitalize()}",
+            f"### {name.capitalize()}",
             f"TFLOP/s. Every row adds `{board.peers['flags']}`.",
             board_table(board, direction),
         ]
-    blocks += [
-        "## Random shapes",
+    return [
+        *blocks,
+        "### Random shapes",
         "TFLOP/s on the suite `offboard`, against cuDNN in the same run.",
         offboard_table(board),
     ]
-    return "\n\n".join(blocks)
