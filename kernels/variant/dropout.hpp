@@ -1,4 +1,4 @@
-// The dropout mask of docs/features.md.
+// The dropout mask of docs/reference/features.md.
 #pragma once
 
 #include "common/philox.hpp"
