@@ -40,8 +40,8 @@ Layout::Layout(const Attention& attention) : a_(attention) {
   dropout_.rescale = 256.0 / dropout_.kept_256ths;
   dropout_.seed = a_.drop_seed;
   dropout_.offset = a_.drop_offset;
-  dropout_.query_groups = 4 * tile_count(longest(Axis::kQueries), 16);
-  dropout_.key_groups = 4 * tile_count(longest(Axis::kKeys), 16);
+  dropout_.query_groups = 4 * tile_count(std::max(longest(Axis::kQueries), a_.max_queries), 16);
+  dropout_.key_groups = 4 * tile_count(std::max(longest(Axis::kKeys), a_.max_keys), 16);
 }
 
 void Layout::mark_rows() {

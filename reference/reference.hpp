@@ -59,6 +59,8 @@ struct Attention {
   std::int64_t alibi_shift = 0;
   int drop_256ths = 0;
   std::uint64_t drop_seed = 0, drop_offset = 0;
+  // Dropout numbers its draws as if a sequence were this long, where none is longer.
+  std::int64_t max_queries = 0, max_keys = 0;
   Quantisation quantisation;
 };
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "problem/flags.hpp"
+#include "problem/length_list.hpp"
 #include "problem/text.hpp"
 
 namespace fmha {
@@ -182,6 +183,24 @@ TEST(Id, HoldsTheShapeAndOnlyTheFlagsThatAreNotAtTheirDefault) {
   p.d = p.d_v = 64;
   p.mask = parse_mask("xb:0");
   EXPECT_EQ(problem_id(p), "bwd/b=2/h=8/h_k=2/s=3328/d=64/mask=2");
+}
+
+TEST(LengthList, NxLIsNLengthsAndThreeOrMoreAreSpelledSo) {
+  const std::vector<std::int64_t> lengths = {2048, 1, 1, 1, 1, 0, 0, 1024};
+  EXPECT_EQ(parse_lengths("2k:3x1:1X1:2x0:1x1k"), lengths);
+  EXPECT_EQ(spell_lengths(lengths), "2048:4x1:0:0:1024");
+  for (const char* bad :
+       {"0x5", "x5", "5x", "2x3x4", "-1x5", "2x-1", "1024kx1:1", "9999999999x1"}) {
+    EXPECT_THROW(parse_lengths(bad), BadValue) << bad;
+  }
+}
+
+TEST(Id, OfAnEarlierReleaseChangesOnlyInItsListsOfLengths) {
+  EXPECT_EQ(respell_id("fwd/s=7:7:7:1/q_eff_lens=2,2,2/mask=t:1,1,1/load=a/s=1:1:1"),
+            "fwd/s=3x7:1/q_eff_lens=3x2/mask=t:1,1,1/load=a/s=1:1:1");
+  for (const char* same : {"bwd/b=1/s=70:/s_kpad=80", "fwd/s=?", "fwd/s", ""}) {
+    EXPECT_EQ(respell_id(same), same);
+  }
 }
 
 TEST(Command, QuotesWhatAShellWouldActOn) {

@@ -193,6 +193,17 @@ TEST(Json, ANumberThatIsNotFiniteIsNullAndAnyBytesStayText) {
   EXPECT_EQ(json.at("problem").at("seqlens_q"), Json({3328, 3328}));
 }
 
+TEST(Table, ShowsThePlansTimeWhereItPassesATwentiethOfARunOrIsAskedFor) {
+  const RunRecord run = race();
+  const Table table(run, {Problem{}}, {});
+  Result result = timed("native", 0.2);
+  result.plan_ms = 0.009;
+  EXPECT_THAT(table.head() + table.rows({result}), Not(HasSubstr("plan")));
+  EXPECT_THAT(Table(run, {Problem{}}, {.columns = {"plan"}}).rows({result}), HasSubstr("0.00900"));
+  result.plan_ms = 0.012;
+  EXPECT_THAT(table.rows({result}), HasSubstr("plan 0.01200 ms: prepare and release take 6% of"));
+}
+
 TEST(Table, VerboseShowsTheBackendsReport) {
   const RunRecord run = race();
   Result result = timed("native", 1);

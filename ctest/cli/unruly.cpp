@@ -122,6 +122,7 @@ fmha_backend picky() {
 
 fmha_backend odd_tile() {
   fmha_backend backend = renamed_cpu("odd_tile");
+  backend.abilities = 0;  // it changes the lengths as it plans
   backend.prepare = [](const fmha_problem* given, const fmha_options* options, fmha_plan** plan,
                        fmha_plan_info* info, fmha_message* message) {
     fmha_problem p = *given;

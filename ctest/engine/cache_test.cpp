@@ -22,7 +22,7 @@ struct Tables {
 };
 
 fmha_sequence sequence_at(const fmha_problem& p, Index n) {
-  return p.sequence_count > 0 ? p.sequences[n] : fmha_sequence{n, 0, p.s, 0, p.s_k};
+  return p.sequences != nullptr ? p.sequences[n] : fmha_sequence{n, 0, p.s, 0, p.s_k};
 }
 
 // In elements.

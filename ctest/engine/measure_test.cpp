@@ -53,7 +53,7 @@ class Diary final : public Device {
     return {};
   }
   void fill(Region /*region*/, std::byte /*value*/) override {}
-  void flip_signs(Region /*region*/, std::size_t /*element_bytes*/) override {}
+  void flip_signs(PitchedRegion /*rows*/, std::size_t /*element_bytes*/) override {}
   void take_rows(const ScatteredRows& /*rows*/, Region /*to*/, std::byte /*filler*/) override {}
   bool asynchronous() const override { return true; }
   void* stream() override { return nullptr; }

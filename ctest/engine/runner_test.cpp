@@ -182,22 +182,23 @@ TEST_F(RunnerTest, SupervisorKnowsTheSuspectWheneverABackendRunsAndNeverDuringTh
   Suspect named;
   options.on_suspect = [&](const Suspect& now) { named = now; };
   options.on_stage = [&](const std::string&) { EXPECT_EQ(named.backend, ""); };
-  int calls = 0;
-  const auto expect_named = [&] {
+  int plans = 0, launches = 0;
+  const auto expect_named = [&](int& calls) {
     EXPECT_EQ(named.backend, suspect.backend.name);
     ++calls;
   };
-  suspect.on_prepare = [&](const fmha_problem&) { expect_named(); };
+  suspect.on_prepare = [&](const fmha_problem&) { expect_named(plans); };
   after_each_launch([&](const Launch&) {
-    expect_named();
+    expect_named(launches);
     EXPECT_NE(named.kernel, "");
   });
   trial();
-  EXPECT_EQ(calls, 2 + 5);
+  EXPECT_GT(plans, 2);  // the rest are for plan_ms
+  EXPECT_EQ(launches, 5);
   options.verify = Verify::kOff;
   problem.direction = Direction::kBackward;
   trial();
-  EXPECT_EQ(calls, 7 + 2 + 5);
+  EXPECT_EQ(launches, 5 + 5);
   EXPECT_EQ(named.backend, "");
 }
 

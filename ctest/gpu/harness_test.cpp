@@ -45,8 +45,9 @@ TEST(SerialDevice, SmallChoresGiveTheHostsBytes) {
       const Allocation memory(device, size);
       device.upload(memory.region(), noise.data());
       device.fill(memory.region().first(size / 3), std::byte{0xA5});
-      device.flip_signs(memory.region(), 2);
-      device.flip_signs(memory.region().first(size / 2), 1);
+      device.flip_signs({memory.region()}, 2);
+      device.flip_signs({memory.region().first(size / 2)}, 1);
+      device.flip_signs({memory.region().first(size / 24 * 24), 8, 24}, 2);
       std::vector<std::byte> bytes(size);
       device.download(bytes.data(), memory.region());
       return std::pair(bytes, device.fingerprint(memory.region()));

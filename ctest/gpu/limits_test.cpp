@@ -1,11 +1,9 @@
 // Sizes that overflow a grid dimension, a 32-bit offset or a 32-bit counter, on each family.
-#include <map>
-
 #include "family.hpp"
 #include "problem/text.hpp"
+#include "run/device_tensors.hpp"
+#include "run/length_tensors.hpp"
 #include "run/oracle.hpp"
-#include "run/stage.hpp"
-#include "tensors/guarded_buffer.hpp"
 #include "validate/judge.hpp"
 
 namespace fmha::testing {
@@ -30,10 +28,8 @@ void expect_last_sequence_right(Device& gpu, const Problem& whole) {
   oracle.solve(operands);
   oracle.hand_over_forward(operands);
 
-  std::map<Role, GuardedBuffer> tensors;
-  for (const Role role : roles_of(whole)) {
-    tensors.try_emplace(role, gpu, shape_of(whole, role).bytes());
-  }
+  DeviceTensors on_gpu(gpu, whole);
+  auto& tensors = on_gpu.buffers();
   const auto end_of = [&](Role role) {
     return tensors.at(role).contents().last(operands[role].shape().bytes());
   };
@@ -41,13 +37,18 @@ void expect_last_sequence_right(Device& gpu, const Problem& whole) {
     gpu.fill(tensors.at(role).contents(), std::byte{0});
     gpu.upload(end_of(role), operands[role].data());
   }
+  for (const Role role : lengths_of(whole)) {
+    const Tensor lengths = length_tensor(whole, role);
+    gpu.upload(on_gpu.buffer_of(role), lengths.data());
+    gpu.wait();
+  }
 
   for (const std::string& kernel : one_kernel_per_family(whole)) {
     SCOPED_TRACE(kernel);
     const Plan plan({fmha_native_backend(), kernel, 0}, whole);
     const GuardedBuffer workspace(gpu, plan.info().workspace_bytes);
     for (const Role role : outputs_of(whole)) tensors.at(role).poison_all();
-    plan.run(buffers_of(tensors, workspace), gpu.stream());
+    plan.run(on_gpu.addresses(workspace), gpu.stream());
     for (const Role role : outputs_of(whole)) {
       gpu.download(operands[role].data(), end_of(role));
       const Rule rule{whole.prec, true, std::nullopt};

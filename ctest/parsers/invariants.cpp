@@ -13,6 +13,7 @@
 #include "cli/axes.hpp"
 #include "cli/errors.hpp"
 #include "cli/sweep.hpp"
+#include "problem/length_list.hpp"
 #include "problem/text.hpp"
 #include "results/json.hpp"
 #include "results/result_file.hpp"

@@ -11,6 +11,7 @@
 #include "cli/sweep.hpp"
 #include "dice.hpp"
 #include "invariants.hpp"
+#include "problem/length_list.hpp"
 #include "problem/text.hpp"
 #include "tensors/safetensors_header.hpp"
 

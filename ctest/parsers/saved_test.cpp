@@ -51,7 +51,7 @@ std::string rewritten(const SavedRun& run) {
 Problem draw_problem(Dice& dice) {
   const std::vector<std::vector<const char*>> choices = {
       {"-b=3", "-b=5", "-tokens=999"},
-      {"-s=0", "-s=70", "-s=70:0:9", "-s=70:"},
+      {"-s=0", "-s=70", "-s=70:0:9", "-s=70:", "-s=3x70"},
       {"-s_k=70", "-s_k=1:2:70", "-s_k=70:0:9"},
       {"-mode=1", "-varlen"},
       {"-s_qpad=4000", "-s_kpad=4000", "-s_kpad=80:90:99", "-s_qpad=1"},
@@ -61,6 +61,7 @@ Problem draw_problem(Dice& dice) {
       {"-p_drop=0.1", "-drop_seed=18446744073709551615", "-drop_prefs", "-deterministic"},
       {"-init=low:3.5", "-init=masked-bias", "-init-style=d", "-init-style-v=0", "-seed=0"},
       {"-prec=bf16", "-iperm=0", "-operm=0", "-vlayout=c", "-lse"},
+      {"-lengths=host", "-lengths=device", "-max_s=9k", "-qkv_packed=kv", "-align=16"},
       {"-prec=fp8", "-prec=bf8", "-prec=fp8bf16"},
       {"-squant=0", "-range_q=0.3", "-range_p=4", "-range_o=16"},
       {"-num_splits=3", "-page_block_size=5", "-cache_batch_idx", "-s_knew=-1", "-rotary_dim=8",
@@ -145,6 +146,22 @@ TEST(Saved, AFileOfSchema1Opens) {
   EXPECT_EQ(run.results[0].flops, 2 * (16 + 16) * (40 * 41 / 2) * 2);
   EXPECT_THAT(run.results[0].timing->samples, ElementsAre(0.065732, 0.060423, 0.059792));
   EXPECT_THAT(run.results[1].problem.seqlens_q, ElementsAre(9, 0, 30));
+}
+
+TEST(Saved, AnIdThatSpellsItsListsOutIsReadAsNxL) {
+  std::string text = edited(fixture(), "s=9:0:30/d=16/mode=1/s_kpad=12:4:32",
+                            "s=30:30:30/d=16/mode=1/s_kpad=32:32:32");
+  for (int side = 0; side < 2; ++side) text = edited(text, "[9,0,30]", "[30,30,30]");
+  const SavedResult result = parse(text).results[1];
+  EXPECT_THAT(result.id, HasSubstr("/s=3x30/d=16/mode=1/s_kpad=3x32/"));
+  EXPECT_EQ(result.why_inexact, "");
+  EXPECT_EQ(result.plan_ms, std::nullopt);
+}
+
+TEST(Saved, ACountInAnIdTakesNoMemoryUnlessTheFileListsTheLengths) {
+  const SavedResult result = parse(edited(fixture(), "s=9:0:30", "s=1024kx9")).results[1];
+  EXPECT_THAT(result.why_inexact, HasSubstr("missing"));
+  EXPECT_TRUE(result.problem.given.s.empty());
 }
 
 TEST(Saved, ABomCrlfAndCommentsChangeNothing) {

@@ -65,6 +65,16 @@ class Bridge(WithTorch):
         self.assertLess(backward, 250)
         self.assertLess(run.results("sets_up_once", "fwd")[0]["time_ms"]["median"], 500)
 
+    def test_lengths_in_tensors_reach_only_a_function_that_asks(self) -> None:
+        flags = "-h=2 -s=9:30 -d=16 -lengths=auto,device -repeat=1 -warmup=0 -isolate=0"
+        run = self.bench(flags, functions("everything keeps_lengths lists_sequences"))
+        self.expect(run, "everything", "pass")
+        self.expect(run, "keeps_lengths", "fail")
+        self.assertEqual({one["lengths_used"] for one in run.results("everything")}, {"device"})
+        auto, device = run.results("lists_sequences", "fwd")
+        self.assertEqual((auto["status"], auto["lengths_used"]), ("pass", "host"))
+        self.assertEqual(device["status"], "unsupported")
+
     def test_every_feature_reaches_a_function_that_asks_and_none_one_that_does_not(self) -> None:
         focus = "-focus=sequences,bias,alibi,soft-cap,deterministic,pages,fp8,v-columns"
         run = self.bench(

@@ -6,10 +6,11 @@ import math
 import sys
 import threading
 import time
+from dataclasses import replace
 from typing import get_args
 
 import torch
-from fmha_bench import Feature, Problem, Sequence, Unsupported, backend, require
+from fmha_bench import Feature, Lengths, Problem, Sequence, Unsupported, backend, require
 from torch import Tensor
 
 print("printed on import")
@@ -36,8 +37,28 @@ def attend(q: Tensor, k: Tensor, v: Tensor, problem: Problem, n: int) -> tuple[T
     return torch.dropout(weights, problem.dropout, True) @ v, scores.detach().logsumexp(-1)
 
 
+def sequences_in(lengths: Lengths) -> tuple[Sequence, ...]:
+    def rows(n: int, starts: Tensor | None, counts: Tensor | None) -> slice:
+        first = 0 if starts is None else int(starts[n])
+        if counts is not None:
+            return slice(first, first + int(counts[n]))
+        assert starts is not None
+        return slice(first, int(starts[n + 1]))
+
+    return tuple(
+        Sequence(
+            n if lengths.cu_seqlens_q is None else 0,
+            rows(n, lengths.cu_seqlens_q, lengths.seqlens_q),
+            rows(n, lengths.cu_seqlens_k, lengths.seqlens_k),
+        )
+        for n in range(lengths.count)
+    )
+
+
 @backend(features=get_args(Feature))
 def everything(q: Tensor, k: Tensor, v: Tensor, problem: Problem) -> tuple[Tensor, Tensor]:
+    if problem.lengths is not None:
+        problem = replace(problem, sequences=sequences_in(problem.lengths))
     q, k, v = q.double(), k.double(), v.double()
     scales = problem.fp8_scales
     if scales is not None:
@@ -71,6 +92,20 @@ def plain(q: Tensor, k: Tensor, v: Tensor, problem: Problem) -> Tensor:
 @backend
 @torch.inference_mode()  # type: ignore[misc]
 def forward_only(q: Tensor, k: Tensor, v: Tensor, problem: Problem) -> Tensor:
+    return right(q, k, v, problem)
+
+
+@backend(features=["device_lengths"])
+def keeps_lengths(q: Tensor, k: Tensor, v: Tensor, problem: Problem) -> Tensor:
+    lengths = problem.lengths
+    assert lengths is not None
+    sequences = problem.once("sequences", lambda: sequences_in(lengths))
+    return right(q, k, v, replace(problem, lengths=None, sequences=sequences))
+
+
+@backend(features=["sequences"])
+def lists_sequences(q: Tensor, k: Tensor, v: Tensor, problem: Problem) -> Tensor:
+    assert problem.lengths is None
     return right(q, k, v, problem)
 
 

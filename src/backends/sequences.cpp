@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
+#include <map>
 #include <stdexcept>
 
 namespace fmha::backends {
@@ -61,11 +63,102 @@ std::int64_t check_cached_keys(const std::vector<fmha_sequence>& sequences,
   return longest;
 }
 
+struct Rows {
+  std::int64_t first, count;
+};
+
+// One side's lengths in memory, which may hold anything.
+struct StoredLengths {
+  const std::int32_t *starts, *lengths;
+  std::int64_t extent, most;
+
+  Rows operator[](std::int64_t n) const {
+    const std::int64_t first =
+        starts != nullptr ? std::clamp<std::int64_t>(starts[n], 0, extent) : 0;
+    const std::int64_t end = starts != nullptr ? starts[n + 1] : extent;
+    const std::int64_t count = lengths != nullptr ? lengths[n] : end - first;
+    return {first, std::clamp<std::int64_t>(count, 0, std::min(most, extent - first))};
+  }
+};
+
+// The packed rows that sequences have so far.
+class TakenRows {
+ public:
+  bool overlap(Rows rows) const {
+    const auto after = ends_.lower_bound(rows.first + rows.count);
+    return rows.count > 0 && after != ends_.begin() && std::prev(after)->second > rows.first;
+  }
+
+  void add(Rows rows) {
+    if (rows.count > 0) ends_[rows.first] = rows.first + rows.count;
+  }
+
+ private:
+  std::map<std::int64_t, std::int64_t> ends_;  // by their starts
+};
+
+std::int64_t key_capacity(const fmha_problem& p) {
+  return p.page_rows > 0 ? p.table_stride * p.page_rows : p.s_k;
+}
+
 }  // namespace
 
 Sequences::Sequences(const fmha_problem& problem)
     : size_(problem.b), most_queries_(problem.s), most_keys_(problem.s_k) {
-  if (problem.sequence_count == 0) return;
+  if (problem.device_lengths != 0) {
+    take_bounds(problem);
+    return;
+  }
+  if (problem.sequence_count != 0) take_listed(problem);
+  query_bound_ = most_queries_;
+  key_bound_ = most_keys_;
+}
+
+Sequences::Sequences(const fmha_problem& problem, const fmha_buffers& buffers)
+    : Sequences(problem) {
+  const fmha_problem& p = problem;
+  const bool packed = buffers.cu_seqlens_q != nullptr;
+  const bool packed_keys = buffers.cu_seqlens_k != nullptr;
+  if (packed_keys != (packed && p.cache_entries == 0)) {
+    throw std::invalid_argument(
+        "cu_seqlens_k goes with cu_seqlens_q, except that a cache has none");
+  }
+  const StoredLengths all_queries{buffers.cu_seqlens_q, buffers.seqlens_q, p.s, most_queries_};
+  const StoredLengths all_keys{buffers.cu_seqlens_k, buffers.seqlens_k, key_capacity(p),
+                               most_keys_};
+  const bool writes_keys = packed_keys && (p.direction == FMHA_BACKWARD || p.new_keys > 0);
+  TakenRows taken_queries, taken_keys;
+  listed_.resize(size_);
+  most_queries_ = most_keys_ = 0;
+  for (std::int64_t n = 0; n < size_; ++n) {
+    const std::int64_t batch = packed ? 0 : n;
+    const Rows queries = all_queries[n];
+    const Rows keys = all_keys[n];
+    if (batch >= p.b || taken_queries.overlap(queries) || taken_keys.overlap(keys)) continue;
+    if (packed) taken_queries.add(queries);
+    if (writes_keys) taken_keys.add(keys);
+    listed_[n] = {batch, queries.first, queries.count, keys.first, keys.count};
+    most_queries_ = std::max(most_queries_, queries.count);
+    most_keys_ = std::max(most_keys_, keys.count);
+  }
+}
+
+void Sequences::take_bounds(const fmha_problem& problem) {
+  const fmha_problem& p = problem;
+  if (std::min({p.sequence_count, p.max_queries, p.max_keys, p.max_total_keys}) < 0) {
+    throw std::invalid_argument("neither sequence_count nor a bound may be negative");
+  }
+  size_ = p.sequence_count;
+  query_bound_ = p.max_queries > 0 ? p.max_queries : p.s;
+  key_bound_ = p.max_keys > 0 ? p.max_keys : key_capacity(p);
+  most_queries_ = std::min(query_bound_, p.s);
+  most_keys_ = std::min(key_bound_, key_capacity(p));
+  if (p.bias_kind == FMHA_ELEMENTWISE_BIAS) {
+    most_keys_ = std::min(most_keys_, std::max<std::int64_t>(p.bias_columns, 0));
+  }
+}
+
+void Sequences::take_listed(const fmha_problem& problem) {
   if (problem.sequence_count < 0 || problem.sequences == nullptr) {
     throw std::invalid_argument(
         fmt::format("sequence_count={} needs an array of that many", problem.sequence_count));

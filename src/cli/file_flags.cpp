@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "cli/file_arguments.hpp"
+#include "problem/length_list.hpp"
 #include "problem/text.hpp"
 
 namespace fmha::cli {
@@ -52,7 +53,7 @@ Text text_of(const Flags& flags, Text name) {
 
 // Whether the flags themselves say how packed rows are cut into sequences.
 bool cuts_rows(const Flags& flags) {
-  return text_of(flags, "s").find(':') != Text::npos ||
+  return is_length_list(text_of(flags, "s")) ||
          (flags.contains("s") && text_of(flags, "mode") == "1");
 }
 
@@ -189,10 +190,15 @@ class Reader {
     read_packed_side("s_k", keys.values.empty() ? queries : keys, first_of({Role::kK, Role::kV}));
     // A list of pads was as long as the lengths that were then listed, and its last one repeats.
     for (const Text flag : {"s_qpad", "s_kpad"}) {
-      const std::vector<Text> pads = split(text_of(noted_, flag), ':');
-      if (pads.size() < 2) continue;
-      const std::string last = fmt::format(":{}", pads.back());
-      for (std::size_t n = pads.size(); n < count; ++n) noted_.at(flag).text += last;
+      if (!is_length_list(text_of(noted_, flag))) continue;
+      Value& noted = noted_.at(flag);
+      try {
+        std::vector<std::int64_t> pads = parse_lengths(noted.text);
+        if (pads.size() < count) pads.resize(count, std::int64_t{pads.back()});
+        noted.text = spell_lengths(pads);
+      } catch (const BadValue& complaint) {
+        refuse(noted, noted.text, complaint.what());
+      }
     }
   }
 

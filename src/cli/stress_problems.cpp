@@ -25,7 +25,7 @@ Flags own_flags(const fmha_kernel_info& kernel, const std::string& shape) {
 
 }  // namespace
 
-Suite stress_problems(const fmha_kernel_info& kernel, int tiles) {
+Suite stress_problems(const fmha_kernel_info& kernel, int tiles, std::uint32_t abilities) {
   const int rows = kernel.tile_rows;
   const int keys = kernel.tile_keys;
   const int step = 16 / backends::bytes_of(kernel.input_type);  // keeps rows aligned to 16 bytes
@@ -33,6 +33,7 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles) {
   const struct {
     std::uint32_t needs;
     std::string flags;
+    std::uint32_t ability = 0;
   } cases[] = {
       {0, fmt::format("-s={} -s_k={} -lse=1", tiles * rows + 5, tiles * keys + 19)},
       {0, fmt::format("-b=2 -h=2 -h_k=1 -mask=2 -iperm=0 -operm=0 -d={} -d_v={}",
@@ -41,6 +42,11 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles) {
       {0, "-s=1 -h=2"},
       {FMHA_FEATURE_SEQUENCES, fmt::format("-s={}:0:3:7 -s_k={}:5:0:{} -b=4 -s_kpad={} -mask=2",
                                            rows + 1, keys - 1, keys + 9, keys + 16)},
+      {FMHA_FEATURE_SEQUENCES, fmt::format("-b=2 -s={}:3 -s_k=-1 -lengths=host", rows + 1),
+       FMHA_TAKES_DEVICE_LENGTHS},
+      {FMHA_FEATURE_SEQUENCES, "-b=2 -kv_eff_lens=5,3 -max_s=4k -max_s_k=4k",
+       FMHA_TAKES_DEVICE_LENGTHS},
+      {0, "-s_k=-1 -qkv_packed=qkv -align=16", FMHA_TAKES_16_BYTE_ALIGNMENT},
       {FMHA_FEATURE_BIAS, "-bias=e:1 -h=2 -mask=1"},
       {FMHA_FEATURE_DBIAS, "-bias=e:1 -dbias=1 -h=2 -mask=2"},
       {FMHA_FEATURE_ALIBI, "-bias=a -h=3"},
@@ -62,8 +68,9 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles) {
       FMHA_FEATURE_SPLITS | FMHA_FEATURE_CACHE | FMHA_FEATURE_APPEND;
   const std::uint32_t features =
       kernel.feature_bits & (kernel.direction == FMHA_FORWARD ? ~0U : ~kForwardOnly);
-  for (const auto& [needs, flags] : cases) {
-    if ((features & needs) == needs) suite.sets.push_back(flags_of(flags));
+  for (const auto& [needs, flags, ability] : cases) {
+    if ((features & needs) == needs && (abilities & ability) == ability)
+      suite.sets.push_back(flags_of(flags));
   }
   if (kernel.input_type == FMHA_E4M3) suite.sets.push_back(flags_of("-prec=fp8bf16"));
   return suite;

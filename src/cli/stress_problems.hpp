@@ -7,7 +7,7 @@ namespace fmha::cli {
 
 // Problems that end inside the kernel's tiles, at and below its head dims, and one for each feature
 // that it declares. The longest has a little over `tiles` tiles each way.
-Suite stress_problems(const fmha_kernel_info& kernel, int tiles);
+Suite stress_problems(const fmha_kernel_info& kernel, int tiles, std::uint32_t abilities);
 
 // What a plugin gets besides, since it may decline those for their LSE, GQA or kind of mask.
 std::vector<Flags> plain_sets(const fmha_kernel_info& kernel, int tiles);

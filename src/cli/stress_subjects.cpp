@@ -38,7 +38,8 @@ std::vector<Subject> subjects_of(const compile::Builds& builds, const std::strin
     } else {
       const fmha_kernel_info& kernel =
           *std::ranges::find(kernels, subject.kernel, &fmha_kernel_info::name);
-      subject.problems = expand(stress_problems(kernel, kGpuTiles), call.flags, seed);
+      subject.problems =
+          expand(stress_problems(kernel, kGpuTiles, native->abilities), call.flags, seed);
       subject.problems.push_back(expand(timed_problem(kernel), call.flags, seed).front());
       subject.timed = true;
     }
@@ -66,7 +67,7 @@ std::vector<Subject> choose_subjects(const Invocation& call, const Settings& set
     const Availability state = supervisor.probe(*backend);
     for (const fmha_kernel_info& kernel : kernels) {
       const int tiles = backend->memory == FMHA_HOST_MEMORY ? kHostTiles : kGpuTiles;
-      Suite suite = stress_problems(kernel, tiles);
+      Suite suite = stress_problems(kernel, tiles, backend->abilities);
       if (is_plugin) std::ranges::move(plain_sets(kernel, tiles), std::back_inserter(suite.sets));
       subjects.push_back({backend, kernel.name, kernel.architecture,
                           expand(suite, call.flags, seed), std::nullopt, is_plugin});

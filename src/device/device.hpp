@@ -28,6 +28,12 @@ class OutOfMemory : public std::runtime_error {
 // Bytes in a device's memory. The host may not be able to read them.
 using Region = std::span<std::byte>;
 
+// Of every `pitch` bytes of a region, the first `width`.
+struct PitchedRegion {
+  Region region;
+  std::size_t width = region.size(), pitch = region.size();
+};
+
 inline constexpr std::size_t kAlignment = 256;
 
 // One stream of work and the memory that it sees. Calls take effect in the order they are made, and
@@ -55,10 +61,11 @@ class Device {
   virtual std::vector<std::uint64_t> fingerprints(std::span<const Region> regions) = 0;
   std::uint64_t fingerprint(Region region) { return fingerprints({&region, 1}).front(); }
 
-  // These are only enqueued, and take aligned regions. `from` must last until the next wait.
+  // These are only enqueued, and take regions aligned to 16 bytes. `from` must last until the next
+  // wait.
   virtual void upload(Region to, const std::byte* from) = 0;
   virtual void fill(Region region, std::byte value) = 0;
-  virtual void flip_signs(Region region, std::size_t element_bytes) = 0;  // of floats
+  virtual void flip_signs(PitchedRegion rows, std::size_t element_bytes) = 0;  // of floats
   // Moves as many of the rows as `to` holds into it, and leaves `filler` in their place.
   virtual void take_rows(const ScatteredRows& rows, Region to, std::byte filler) = 0;
 

@@ -36,9 +36,11 @@ class HostDevice final : public Device {
     std::fill(region.begin(), region.end(), value);
   }
 
-  void flip_signs(Region region, std::size_t element_bytes) override {
-    for (std::size_t top = element_bytes - 1; top < region.size(); top += element_bytes) {
-      region[top] ^= std::byte{0x80};
+  void flip_signs(PitchedRegion rows, std::size_t element_bytes) override {
+    for (std::size_t row = 0; row < rows.region.size(); row += rows.pitch) {
+      for (std::size_t top = element_bytes - 1; top < rows.width; top += element_bytes) {
+        rows.region[row + top] ^= std::byte{0x80};
+      }
     }
   }
 

@@ -3,6 +3,7 @@ add_library(fmha_fuzz STATIC
   case.cpp
   cost.cpp
   draw.cpp
+  handover.cpp
   inference.cpp
   report.cpp
   shape.cpp

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "fmha/boundary.hpp"
+#include "fuzz/handover.hpp"
 #include "fuzz/inference.hpp"
 #include "fuzz/shape.hpp"
 #include "problem/text.hpp"
@@ -251,7 +252,10 @@ Case draw_case(const Target& target, const Pins& pins, Ticket ticket, const Focu
   const bool crowded = ticket.number % kCrowdedEvery == kCrowdedEvery - 1;
   draw_flags(draft, target, dice);
   const Allowance allowance = draw_allowance(target, draft.tile(), crowded, dice);
-  return draw_sizes(draft, target, by_name ? draft.kernel.name : "", allowance, dice);
+  Case sized = draw_sizes(draft, target, by_name ? draft.kernel.name : "", allowance, dice);
+  draw_handover(sized.recipe, *target.backend, dice);
+  sized.problem = make_problem(sized.recipe);
+  return sized;
 }
 
 }  // namespace fmha::fuzzing

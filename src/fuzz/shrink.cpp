@@ -8,6 +8,7 @@
 #include <chrono>
 #include <set>
 
+#include "problem/length_list.hpp"
 #include "problem/text.hpp"
 
 namespace fmha::fuzzing {
@@ -41,16 +42,13 @@ const std::set<std::string> kKept = {"direction", "b", "h", "s", "d"};
 using Sizes = std::vector<std::int64_t>;
 
 Sizes read(const Recipe& recipe, const Knob& knob) {
-  Sizes sizes;
-  if (!recipe.contains(knob.flag)) return sizes;
-  for (const std::string_view piece : split(recipe.at(knob.flag), ':')) {
-    if (!piece.empty()) sizes.push_back(parse_integer(piece, -1, kMaxSize));
-  }
-  return sizes;
+  if (!recipe.contains(knob.flag)) return {};
+  const std::string& text = recipe.at(knob.flag);
+  return is_length_list(text) ? parse_lengths(text) : Sizes{parse_integer(text, -1, kMaxSize)};
 }
 
 bool is_list(const Recipe& recipe, const Knob& knob) {
-  return recipe.contains(knob.flag) && recipe.at(knob.flag).find(':') != std::string::npos;
+  return recipe.contains(knob.flag) && is_length_list(recipe.at(knob.flag));
 }
 
 void write(Recipe& recipe, const Knob& knob, const Sizes& sizes) {

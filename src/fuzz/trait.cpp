@@ -24,13 +24,10 @@ bool is_decode(P p, int /*sm_count*/) {
   return queries > 0 && queries <= kMostDecodeQueries && longest(p.seqlens_k, p.s_k) > kFewKeys;
 }
 
-bool has_sequences(P p, int /*sm_count*/) {
-  return !p.seqlens_q.empty() || !p.seqlens_k.empty() || !p.s_qpad.empty() || !p.s_kpad.empty();
-}
-
 // In the order of Trait.
 constexpr TraitInfo kTraits[] = {
-    {Trait::kSequences, FMHA_FEATURE_SEQUENCES, "sequences", 0.45, has_sequences},
+    {Trait::kSequences, FMHA_FEATURE_SEQUENCES, "sequences", 0.45,
+     [](P p, int) { return has_sequences(p); }},
     {Trait::kBias, FMHA_FEATURE_BIAS, "bias", 0.3, [](P p, int) { return is_elementwise(p.bias); }},
     {Trait::kAlibi, FMHA_FEATURE_ALIBI, "alibi", 0.25, [](P p, int) { return has_alibi(p); }},
     {Trait::kSoftCap, FMHA_FEATURE_SOFT_CAP, "soft-cap", 0.25,

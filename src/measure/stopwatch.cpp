@@ -1,23 +1,17 @@
 #include "measure/stopwatch.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <iterator>
 #include <optional>
+#include <utility>
 
+#include "measure/host_clock.hpp"
 #include "measure/statistics.hpp"
 
 namespace fmha {
 namespace {
 
 static_assert(2 * kRoundLaunches <= Device::kMarks);
-
-double host_ms_of(auto action) {
-  const auto start = std::chrono::steady_clock::now();
-  action();
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
-      .count();
-}
 
 class Hold {
  public:
@@ -37,17 +31,18 @@ Stopwatch::Stopwatch(Device& device, Pacer& pacer, Call call, Timer timer, bool 
       pacer_(pacer),
       call_(std::move(call)),
       timer_(timer),
-      cold_cache_(cold_cache) {}
+      cold_cache_(cold_cache),
+      must_capture_(timer == Timer::kGraph && device.asynchronous()) {}
+
+void Stopwatch::launch_and_capture() {
+  call_();
+  if (std::exchange(must_capture_, false)) call_ = device_.capture(call_);
+}
 
 void Stopwatch::warm_up(int launches) {
   if (cold_cache_) device_.evict_cache();
-  if (device_.asynchronous()) {
-    if (timer_ == Timer::kGraph) {
-      call_();  // what a first launch sets up may not be capturable
-      call_ = device_.capture(call_);
-    }
-    launches = std::max(launches, 1);
-  }
+  if (must_capture_) launch_and_capture();
+  if (device_.asynchronous()) launches = std::max(launches, 1);
   for (int i = 0; i < launches; ++i) call_();
   device_.wait_and_watch();  // opens the sensors, which would take too long in a round
   pacer_.end_burst();

@@ -21,6 +21,10 @@ class Stopwatch {
   // Called now and then during a sustained load, whenever all launches so far have ended.
   void on_progress(Call call) { on_progress_ = std::move(call); }
 
+  // One launch, which may set up what cannot be captured, and then under Timer::kGraph the capture.
+  // It only enqueues. `warm_up` does this where it has not been done.
+  void launch_and_capture();
+
   // An asynchronous device gets at least one launch, and needs it before any round: a first launch
   // may load code and wait for the device, which a held stream would never allow.
   void warm_up(int launches);
@@ -51,6 +55,7 @@ class Stopwatch {
   Call on_progress_ = [] {};
   Timer timer_;
   bool cold_cache_;
+  bool must_capture_;
   bool gave_up_holding_ = false;
   std::vector<double> samples_;
   std::vector<Reading> readings_;

@@ -4,9 +4,11 @@ target_compile_options(fmha_quick_build INTERFACE $<$<CONFIG:Release>:-Og>)
 
 add_library(fmha_problem STATIC
   borrowed_flags.cpp
+  bounds.cpp
   cache.cpp
   flags.cpp
   identity.cpp
+  length_list.cpp
   lengths.cpp
   magnitudes.cpp
   mask_text.cpp

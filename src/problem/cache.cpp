@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "problem/bounds.hpp"
 #include "problem/lengths.hpp"
 
 namespace fmha {
@@ -28,6 +29,10 @@ std::string forward_flags(const Problem& p) {
     if (value != 0) text += fmt::format("{}-{}={}", text.empty() ? "" : " ", name, value);
   }
   return text;
+}
+
+std::string size_or_bound(const char* flag, std::int64_t size, std::int64_t bound) {
+  return fmt::format("-{}{}={}", bound > size ? "max_" : "", flag, std::max(size, bound));
 }
 
 const char* flag_of_key_lengths(const Problem& p) {
@@ -66,9 +71,8 @@ Fault rotary_fault(const Problem& p) {
   const std::int64_t rows = rotary_rows(p);
   if (rows <= kMaxSize && rows * p.rotary_dim < std::int64_t{1} << 56) return std::nullopt;
   return fmt::format(
-      "-rotary_dim={} with -s={} and -s_k={} overflows its table of {} positions; use smaller "
-      "sizes",
-      p.rotary_dim, p.s, p.s_k, rows);
+      "-rotary_dim={} with {} and {} overflows its table of {} positions; use smaller sizes",
+      p.rotary_dim, size_or_bound("s", p.s, p.max_s), size_or_bound("s_k", p.s_k, p.max_s_k), rows);
 }
 
 Fault extent_fault(const Problem& p) {
@@ -76,9 +80,9 @@ Fault extent_fault(const Problem& p) {
   const CacheExtents cache = cache_extents(p);
   if (cache.entries > kMaxSize || cache.slots * cache.table_stride > kMaxSize) {
     return fmt::format(
-        "-page_block_size={} with -b={} and -s_k={} needs a table of more than {} pages; use "
+        "-page_block_size={} with -b={} and {} needs a table of more than {} pages; use "
         "larger pages, or smaller sizes",
-        p.page_block_size, p.b, p.s_k, kMaxSize);
+        p.page_block_size, p.b, size_or_bound("s_k", p.s_k, p.max_s_k), kMaxSize);
   }
   const double elements = static_cast<double>(cache.entries * p.h_k) *
                           static_cast<double>(cache.entry_rows * std::max(p.d, p.d_v));
@@ -102,8 +106,8 @@ CacheExtents cache_extents(const Problem& problem) {
   const Problem& p = problem;
   const auto with_spares = [](std::int64_t used) { return used + 1 + used / kUsedPerSpare; };
   const std::int64_t slots = p.cache_batch_idx ? with_spares(p.b) : p.b;
-  const std::int64_t rows =
-      p.s_kpad.empty() ? extents_of(p).longest_keys : std::ranges::max(p.s_kpad);
+  const std::int64_t rows = std::max(
+      p.s_kpad.empty() ? extents_of(p).longest_keys : std::ranges::max(p.s_kpad), p.max_s_k);
   if (p.page_block_size == 0) return {slots, rows, slots, rows, 0};
 
   std::int64_t pages = p.seqlens_k.empty() ? p.b * pages_for(p, p.s_k) : 0;
@@ -124,11 +128,8 @@ std::int64_t rotary_span(const Problem& problem, std::int64_t queries) {
 }
 
 std::int64_t rotary_rows(const Problem& problem) {
-  std::int64_t rows = 0;
-  for (const Sequence& one : every_sequence(problem)) {
-    rows = std::max(rows, one.keys - problem.s_knew + rotary_span(problem, one.queries));
-  }
-  return rows;
+  const LengthBounds bounds = length_bounds(problem);
+  return bounds.keys - problem.s_knew + rotary_span(problem, bounds.queries);
 }
 
 std::optional<std::string> why_cache_clashes(const Problem& problem) {

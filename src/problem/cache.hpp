@@ -36,7 +36,7 @@ Problem with_keys_in_order(Problem problem);
 // How many positions from that of a sequence's first new key on RoPE uses.
 std::int64_t rotary_span(const Problem& problem, std::int64_t queries);
 
-// The positions that RoPE's tables have.
+// The positions that RoPE's tables have: enough for any lengths within the bounds.
 std::int64_t rotary_rows(const Problem& problem);
 
 // Why the splits or the cache do not fit the rest of a problem whose lengths are valid.

@@ -1,13 +1,13 @@
 #include "problem/flags.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "problem/borrowed_flags.hpp"
 #include "problem/cache.hpp"
+#include "problem/length_list.hpp"
 #include "problem/lengths.hpp"
 #include "problem/precision.hpp"
 #include "problem/text.hpp"
@@ -69,11 +69,11 @@ constexpr ProblemFlag style_flag(Text name, Text meaning) {
   return flag;
 }
 
-// Colons list one batch and imply group mode; the size is then the longest. Any other text is a
+// A list is one batch and implies group mode; the size is then the longest. Any other text is a
 // size from `least` on.
 std::int64_t read_size_or_list(Problem& p, Lengths& list, Text text, std::int64_t least) {
   list.clear();
-  if (text.find(':') == Text::npos) return parse_integer(text, least, kMaxSize);
+  if (!is_length_list(text)) return parse_integer(text, least, kMaxSize);
   list = parse_lengths(text);
   p.group_mode = true;
   return std::ranges::max(list);
@@ -81,7 +81,7 @@ std::int64_t read_size_or_list(Problem& p, Lengths& list, Text text, std::int64_
 
 std::string spell_size_or_list(const Lengths& list, std::int64_t size) {
   if (list.empty()) return std::to_string(size);
-  return fmt::format("{}{}", fmt::join(list, ":"), list.size() == 1 ? ":" : "");
+  return spell_lengths(list) + (list.size() == 1 ? ":" : "");
 }
 
 template <Lengths GivenLengths::*Given, Lengths Problem::*Field>
@@ -97,7 +97,7 @@ constexpr ProblemFlag pad_flag(Text name, Text meaning) {
           .spell =
               [](const Problem& p) {
                 const Lengths& pads = p.given.*Given;
-                return pads.empty() ? "-1" : fmt::format("{}", fmt::join(pads, ":"));
+                return pads.empty() ? "-1" : spell_lengths(pads);
               }};
 }
 
@@ -110,7 +110,7 @@ constexpr ProblemFlag effective_flag(Text name, Text meaning) {
           .spell =
               [](const Problem& p) {
                 const Lengths& lengths = p.given.*Given;
-                return lengths.empty() ? "-1" : fmt::format("{}", fmt::join(lengths, ","));
+                return lengths.empty() ? "-1" : spell_lengths(lengths, ',');
               }};
 }
 
@@ -151,6 +151,11 @@ std::int64_t parse_count(Text text) {
 // ck_tile takes a negative number for none.
 std::int64_t parse_rotary_dim(Text text) {
   return std::max<std::int64_t>(parse_count<-kMaxSize>(text), 0);
+}
+
+std::int64_t parse_alignment(Text text) {
+  constexpr Text kAlignments[] = {"16", "256"};
+  return parse_choice(text, kAlignments) == 0 ? kLeastAlignment : kUsualAlignment;
 }
 
 void set_precision(Problem& p, Text text) {
@@ -227,7 +232,8 @@ constexpr ProblemFlag kFlags[] = {
     size_flag<&Problem::h, 1>("h", "8", "query heads"),
     following_flag<&Problem::h_k, &Problem::h>("h_k", "key and value heads; -1: as -h"),
     {.info = {"s", "3328",
-              "query length, or in group mode the mean; 100:0:250 lists one batch of group mode",
+              "query length, or in group mode the mean; 100:0:250 lists one batch of group mode, "
+              "in which 63x1 is 63 lengths of 1",
               FlagKind::kLengths},
      .set = [](Problem& p, Text text) { p.s = read_size_or_list(p, p.given.s, text, 0); },
      .get = [](const Problem& p) -> FlagValue { return p.s; },
@@ -276,6 +282,17 @@ constexpr ProblemFlag kFlags[] = {
         "q_eff_lens", "batch mode: a list of the queries that count in each entry; -1: all"),
     effective_flag<&GivenLengths::kv_eff_lens, &Problem::seqlens_k>("kv_eff_lens",
                                                                     "the same for keys"),
+    text_flag<&Problem::lengths, parse_lengths_in>(
+        {"lengths", "auto",
+         "host: a plan is made for the lengths; device: for their bounds, and each run reads them "
+         "from device memory; auto: device for sequences or a cache, if the backend takes that"}),
+    number_flag<&Problem::max_s, parse_count<0>>(
+        {"max_s", "0", "plan for this many queries in a sequence, with device lengths; 0: tight",
+         FlagKind::kSize}),
+    number_flag<&Problem::max_s_k, parse_count<0>>(
+        {"max_s_k", "0", "the same for its keys", FlagKind::kSize}),
+    number_flag<&Problem::max_total_k, parse_count<0, kMaxSequences * kMaxSize>>(
+        {"max_total_k", "0", "and for the keys of all sequences together", FlagKind::kSize}),
     {{"prec", "fp16", "fp16; bf16; fp8 (e4m3); bf8 (e5m2); fp8bf16: fp8 with O in bf16"},
      set_precision,
      [](const Problem& p) -> FlagValue { return lacked_or(p, "prec", to_text(p.prec)); }},
@@ -289,6 +306,12 @@ constexpr ProblemFlag kFlags[] = {
     {{"vlayout", "r", "V as s_k by d_v (r), or as d_v by s_k (c)"},
      [](Problem& p, Text text) { p.v_by_columns = parse_choice(text, kVLayouts) == 1; },
      [](const Problem& p) -> FlagValue { return std::string(kVLayouts[p.v_by_columns ? 1 : 0]); }},
+    text_flag<&Problem::qkv_packed, parse_packing>(
+        {"qkv_packed", "n",
+         "qkv: Q, K and V are views of one tensor, b,s,(h + 2 h_k) d, and so are their gradients; "
+         "kv: K and V alone; n: none"}),
+    number_flag<&Problem::align, parse_alignment>(
+        {"align", "256", "buffers are aligned to 256 bytes, or to 16 and no more"}),
     {.info = {"scale", "0", "multiplies q . k; 0: 1 / sqrt(d)", FlagKind::kText, "scale_s"},
      .set = [](Problem& p, Text text) { p.scale = parse_real(text); },
      .get = [](const Problem& p) -> FlagValue { return softmax_scale(p); },

@@ -16,7 +16,7 @@ enum class FlagKind {
   kText,
   kBoolean,  // may stand alone
   kSize,     // A..B doubles
-  kLengths,  // a size, or with colons the lengths of one batch
+  kLengths,  // a size, or a list of the lengths of one batch
   kBatch,    // always the lengths of one batch
   kMask,     // a comma may belong to a window
   kPath,     // taken whole, with its commas and spaces
@@ -31,6 +31,10 @@ struct FlagInfo {
   std::string_view aliases = {};   // separated by '|'
   std::string_view variable = {};  // an environment variable that replaces the default
 };
+
+constexpr bool takes_lengths(const FlagInfo& flag) {
+  return flag.kind == FlagKind::kLengths || flag.kind == FlagKind::kBatch;
+}
 
 using FlagValue =
     std::variant<std::int64_t, std::uint64_t, double, std::string, std::vector<std::int64_t>>;
@@ -62,6 +66,9 @@ std::vector<Label> labels(const Problem& problem);
 
 // "fwd/b=2/h=8/s=3328/d=128/mask=1": the shape, and the flags that are not at their default.
 std::string problem_id(const Problem& problem);
+
+// An id of any release as this one spells it: earlier ones had no NxL in their lists.
+std::string respell_id(std::string_view id);
 
 // The id without the flags that only say which values the inputs hold.
 std::string shape_id(const Problem& problem);

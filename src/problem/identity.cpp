@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "problem/flags.hpp"
+#include "problem/length_list.hpp"
 #include "problem/text.hpp"
 
 namespace fmha {
@@ -25,6 +26,19 @@ bool notable(const ProblemFlag& flag, const Problem& problem) {
   if (flag.shown != Shown::kUnlessDefault) return flag.shown == Shown::kAlways;
   if (flag.at_default != nullptr) return !flag.at_default(problem);
   return value_text(flag, problem) != flag.info.fallback;
+}
+
+std::string respell_flag(std::string_view word) {
+  const std::string_view name = word.substr(0, word.find('='));
+  const auto flags = problem_flags();
+  const auto flag = std::ranges::find(flags, name, [](auto& one) { return one.info.name; });
+  if (flag == flags.end() || name == word || !takes_lengths(flag->info)) return std::string(word);
+  try {
+    const char separator = flag->info.kind == FlagKind::kBatch ? ',' : ':';
+    return fmt::format("{}={}", name, respell_lengths(word.substr(name.size() + 1), separator));
+  } catch (const BadValue&) {
+    return std::string(word);
+  }
 }
 
 }  // namespace
@@ -59,6 +73,16 @@ std::string problem_id(const Problem& problem) {
     id += fmt::format("/{}={}", flag.info.name, value_text(flag, problem));
   }
   return id;
+}
+
+// The lists come before -load, whose path may hold anything.
+std::string respell_id(std::string_view id) {
+  const std::size_t end = std::min(id.find("/load="), id.size());
+  std::vector<std::string> words;
+  for (const std::string_view word : split(id.substr(0, end), '/')) {
+    words.push_back(respell_flag(word));
+  }
+  return fmt::format("{}{}", fmt::join(words, "/"), id.substr(end));
 }
 
 std::string shape_id(const Problem& problem) {

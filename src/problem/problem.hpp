@@ -14,10 +14,15 @@ inline constexpr std::int64_t kMaxSize = 2'147'483'647;
 // The most sequences that a list of lengths may have, given or drawn.
 inline constexpr std::int64_t kMaxSequences = 1 << 20;
 
+// The values of -align.
+inline constexpr std::int64_t kUsualAlignment = 256, kLeastAlignment = 16;
+
 enum class Direction { kForward, kBackward };
 enum class Precision { kFp16, kBf16, kFp8, kBf8, kFp8Bf16 };
 enum class Layout { kBshd = 0, kBhsd = 1 };  // the values of -iperm and -operm
 enum class Alignment { kTopLeft, kBottomRight };
+enum class LengthsIn { kAuto, kHost, kDevice };  // the memory in which a backend gets the lengths
+enum class Packing { kNone, kQkv, kKv };         // the tensors that are views of one
 
 enum class Init {
   kNormal,
@@ -124,6 +129,10 @@ struct Problem {
   std::optional<Layout> load_axes = {};  // of the file's tensors; empty where their shapes decide
   std::string load_ignore = {};          // a comma list of the file's tensors
   std::vector<Lack> lacks = {};          // the fields of these flags stay at their defaults
+  LengthsIn lengths = LengthsIn::kAuto;
+  std::int64_t max_s = 0, max_s_k = 0, max_total_k = 0;  // 0 is tight; see length_bounds()
+  Packing qkv_packed = Packing::kNone;
+  std::int64_t align = kUsualAlignment;
 
   bool operator==(const Problem&) const = default;
 };
@@ -152,7 +161,12 @@ struct Sequence {
   std::int64_t batch, first_query, queries, first_key, keys;
 };
 
-// Empty where each batch entry is one sequence of all its rows.
+// False where each batch entry is one sequence of all its rows.
+inline bool has_sequences(const Problem& p) {
+  return !p.seqlens_q.empty() || !p.seqlens_k.empty() || !p.s_qpad.empty() || !p.s_kpad.empty();
+}
+
+// Empty unless it has_sequences().
 std::vector<Sequence> sequences_of(const Problem& problem);
 
 // p_drop in 256ths, to nearest: at least 1 unless p_drop is 0, and at most 255.

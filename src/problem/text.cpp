@@ -19,6 +19,8 @@ constexpr std::string_view kInits[] = {"nf",         "uf|1",  "ui|0",       "ni"
                                        "ufq|uf:q|3", "sharp", "outliers",   "low", "high",
                                        "ramp",       "edges", "masked-bias"};
 constexpr std::string_view kAxes[] = {"bshd", "bhsd", "auto"};
+constexpr std::string_view kLengthsIn[] = {"auto", "host", "device"};
+constexpr std::string_view kPackings[] = {"n|0", "qkv|1", "kv"};
 constexpr std::string_view kStyles[] = {"init", "r", "0", "1", "d", "s", "n"};
 constexpr std::string_view kBiases[] = {"n|0",
                                         "e|1|elementwise|e:0|1:0|elementwise:0",
@@ -104,19 +106,6 @@ std::uint64_t parse_unsigned(std::string_view text) {
   return number;
 }
 
-std::vector<std::int64_t> parse_lengths(std::string_view text) {
-  if (text.ends_with(':')) text.remove_suffix(1);
-  std::vector<std::int64_t> lengths;
-  for (const std::string_view piece : split(text, ':')) {
-    try {
-      lengths.push_back(parse_integer(piece, 0, kMaxSize));
-    } catch (const BadValue& complaint) {
-      throw BadValue(fmt::format("lists '{}', which {}", excerpt(piece), complaint.what()));
-    }
-  }
-  return lengths;
-}
-
 double parse_real(std::string_view text) {
   double number = 0;
   if (read_number(text, number) != std::errc() || !std::isfinite(number)) {
@@ -155,6 +144,14 @@ Style parse_style(std::string_view text) { return static_cast<Style>(parse_choic
 
 Bias parse_bias(std::string_view text) { return static_cast<Bias>(parse_choice(text, kBiases)); }
 
+LengthsIn parse_lengths_in(std::string_view text) {
+  return static_cast<LengthsIn>(parse_choice(text, kLengthsIn));
+}
+
+Packing parse_packing(std::string_view text) {
+  return static_cast<Packing>(parse_choice(text, kPackings));
+}
+
 std::optional<Layout> parse_axes(std::string_view text) {
   const std::size_t choice = parse_choice(text, kAxes);
   if (kAxes[choice] == "auto") return std::nullopt;
@@ -171,6 +168,14 @@ std::string to_text(Direction direction) {
 
 std::string to_text(Precision precision) {
   return first_spelling(kPrecisions[static_cast<int>(precision)]);
+}
+
+std::string to_text(LengthsIn lengths) {
+  return first_spelling(kLengthsIn[static_cast<int>(lengths)]);
+}
+
+std::string to_text(Packing packing) {
+  return first_spelling(kPackings[static_cast<int>(packing)]);
 }
 
 std::string to_text(Init init) { return first_spelling(kInits[static_cast<int>(init)]); }

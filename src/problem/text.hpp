@@ -36,9 +36,6 @@ std::uint64_t parse_unsigned(std::string_view text);
 double parse_real(std::string_view text);  // finite
 bool parse_boolean(std::string_view text);
 
-// "100:0:2k". A trailing colon is ignored, so "100:" is a list of one.
-std::vector<std::int64_t> parse_lengths(std::string_view text);
-
 // The index of the entry that has `text` among its spellings, which are separated by '|'.
 std::size_t parse_choice(std::string_view text, std::span<const std::string_view> choices);
 
@@ -47,6 +44,8 @@ Precision parse_precision(std::string_view text);
 Init parse_init(std::string_view text);
 Style parse_style(std::string_view text);
 Bias parse_bias(std::string_view text);
+LengthsIn parse_lengths_in(std::string_view text);
+Packing parse_packing(std::string_view text);
 Mask parse_mask(std::string_view text);
 std::optional<Layout> parse_axes(std::string_view text);  // empty for auto
 
@@ -62,6 +61,8 @@ std::string to_text(Precision precision);
 std::string to_text(Init init);
 std::string to_text(Style style);
 std::string to_text(Bias bias);
+std::string to_text(LengthsIn lengths);
+std::string to_text(Packing packing);
 std::string to_text(const Mask& mask);
 std::string to_text(std::optional<Layout> axes);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "problem/bounds.hpp"
 #include "problem/cache.hpp"
 #include "problem/lengths.hpp"
 #include "problem/magnitudes.hpp"
@@ -119,6 +120,28 @@ Fault side_fault(const Problem& p, const FlaggedSide& side) {
   return std::nullopt;
 }
 
+Fault packing_fault(const Problem& p) {
+  if (p.qkv_packed == Packing::kNone) return std::nullopt;
+  if (p.v_by_columns) {
+    return fmt::format(
+        "-qkv_packed={} puts a row of V beside a row of K, and -vlayout=c has V by columns; leave "
+        "one of them out",
+        to_text(p.qkv_packed));
+  }
+  if (p.qkv_packed == Packing::kKv) return std::nullopt;
+  if (has_pages_or_slots(p) || p.s_knew > 0) {
+    return "-qkv_packed=qkv puts Q beside K and V, but those are a KV cache here; use "
+           "-qkv_packed=kv";
+  }
+  const Extents extents = extents_of(p);
+  if (extents.s == extents.s_k) return std::nullopt;
+  return fmt::format(
+      "-qkv_packed=qkv needs as many rows of Q as of K, and there are {} and {}; use "
+      "-qkv_packed=kv, "
+      "or leave out -s_k and give both the same pads",
+      extents.s, extents.s_k);
+}
+
 Fault overflow_fault(const Problem& p) {
   const Extents extents = extents_of(p);
   const char* const longer = extents.s_k > extents.s ? "s_k" : "s";
@@ -155,7 +178,9 @@ std::optional<std::string> why_invalid(const Problem& problem) {
   if (!fault) fault = why_lists_clash(p);
   if (!fault) fault = side_fault(p, {"s", "q_eff_lens", "s_qpad", p.s, p.seqlens_q, p.s_qpad});
   if (!fault) fault = side_fault(p, {"s_k", "kv_eff_lens", "s_kpad", p.s_k, p.seqlens_k, p.s_kpad});
+  if (!fault) fault = why_bounds_clash(p);
   if (!fault) fault = why_cache_clashes(p);
+  if (!fault) fault = packing_fault(p);
   if (!fault) fault = why_unrepresentable(p);
   return fault ? fault : overflow_fault(p);
 }

@@ -9,6 +9,7 @@
 #include <optional>
 #include <sstream>
 
+#include "problem/flags.hpp"
 #include "results/json.hpp"
 #include "results/json_reader.hpp"
 #include "results/saved_problem.hpp"
@@ -185,7 +186,7 @@ TensorCheck read_check(const std::string& name, const Field& check) {
 SavedResult read_result(const Json& json, std::string_view place) {
   const Field saved(json, place);
   SavedResult result;
-  result.id = saved["id"].required().text();
+  result.id = respell_id(saved["id"].required().text());
   result.command = saved["command"].text();
   result.backend = saved["backend"].required().text();
   result.kernel = saved["kernel"].text();
@@ -202,6 +203,8 @@ SavedResult read_result(const Json& json, std::string_view place) {
   result.registers = saved["registers"].count();
   result.report = saved["report"].text();
   if (saved["time_ms"]) result.timing = read_timing(saved);
+  result.plan_ms = saved["plan_ms"].optional();
+  result.lengths_used = saved["lengths_used"].text();
   result.share_of_limit = saved["share_of_limit"].optional();
   result.telemetry.sm_clock_mhz = saved["sm_clock_mhz"].optional();
   result.telemetry.power_watts = saved["power_watts"].optional();

@@ -27,6 +27,7 @@ std::string if_timed(const Result& result) {
 
 double median_ms(const Result& result) { return result.timing->median; }
 double host_us(const Result& result) { return result.timing->host * 1e3; }
+double plan_ms(const Result& result) { return result.plan_ms.value_or(kNoFigure); }
 double wall_ms(const Result& result) { return result.timing->wall; }
 
 double wall_tflops(const Result& result) {
@@ -55,6 +56,7 @@ constexpr Measure kMeasures[] = {
     {"host us", "host", 4, if_timed<host_us>},
     {"wall ms", "wall", 2, if_timed<wall_ms>},
     {"wall TFLOP/s", "wall", kMostRanks, if_timed<wall_tflops>},
+    {"plan ms", "plan", kMostRanks, if_timed<plan_ms>},
     {"max z", "z", 5, if_timed<worst_z>},
 };
 

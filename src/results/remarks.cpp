@@ -24,6 +24,17 @@ std::string describe(const Telemetry& gpu) {
   return parts.empty() ? "" : wrap(kIndent, fmt::format("{}", fmt::join(parts, ", ")));
 }
 
+std::string planning(const Result& result, bool verbose) {
+  constexpr double kNotableShare = 0.05;
+  if (!result.plan_ms || !result.timing) return "";
+  const double share = *result.plan_ms / result.timing->median;
+  if (!verbose && share <= kNotableShare) return "";
+  return wrap(kIndent,
+              fmt::format("plan {} ms: prepare and release take {:.0f}% of a run's time{}",
+                          format_figure(*result.plan_ms), 100 * share,
+                          result.lengths_used == "device" ? ", once for any lengths" : ""));
+}
+
 std::string details(const Result& result) {
   const auto known = [](int value) { return value > 0 ? std::to_string(value) : "-"; };
   std::string text;
@@ -111,6 +122,7 @@ void note_unseen_keys(std::span<const SavedRun> runs, std::vector<std::string>& 
 std::string remarks(const RunRecord& run, const Result& result, bool verbose) {
   std::string text;
   if (!result.message.empty()) text += wrap(kIndent, result.message);
+  text += planning(result, verbose);
   if (verbose || run.method.sustained_seconds > 0) text += describe(result.telemetry);
   if (verbose) text += details(result);
   if (result.status == Status::kFail || result.status == Status::kError) {

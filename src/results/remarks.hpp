@@ -11,7 +11,8 @@ namespace fmha {
 
 inline constexpr std::string_view kIndent = "    ";
 
-// The lines under a result's row: its message, what -verbose adds, and how to rerun a failure.
+// The lines under a result's row: its message, a costly plan, what -verbose adds, and how to rerun
+// a failure.
 std::string remarks(const RunRecord& run, const Result& result, bool verbose);
 
 // Adds notes on the cases whose top-left mask leaves most keys unseen, as in decoding.

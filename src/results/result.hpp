@@ -52,7 +52,9 @@ struct Result {
   std::uint64_t workspace_bytes = 0;
   int shared_memory_bytes = 0, registers = 0;  // 0 where unknown
   std::string report;                          // the backend's line about its runs, or empty
+  std::string lengths_used;                    // "host" or "device"; empty without a plan
   std::optional<Timing> timing;
+  std::optional<double> plan_ms;  // the host's time for `prepare` and `release`
   Telemetry telemetry;
   // The larger of FLOP/s and bytes/s over the device's physical limit, where that is known. Above 1
   // the status is kError and there is no timing.

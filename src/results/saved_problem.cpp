@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "problem/flags.hpp"
+#include "problem/length_list.hpp"
 #include "problem/lengths.hpp"
 #include "problem/text.hpp"
 
@@ -35,9 +37,9 @@ std::optional<std::string> in_id(std::string_view id, std::string_view flag) {
 // A flag that the file lacks is younger than the file, and so was at its default.
 std::string text_of(const FlagInfo& flag, const ProblemKeys& keys, std::string_view id) {
   const std::string* const saved = find(keys.texts, flag.name);
-  if (flag.kind == FlagKind::kLengths || flag.kind == FlagKind::kBatch) {
+  if (takes_lengths(flag)) {
     std::optional<std::string> listed = in_id(id, flag.name);
-    if (listed && (saved == nullptr || listed->find(':') != std::string::npos)) {
+    if (listed && (saved == nullptr || is_length_list(*listed))) {
       std::ranges::replace(*listed, ',', ':');
       return *listed;
     }
@@ -45,6 +47,15 @@ std::string text_of(const FlagInfo& flag, const ProblemKeys& keys, std::string_v
     if (!listed && flag.name == "s_k" && saved && queries && *saved == *queries) return "-1";
   }
   return saved != nullptr ? *saved : std::string(flag.fallback);
+}
+
+// A file that names many sequences and does not list them is not worth their memory.
+void check_listed(const std::string& text, const ProblemKeys& keys) {
+  const Lengths* const queries = find(keys.lists, "seqlens_q");
+  const std::size_t room = text.size() + (queries != nullptr ? queries->size() : 0);
+  if (is_length_list(text) && std::cmp_greater(count_lengths(text), room)) {
+    throw BadValue("lists lengths that are missing");
+  }
 }
 
 bool has_lengths(const Lengths* saved, const Lengths& ours, std::int64_t length) {
@@ -73,6 +84,7 @@ void rebuild_problem(const ProblemKeys& keys, SavedResult& result) {
     if (flag.shown == Shown::kNever) continue;
     const std::string text = text_of(flag.info, keys, result.id);
     try {
+      if (takes_lengths(flag.info)) check_listed(text, keys);
       if (!text.empty()) flag.set(p, text);
     } catch (const BadValue& complaint) {
       result.why_inexact =
@@ -82,7 +94,6 @@ void rebuild_problem(const ProblemKeys& keys, SavedResult& result) {
   const double scale = std::exchange(p.scale, 0);
   if (scale != softmax_scale(p) || in_id(result.id, "scale")) p.scale = scale;
 
-  // A file that names many sequences and does not list them is not worth their memory.
   const Lengths* const queries = find(keys.lists, "seqlens_q");
   if (queries != nullptr && std::ssize(*queries) == p.b) {
     resolve_lengths(p, true);

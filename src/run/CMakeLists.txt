@@ -3,6 +3,7 @@ add_library(fmha_run STATIC
   appended_rows.cpp
   budget.cpp
   contest.cpp
+  device_tensors.cpp
   devices.cpp
   dump.cpp
   examiner.cpp
@@ -14,9 +15,11 @@ add_library(fmha_run STATIC
   interface.cpp
   kernel_filter.cpp
   kv_cache.cpp
+  length_tensors.cpp
   operands.cpp
   oracle.cpp
   plan.cpp
+  plan_timer.cpp
   roles.cpp
   rotation.cpp
   run.cpp

@@ -12,7 +12,7 @@ namespace fmha {
 class AppendedRows {
  public:
   // `cache` is the device's copy of `layout`, and `rows` are numbered as in that.
-  AppendedRows(Device& device, Region cache, const Tensor& layout,
+  AppendedRows(Device& device, PitchedRegion cache, const Tensor& layout,
                const std::vector<std::int64_t>& rows);
 
   // Enqueues their move to `taken`. It leaves poison, so the cache is again as it was loaded.

@@ -16,8 +16,12 @@
 namespace fmha {
 
 Contest::Contest(const Problem& problem, const RunOptions& options, Devices& devices,
-                 Oracle& oracle)
-    : problem_(problem), options_(options), devices_(devices), oracle_(oracle) {}
+                 Oracle& oracle, PlanTimer& plan_timer)
+    : problem_(problem),
+      options_(options),
+      devices_(devices),
+      oracle_(oracle),
+      plan_timer_(plan_timer) {}
 
 std::vector<Result> Contest::run(const std::vector<Entrant>& entrants) {
   for (const Entrant& entrant : entrants) enter(entrant);
@@ -91,7 +95,7 @@ void Contest::conduct() {
     const std::vector<Trial*> started = running();
     race({started.begin(), started.end()}, options_.repeat);
   }
-  for (Trial& trial : trials_) trial.finish();
+  for (Trial& trial : trials_) trial.finish(plan_timer_);
 }
 
 void Contest::check_memory() {
@@ -103,6 +107,10 @@ void Contest::check_memory() {
   const double tensors = tensor_bytes(problem_);
   Budget budget;
   budget.add(devices_.host(), tensors + (options_.dump.empty() ? 0 : dump_bytes(problem_)));
+  if (problem_.qkv_packed != Packing::kNone) {  // while it is put together, or taken apart
+    const Role largest = problem_.direction == Direction::kForward ? Role::kK : Role::kDk;
+    budget.add(devices_.host(), static_cast<double>(view_of(problem_, largest).buffer_bytes));
+  }
   for (const auto& [device, sizes] : workspaces) {
     budget.add(*device, tensors);
     for (const std::uint64_t bytes : sizes) budget.add(*device, static_cast<double>(bytes));

@@ -22,7 +22,8 @@ struct Entrant {
 // One problem through all the entrants, on the same tensors and against the same reference.
 class Contest {
  public:
-  Contest(const Problem& problem, const RunOptions& options, Devices& devices, Oracle& oracle);
+  Contest(const Problem& problem, const RunOptions& options, Devices& devices, Oracle& oracle,
+          PlanTimer& plan_timer);
 
   std::vector<Result> run(const std::vector<Entrant>& entrants);
 
@@ -42,6 +43,7 @@ class Contest {
   const RunOptions& options_;
   Devices& devices_;
   Oracle& oracle_;
+  PlanTimer& plan_timer_;
   std::list<Trial> trials_;
 };
 

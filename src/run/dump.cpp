@@ -36,7 +36,8 @@ int axes_of(Role role) {
 // The rest only say how the backend was handed these.
 bool is_dumped(Role role) {
   return !is_one_of(role, {Role::kDropState, Role::kScales, Role::kBlockTable, Role::kCacheIndex,
-                           Role::kKNew, Role::kVNew, Role::kKCache, Role::kVCache});
+                           Role::kKNew, Role::kVNew, Role::kKCache, Role::kVCache,
+                           Role::kCuSeqlensQ, Role::kCuSeqlensK, Role::kSeqlensQ, Role::kSeqlensK});
 }
 
 // The archive points into `made`. Q, K and V become what was attended to, so that O follows from

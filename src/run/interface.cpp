@@ -1,5 +1,6 @@
 #include "run/interface.hpp"
 
+#include "problem/bounds.hpp"
 #include "problem/cache.hpp"
 #include "run/roles.hpp"
 
@@ -91,6 +92,24 @@ void add_cache(const Problem& p, fmha_problem& to) {
   to.rotary_rows = rotary_rows(p);
 }
 
+void add_bounds(const Problem& p, fmha_problem& to) {
+  const LengthBounds bounds = length_bounds(p);
+  to.device_lengths = 1;
+  to.sequence_count = p.b;
+  to.max_queries = bounds.queries;
+  to.max_keys = bounds.keys;
+  to.max_total_keys = bounds.total_keys;
+}
+
+std::vector<fmha_sequence> listed_sequences(const Problem& p) {
+  std::vector<fmha_sequence> sequences;
+  for (const Sequence& one : sequences_of(p)) {
+    const std::int64_t first_key = has_pages_or_slots(p) ? 0 : one.first_key;
+    sequences.push_back({one.batch, one.first_query, one.queries, first_key, one.keys});
+  }
+  return sequences;
+}
+
 }  // namespace
 
 fmha_direction to_interface(Direction direction) {
@@ -108,13 +127,15 @@ Precision precision_of(fmha_type type) {
   return type == FMHA_FP16 ? Precision::kFp16 : Precision::kBf16;
 }
 
-InterfaceProblem::InterfaceProblem(const Problem& problem) : described_(plain_attention(problem)) {
-  for (const Sequence& one : sequences_of(problem)) {
-    const std::int64_t first_key = has_pages_or_slots(problem) ? 0 : one.first_key;
-    sequences_.push_back({one.batch, one.first_query, one.queries, first_key, one.keys});
+InterfaceProblem::InterfaceProblem(const Problem& problem, bool device_lengths)
+    : described_(plain_attention(problem)) {
+  if (device_lengths) {
+    add_bounds(problem, described_);
+  } else {
+    sequences_ = listed_sequences(problem);
+    described_.sequence_count = std::ssize(sequences_);
+    described_.sequences = sequences_.empty() ? nullptr : sequences_.data();
   }
-  described_.sequence_count = std::ssize(sequences_);
-  described_.sequences = sequences_.empty() ? nullptr : sequences_.data();
   described_.soft_cap = problem.logits_soft_cap;
   add_bias(problem, described_);
   add_dropout(problem, described_);

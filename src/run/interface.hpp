@@ -15,7 +15,7 @@ Precision precision_of(fmha_type type);       // whose inputs and output have th
 // an older backend can take it.
 class InterfaceProblem {
  public:
-  explicit InterfaceProblem(const Problem& problem);
+  explicit InterfaceProblem(const Problem& problem, bool device_lengths = false);
   InterfaceProblem(const InterfaceProblem&) = delete;
   InterfaceProblem& operator=(const InterfaceProblem&) = delete;
 

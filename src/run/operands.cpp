@@ -7,6 +7,7 @@
 #include "problem/text.hpp"
 #include "run/input_file.hpp"
 #include "run/kv_cache.hpp"
+#include "run/length_tensors.hpp"
 #include "run/rotation.hpp"
 #include "run/scales.hpp"
 #include "tensors/alibi.hpp"
@@ -120,6 +121,8 @@ reference::Attention to_reference(const Problem& problem) {
   a.drop_256ths = drop_256ths(p);
   a.drop_seed = p.drop_seed;
   a.drop_offset = p.drop_offset;
+  a.max_queries = p.max_s;
+  a.max_keys = p.max_s_k;
   a.quantisation = quantisation_of(p);
   return a;
 }
@@ -162,6 +165,7 @@ Operands::Operands(const Problem& problem) : problem_(problem) {
       std::memcpy(tensor.data(), state, sizeof state);
     }
   }
+  for (const Role role : lengths_of(problem)) (*this)[role] = length_tensor(problem, role);
   if (is_8_bit(problem.prec)) share_scales(*this);
   if (uses_cache(problem)) prepare_cache(*this);
   if (problem.rotary_dim > 0) fill_rotary_tables(*this);

@@ -19,6 +19,9 @@ Problem essence(Problem problem) {
   problem.do_style = Style::kAsInit;
   problem.num_splits = problem.page_block_size = 0;
   problem.cache_batch_idx = false;
+  problem.lengths = LengthsIn::kAuto;
+  problem.qkv_packed = Packing::kNone;
+  problem.align = kUsualAlignment;
   return problem;
 }
 

@@ -8,7 +8,10 @@
 #include <span>
 
 #include "fmha/boundary.hpp"
-#include "run/interface.hpp"
+#include "measure/host_clock.hpp"
+#include "problem/bounds.hpp"
+#include "problem/text.hpp"
+#include "run/roles.hpp"
 
 namespace fmha {
 namespace {
@@ -35,24 +38,65 @@ void check_age(const fmha_backend& backend, const fmha_problem& problem) {
   }
 }
 
+bool can(const fmha_backend& backend, fmha_ability ability) {
+  return (backends::read_sized(&backend).abilities & ability) != 0;
+}
+
+std::optional<std::string> why_misaligned(const fmha_backend& backend, const Problem& problem) {
+  const std::int64_t needed =
+      can(backend, FMHA_TAKES_16_BYTE_ALIGNMENT) ? kLeastAlignment : kUsualAlignment;
+  if (problem.align < needed) {
+    return fmt::format("-align={} is less than the {} bytes that {} needs; leave it out",
+                       problem.align, needed, backend.name);
+  }
+  if (problem.qkv_packed == Packing::kNone) return std::nullopt;
+  for (const Role role : roles_of(problem)) {
+    const std::size_t offset = view_of(problem, role).offset;
+    if (offset % needed == 0) continue;
+    return fmt::format(
+        "-qkv_packed={} puts {} at byte {} of its buffer, and {} needs a multiple of {}; use other "
+        "heads or head dims",
+        to_text(problem.qkv_packed), name_of(role), offset, backend.name, needed);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
+std::optional<std::string> why_unable(const fmha_backend& backend, const Problem& problem) {
+  const std::optional<std::string> flag = flag_forcing_device_lengths(problem);
+  if (!flag || can(backend, FMHA_TAKES_DEVICE_LENGTHS)) return why_misaligned(backend, problem);
+  return fmt::format("{} needs lengths in device memory, which {} does not take; leave it out",
+                     *flag, backend.name);
+}
+
 Plan::Plan(const Candidate& candidate, const Problem& problem)
-    : backend_(backends::read_sized(candidate.backend)), handle_(nullptr, backend_.release) {
-  const InterfaceProblem owner(problem);
-  const fmha_problem& described = owner.get();
-  check_age(backend_, described);
+    : backend_(backends::read_sized(candidate.backend)),
+      candidate_(candidate),
+      problem_(problem, offers_device_lengths(problem) && can(backend_, FMHA_TAKES_DEVICE_LENGTHS)),
+      handle_(nullptr, backend_.release) {
+  if (const auto reason = why_unable(backend_, problem)) throw Unsupported(*reason);
+  check_age(backend_, problem_.get());
+  prepare_ms_ = host_ms_of([&] { handle_ = prepare(info_); });
+  if (info_.kernel == nullptr) info_.kernel = "";
+  if (problem_.get().drop_256ths == 0) info_.own_dropout = 0;
+}
+
+Plan::Handle Plan::prepare(fmha_plan_info& info) const {
   const fmha_options options{
       .struct_size = sizeof options,
-      .kernel = candidate.kernel.empty() ? nullptr : candidate.kernel.c_str(),
-      .sm_count = candidate.sm_count};
-  info_.struct_size = sizeof info_;
+      .kernel = candidate_.kernel.empty() ? nullptr : candidate_.kernel.c_str(),
+      .sm_count = candidate_.sm_count};
+  info.struct_size = sizeof info;
   fmha_plan* plan = nullptr;
   fmha_message message{};
-  check(backend_.prepare(&described, &options, &plan, &info_, &message), message);
-  handle_.reset(plan);
-  if (info_.kernel == nullptr) info_.kernel = "";
-  if (described.drop_256ths == 0) info_.own_dropout = 0;
+  check(backend_.prepare(&problem_.get(), &options, &plan, &info, &message), message);
+  return {plan, backend_.release};
+}
+
+double Plan::time_another() const {
+  fmha_plan_info info{};
+  return host_ms_of([&] { prepare(info); });
 }
 
 void Plan::call(decltype(fmha_backend::run) step, const fmha_buffers& buffers, void* stream) const {

@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
 #include "fmha/backend.h"
 #include "problem/problem.hpp"
+#include "run/interface.hpp"
 
 namespace fmha {
 
@@ -24,6 +26,9 @@ struct Candidate {
   bool only_preferred = false;  // if that kernel refuses, the backend chooses
 };
 
+// Why a backend cannot be handed the problem's lengths or buffers as its flags ask.
+std::optional<std::string> why_unable(const fmha_backend& backend, const Problem& problem);
+
 class Plan {
  public:
   // This and the steps of a run throw Unsupported, or std::runtime_error where the backend reports
@@ -31,6 +36,11 @@ class Plan {
   Plan(const Candidate& candidate, const Problem& problem);
 
   const fmha_plan_info& info() const { return info_; }
+  bool has_device_lengths() const { return problem_.get().device_lengths != 0; }
+
+  double prepare_ms() const { return prepare_ms_; }  // the host's time for this plan's `prepare`
+  double time_another() const;  // likewise, for `prepare` and `release` of another such plan
+
   void run(const fmha_buffers& buffers, void* stream) const;
   void refresh(const fmha_buffers& buffers, void* stream) const;
   void collect(const fmha_buffers& buffers, void* stream) const;
@@ -40,11 +50,17 @@ class Plan {
   std::string report() const;  // of the runs so far; may be empty
 
  private:
+  using Handle = std::unique_ptr<fmha_plan, void (*)(fmha_plan*)>;
+
+  Handle prepare(fmha_plan_info& info) const;
   void call(decltype(fmha_backend::run) step, const fmha_buffers& buffers, void* stream) const;
 
   fmha_backend backend_;
-  std::unique_ptr<fmha_plan, void (*)(fmha_plan*)> handle_;
+  Candidate candidate_;
+  InterfaceProblem problem_;
+  Handle handle_;
   fmha_plan_info info_{};
+  double prepare_ms_ = 0;
 };
 
 }  // namespace fmha

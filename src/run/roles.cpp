@@ -3,15 +3,16 @@
 #include <algorithm>
 
 #include "fmha/backend.h"
+#include "problem/bounds.hpp"
 #include "run/run.hpp"
 #include "tensors/cache_map.hpp"
 
 namespace fmha {
 namespace {
 
-Shape shape_of_keys(const Problem& p, std::int64_t columns, bool by_columns) {
+Shape shape_of_keys(const Problem& p, std::int64_t columns, Layout layout, bool by_columns) {
   const Extents extents = extents_of(p);
-  Shape shape{extents.b, p.h_k, extents.s_k, columns, input_element(p.prec), p.iperm, by_columns};
+  Shape shape{extents.b, p.h_k, extents.s_k, columns, input_element(p.prec), layout, by_columns};
   if (!has_pages_or_slots(p)) return shape;
   const CacheExtents cache = cache_extents(p);
   shape.batch = cache.entries;
@@ -44,10 +45,11 @@ Padding padding_of_cache(const Problem& p, Role role) {
 
 const char* name_of(Role role) {
   constexpr const char* kNames[] = {
-      "q",          "k",          "v",           "o",           "lse",   "do",
-      "dq",         "dk",         "dv",          "bias",        "dbias", "alibi_slopes",
-      "drop_state", "scales",     "block_table", "cache_index", "k_new", "v_new",
-      "rotary_cos", "rotary_sin", "k_cache",     "v_cache"};
+      "q",          "k",          "v",           "o",           "lse",          "do",
+      "dq",         "dk",         "dv",          "bias",        "dbias",        "alibi_slopes",
+      "drop_state", "scales",     "block_table", "cache_index", "k_new",        "v_new",
+      "rotary_cos", "rotary_sin", "k_cache",     "v_cache",     "cu_seqlens_q", "cu_seqlens_k",
+      "seqlens_q",  "seqlens_k"};
   return kNames[static_cast<int>(role)];
 }
 
@@ -75,6 +77,7 @@ std::vector<Role> inputs_of(const Problem& p) {
   if (p.cache_batch_idx) roles.push_back(Role::kCacheIndex);
   if (p.s_knew > 0) roles.insert(roles.end(), {Role::kKNew, Role::kVNew});
   if (p.rotary_dim > 0) roles.insert(roles.end(), {Role::kRotaryCos, Role::kRotarySin});
+  for (const Role role : lengths_of(p)) roles.push_back(role);
   return roles;
 }
 
@@ -95,21 +98,56 @@ std::vector<Role> appended_of(const Problem& p) {
   return {Role::kKCache, Role::kVCache};
 }
 
+std::vector<Role> lengths_of(const Problem& p) {
+  if (!offers_device_lengths(p)) return {};
+  if (!p.group_mode) return {Role::kSeqlensQ, Role::kSeqlensK};
+  std::vector<Role> roles = {Role::kCuSeqlensQ};
+  if (!has_pages_or_slots(p)) roles.push_back(Role::kCuSeqlensK);
+  if (!p.s_qpad.empty()) roles.push_back(Role::kSeqlensQ);
+  if (!p.s_kpad.empty() || has_pages_or_slots(p)) roles.push_back(Role::kSeqlensK);
+  return roles;
+}
+
+std::vector<Role> packed_with(const Problem& p, Role role) {
+  if (p.qkv_packed == Packing::kNone) return {role};
+  for (std::vector<Role> roles :
+       {std::vector{Role::kQ, Role::kK, Role::kV}, std::vector{Role::kDq, Role::kDk, Role::kDv}}) {
+    if (p.qkv_packed == Packing::kKv) roles.erase(roles.begin());
+    if (std::ranges::count(roles, role) > 0) return roles;
+  }
+  return {role};
+}
+
+BufferView view_of(const Problem& p, Role role) {
+  const std::vector<Role> roles = packed_with(p, role);
+  BufferView view{roles.front(), 0, 0, 0, 0};
+  for (const Role one : roles) {
+    const Shape shape = shape_of(p, one);
+    const std::size_t width = roles.size() > 1 ? shape.heads * shape.row_bytes() : shape.bytes();
+    if (one == role) view.offset = view.pitch;
+    if (one == role) view.width = width;
+    view.pitch += width;
+    view.buffer_bytes += shape.bytes();
+  }
+  return view;
+}
+
 Shape shape_of(const Problem& p, Role role) {
+  const Layout layout = packed_with(p, role).size() > 1 ? Layout::kBshd : p.iperm;
   const Element input = input_element(p.prec);
   const Element wide = wide_element(p.prec);
   const auto [b, s, s_k, longest_keys] = extents_of(p);
   switch (role) {
     case Role::kQ:
     case Role::kDq:
-      return {b, p.h, s, p.d, role == Role::kQ ? input : wide, p.iperm};
+      return {b, p.h, s, p.d, role == Role::kQ ? input : wide, layout};
     case Role::kK:
-      return shape_of_keys(p, p.d, false);
+      return shape_of_keys(p, p.d, layout, false);
     case Role::kV:
-      return shape_of_keys(p, p.d_v, p.v_by_columns);
+      return shape_of_keys(p, p.d_v, layout, p.v_by_columns);
     case Role::kDk:
     case Role::kDv:
-      return {b, p.h_k, s_k, role == Role::kDk ? p.d : p.d_v, wide, p.iperm};
+      return {b, p.h_k, s_k, role == Role::kDk ? p.d : p.d_v, wide, layout};
     case Role::kO:
     case Role::kDo:
       return {b, p.h, s, p.d_v, role == Role::kO ? output_element(p.prec) : input, p.operm};
@@ -126,6 +164,11 @@ Shape shape_of(const Problem& p, Role role) {
       return {1, 1, 1, FMHA_SCALE_COUNT, Element::kFp32};
     case Role::kBlockTable:
       return {1, 1, cache_extents(p).slots, cache_extents(p).table_stride, Element::kInt32};
+    case Role::kCuSeqlensQ:
+    case Role::kCuSeqlensK:
+      return {1, 1, 1, p.b + 1, Element::kInt32};
+    case Role::kSeqlensQ:
+    case Role::kSeqlensK:
     case Role::kCacheIndex:
       return {1, 1, 1, p.b, Element::kInt32};
     case Role::kKNew:
@@ -145,7 +188,12 @@ Shape shape_of(const Problem& p, Role role) {
 }
 
 Strides strides_of(const Problem& p, Role role) {
-  Strides strides = shape_of(p, role).strides();
+  const Shape shape = shape_of(p, role);
+  Strides strides = shape.strides();
+  if (const BufferView view = view_of(p, role); !view.is_whole()) {
+    strides.row = static_cast<std::int64_t>(view.pitch / size_of(shape.element));
+    strides.batch = std::max<std::int64_t>(shape.rows, 1) * strides.row;
+  }
   if (!is_one_of(role, {Role::kBias, Role::kSlopes})) return strides;
   if (p.bias != Bias::kMatrixPerEntry && p.bias != Bias::kAlibiPerEntry) strides.batch = 0;
   if (p.bias == Bias::kMatrix) strides.head = 0;

@@ -33,7 +33,11 @@ enum class Role {
   kRotarySin,
   // The rows that a backend has appended to K and to V, as b, h_k, s_knew. It never sees these.
   kKCache,
-  kVCache
+  kVCache,
+  kCuSeqlensQ,
+  kCuSeqlensK,
+  kSeqlensQ,
+  kSeqlensK
 };
 
 inline bool is_one_of(Role role, std::initializer_list<Role> roles) {
@@ -46,6 +50,7 @@ std::vector<Role> inputs_of(const Problem& problem);
 std::vector<Role> outputs_of(const Problem& problem);
 std::vector<Role> roles_of(const Problem& problem);     // both
 std::vector<Role> appended_of(const Problem& problem);  // kKCache and kVCache, or none
+std::vector<Role> lengths_of(const Problem& problem);   // the inputs that hold lengths, or none
 
 bool has_alibi(const Problem& problem);
 
@@ -55,8 +60,24 @@ Style style_of(const Problem& problem, Role role);
 // As a backend gets it: with pages or slots, K and V are the whole cache. Its scale is left at 1.
 Shape shape_of(const Problem& problem, Role role);
 
-// Those of its shape, but 0 along an axis over which a bias or the slopes are shared.
+// As a backend gets them: those of its shape or of its view in a packed buffer, but 0 along an axis
+// over which a bias or the slopes are shared.
 Strides strides_of(const Problem& problem, Role role);
+
+// The tensors that lie in one buffer with this one under -qkv_packed, in order and itself included.
+std::vector<Role> packed_with(const Problem& problem, Role role);
+
+// Where a tensor lies in its buffer: `width` bytes from `offset` on, of every `pitch`. A buffer is
+// known by the first of its tensors.
+struct BufferView {
+  Role buffer;
+  std::size_t buffer_bytes;
+  std::size_t offset, width, pitch;
+
+  bool is_whole() const { return width == pitch; }
+};
+
+BufferView view_of(const Problem& problem, Role role);
 
 // Past a sequence's keys a bias is padding, but its gradient counts, and is 0.
 Padding padding_of(const Problem& problem, Role role);

@@ -28,6 +28,7 @@ struct Runner::State {
   RunOptions options;
   Oracle oracle{Verify::kAuto};
   Devices devices;
+  PlanTimer plan_timer;
   std::vector<Entrant> entrants;
 };
 
@@ -49,7 +50,8 @@ void Runner::reconfigure(const std::vector<const fmha_backend*>& backends, RunOp
 Runner::~Runner() = default;
 
 std::vector<Result> Runner::run(const Problem& problem) {
-  return Contest(problem, state_->options, state_->devices, state_->oracle).run(state_->entrants);
+  return Contest(problem, state_->options, state_->devices, state_->oracle, state_->plan_timer)
+      .run(state_->entrants);
 }
 
 bool Runner::gpu_lost() const { return state_->devices.gpu_lost(); }

@@ -9,14 +9,9 @@
 #include "device/device.hpp"
 #include "fmha/backend.h"
 #include "run/appended_rows.hpp"
-#include "run/operands.hpp"
-#include "tensors/guarded_buffer.hpp"
+#include "run/device_tensors.hpp"
 
 namespace fmha {
-
-// Roles that are missing get null.
-fmha_buffers buffers_of(const std::map<Role, GuardedBuffer>& tensors,
-                        const GuardedBuffer& workspace);
 
 // One direction's tensors in a device's memory, which all the backends on that device share.
 class Stage {
@@ -34,6 +29,10 @@ class Stage {
 
   // Enqueues a change of sign that alters every output, the appended rows too.
   void negate_inputs();
+
+  // Enqueue a change of the lengths in device memory: to with_other_lengths(), and back.
+  void load_other_lengths();
+  void load_lengths();
 
   using Fingerprints = std::vector<std::uint64_t>;
   Fingerprints output_fingerprints();
@@ -59,19 +58,20 @@ class Stage {
   void reset();
 
  private:
-  Region region(Role role) const { return tensors_.at(role).contents(); }
   GuardedBuffer& workspace(std::uint64_t bytes);
   std::vector<Region> output_regions() const;
   std::vector<Region> guard_bands() const;
   std::string breach() const;
-  std::string complaint_of_change(Role input) const;
+  std::string complaint_of_change(Role buffer) const;
   void load_inputs();
 
   Device& device_;
   Operands& operands_;
-  std::vector<Role> inputs_, outputs_, negated_;
+  DeviceTensors tensors_;
+  std::vector<Role> inputs_, outputs_;  // one for each buffer
+  std::vector<Role> negated_;
   std::size_t guard_bytes_;
-  std::map<Role, GuardedBuffer> tensors_;
+  std::map<Role, Tensor> other_lengths_;
   std::map<std::uint64_t, GuardedBuffer> workspaces_;
   std::map<Role, AppendedRows> appended_;
   Fingerprints input_fingerprints_;

@@ -24,6 +24,7 @@ std::string size_flags(const Problem& problem) {
   if (problem.s_k > problem.s) flags.emplace_back("-s_k");
   if (!problem.s_qpad.empty()) flags.emplace_back("-s_qpad");
   if (!problem.s_kpad.empty()) flags.emplace_back("-s_kpad");
+  if (problem.max_s_k > problem.s_k) flags.emplace_back("-max_s_k");
   if (problem.page_block_size > problem.s_k) flags.emplace_back("-page_block_size");
   return alternatives(flags);
 }
@@ -53,6 +54,8 @@ void Trial::plan() {
     const Suspicion suspicion(options_, suspect());
     const fmha_plan_info& info = make_plan().info();
     result_.kernel = info.kernel;
+    result_.lengths_used =
+        to_text(plan_->has_device_lengths() ? LengthsIn::kDevice : LengthsIn::kHost);
     result_.workspace_bytes = info.workspace_bytes;
     result_.shared_memory_bytes = info.shared_memory_bytes;
     result_.registers = info.registers;
@@ -95,9 +98,21 @@ void Trial::start(Stage& stage, Examiner& examiner, Pacer& pacer) {
     }
     stopwatch_.emplace(device, pacer, call, options_.timer, options_.cold_cache);
     stopwatch_->on_progress([this] { Suspicion::name(options_, suspect()); });
-    if (options_.warmup > 0 || device.asynchronous()) {
-      take_turn([&] { stopwatch_->warm_up(options_.warmup); });
+    warm_up();
+  });
+}
+
+// A graph is captured on the other lengths, and so is only ever replayed on lengths new to it.
+void Trial::warm_up() {
+  const bool warms_up = options_.warmup > 0 || stage_->device().asynchronous();
+  if (!warms_up && !plan_->has_device_lengths()) return;
+  take_turn([&] {
+    if (has_other_lengths_) {
+      stopwatch_->launch_and_capture();
+      restore_lengths();
+      refresh();
     }
+    if (warms_up) stopwatch_->warm_up(options_.warmup);
   });
 }
 
@@ -112,10 +127,14 @@ void Trial::take(Round round) {
   });
 }
 
-void Trial::finish() {
+void Trial::finish(PlanTimer& plan_timer) {
   if (options_.timed) attempt([&] { record_timing(); });
   attempt([&] {
     result_.report = plan_->report();
+    if (options_.timed) {
+      const Suspicion suspicion(options_, suspect());
+      result_.plan_ms = plan_timer.median_ms(*plan_, candidate_.backend);
+    }
     if (result_.status != Status::kFail && !result_.checks.empty()) result_.status = Status::kPass;
   });
   running_ = false;
@@ -173,7 +192,8 @@ Stage::Fingerprints Trial::gather_outputs() {
   return prints;
 }
 
-// A backend's first launches get other inputs than its last, so that a remembered answer is wrong.
+// A backend's first launches get other inputs than its last, so that a remembered answer is wrong,
+// and likewise its very first gets other lengths.
 // The stage is inspected after every turn, so that damage is laid at the right door and spoils
 // nobody else's result. Returns the outputs' fingerprints once the whole device is idle.
 Stage::Fingerprints Trial::take_turn(const std::function<void()>& launches) {
@@ -182,6 +202,8 @@ Stage::Fingerprints Trial::take_turn(const std::function<void()>& launches) {
     stage_->poison(result_.workspace_bytes);
     stage_->negate_inputs();
     inputs_negated_ = true;
+    has_other_lengths_ = plan_->has_device_lengths();
+    if (has_other_lengths_) stage_->load_other_lengths();
   }
   try {
     if (inputs_negated_) refresh();
@@ -221,7 +243,12 @@ void Trial::prepare_judged_launch() {
   refresh();
 }
 
+void Trial::restore_lengths() {
+  if (std::exchange(has_other_lengths_, false)) stage_->load_lengths();
+}
+
 bool Trial::restore_inputs() {
+  restore_lengths();
   if (inputs_negated_) stage_->negate_inputs();
   return std::exchange(inputs_negated_, false);
 }

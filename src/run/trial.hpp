@@ -7,7 +7,7 @@
 #include "measure/stopwatch.hpp"
 #include "run/devices.hpp"
 #include "run/examiner.hpp"
-#include "run/plan.hpp"
+#include "run/plan_timer.hpp"
 #include "run/stage.hpp"
 
 namespace fmha {
@@ -23,7 +23,7 @@ class Trial final : public Racer {
   void plan();
   void start(Stage& stage, Examiner& examiner, Pacer& pacer);
   void take(Round round) override;
-  void finish();
+  void finish(PlanTimer& plan_timer);
 
   void stop(Status status, const std::string& reason);
   void abandon();  // stops with the exception being handled
@@ -45,6 +45,8 @@ class Trial final : public Racer {
   Stage::Fingerprints take_turn(const std::function<void()>& launches);
   void take_judged_turn(const std::function<void()>& launches);
   void prepare_judged_launch();
+  void warm_up();
+  void restore_lengths();
   bool restore_inputs();  // whether they were negated
   void record_timing();
   void forgo_check(const std::string& reason);
@@ -61,7 +63,7 @@ class Trial final : public Racer {
   bool running_ = true;
   bool judged_;
   bool launched_ = false;
-  bool inputs_negated_ = false;
+  bool inputs_negated_ = false, has_other_lengths_ = false;
   Stage* stage_ = nullptr;
   Examiner* examiner_ = nullptr;
   std::optional<Plan> plan_;

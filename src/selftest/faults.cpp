@@ -5,6 +5,8 @@
 #include <cstring>
 #include <numbers>
 
+#include "problem/bounds.hpp"
+#include "run/length_tensors.hpp"
 #include "selftest/cache_faults.hpp"
 #include "selftest/meddler.hpp"
 
@@ -60,6 +62,18 @@ void replay_first_answer(Meddler& launch) {
 
 void skip_later_launches(Meddler& launch) {
   if (launch.number == 0) launch.run();
+}
+
+void keep_first_lengths(Meddler& launch) {
+  if (launch.number == 0)
+    launch.memory.insert_or_assign(Role::kSeqlensK, launch.get(Role::kSeqlensK));
+  launch.run_with(Role::kSeqlensK, launch.memory.at(Role::kSeqlensK));
+}
+
+void take_bound_as_lengths(Meddler& launch) {
+  Problem whole = launch.problem;
+  whole.seqlens_k.assign(whole.b, length_bounds(whole).keys);
+  launch.run_with(Role::kSeqlensK, length_tensor(whole, Role::kSeqlensK));
 }
 
 void zero_dq(Meddler& launch) {
@@ -245,6 +259,9 @@ constexpr Fault kFaults[] = {
     {"last sequence skipped", kPacked, kFwd, +[](fmha_problem& p) { --p.sequence_count; }},
     {"input changed: V's padding zeroed", kPacked, kFwd, zero_padding_in_place},
     {"V's padding times a weight of 0", kPacked, kFwd, Flaw::kPaddingTimesZero},
+
+    {"first lengths remembered", kDeviceLengths, kFwd, keep_first_lengths},
+    {"bound taken for the lengths", kDeviceLengths, kFwd, take_bound_as_lengths},
 
     {"unordered adds", kDeterministic, kBwd, add_in_another_order, kNothing,
      +[](fmha_problem& p) { p.deterministic = 0; }},

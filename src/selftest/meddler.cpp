@@ -31,7 +31,9 @@ Region Meddler::region(Role role) const {
                                                  {Role::kBlockTable, b.block_table},
                                                  {Role::kKNew, b.k_new},
                                                  {Role::kRotaryCos, b.rotary_cos},
-                                                 {Role::kRotarySin, b.rotary_sin}};
+                                                 {Role::kRotarySin, b.rotary_sin},
+                                                 {Role::kSeqlensQ, b.seqlens_q},
+                                                 {Role::kSeqlensK, b.seqlens_k}};
   return {static_cast<std::byte*>(const_cast<void*>(addresses.at(role))),
           shape_of(problem, role).bytes()};
 }

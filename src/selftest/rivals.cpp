@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "run/device_tensors.hpp"
 #include "run/plan.hpp"
-#include "run/stage.hpp"
 #include "selftest/meddler.hpp"
 
 namespace fmha::selftest {
@@ -91,19 +91,16 @@ bool RivalCheck::passes(const fmha_backend& backend, Device& device) {
   for (const Role role : outputs) fill_with(operands_[role], blank);
 
   // Their bands only give a stray write somewhere to land.
-  std::map<Role, GuardedBuffer> tensors;
-  for (const Role role : roles_of(problem)) {
-    const auto place = tensors.try_emplace(role, device, operands_[role].shape().bytes());
-    device.upload(place.first->second.contents(), operands_[role].data());
-  }
+  DeviceTensors tensors(device, problem);
+  for (const Role role : roles_of(problem)) tensors.upload(role, operands_);
   const Plan plan({&backend, "", 0}, problem);
   const GuardedBuffer workspace(device, plan.info().workspace_bytes);
   device.fill(workspace.contents(), std::byte{0});
-  plan.run_whole(buffers_of(tensors, workspace), device.stream());
+  plan.run_whole(tensors.addresses(workspace), device.stream());
   device.wait_for_all_streams();
 
   return std::ranges::all_of(outputs, [&](Role role) {
-    device.download(operands_[role].data(), tensors.at(role).contents());
+    tensors.download(role, operands_[role]);
     return within(rival_.tolerance(problem), operands_[role], oracle_.expected(role));
   });
 }

@@ -14,6 +14,7 @@ constexpr std::int64_t kElementsToShowOrder = 400'000;
 
 // Three sequences, each with a few rows of padding after its keys. None ends with a tile.
 void pack(Problem& p) {
+  p.lengths = LengthsIn::kHost;  // where a fault can change them
   p.group_mode = true;
   p.given.s = {p.s / 2 | 1, p.s / 8 | 1, p.s * 3 / 8 | 1};
   p.given.s_k = p.given.s;
@@ -73,6 +74,12 @@ void add_feature(Scene scene, Problem& p) {
     case Scene::kPacked:
       pack(p);
       break;
+    case Scene::kDeviceLengths:
+      p.lengths = LengthsIn::kDevice;
+      p.given.q_eff_lens = {p.s / 2 | 1, p.s / 8 | 1};
+      p.given.kv_eff_lens = {p.s, p.s - 1};
+      resolve_lengths(p, false);
+      break;
     case Scene::kDeterministic:
       p.h = p.h_k = (kElementsToShowOrder - 1) / (p.s * p.d) + 1;
       p.deterministic = true;
@@ -86,6 +93,7 @@ void add_feature(Scene scene, Problem& p) {
       decode(p, 64);
       p.s_k |= 1;
       p.page_block_size = 16;
+      p.lengths = LengthsIn::kHost;
       break;
     case Scene::kAppend:
       decode(p, 7);

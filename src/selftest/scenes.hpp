@@ -24,6 +24,7 @@ enum class Scene {
   kSoftCap,
   kBias,
   kPacked,
+  kDeviceLengths,
   kDeterministic,
   kSplit,
   kPaged,

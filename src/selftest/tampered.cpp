@@ -29,8 +29,10 @@ fmha_status prepare_for(const Tampered& owner, const fmha_problem& given,
                         fmha_message* message) {
   auto state = std::make_unique<State>(State{owner, given});
   fmha_problem& problem = state->problem;
-  state->sequences.assign(given.sequences, given.sequences + given.sequence_count);
-  if (given.sequence_count > 0) problem.sequences = state->sequences.data();
+  if (given.sequences != nullptr) {
+    state->sequences.assign(given.sequences, given.sequences + given.sequence_count);
+    problem.sequences = state->sequences.data();
+  }
   try {
     owner.on_prepare(problem);
   } catch (const std::exception& refusal) {

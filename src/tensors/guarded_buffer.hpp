@@ -14,8 +14,10 @@ inline constexpr std::size_t kGuardBytes = std::size_t{16} << 10;
 // Device memory between two bands of poison, the second of which starts at its very last byte.
 class GuardedBuffer {
  public:
-  // Poisons all of it. `guard_bytes` is a multiple of kAlignment.
-  GuardedBuffer(Device& device, std::size_t bytes, std::size_t guard_bytes = kGuardBytes);
+  // Poisons all of it. `guard_bytes` is a multiple of kAlignment. Under a smaller `alignment`, the
+  // contents have that and no more.
+  GuardedBuffer(Device& device, std::size_t bytes, std::size_t guard_bytes = kGuardBytes,
+                std::size_t alignment = kAlignment);
 
   Region contents() const;
 
@@ -27,6 +29,7 @@ class GuardedBuffer {
 
  private:
   Allocation allocation_;
+  Region guarded_;  // the contents and the bands
   std::size_t guard_bytes_;
 };
 

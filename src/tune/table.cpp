@@ -10,6 +10,7 @@
 #include "cli/json_input.hpp"
 #include "cli/spec_file.hpp"
 #include "cli/version.hpp"
+#include "problem/flags.hpp"
 #include "problem/text.hpp"
 #include "results/files.hpp"
 
@@ -56,7 +57,7 @@ double number_of(const Json& object, std::string_view key) {
 Entry read_entry(const Json& json) {
   Entry entry{.device = text_of(json, "device", true),
               .backend = text_of(json, "backend", true),
-              .id = text_of(json, "id", true),
+              .id = respell_id(text_of(json, "id", true)),
               .sm_count = static_cast<int>(number_of(json, "sm_count")),
               .kernel = text_of(json, "kernel", false),
               .default_kernel = text_of(json, "default_kernel", false),

@@ -2,6 +2,6 @@
 
 # Nothing here imports torch at once, so that the bridge can report its absence.
 from ._declaration import Feature, Unsupported, backend, require
-from ._problem import Problem, Sequence
+from ._problem import Lengths, Problem, Sequence
 
-__all__ = ["Feature", "Problem", "Sequence", "Unsupported", "backend", "require"]
+__all__ = ["Feature", "Lengths", "Problem", "Sequence", "Unsupported", "backend", "require"]

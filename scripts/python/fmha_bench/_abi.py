@@ -11,6 +11,7 @@ from ctypes import (
     c_int32,
     c_int64,
     c_size_t,
+    c_uint32,
     c_uint64,
     c_void_p,
 )
@@ -24,6 +25,7 @@ DEVICE_MEMORY, HOST_MEMORY = range(2)
 NO_BIAS, ELEMENTWISE_BIAS, ALIBI = range(3)
 FP16, BF16, E4M3, E5M2 = range(4)
 SCALE_Q, SCALE_K, SCALE_V, SCALE_O = range(4)
+TAKES_DEVICE_LENGTHS, TAKES_16_BYTE_ALIGNMENT = 1, 2
 
 
 def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
@@ -68,6 +70,8 @@ class Problem(Structure):
         (c_int32, "indexed rotary_interleaved"),
         (c_int64, "rotary_dim rotary_rows new_keys"),
         (Strides, "k_new v_new"),
+        (c_int32, "device_lengths"),
+        (c_int64, "max_queries max_keys max_total_keys"),
     )
 
 
@@ -76,6 +80,7 @@ class Buffers(Structure):
         (c_size_t, "struct_size"),
         (c_void_p, "q k v o lse d_o dq dk dv workspace bias dbias alibi_slopes drop_state scales"),
         (c_void_p, "block_table cache_index k_new v_new rotary_cos rotary_sin"),
+        (c_void_p, "cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k"),
     )
 
 
@@ -118,4 +123,5 @@ class Backend(Structure):
         (Release, "release"),
         (c_void_p, "report"),
         (Step, "refresh collect"),
+        (c_uint32, "abilities"),
     )

@@ -21,6 +21,7 @@ from ._imports import imports_digest
 from ._plan import Plan
 from ._sources import Source
 from ._threads import keep_state
+from ._translation import abilities_of
 
 _plans: dict[int, Plan] = {}
 _handles = itertools.count(1)
@@ -47,6 +48,7 @@ class Callbacks:
             release=abi.Release(_release),
             refresh=self._step(Plan.refresh),
             collect=self._step(Plan.collect),
+            abilities=abilities_of(source.declared.features if source.declared else ()),
         )
 
     def _probe(self, message: Any) -> int:

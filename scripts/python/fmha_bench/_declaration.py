@@ -31,6 +31,8 @@ Feature = Literal[
     "v_columns",
     "negative_scale",
     "empty",
+    "device_lengths",
+    "align_16",
 ]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,14 @@ from . import _abi as abi
 from . import _runtime as runtime
 from ._declaration import Declared, require
 from ._errors import Misuse
-from ._tensors import Layout, forward_outputs_of, gradients_of, inputs_of
+from ._tensors import (
+    Layout,
+    forward_outputs_of,
+    gradients_of,
+    inputs_of,
+    lengths_of,
+    scratch_lengths,
+)
 from ._translation import admit, describe
 
 Tensors = dict[str, Tensor]
@@ -26,6 +34,8 @@ class Plan:
         admit(p, sm_count, self._problem, declared.features)
         self._seed: int = p.drop_seed
         self._inputs = inputs_of(p)
+        self._lengths = lengths_of(p)
+        self._scratch_lengths = scratch_lengths(p, device)
         self._returned = forward_outputs_of(p)
         self._outputs = gradients_of(p, self._inputs) if self._problem.backward else self._returned
         self._graph: Tensor | None = None  # backward's O
@@ -36,7 +46,10 @@ class Plan:
         """Takes every step once, since a kernel's first launch may compile or wait for the GPU."""
         if self._problem.backward:
             runtime.allow_repeated_backward()
-        self._bind({name: one.scratch(self.device) for name, one in self._inputs.items()})
+        self._bind(
+            {name: one.scratch(self.device) for name, one in self._inputs.items()}
+            | self._scratch_lengths
+        )
         try:
             self._renew()
             self.run()
@@ -48,7 +61,8 @@ class Plan:
 
     def refresh(self, buffers: abi.Buffers) -> None:
         self._spoil()
-        self._bind(self._views(self._inputs, buffers))
+        lengths = {name: one for name, one in self._lengths.items() if getattr(buffers, name)}
+        self._bind(self._views(self._inputs | lengths, buffers))
         self._renew()
 
     def run(self) -> None:
@@ -71,8 +85,11 @@ class Plan:
             for name, tensor in tensors.items()
             if "d" + name in self._outputs
         ]
+        lengths = self._problem.lengths
+        given: dict[str, Any] = {name: tensors.get(name) for name in self._lengths}
         self._problem = replace(
             self._problem,
+            lengths=lengths and replace(lengths, **given),
             bias=tensors.get("bias"),
             alibi_slopes=tensors.get("alibi_slopes"),
             block_table=tensors.get("block_table"),

@@ -23,6 +23,25 @@ class Sequence:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Lengths:
+    """The sequences in int32 tensors, whose values may change from one call to the next.
+
+    Sequence n starts at row `cu_seqlens[n]` of batch entry 0, or without `cu_seqlens` at row 0 of
+    batch entry n. It has `seqlens[n]` rows, or without `seqlens` those up to `cu_seqlens[n + 1]`.
+    It may have none. Keys in pages have no `cu_seqlens_k`.
+    """
+
+    count: int
+    max_seqlen_q: int
+    max_seqlen_k: int
+    max_total_k: int
+    cu_seqlens_q: Tensor | None = None
+    cu_seqlens_k: Tensor | None = None
+    seqlens_q: Tensor | None = None
+    seqlens_k: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
     """A field with a default keeps it unless the function has opted into its feature."""
 
@@ -46,6 +65,8 @@ class Problem:
     deterministic: bool = False
     sequences: tuple[Sequence, ...] = ()
     """Rows outside them hold NaN. With none, each batch entry is one whole sequence."""
+    lengths: Lengths | None = None
+    """In place of `sequences`, where the lengths are in device memory."""
     block_table: Tensor | None = None
     """int32. With P = k.shape[2], sequence n has key j in k[block_table[n, j // P], :, j % P]."""
     fp8_scales: Tensor | None = None

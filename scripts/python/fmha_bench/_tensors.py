@@ -71,6 +71,34 @@ def inputs_of(p: abi.Problem) -> dict[str, Layout]:
     return layouts
 
 
+def lengths_of(p: abi.Problem) -> dict[str, Layout]:
+    """Those that a run may be given, by their names in `fmha_buffers`."""
+    extra = {"cu_seqlens_q": 1, "cu_seqlens_k": 1, "seqlens_q": 0, "seqlens_k": 0}
+    names = extra if p.device_lengths else {}
+    return {name: Layout(torch.int32, (p.sequence_count + extra[name],), (1,)) for name in names}
+
+
+def scratch_lengths(p: abi.Problem, device: torch.device) -> dict[str, Tensor]:
+    """Sequences of one length that are packed if they must be, for the trial call."""
+    count, packed = p.sequence_count, p.sequence_count != p.b
+
+    def side(name: str, rows: int, bound: int, packs: bool) -> tuple[str, Tensor]:
+        length = min(rows // count if packs else rows, bound)
+        values = [n * length for n in range(count + 1)] if packs else [length] * count
+        tensor = torch.tensor(values, dtype=torch.int32, device=device)
+        return ("cu_" if packs else "") + name, tensor
+
+    if not p.device_lengths:
+        return {}
+    keys = min(p.max_keys, p.max_total_keys // count)
+    return dict(
+        [
+            side("seqlens_q", p.s, p.max_queries, packed),
+            side("seqlens_k", p.s_k, keys, packed and not p.cache_entries),
+        ]
+    )
+
+
 def forward_outputs_of(p: abi.Problem) -> dict[str, Layout]:
     layouts = {"o": _strided(p, "o", (p.b, p.h, p.s, p.d_v), p.output_type)}
     if p.write_lse:

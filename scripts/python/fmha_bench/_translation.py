@@ -1,17 +1,28 @@
 """From the interface's problem to the function's, and to the features that it needs."""
 
+from collections.abc import Container
+
 import torch
 
 from . import _abi as abi
 from ._declaration import Feature, Unsupported, require
-from ._problem import Problem, Sequence
+from ._problem import Lengths, Problem, Sequence
 from ._tensors import DTYPES
+
+
+def abilities_of(taken: Container[Feature]) -> int:
+    abilities: dict[Feature, int] = {
+        "device_lengths": abi.TAKES_DEVICE_LENGTHS,
+        "align_16": abi.TAKES_16_BYTE_ALIGNMENT,
+    }
+    return sum(ability for name, ability in abilities.items() if name in taken)
 
 
 def describe(p: abi.Problem, device: torch.device) -> Problem:
     """The problem without its tensors."""
     window = (max(p.mask_left, -1), max(p.mask_right, -1))
-    shifted = p.mask_alignment == abi.BOTTOM_RIGHT and any(s != s_k for s, s_k in _lengths(p))
+    uneven = bool(p.device_lengths) or any(s != s_k for s, s_k in _lengths(p))
+    shifted = p.mask_alignment == abi.BOTTOM_RIGHT and uneven
     return Problem(
         device=device,
         out_dtype=DTYPES[p.output_type],
@@ -23,7 +34,8 @@ def describe(p: abi.Problem, device: torch.device) -> Problem:
         soft_cap=p.soft_cap,
         dropout=p.drop_256ths / 256,
         deterministic=bool(p.deterministic),
-        sequences=_sequences(p),
+        sequences=() if p.device_lengths else _sequences(p),
+        lengths=_bounds(p) if p.device_lengths else None,
     )
 
 
@@ -50,7 +62,7 @@ def admit(p: abi.Problem, sm_count: int, problem: Problem, taken: frozenset[Feat
         "soft_cap": p.soft_cap,
         "dropout": p.drop_256ths,
         "deterministic": p.deterministic,
-        "sequences": p.sequence_count,
+        "sequences": p.sequence_count and not p.device_lengths,
         "pages": p.page_rows,
         "fp8": narrow,
         "v_columns": p.v.column != 1,
@@ -62,7 +74,17 @@ def admit(p: abi.Problem, sm_count: int, problem: Problem, taken: frozenset[Feat
 
 
 def _lengths(p: abi.Problem) -> list[tuple[int, int]]:
-    return [(one.queries, one.keys) for one in p.sequences[: p.sequence_count]] or [(p.s, p.s_k)]
+    listed = [] if p.device_lengths else p.sequences[: p.sequence_count]
+    return [(one.queries, one.keys) for one in listed] or [(p.s, p.s_k)]
+
+
+def _bounds(p: abi.Problem) -> Lengths:
+    return Lengths(
+        count=p.sequence_count,
+        max_seqlen_q=p.max_queries,
+        max_seqlen_k=p.max_keys,
+        max_total_k=p.max_total_keys,
+    )
 
 
 def _sequences(p: abi.Problem) -> tuple[Sequence, ...]:

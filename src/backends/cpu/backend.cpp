@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -145,7 +146,10 @@ fmha_status run(fmha_plan* handle, const fmha_buffers* buffers, void* /*stream*/
                 fmha_message* message) {
   return guarded(message, [&] {
     const Plan& plan = *reinterpret_cast<const Plan*>(handle);
-    const Pass pass(plan.problem, plan.sequences, *buffers, plan.threads);
+    std::optional<backends::Sequences> of_this_run;
+    if (plan.problem.device_lengths != 0) of_this_run.emplace(plan.problem, *buffers);
+    const Pass pass(plan.problem, of_this_run ? *of_this_run : plan.sequences, *buffers,
+                    plan.threads);
     if (plan.problem.direction == FMHA_FORWARD) {
       forward(pass);
     } else {
@@ -166,6 +170,8 @@ const fmha_backend* fmha::cpu_backend() {
     backend.prepare = cpu::prepare;
     backend.run = cpu::run;
     backend.release = cpu::release;
+    backend.abilities =
+        FMHA_TAKES_DEVICE_LENGTHS | FMHA_TAKES_16_BYTE_ALIGNMENT | FMHA_RUNS_CONCURRENTLY;
     return backend;
   }();
   return &kBackend;

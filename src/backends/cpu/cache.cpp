@@ -16,7 +16,7 @@ void require(bool holds, fmt::format_string<Values...> message, Values&&... valu
 
 std::int64_t query_position(const fmha_problem& p, const fmha_sequence& sequence, std::int64_t i) {
   const bool masked = p.mask_left >= 0 || p.mask_right >= 0;
-  return sequence.keys - p.new_keys + (masked ? i : 0);
+  return std::max<std::int64_t>(sequence.keys - p.new_keys, 0) + (masked ? i : 0);
 }
 
 std::int64_t slot_of(const Pass& pass, std::int64_t sequence) {
@@ -51,6 +51,7 @@ class AppendWorker {
   void run(std::int64_t task) {
     const fmha_problem& p = pass_.problem;
     const Sequence sequence = pass_.sequence(task / p.h_k);
+    if (sequence.keys < p.new_keys) return;
     const Head from = {sequence.index, task % p.h_k, 0};
     const Source k_new = {pass_.buffers.k_new, {p.input_type, p.k_new, p.d}};
     const Source v_new = {pass_.buffers.v_new, {p.input_type, p.v_new, p.d_v}};

@@ -50,8 +50,8 @@ void DropoutMask::draw(const Block& block) {
   const View kept = pass_.by_query(kept_);
   const std::uint32_t bound = 256 - pass_.problem.drop_256ths;
   const std::uint64_t matrix = block.sequence.index * pass_.problem.h + block.head;
-  const std::uint64_t first_row = matrix * groups_in(pass_.sequences.most_queries());
-  const std::uint64_t row_length = groups_in(pass_.sequences.most_keys());
+  const std::uint64_t first_row = matrix * groups_in(pass_.sequences.query_bound());
+  const std::uint64_t row_length = groups_in(pass_.sequences.key_bound());
   const Range rows = groups_over(block.queries);
   const Range columns = groups_over(block.keys);
   for (std::int64_t row = rows.begin; row < rows.end; ++row) {

@@ -51,9 +51,11 @@ __global__ void fill_kernel(std::uint8_t* data, std::size_t bytes, std::uint8_t 
   if (const std::size_t i = vectors * sizeof(uint4) + thread_index(); i < bytes) data[i] = value;
 }
 
-__global__ void flip_kernel(std::uint8_t* data, std::size_t bytes, std::size_t element_bytes) {
+__global__ void flip_kernel(std::uint8_t* data, std::size_t bytes, std::size_t element_bytes,
+                            std::size_t width, std::size_t pitch) {
   for (std::size_t i = thread_index(); i < bytes / element_bytes; i += thread_count()) {
-    data[(i + 1) * element_bytes - 1] ^= 0x80;
+    const std::size_t top = (i + 1) * element_bytes - 1;
+    if (top % pitch < width) data[top] ^= 0x80;
   }
 }
 
@@ -168,8 +170,8 @@ void fill(Region region, std::byte value, Stream stream) {
   sweep(fill_kernel, region, stream, std::to_integer<std::uint8_t>(value));
 }
 
-void flip_signs(Region region, std::size_t element_bytes, Stream stream) {
-  sweep(flip_kernel, region, stream, element_bytes);
+void flip_signs(PitchedRegion rows, std::size_t element_bytes, Stream stream) {
+  sweep(flip_kernel, rows.region, stream, element_bytes, rows.width, rows.pitch);
 }
 
 void take_rows(const ScatteredRows& rows, Region to, std::byte filler, Stream stream) {

@@ -19,7 +19,7 @@ struct Gate {
 void load_chores(const Model& model);
 
 void fill(Region region, std::byte value, Stream stream);
-void flip_signs(Region region, std::size_t element_bytes, Stream stream);
+void flip_signs(PitchedRegion rows, std::size_t element_bytes, Stream stream);
 void take_rows(const ScatteredRows& rows, Region to, std::byte filler, Stream stream);
 
 inline constexpr std::size_t kMostFingerprints = 64;

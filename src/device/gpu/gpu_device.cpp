@@ -89,8 +89,8 @@ class GpuDevice final : public Device {
 
   void fill(Region region, std::byte value) override { gpu::fill(region, value, stream_.get()); }
 
-  void flip_signs(Region region, std::size_t element_bytes) override {
-    gpu::flip_signs(region, element_bytes, stream_.get());
+  void flip_signs(PitchedRegion rows, std::size_t element_bytes) override {
+    gpu::flip_signs(rows, element_bytes, stream_.get());
   }
 
   void take_rows(const ScatteredRows& rows, Region to, std::byte filler) override {
