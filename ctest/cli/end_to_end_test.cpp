@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/flags.hpp"
 #include "device/facts.hpp"
 #include "program.hpp"
+#include "sweep/flags.hpp"
 
 namespace fmha::test {
 namespace {
@@ -255,7 +255,7 @@ TEST(Commands, HelpShowsEveryFlagWithinThePage) {
   const Outcome help = run_program("--help");
   EXPECT_EQ(help.status, 0);
   EXPECT_LE(widest_line(help.out), 100);
-  for (const FlagInfo* flag : cli::all_flags()) {
+  for (const FlagInfo* flag : all_flags()) {
     EXPECT_THAT(help.out, HasSubstr(std::string("\n  -").append(flag->name) + "="));
   }
   EXPECT_EQ(run_program("fwd -?").out, help.out);

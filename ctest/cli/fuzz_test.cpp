@@ -5,10 +5,10 @@
 
 #include "backends/registry.hpp"
 #include "cli/arguments.hpp"
-#include "cli/sweep.hpp"
 #include "fuzz/campaign.hpp"
 #include "fuzz/draw.hpp"
 #include "problem/text.hpp"
+#include "sweep/sweep.hpp"
 #include "unruly.hpp"
 
 namespace fmha::test {
@@ -145,7 +145,7 @@ TEST(FuzzDraws, TheCommandOfACaseMakesTheSameProblem) {
   for (const Case& one : draw_cases(100)) {
     std::vector<std::string> words = problem_arguments(one.problem);
     words.front().insert(0, "-direction=");
-    const auto again = cli::expand({}, cli::parse_arguments(words).flags, 1);
+    const auto again = expand({}, cli::parse_arguments(words).flags, 1);
     EXPECT_TRUE(again.size() == 1 && again.front() == one.problem) << shell_command(words);
   }
 }

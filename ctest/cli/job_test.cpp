@@ -1,31 +1,29 @@
 // From a command line, the environment and a suite to settings and problems.
-#include "cli/job.hpp"
+#include "job/job.hpp"
 
 #include <gmock/gmock.h>
 
 #include <cmath>
 #include <cstdlib>
-#include <iostream>
 #include <numeric>
 #include <random>
 #include <set>
 
 #include "cli/arguments.hpp"
-#include "cli/sweep.hpp"
 #include "problem/text.hpp"
 #include "program.hpp"
+#include "sweep/sweep.hpp"
 
 namespace fmha::test {
 namespace {
 
 using testing::ElementsAre;
 
-cli::Job job_of(const std::vector<std::string>& words) {
-  return cli::read_job(
-      {words, cli::parse_arguments(words).flags, test_backends(), {std::cout, std::cerr}});
+Job job_of(const std::vector<std::string>& words) {
+  return read_job({words, cli::parse_arguments(words).flags, test_backends()});
 }
 
-cli::Job job(std::string_view line) {
+Job job(std::string_view line) {
   const auto words = split(line, ' ');
   return job_of({words.begin(), words.end()});
 }
@@ -55,7 +53,7 @@ class Variable {
 };
 
 TEST(Flags, NoneGiveTheDefaultProblemInBothDirections) {
-  const cli::Job plain = job_of({});
+  const Job plain = job_of({});
   Problem backward;
   backward.direction = Direction::kBackward;
   EXPECT_THAT(plain.problems, ElementsAre(Problem{}, backward));
@@ -81,7 +79,7 @@ TEST(Flags, ANegativeNumberIsAValue) {
 }
 
 TEST(Flags, ABareBooleanMeansOneAndLeavesTheNextFlagAlone) {
-  const cli::Job bare = job("-lse -b 3 -kname -iperm 0 -v");
+  const Job bare = job("-lse -b 3 -kname -iperm 0 -v");
   EXPECT_TRUE(bare.problems[0].lse);
   EXPECT_EQ(bare.problems[0].b, 3);
   EXPECT_EQ(bare.problems[0].iperm, Layout::kBshd);
@@ -114,7 +112,7 @@ TEST(Flags, TheEnvironmentReplacesOnlyADefault) {
   const Variable warmup("CK_WARMUP", "1");
   const Variable repeat("CK_REPEAT", "2");
   const Variable seed("FMHA_SEED", "3");
-  const cli::Job given = job("-repeat=9");
+  const Job given = job("-repeat=9");
   EXPECT_EQ(given.settings.run.warmup, 1);
   EXPECT_EQ(given.settings.run.repeat, 9);
   EXPECT_EQ(given.problems[0].seed, 3);
@@ -129,7 +127,7 @@ TEST(Flags, ABadVariableIsNamed) {
 }
 
 TEST(Flags, SeedZeroDrawsOneSeedForTheRunAndReportsIt) {
-  const cli::Job drawn = job("-seed=0");
+  const Job drawn = job("-seed=0");
   EXPECT_EQ(drawn.problems[0].seed, drawn.problems[1].seed);
   EXPECT_NE(drawn.problems[0].seed, problems("-seed=0")[0].seed);
   EXPECT_THAT(drawn.notes, ElementsAre(testing::HasSubstr(std::to_string(drawn.problems[0].seed))));
@@ -162,8 +160,8 @@ TEST(Flags, TheArgumentsOfAnyLengthsAndFeaturesMakeThemAgain) {
     for (const Problem& problem : problems(std::string(line) + " -direction=bwd")) {
       std::vector<std::string> words = problem_arguments(problem);
       words[0].insert(0, "-direction=");
-      const cli::Flags flags = cli::parse_arguments(words).flags;
-      ASSERT_THAT(cli::expand({}, flags, 1), ElementsAre(problem)) << problem_id(problem);
+      const Flags flags = cli::parse_arguments(words).flags;
+      ASSERT_THAT(expand({}, flags, 1), ElementsAre(problem)) << problem_id(problem);
     }
   }
 }

@@ -5,10 +5,10 @@
 #include <cstring>
 
 #include "cli/arguments.hpp"
-#include "cli/sweep.hpp"
 #include "problem/text.hpp"
 #include "program.hpp"
 #include "run/operands.hpp"
+#include "sweep/sweep.hpp"
 
 namespace fmha::test {
 namespace {
@@ -73,7 +73,7 @@ std::string capture(std::vector<Saved> others = {}, const std::string& problem =
 }
 
 std::vector<Problem> cases_of(const std::vector<std::string>& words) {
-  return cli::expand({}, cli::parse_arguments(words).flags, 1);
+  return expand({}, cli::parse_arguments(words).flags, 1);
 }
 
 std::vector<Problem> cases(const std::string& line) {

@@ -8,10 +8,10 @@
 #include <cstdlib>
 
 #include "cli/arguments.hpp"
-#include "cli/sweep.hpp"
 #include "problem/flags.hpp"
 #include "problem/text.hpp"
 #include "run/stage.hpp"
+#include "sweep/sweep.hpp"
 
 namespace fmha::testing {
 namespace {
@@ -78,7 +78,7 @@ std::vector<Problem> problems_of(std::string_view flags) {
   for (const std::string_view word : split(flags, ' ')) {
     words.push_back(fmt::format("{}{}", word.starts_with('-') ? "" : "-direction=", word));
   }
-  return cli::expand({}, cli::parse_arguments(words).flags, 0);
+  return expand({}, cli::parse_arguments(words).flags, 0);
 }
 
 void run_once(Device& device, const Candidate& candidate, Operands& operands,

@@ -19,7 +19,7 @@ target_link_libraries(fmha_parser_fuzzer PRIVATE fmha_cli -fsanitize=fuzzer)
 set(coverage -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
 target_compile_options(fmha_problem PRIVATE ${coverage})
 set(src ${PROJECT_SOURCE_DIR}/src)
-set_property(SOURCE ${src}/cli/axes.cpp ${src}/cli/flags.cpp ${src}/cli/suite.cpp
-  ${src}/cli/sweep.cpp ${src}/tensors/safetensors_header.cpp
+set_property(SOURCE ${src}/sweep/axes.cpp ${src}/sweep/flags.cpp ${src}/sweep/suite.cpp
+  ${src}/sweep/sweep.cpp ${src}/tensors/safetensors_header.cpp
   ${src}/results/document.cpp ${src}/results/saved_problem.cpp
-  TARGET_DIRECTORY fmha_cli fmha_results fmha_tensors APPEND PROPERTY COMPILE_OPTIONS ${coverage})
+  TARGET_DIRECTORY fmha_sweep fmha_results fmha_tensors APPEND PROPERTY COMPILE_OPTIONS ${coverage})

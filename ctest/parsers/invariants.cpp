@@ -10,13 +10,13 @@
 #include <sstream>
 
 #include "cli/arguments.hpp"
-#include "cli/axes.hpp"
-#include "cli/errors.hpp"
-#include "cli/sweep.hpp"
 #include "problem/length_list.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 #include "results/json.hpp"
 #include "results/result_file.hpp"
+#include "sweep/axes.hpp"
+#include "sweep/sweep.hpp"
 #include "tensors/safetensors_header.hpp"
 
 namespace fmha::testing {
@@ -96,30 +96,30 @@ void check_problem(const Problem& problem) {
 
   std::vector<std::string> words = problem_arguments(problem);
   words[0].insert(0, "-direction=");
-  require(cli::expand({}, cli::parse_arguments(words).flags, kDrawnSeed) == std::vector{problem},
+  require(expand({}, cli::parse_arguments(words).flags, kDrawnSeed) == std::vector{problem},
           "this command gives its problem again: " + shell_command(words));
 }
 
 // A legal sweep of many cases only takes long, and -load would read whatever file it names.
-bool is_passed_over(const cli::Suite& suite, const cli::Flags& overrides) {
+bool is_passed_over(const Suite& suite, const Flags& overrides) {
   constexpr double kMany = 64;
   double cases = 0;
-  for (const cli::Flags& set : suite.sets) {
-    const cli::Flags flags = cli::overlay(cli::overlay(suite.shared, set), overrides);
+  for (const Flags& set : suite.sets) {
+    const Flags flags = overlay(overlay(suite.shared, set), overrides);
     if (flags.contains("load")) return true;
     double product = 1;
-    for (const cli::Axis& axis : cli::read_axes(flags)) {
+    for (const FlagAxis& axis : read_axes(flags)) {
       product *= static_cast<double>(axis.values.size());
     }
     cases += product;
   }
-  return cases > kMany && cases <= cli::kMaxCases;
+  return cases > kMany && cases <= kMaxCases;
 }
 
-bool check_cases(const cli::Suite& suite, const cli::Flags& overrides) {
-  const auto problems = attempt<cli::UsageError>([&] {
+bool check_cases(const Suite& suite, const Flags& overrides) {
+  const auto problems = attempt<UsageError>([&] {
     return is_passed_over(suite, overrides) ? std::vector<Problem>()
-                                            : cli::expand(suite, overrides, kDrawnSeed);
+                                            : expand(suite, overrides, kDrawnSeed);
   });
   if (!problems || problems->empty()) return false;
   std::set<std::string> ids;
@@ -133,14 +133,14 @@ bool check_cases(const cli::Suite& suite, const cli::Flags& overrides) {
 
 bool check_sweep(std::string_view text) {
   const auto words = split(text, ' ');
-  const auto arguments = attempt<cli::UsageError>([&] {
+  const auto arguments = attempt<UsageError>([&] {
     return cli::parse_arguments({words.begin(), words.end()});
   });
   return arguments && check_cases({}, arguments->flags);
 }
 
 bool check_suite(std::string_view text) {
-  const auto suite = attempt<cli::UsageError>([&] { return cli::parse_suite(text, "suite.json"); });
+  const auto suite = attempt<UsageError>([&] { return parse_suite(text, "suite.json"); });
   return suite && check_cases(*suite, {});
 }
 

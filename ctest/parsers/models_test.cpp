@@ -8,11 +8,11 @@
 #include <numeric>
 
 #include "cli/arguments.hpp"
-#include "cli/sweep.hpp"
 #include "dice.hpp"
 #include "invariants.hpp"
 #include "problem/length_list.hpp"
 #include "problem/text.hpp"
+#include "sweep/sweep.hpp"
 #include "tensors/safetensors_header.hpp"
 
 namespace fmha::testing {
@@ -23,7 +23,7 @@ using Lengths = std::vector<std::int64_t>;
 using Words = std::vector<std::string>;
 
 std::vector<Problem> sweep(const Words& words) {
-  return cli::expand({}, cli::parse_arguments(words).flags, 0);
+  return expand({}, cli::parse_arguments(words).flags, 0);
 }
 
 // A spelling, and the least and the most j - i - shift that it shows.
@@ -206,7 +206,7 @@ TEST(Suites, GiveTheirSweepsOneAfterAnotherHoweverTheyWereSaved) {
         fmt::format(R"({}{{"flags": {{"b": 7, "mask": 2}}, "cases": [{}]}})",
                     dice.one_in(2) ? "\xEF\xBB\xBF" : "", fmt::join(sets, ","));
     SCOPED_TRACE(json);
-    expect_cases(cli::expand(cli::parse_suite(json, "drawn"), {}, 0), cases);
+    expect_cases(expand(parse_suite(json, "drawn"), {}, 0), cases);
   }
 }
 

@@ -6,11 +6,11 @@
 #include <sstream>
 
 #include "cli/arguments.hpp"
-#include "cli/sweep.hpp"
 #include "dice.hpp"
 #include "heap.hpp"
 #include "results/json.hpp"
 #include "results/result_file.hpp"
+#include "sweep/sweep.hpp"
 
 namespace fmha::testing {
 namespace {
@@ -70,7 +70,7 @@ Problem draw_problem(Dice& dice) {
   for (const auto& flags : choices) {
     if (dice.one_in(3)) words.emplace_back(dice.pick(flags));
   }
-  return dice.pick(cli::expand({}, cli::parse_arguments(words).flags, 1ULL << 40));
+  return dice.pick(expand({}, cli::parse_arguments(words).flags, 1ULL << 40));
 }
 
 Result draw_result(Dice& dice) {

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <set>
 
-#include "cli/sweep.hpp"
 #include "problem/text.hpp"
+#include "sweep/sweep.hpp"
 
 namespace fmha {
 namespace {
@@ -40,7 +40,7 @@ std::string lengths_of(const Problem& p) {
   return has_empty ? "some empty" : "other";
 }
 
-std::set<Choice> choices_of(const Problem& p, const cli::Flags& flags) {
+std::set<Choice> choices_of(const Problem& p, const Flags& flags) {
   const std::string mask = flags.contains("mask") ? flags.at("mask").text : "0";
   const char* const heads = p.h_k == p.h ? "equal" : p.h_k > 1 ? "grouped" : "one kv";
   const char* const dropout = p.p_drop == 0 ? "none" : p.drop_prefs ? "in memory" : "by value";
@@ -76,10 +76,10 @@ std::vector<std::pair<Choice, Choice>> all_pairs() {
 }
 
 TEST(PairsSuite, HasEveryLegalPairInBothDirectionsAtOddLengths) {
-  const cli::Suite suite = cli::load_suite("pairs");
+  const Suite suite = load_suite("pairs");
   std::vector<std::set<Choice>> cases;
-  for (const cli::Flags& set : suite.sets) {
-    const std::vector<Problem> both = cli::expand({"", "", suite.shared, {set}}, {}, 1);
+  for (const Flags& set : suite.sets) {
+    const std::vector<Problem> both = expand({"", "", suite.shared, {set}}, {}, 1);
     ASSERT_EQ(both.size(), 2);
     const Problem& p = both.front();
     EXPECT_NE(p.direction, both.back().direction);

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "cli/errors.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 
 namespace fmha::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/flags.hpp"
+#include "sweep/flags.hpp"
 
 namespace fmha::cli {
 

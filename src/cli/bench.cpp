@@ -4,78 +4,23 @@
 #include <algorithm>
 #include <ostream>
 
-#include "backends/registry.hpp"
-#include "cli/errors.hpp"
-#include "cli/extras.hpp"
-#include "cli/gpus.hpp"
-#include "cli/job.hpp"
-#include "cli/ledger.hpp"
+#include "cli/dry_run.hpp"
 #include "cli/outcome.hpp"
-#include "cli/selection.hpp"
-#include "cli/spec_file.hpp"
-#include "cli/supervision.hpp"
+#include "cli/recorder.hpp"
+#include "cli/specs.hpp"
+#include "job/fit.hpp"
+#include "job/gpus.hpp"
+#include "job/job.hpp"
+#include "job/supervision.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 #include "results/layout.hpp"
-#include "shard/crew.hpp"
+#include "shard/parallel.hpp"
 #include "shard/resume.hpp"
+#include "sweep/spec_file.hpp"
 
 namespace fmha::cli {
 namespace {
-
-// `all` means what works here in reasonable time, and an emulator is far slower than the
-// cpu backend.
-void leave_out_slow_emulators(Job& job, Backends& backends) {
-  constexpr double kMostFlops = 1e9;
-  double flops = 0;
-  for (const Problem& problem : job.problems)
-    flops += why_invalid(problem) ? 0 : flop_count(problem);
-  const auto uninvited = [&](const fmha_backend* backend) {
-    return is_emulator(*backend) && !is_named(*backend, job.settings.backends);
-  };
-  if (flops <= kMostFlops || std::erase_if(backends, uninvited) == 0) return;
-  job.notes.emplace_back("above 1 GFLOP in all, -backend=all has only the emulators that you name");
-}
-
-bool is_slow(const Job& job, const Backends& backends) {
-  constexpr double kLongFlops = 1e10;
-  const auto is_long = [](const Problem& p) { return flop_count(p) >= kLongFlops; };
-  const auto is_named_emulator = [&](const fmha_backend* backend) {
-    return is_emulator(*backend) && is_named(*backend, job.settings.backends);
-  };
-  return std::ranges::any_of(backends, is_named_emulator) ||
-         (on_host(backends) && std::ranges::any_of(job.problems, is_long));
-}
-
-// The default launch counts suit a GPU. On the host they would take minutes.
-void shorten(Job& job) {
-  constexpr std::pair<std::string_view, const char*> kFewer[] = {{"warmup", "0"}, {"repeat", "2"}};
-  std::string changes;
-  for (const auto& [name, count] : kFewer) {
-    if (chosen(job.flags, find_flag(name))) continue;
-    job.flags[name] = {count, ""};
-    changes += fmt::format(" -{}={}", name, count);
-  }
-  if (changes.empty()) return;
-  const RunOptions fewer = read_settings(job.flags).run;
-  job.settings.run.warmup = fewer.warmup;
-  job.settings.run.repeat = fewer.repeat;
-  job.notes.push_back("fewer repeats than on a GPU, to save time:" + changes);
-}
-
-// A suite asks for the GPU's reference only to save time.
-void check_without_gpu(Job& job) {
-  job.flags.erase("v");
-  job.settings.run.verify = Verify::kAuto;
-  job.notes.emplace_back("the suite's -v=2 needs a GPU, so Eigen checks in its place");
-}
-
-// More than one problem, the direction aside.
-bool is_sweep(const Job& job) {
-  return job.flags.contains("config") || std::ranges::any_of(job.problems, [&](Problem problem) {
-           problem.direction = job.problems.front().direction;
-           return problem != job.problems.front();
-         });
-}
 
 void refuse_foreign_flags(const Flags& flags) {
   for (const RunFlag& flag : run_flags()) {
@@ -95,35 +40,35 @@ void refuse_foreign_flags(const Flags& flags) {
 
 Summary run_cases(const Job& job, const Backends& backends, const RunRecord& run, Gpus& gpus,
                   std::optional<Document> earlier, const Console& console) {
-  Ledger ledger(job, backends, run, console, std::move(earlier));
+  ResultRecorder recorder(job, backends, run, console, std::move(earlier));
   const std::vector<RunRecord> records = gpus.records(run);
   RunOptions options = job.settings.run;
-  options.on_stage = [&](const std::string& stage) { ledger.show(stage); };
+  options.on_stage = [&](const std::string& stage) { recorder.show(stage); };
   const shard::Work work{
       .sweep = job.problems,
-      .positions = ledger.open_positions(),
-      .backends_for = [&](std::size_t position) { return ledger.open_backends(position); },
+      .positions = recorder.open_positions(),
+      .backends_for = [&](std::size_t position) { return recorder.open_backends(position); },
       .options = options,
       .deliver =
           [&](std::size_t gpu, std::size_t position, std::vector<Result> results) {
-            ledger.enter(position, std::move(results), records[gpu]);
+            recorder.add(position, std::move(results), records[gpu]);
           }};
   try {
-    keep_results([&] { shard::run_on_each(gpus.crew(), work); },
-                 [&](bool complete) { ledger.finish(complete); });
+    keep_results([&] { shard::run_on_each(gpus.supervisors(), work); },
+                 [&](bool complete) { recorder.finish(complete); });
   } catch (const std::system_error&) {
-    if (ledger.has_journalled_results()) {
+    if (recorder.has_journalled_results()) {
       console.err << wrap(
           "note: ", fmt::format("the finished results are in {}, and -resume goes on from there",
                                 excerpt(journal_of(job.settings.jsonfile))));
     }
     throw;
   }
-  if (ledger.left_file_alone()) console.err << left_alone_note(job.settings.jsonfile);
+  if (recorder.left_file_alone()) console.err << left_alone_note(job.settings.jsonfile);
   // A wrong result or a backend's error matters more than the file.
-  const Summary& summary = ledger.summary();
-  if (ledger.failed_dumps() > 0 &&
-      ledger.failed_dumps() == summary.count(Status::kError) + summary.count(Status::kFail)) {
+  const Summary& summary = recorder.summary();
+  if (recorder.failed_dumps() > 0 &&
+      recorder.failed_dumps() == summary.count(Status::kError) + summary.count(Status::kFail)) {
     throw UsageError(summary.first_message(Status::kError));
   }
   return summary;
@@ -150,11 +95,7 @@ int bench(const Invocation& given) {
   }
   const Invocation call = with_kernels(given, job.settings);
   Gpus gpus(call, job.settings, is_sweep(job));
-  const bool by_suite = job.settings.run.verify == Verify::kGpu && !call.flags.contains("v");
-  if (by_suite && gpus.first().survey().gpu_count == 0) check_without_gpu(job);
-  Backends backends = select_backends(job.settings, call.backends, gpus.first());
-  leave_out_slow_emulators(job, backends);
-  if (is_slow(job, backends)) shorten(job);
+  const Backends backends = fit_to_machine(job, call, gpus.first());
   RunRecord run = describe_run(call, job.settings, backends, gpus.first());
   run.rerun_flags = rerun_flags(job.flags);
   run.shards = job.shards;

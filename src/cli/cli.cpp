@@ -9,15 +9,15 @@
 
 #include "cli/arguments.hpp"
 #include "cli/command_table.hpp"
-#include "cli/errors.hpp"
-#include "cli/extras.hpp"
 #include "cli/help.hpp"
-#include "cli/version.hpp"
 #include "compile/compiler.hpp"
 #include "isolate/interrupt.hpp"
 #include "isolate/worker.hpp"
+#include "job/extras.hpp"
 #include "plugins/guard.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
+#include "program/version.hpp"
 #include "results/saved.hpp"
 
 namespace fmha::cli {
@@ -65,7 +65,7 @@ int dispatch(const std::vector<std::string>& words, const Backends& backends,
     console.out << (arguments.help ? help_text(named) : version_line() + '\n');
     return kExitSuccess;
   }
-  Invocation call{words, arguments.flags, backends, console, arguments.files};
+  Invocation call{{words, arguments.flags, backends}, console, arguments.files};
   if (named != nullptr) {
     check_flags_apply(*named, call.flags);
     check_one_device(*named, call.flags);

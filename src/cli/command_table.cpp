@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "cli/models.hpp"
-#include "cli/settings.hpp"
 #include "problem/text.hpp"
+#include "sweep/models.hpp"
+#include "sweep/settings.hpp"
 
 namespace fmha::cli {
 namespace {

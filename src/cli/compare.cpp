@@ -2,25 +2,22 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <ostream>
-#include <set>
 
-#include "cli/errors.hpp"
-#include "cli/extras.hpp"
-#include "cli/output.hpp"
-#include "cli/selection.hpp"
+#include "cli/specs.hpp"
 #include "compare/rerun.hpp"
+#include "compare/sides.hpp"
 #include "compare/text.hpp"
+#include "job/output.hpp"
+#include "job/selection.hpp"
 #include "problem/text.hpp"
-#include "results/files.hpp"
+#include "program/errors.hpp"
 #include "results/layout.hpp"
 #include "results/remarks.hpp"
 
 namespace fmha::cli {
 namespace {
 
-namespace fs = std::filesystem;
 using gate::Runs;
 
 void check_usage(const Invocation& call, const Settings& settings) {
@@ -35,50 +32,6 @@ void check_usage(const Invocation& call, const Settings& settings) {
     const Value& format = call.flags.at("format");
     refuse(format, format.text, "does not apply to compare; use table or md");
   }
-}
-
-Runs read_side(const std::string& list) {
-  std::error_code absent;
-  std::vector<std::string_view> paths = {list};
-  if (!fs::exists(list, absent)) paths = split(list, ',');
-  std::erase(paths, "");
-  if (paths.empty()) throw UsageError(fmt::format("'{}' names no file; give one", excerpt(list)));
-  Runs runs;
-  for (const std::string_view name : paths) {
-    const std::string path(name);
-    if (std::ranges::any_of(runs, [&](const auto& run) { return is_same_file(run.path, path); })) {
-      throw UsageError(fmt::format(
-          "{} is twice on one side, which would pass for a run with no noise; give it once",
-          excerpt(path)));
-    }
-    runs.push_back(read_results(path));
-  }
-  return runs;
-}
-
-// As the file spells it.
-std::string find_peer(const SavedRun& run, const std::string& name) {
-  std::set<std::string> backends;
-  for (const SavedResult& result : run.results) {
-    if (lower_case(result.backend) == lower_case(name)) return result.backend;
-    backends.insert(result.backend);
-  }
-  throw UsageError(fmt::format(
-      "-relative-to={}, but {} has no result of that backend{}; run each side with both, as in "
-      "-backend=native,cudnn",
-      excerpt(name), excerpt(run.path),
-      backends.empty() ? ""
-                       : ", only of " + excerpt(alternatives({backends.begin(), backends.end()}))));
-}
-
-void check_comparable(const SavedRun& first, const SavedRun& run) {
-  std::string reason = why_devices_differ(first, run);
-  if (reason.empty()) reason = why_methods_differ(first, run);
-  if (reason.empty()) return;
-  throw UsageError(fmt::format(
-      "these times cannot be compared: {}; measure both alike, or compare ratios to a peer that "
-      "both ran, with -relative-to=BACKEND",
-      reason));
 }
 
 gate::Comparison judge(const Invocation& call, const Settings& settings, const Runs& base,
@@ -106,8 +59,8 @@ gate::Comparison judge(const Invocation& call, const Settings& settings, const R
 int compare(const Invocation& call) {
   const Settings settings = read_settings(call.flags);
   check_usage(call, settings);
-  const Runs base = read_side(call.files[0]);
-  const Runs fresh = read_side(call.files[1]);
+  const Runs base = gate::read_side(call.files[0]);
+  const Runs fresh = gate::read_side(call.files[1]);
   const auto has_work = [](auto& run) { return std::ranges::any_of(run.results, gate::works); };
   if (std::ranges::none_of(base, has_work)) {
     throw UsageError(
@@ -123,9 +76,9 @@ int compare(const Invocation& call) {
   for (const SavedRun* run : runs) {
     inputs.push_back(run->path);
     if (settings.relative_to.empty()) {
-      check_comparable(base.front(), *run);
+      gate::check_comparable(base.front(), *run);
     } else {
-      peer = find_peer(*run, settings.relative_to);
+      peer = gate::find_peer(*run, settings.relative_to);
     }
   }
 

@@ -1,9 +1,10 @@
+#include "cli/dry_run.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <ostream>
 
-#include "cli/job.hpp"
 #include "results/variation.hpp"
 
 namespace fmha::cli {

@@ -6,22 +6,22 @@
 #include <ostream>
 
 #include "backends/registry.hpp"
-#include "cli/axes.hpp"
-#include "cli/errors.hpp"
-#include "cli/extras.hpp"
-#include "cli/output.hpp"
 #include "cli/progress.hpp"
-#include "cli/selection.hpp"
-#include "cli/supervision.hpp"
-#include "cli/sweep.hpp"
+#include "cli/specs.hpp"
 #include "fuzz/campaign.hpp"
 #include "fuzz/report.hpp"
 #include "fuzz/shrink.hpp"
+#include "job/output.hpp"
+#include "job/selection.hpp"
+#include "job/supervision.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 #include "results/layout.hpp"
 #include "results/remarks.hpp"
 #include "results/result_file.hpp"
 #include "run/kernel_filter.hpp"
+#include "sweep/axes.hpp"
+#include "sweep/sweep.hpp"
 
 namespace fmha::cli {
 namespace {
@@ -88,10 +88,10 @@ std::vector<Target> choose_targets(Backends& backends, const Settings& settings,
 }
 
 // Runs a campaign, and shows and files each case as it ends.
-class Session {
+class CampaignRunner {
  public:
-  Session(const Settings& settings, const RunRecord& run, const Console& console,
-          isolate::Supervisor& supervisor, Campaign& campaign)
+  CampaignRunner(const Settings& settings, const RunRecord& run, const Console& console,
+                 isolate::Supervisor& supervisor, Campaign& campaign)
       : settings_(settings),
         run_(run),
         out_(settings.jsonfile == "-" ? console.err : console.out),
@@ -102,7 +102,7 @@ class Session {
     if (settings.json) file_.emplace(settings.jsonfile, console.out, run);
   }
 
-  void conduct() {
+  void run_cases() {
     out_ << head_text(run_, campaign_) << std::flush;
     while (campaign_.tally().cases() < cases_ &&
            campaign_.seconds() < settings_.seconds.value_or(HUGE_VAL)) {
@@ -190,8 +190,8 @@ int fuzz(const Invocation& given) {
     Campaign campaign(seed, choose_targets(backends, settings, supervisor.survey().gpu),
                       std::move(pins), settings.focus);
     const RunRecord run = describe_run(call, settings, backends, supervisor);
-    Session session(settings, run, call.console, supervisor, campaign);
-    keep_results([&] { session.conduct(); }, [&](bool complete) { session.finish(complete); });
+    CampaignRunner runner(settings, run, call.console, supervisor, campaign);
+    keep_results([&] { runner.run_cases(); }, [&](bool complete) { runner.finish(complete); });
     return conclude(campaign, call, settings);
   } catch (const std::system_error& error) {
     refuse_output("jsonfile", settings.jsonfile, error.code());

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "cli/models.hpp"
-#include "cli/settings.hpp"
 #include "problem/borrowed_flags.hpp"
 #include "problem/text.hpp"
 #include "results/layout.hpp"
+#include "sweep/models.hpp"
+#include "sweep/settings.hpp"
 
 namespace fmha::cli {
 namespace {

@@ -5,11 +5,11 @@
 
 #include "backends/registry.hpp"
 #include "cli/commands.hpp"
-#include "cli/errors.hpp"
-#include "cli/selection.hpp"
-#include "cli/version.hpp"
 #include "device/facts.hpp"
 #include "device/hardware.hpp"
+#include "job/selection.hpp"
+#include "program/errors.hpp"
+#include "program/version.hpp"
 #include "results/layout.hpp"
 
 namespace fmha::cli {

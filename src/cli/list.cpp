@@ -7,14 +7,14 @@
 
 #include "backends/registry.hpp"
 #include "cli/commands.hpp"
-#include "cli/errors.hpp"
-#include "cli/models.hpp"
-#include "cli/selection.hpp"
-#include "cli/sweep.hpp"
+#include "job/selection.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 #include "results/layout.hpp"
 #include "run/interface.hpp"
 #include "run/kernel_filter.hpp"
+#include "sweep/models.hpp"
+#include "sweep/sweep.hpp"
 
 namespace fmha::cli {
 namespace {

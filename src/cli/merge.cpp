@@ -3,39 +3,17 @@
 #include <algorithm>
 #include <filesystem>
 #include <ostream>
-#include <set>
 
-#include "cli/errors.hpp"
-#include "cli/output.hpp"
+#include "cli/commands.hpp"
+#include "job/output.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 #include "results/layout.hpp"
 #include "results/result_file.hpp"
 #include "shard/join.hpp"
 
 namespace fmha::cli {
 namespace {
-
-// An earlier merge may go, and so may a run whose every case is in this one.
-void check_nothing_is_lost(const std::string& path, const std::vector<Document>& parts) {
-  if (kind_of(path) != FileKind::kResults && kind_of(journal_of(path)) != FileKind::kJournal)
-    return;
-  const SavedRun old = read_results(path);
-  if (std::ranges::count(old.record.notes, shard::kMergeNote) > 0) return;
-  std::set<CaseKey> merged;
-  for (const Document& part : parts) {
-    for (const SavedResult& result : part.run.results) {
-      merged.insert(key_of(part.run.record, result));
-    }
-  }
-  for (const SavedResult& result : old.results) {
-    const CaseKey key = key_of(old.record, result);
-    if (merged.contains(key)) continue;
-    throw UsageError(fmt::format(
-        "-o={} would overwrite results that no input has, such as {}; name it as an input too, or "
-        "give -o another name",
-        excerpt(path), excerpt(to_text(key))));
-  }
-}
 
 // -jsonfile replaces results as a run does, and -o only where none is lost.
 Destination merge_output(const Invocation& call, const Settings& settings) {
@@ -70,7 +48,7 @@ int merge(const Invocation& call) {
   std::vector<Document> parts;
   parts.reserve(call.files.size());
   for (const std::string& path : call.files) parts.push_back(read_document(path));
-  if (replaces && !in_place && !settings.json) check_nothing_is_lost(output, parts);
+  if (replaces && !in_place && !settings.json) check_merge_loses_nothing(output, parts);
   if (replaces && std::ranges::none_of(parts, has_cases_that_ran) && holds_cases_that_ran(output)) {
     call.console.err << left_alone_note(output);
     return kExitFailure;

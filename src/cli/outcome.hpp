@@ -1,8 +1,9 @@
 // From the results of a timed run to its exit status.
 #pragma once
 
-#include "cli/job.hpp"
+#include "cli/commands.hpp"
 #include "isolate/supervisor.hpp"
+#include "job/job.hpp"
 #include "results/summary.hpp"
 
 namespace fmha::cli {

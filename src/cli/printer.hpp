@@ -3,7 +3,8 @@
 #include <iosfwd>
 #include <vector>
 
-#include "cli/job.hpp"
+#include "cli/cli.hpp"
+#include "job/job.hpp"
 #include "report/writer.hpp"
 #include "results/summary.hpp"
 #include "results/table.hpp"

@@ -4,9 +4,10 @@
 #include <filesystem>
 #include <sstream>
 
-#include "cli/errors.hpp"
-#include "cli/output.hpp"
+#include "cli/commands.hpp"
+#include "job/output.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 #include "report/writer.hpp"
 
 namespace fmha::cli {

@@ -7,14 +7,14 @@
 #include <ostream>
 
 #include "cli/commands.hpp"
-#include "cli/errors.hpp"
-#include "cli/output.hpp"
 #include "cli/progress.hpp"
-#include "cli/selection.hpp"
-#include "cli/sweep.hpp"
-#include "cli/version.hpp"
+#include "job/output.hpp"
+#include "job/selection.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
+#include "program/version.hpp"
 #include "selftest/report.hpp"
+#include "sweep/sweep.hpp"
 
 namespace fmha::cli {
 namespace {
@@ -64,7 +64,7 @@ const fmha_backend& choose_backend(const Invocation& call, const Settings& setti
   refuse(value, value.text, "is several backends, and selftest plants around one; name one");
 }
 
-RunRecord describe_run(const Invocation& call, const fmha_backend& backend) {
+RunRecord selftest_record(const Invocation& call, const fmha_backend& backend) {
   RunRecord run;
   run.version = kVersion;
   run.commit = kCommit;
@@ -136,7 +136,7 @@ int self_test(const Invocation& call) {
   const Outputs outputs(call, settings, {json_output(settings, FileKind::kSelftest)});
   const fmha_backend& backend = choose_backend(call, settings);
 
-  const RunRecord run = describe_run(call, backend);
+  const RunRecord run = selftest_record(call, backend);
   std::ostream& out = settings.jsonfile == "-" ? call.console.err : call.console.out;
   out << fmt::format("selftest: -s={} -d={} -seed={} -backend={}, on {}\n\n", sizes[0].s,
                      sizes[0].d, sizes[0].seed, backend.name, run.device.name)

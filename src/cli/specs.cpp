@@ -5,46 +5,18 @@
 #include <algorithm>
 #include <ostream>
 
-#include "cli/errors.hpp"
 #include "cli/progress.hpp"
-#include "cli/selection.hpp"
-#include "cli/supervision.hpp"
-#include "problem/text.hpp"
+#include "job/extras.hpp"
+#include "program/errors.hpp"
 #include "results/layout.hpp"
 #include "results/remarks.hpp"
-#include "run/kernel_filter.hpp"
+#include "sweep/spec_file.hpp"
 
 namespace fmha::cli {
 
 using compile::Build;
 using compile::Builds;
 using compile::Spec;
-
-std::vector<Spec> choose_specs(std::vector<Spec> specs, const Settings& settings) {
-  const auto matches = name_filter(settings.run.kernel_filter.value_or(""));
-  std::erase_if(specs, [&](const Spec& spec) { return !matches(spec.name); });
-  if (settings.num_kernels && *settings.num_kernels < std::ssize(specs))
-    specs.resize(*settings.num_kernels);
-  return specs;
-}
-
-std::optional<DeviceFacts> find_gpu(const Invocation& call, const Settings& settings) {
-  isolate::Policy policy = policy_for(call, settings, true);
-  policy.extras = {};
-  isolate::Supervisor supervisor(call.backends, policy);
-  check_devices(settings, supervisor.survey().gpu_count);
-  return supervisor.survey().gpu;
-}
-
-compile::Architecture architecture_of(const DeviceFacts& gpu) {
-  try {
-    return compile::find_architecture(gpu.arch);
-  } catch (const BadValue&) {
-    throw Absent(fmt::format(
-        "no kernel can be compiled for this GPU, {}; see docs/reference/architectures.md",
-        gpu.arch));
-  }
-}
 
 Builds build_specs(const std::vector<Spec>& specs, const compile::Architecture& architecture,
                    const Settings& settings, const Console& console) {
@@ -62,11 +34,36 @@ Builds build_specs(const std::vector<Spec>& specs, const compile::Architecture& 
   return builds;
 }
 
-void add_builds(Invocation& call, const Builds& builds) {
-  for (const Build& build : builds.each) {
-    if (build.succeeded()) call.extras.kernels.push_back(build.kernel);
+Invocation with_kernels(const Invocation& given, Settings& settings) {
+  Invocation call = given;
+  if (settings.specs.empty() && settings.tuning.empty()) return call;
+  std::vector<Spec> specs;
+  if (!settings.specs.empty()) specs = load_specs(settings.specs);
+  std::string names;  // of the whole list, since `compare` has no -kernel-filter
+  for (const Spec& spec : specs) names += spec.name;
+  specs = choose_specs(std::move(specs), settings);
+  const auto asked_for = std::ssize(specs);
+  const tuning::Table table =
+      settings.tuning.empty() ? tuning::Table() : tuning::read_table("tuning", settings.tuning);
+  const std::optional<DeviceFacts> gpu = find_gpu(call, settings);
+  if (!settings.tuning.empty()) adopt_tuning(table, gpu, settings, call, specs);
+  if (specs.empty()) return call;
+  if (!gpu)
+    throw Absent("compiled kernels need a GPU to run on; `stress -specs` compiles without one");
+
+  const compile::Architecture architecture = architecture_of(*gpu);
+  const compile::Builds builds = build_specs(specs, architecture, settings, call.console);
+  call.console.err << build_summary(builds, architecture);
+  for (const compile::Build& build : builds.each) {
+    if (!build.succeeded())
+      call.notes.push_back(fmt::format("{} is left out: {}", build.spec.name, build.cause));
   }
-  isolate::add_kernels(call.backends, call.extras.kernels);
+  add_builds(call, builds);
+  note_revision(call, "native", "specs", names);
+  note_revision(call, "native", "compiler", builds.compiler);
+  if (asked_for > 0 && !settings.run.kernel_filter)
+    settings.run.kernel_filter = fmt::format("{}$", compile::kNameEnding);
+  return call;
 }
 
 std::string spec_table(const std::vector<Spec>& specs) {

@@ -2,76 +2,54 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <ostream>
 #include <set>
 
-#include "backends/registry.hpp"
 #include "cli/commands.hpp"
-#include "cli/errors.hpp"
 #include "cli/progress.hpp"
-#include "cli/selection.hpp"
-#include "cli/stress_subjects.hpp"
-#include "cli/supervision.hpp"
-#include "problem/flags.hpp"
+#include "cli/specs.hpp"
+#include "job/selection.hpp"
+#include "job/supervision.hpp"
+#include "problem/text.hpp"
+#include "program/errors.hpp"
 #include "results/layout.hpp"
-#include "results/remarks.hpp"
+#include "stress/examine.hpp"
+#include "sweep/spec_file.hpp"
 
 namespace fmha::cli {
 namespace {
 
+using stressing::Outcome;
+using stressing::Subject;
+using stressing::Verdict;
+
 constexpr const char* kVerdicts[] = {"PASS", "FAIL", "SKIP"};
 
-// A kernel of ours may refuse a GPU that it was not compiled for, and nothing else.
-bool is_for_another_gpu(const Subject& subject, const std::optional<DeviceFacts>& gpu) {
-  return subject.backend->memory != FMHA_HOST_MEMORY && gpu &&
-         subject.architecture.find(gpu->arch) == std::string::npos;
-}
-
-Outcome examine(const Subject& subject, const Settings& settings, const RunRecord& run,
-                isolate::Supervisor& supervisor) {
-  if (subject.foregone) return *subject.foregone;
-  RunOptions options = settings.run;
-  options.kernel_filter = regex_for_exactly(subject.kernel);
-
-  Outcome outcome;
-  std::string refusal;
-  for (const Problem& problem : subject.problems) {
-    options.timed = subject.timed && &problem == &subject.problems.back();
-    Result result = supervisor.run(problem, {subject.backend}, options).front();
-    const bool refused = result.status == Status::kUnsupported;
-    if (refused && subject.may_refuse) {
-      if (refusal.empty()) refusal = result.message;
-      continue;
-    }
-    if (refused && &problem == &subject.problems.front() &&
-        is_for_another_gpu(subject, supervisor.survey().gpu)) {
-      return without_running(Verdict::kSkip, result.message);
-    }
-    for (const TensorCheck& check : result.checks) {
-      outcome.worst_z = std::fmax(outcome.worst_z, check.max_z);
-      outcome.worst_error = std::fmax(outcome.worst_error, check.max_abs);
-    }
-    if (result.timing && outcome.verdict == Verdict::kPass && result.status == Status::kPass) {
-      outcome.ms = result.timing->median;
-      outcome.tflops = tflops(result);
-    }
-    if (result.status == Status::kPass) {
-      ++outcome.passed;
-      if (!settings.verbose) continue;
-    } else {
-      if (outcome.verdict == Verdict::kFail && !settings.verbose) continue;
-      outcome.verdict = Verdict::kFail;
-      result.message = to_text(result.status) + ": " + result.message;
-      if (result.status != Status::kError) result.status = Status::kFail;
-      result.kernel = list_kernels(*subject.backend).empty() ? "" : subject.kernel;
-    }
-    if (settings.verbose) outcome.remarks += wrap("  ", problem_id(problem));
-    outcome.remarks += remarks(run, result, settings.verbose);
+// Compiles, shows how that went, and gives the kernels to the native backend.
+std::vector<Subject> compile_subjects(Invocation& call, const Settings& settings) {
+  if (call.flags.contains("backend") && lower_case(call.flags.at("backend").text) != "native") {
+    const Value& value = call.flags.at("backend");
+    refuse(value, value.text, "does not go with -specs, whose kernels are native's; leave one out");
   }
-  if (outcome.verdict == Verdict::kPass && outcome.passed == 0) outcome.verdict = Verdict::kSkip;
-  if (!refusal.empty()) outcome.remarks += wrap(kIndent, "declined: " + refusal);
-  return outcome;
+  const std::vector<compile::Spec> specs = choose_specs(load_specs(settings.specs), settings);
+  if (specs.empty()) return {};
+  const std::optional<DeviceFacts> gpu = find_gpu(call, settings);
+  const compile::Architecture architecture = settings.arch ? *settings.arch
+                                             : gpu         ? architecture_of(*gpu)
+                                                           : compile::usual_architecture();
+  std::ostream& out = call.console.out;
+  out << spec_table(specs) << '\n' << std::flush;
+  const compile::Builds builds = build_specs(specs, architecture, settings, call.console);
+  out << build_table(builds, settings.verbose) << '\n'
+      << build_summary(builds, architecture) << '\n';
+
+  if (!gpu) return stressing::compiled_subjects(builds, "there is no GPU to run it on", call);
+  if (architecture.name != gpu->arch && architecture.name != gpu->arch + 'a') {
+    return stressing::compiled_subjects(
+        builds, fmt::format("it is for {}, and the GPU is {}", architecture.name, gpu->arch), call);
+  }
+  add_builds(call, builds);
+  return stressing::compiled_subjects(builds, "", call);
 }
 
 // Compiled kernels are all native's, and have a time.
@@ -155,7 +133,7 @@ int stress(const Invocation& given) {
   isolate::Supervisor supervisor(call.backends, policy_for(call, settings, true));
   if (!compiles) {
     check_devices(settings, supervisor.survey().gpu_count);
-    subjects = choose_subjects(call, settings, supervisor);
+    subjects = stressing::choose_subjects(call, settings, supervisor);
   }
   if (subjects.empty()) {
     // One that this build lacks is absent, not empty.
@@ -188,7 +166,7 @@ int stress(const Invocation& given) {
   const auto examine_all = [&] {
     for (const Subject& subject : subjects) {
       progress.show(subject.kernel);
-      const Outcome outcome = examine(subject, settings, run, supervisor);
+      const Outcome outcome = stressing::examine(subject, settings, run, supervisor);
       progress.advance();
       ++counts[static_cast<std::size_t>(outcome.verdict)];
       if (outcome.verdict == Verdict::kPass) passing.insert(subject.backend);

@@ -4,18 +4,18 @@
 #include <algorithm>
 #include <ostream>
 
-#include "cli/errors.hpp"
-#include "cli/job.hpp"
 #include "cli/progress.hpp"
-#include "cli/selection.hpp"
-#include "cli/spec_file.hpp"
 #include "cli/specs.hpp"
-#include "cli/supervision.hpp"
+#include "job/job.hpp"
+#include "job/selection.hpp"
+#include "job/supervision.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 #include "results/files.hpp"
 #include "results/layout.hpp"
 #include "results/remarks.hpp"
 #include "run/kernel_filter.hpp"
+#include "sweep/spec_file.hpp"
 #include "tune/search.hpp"
 #include "tune/table.hpp"
 
@@ -95,7 +95,7 @@ class Tuner {
                     excerpt(filter), backend_.name));
   }
 
-  int conduct(const std::vector<Problem>& problems) {
+  int tune_all(const std::vector<Problem>& problems) {
     Progress progress(console_, problems.size());
     const auto search_all = [&] {
       for (const Problem& problem : problems) {
@@ -205,7 +205,7 @@ int tune(const Invocation& given) {
     if (settings.output != "-") tuning::table_to_extend(settings.output);
     Invocation call = given;
     std::vector<Spec> specs = add_candidates(call, job);
-    return Tuner(call, job, std::move(specs)).conduct(job.problems);
+    return Tuner(call, job, std::move(specs)).tune_all(job.problems);
   } catch (const std::system_error& error) {
     refuse_output("o", settings.output, error.code());
   }

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "cli/errors.hpp"
-#include "cli/supervision.hpp"
+#include "job/supervision.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 
 namespace fmha::gate {
 namespace {
@@ -14,11 +14,11 @@ namespace {
 RunOptions options_of(const SavedRun& run) {
   const Method& method = run.record.method;
   const auto value = [&](const std::string& text, const char* key) {
-    return cli::Value{text, fmt::format("{}: {}", excerpt(run.path), key)};
+    return Value{text, fmt::format("{}: {}", excerpt(run.path), key)};
   };
   // As flags, so that a file is held to the limits of a command line.
   RunOptions options =
-      cli::read_settings(
+      read_settings(
           {{"v", value(run.record.check.verify, "v")},
            {"timer", value(method.timer, "timer")},
            {"warmup", value(std::to_string(method.warmup), "warmup")},
@@ -35,7 +35,7 @@ RunOptions options_of(const SavedRun& run) {
 void check_device(const SavedRun& run, const fmha_backend& backend,
                   isolate::Supervisor& supervisor) {
   if (const Availability& state = supervisor.probe(backend); !state.available) {
-    throw cli::Absent(fmt::format(
+    throw Absent(fmt::format(
         "-rerun needs {}, which cannot run here: {}; compare where {} was written, or leave it out",
         backend.name, state.note, excerpt(run.path)));
   }
@@ -46,7 +46,7 @@ void check_device(const SavedRun& run, const fmha_backend& backend,
   SavedRun here{.path = "a rerun here", .record = {}, .command = {}, .results = {}};
   here.record.device = on_host ? host_facts() : *gpu;
   if (const std::string reason = why_devices_differ(run, here); !reason.empty()) {
-    throw cli::UsageError(fmt::format(
+    throw UsageError(fmt::format(
         "-rerun needs the device of NEW, but {}; choose it with -device, or leave -rerun out",
         reason));
   }
@@ -83,10 +83,10 @@ std::string why_other_code(const SavedRun& run, const SavedRun& here) {
   return "NEW timed another build of the backend; give the run's own plugin, -specs and -tuning";
 }
 
-Retimed retime_one(const Entry& suspect, const cli::Invocation& call, const cli::Settings& settings,
+Retimed retime_one(const Entry& suspect, const Context& context, const Settings& settings,
                    isolate::Supervisor& supervisor) {
   const SavedRun& run = *suspect.run;
-  const isolate::Backends& known = call.backends;
+  const isolate::Backends& known = context.backends;
   Lineup lineup;
   lineup.why_not = suspect.result->why_inexact;
   lineup.add(run, *suspect.result, known);
@@ -95,7 +95,7 @@ Retimed retime_one(const Entry& suspect, const cli::Invocation& call, const cli:
 
   for (const fmha_backend* backend : lineup.backends) check_device(run, *backend, supervisor);
   SavedRun here;
-  here.record = cli::describe_run(call, settings, lineup.backends, supervisor);
+  here.record = describe_run(context, settings, lineup.backends, supervisor);
   if (const std::string why = why_other_code(run, here); !why.empty()) return {.why_not = why};
 
   RunOptions options = options_of(run);
@@ -117,13 +117,13 @@ Retimed retime_one(const Entry& suspect, const cli::Invocation& call, const cli:
 
 }  // namespace
 
-std::vector<Retimed> retime(const std::vector<Entry>& suspects, const cli::Invocation& call,
-                            const cli::Settings& settings) {
-  isolate::Supervisor supervisor(call.backends, cli::policy_for(call, settings, true));
+std::vector<Retimed> retime(const std::vector<Entry>& suspects, const Context& context,
+                            const Settings& settings) {
+  isolate::Supervisor supervisor(context.backends, policy_for(context, settings, true));
   std::vector<Retimed> all;
   all.reserve(suspects.size());
   for (const Entry& suspect : suspects)
-    all.push_back(retime_one(suspect, call, settings, supervisor));
+    all.push_back(retime_one(suspect, context, settings, supervisor));
   return all;
 }
 

@@ -10,8 +10,8 @@
 #include <string>
 #include <tuple>
 
-#include "cli/errors.hpp"
 #include "problem/text.hpp"
+#include "program/errors.hpp"
 
 namespace fmha::plugins {
 namespace {
@@ -28,12 +28,12 @@ std::array<char, 1 << 16> signal_stack;  // for when the crash is an overflow of
   _exit(status);
 }
 
-void give_up(int signal) { end_with(signal == SIGALRM ? hang_text : crash_text, cli::kExitUsage); }
+void give_up(int signal) { end_with(signal == SIGALRM ? hang_text : crash_text, kExitUsage); }
 
 void on_exit_call() {
   if (getpid() != guarded_process) return;
-  if (loading) end_with(exit_text, cli::kExitUsage);
-  end_with("error: a plugin called exit(); it must return FMHA_ERROR instead\n", cli::kExitFailure);
+  if (loading) end_with(exit_text, kExitUsage);
+  end_with("error: a plugin called exit(); it must return FMHA_ERROR instead\n", kExitFailure);
 }
 
 }  // namespace

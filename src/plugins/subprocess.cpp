@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <system_error>
 
-#include "cli/errors.hpp"
+#include "program/errors.hpp"
 
 namespace fmha {
 
@@ -20,7 +20,7 @@ Finished run_shell(const std::string& line) {
     finished.output.append(block.data(), bytes);
   }
   const int status = pclose(pipe);
-  finished.status = WIFEXITED(status) ? WEXITSTATUS(status) : cli::kExitSignal + WTERMSIG(status);
+  finished.status = WIFEXITED(status) ? WEXITSTATUS(status) : kExitSignal + WTERMSIG(status);
   return finished;
 }
 

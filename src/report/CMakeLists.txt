@@ -36,4 +36,3 @@ target_link_libraries(fmha_report
   PUBLIC fmha_results
   PRIVATE fmha_markup fmha_measure fmha_quick_build fmha_validate fmt::fmt-header-only
           nlohmann_json::nlohmann_json)
-target_link_libraries(fmha_cli PUBLIC fmha_report)

@@ -1,1 +1,1 @@
-target_sources(fmha_cli PRIVATE search.cpp table.cpp)
+target_sources(fmha_job PRIVATE search.cpp table.cpp)

@@ -7,21 +7,19 @@
 #include <memory>
 #include <tuple>
 
-#include "cli/json_input.hpp"
-#include "cli/spec_file.hpp"
-#include "cli/version.hpp"
 #include "problem/flags.hpp"
 #include "problem/text.hpp"
+#include "program/version.hpp"
 #include "results/files.hpp"
+#include "sweep/json_input.hpp"
+#include "sweep/spec_file.hpp"
 
 namespace fmha::tuning {
 namespace {
 
 namespace fs = std::filesystem;
-using cli::Json;
-using cli::UsageError;
 
-constexpr int kVersion = 1;
+constexpr int kTableVersion = 1;
 constexpr std::size_t kMostMebibytes = 64;
 constexpr std::string_view kWayOut = "give a table that `fmha_bench tune` wrote";
 
@@ -64,7 +62,7 @@ Entry read_entry(const Json& json) {
               .ms = number_of(json, "ms"),
               .default_ms = number_of(json, "default_ms")};
   if (const Json& spec = member(json, "spec"); !spec.is_null()) {
-    const std::vector<compile::Spec> specs = cli::expand_spec(spec);
+    const std::vector<compile::Spec> specs = expand_spec(spec);
     if (specs.size() != 1) refuse("spec", "one spec");
     entry.spec = specs.front();
   }
@@ -74,17 +72,17 @@ Entry read_entry(const Json& json) {
 Table read_json(const Json& json) {
   const double version = number_of(json, "tuning_version");
   if (version < 1) refuse("tuning_version", "there");
-  if (version > kVersion) {
+  if (version > kTableVersion) {
     throw UsageError(fmt::format(
         "it has version {}, and this fmha_bench reads up to {}; use a newer one, or run tune again",
-        version, kVersion));
+        version, kTableVersion));
   }
   const Json& entries = member(json, "entries");
   if (!entries.is_array()) refuse("entries", "a list");
   Table table;
   for (const Json& entry : entries) {
     const std::string place = fmt::format("entry {}", table.entries.size() + 1);
-    table.entries.push_back(cli::within(place, [&] { return read_entry(entry); }));
+    table.entries.push_back(within(place, [&] { return read_entry(entry); }));
   }
   return table;
 }
@@ -117,9 +115,9 @@ void Table::put(Entry entry) {
 }
 
 Table read_table(std::string_view flag, const std::string& path) {
-  const std::string text = cli::read_text(flag, path, kMostMebibytes, kWayOut, kWayOut);
-  return cli::within(fmt::format("-{}={}", flag, excerpt(path)), [&] {
-    return read_json(cli::parse_json(text, "a tuning table", "`fmha_bench tune` writes"));
+  const std::string text = read_text(flag, path, kMostMebibytes, kWayOut, kWayOut);
+  return within(fmt::format("-{}={}", flag, excerpt(path)), [&] {
+    return read_json(parse_json(text, "a tuning table", "`fmha_bench tune` writes"));
   });
 }
 
@@ -142,8 +140,8 @@ std::string to_json(const Table& table) {
   std::string entries;
   for (const Entry& entry : table.entries)
     entries += (entries.empty() ? "\n" : ",\n") + entry_text(entry);
-  const Json tool = {{"version", cli::kVersion}, {"commit", cli::kCommit}};
-  return fmt::format("{{\"tuning_version\":{},\"tool\":{},\"entries\":[{}\n]}}\n", kVersion,
+  const Json tool = {{"version", kVersion}, {"commit", kCommit}};
+  return fmt::format("{{\"tuning_version\":{},\"tool\":{},\"entries\":[{}\n]}}\n", kTableVersion,
                      tool.dump(), entries);
 }
 

@@ -26,7 +26,7 @@ struct Table {
   void put(Entry entry);  // in the place of one for the same problem
 };
 
-// Throws cli::UsageError, which names `flag`.
+// Throws UsageError, which names `flag`.
 Table read_table(std::string_view flag, const std::string& path);
 
 // What -o holds already, if anything. Throws as read_table().

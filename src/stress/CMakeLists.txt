@@ -1,0 +1,1 @@
+target_sources(fmha_job PRIVATE examine.cpp problems.cpp subjects.cpp)
