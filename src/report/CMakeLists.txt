@@ -28,7 +28,7 @@ add_library(fmha_report STATIC
   figures.cpp
   gbench.cpp
   html.cpp
-  json_text.cpp
+  json.cpp
   markdown.cpp
   writer.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)

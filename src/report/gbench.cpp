@@ -8,7 +8,7 @@
 
 #include "measure/statistics.hpp"
 #include "report/figures.hpp"
-#include "report/json_text.hpp"
+#include "report/json.hpp"
 #include "report/writer.hpp"
 #include "results/table.hpp"
 
@@ -40,39 +40,45 @@ Repetition median_of(const std::vector<Repetition>& repetitions) {
 }
 
 // `index` is empty for the median of all repetitions.
-JsonText entry(const Benchmark& benchmark, std::size_t family, std::optional<std::size_t> index) {
+Json entry(const Benchmark& benchmark, std::size_t family, std::optional<std::size_t> index) {
   const auto& [iterations, real_ns, cpu_ns, kernel] =
       index ? benchmark.repetitions[*index] : median_of(benchmark.repetitions);
-  return json_object({{"name", benchmark.name + (index ? "" : "_median")},
-                      {"family_index", family},
-                      {"per_family_instance_index", std::size_t{0}},
-                      {"run_name", benchmark.name},
-                      {"run_type", index ? "iteration" : "aggregate"},
-                      {"repetitions", benchmark.repetitions.size()},
-                      {"repetition_index", index ? JsonText(*index) : JsonText()},
-                      {"threads", std::size_t{1}},
-                      {"aggregate_name", index ? JsonText() : "median"},
-                      {"aggregate_unit", index ? JsonText() : "time"},
-                      {"iterations", iterations},
-                      {"real_time", real_ns},
-                      {"cpu_time", cpu_ns},
-                      {"time_unit", "ns"},
-                      {"bytes_per_second", benchmark.bytes / real_ns * 1e9},
-                      {"tflops", benchmark.flops / real_ns / 1e3},
-                      {"label", kernel}});
+  return {{"name", benchmark.name + (index ? "" : "_median")},
+          {"family_index", family},
+          {"per_family_instance_index", 0},
+          {"run_name", benchmark.name},
+          {"run_type", index ? "iteration" : "aggregate"},
+          {"repetitions", benchmark.repetitions.size()},
+          {"repetition_index", index ? Json(*index) : Json()},
+          {"threads", 1},
+          {"aggregate_name", index ? Json() : Json("median")},
+          {"aggregate_unit", index ? Json() : Json("time")},
+          {"iterations", iterations},
+          {"real_time", real_ns},
+          {"cpu_time", cpu_ns},
+          {"time_unit", "ns"},
+          {"bytes_per_second", benchmark.bytes / real_ns * 1e9},
+          {"tflops", benchmark.flops / real_ns / 1e3},
+          {"label", kernel}};
 }
 
-JsonText context_of(const RunRecord& run) {
-  return json_object({{"date", run.date},
-                      {"executable", "fmha_bench"},
-                      {"num_cpus", static_cast<double>(run.device.processors)},
-                      {"mhz_per_cpu", std::round(run.device.clock_mhz)},
-                      {"caches", json_array({})},
-                      {"json_schema_version", std::size_t{1}},
-                      {"version", run.version},
-                      {"commit", run.commit},
-                      {"device", describe(run.device)},
-                      {"timing", run.method.timed ? describe(run.method) : JsonText()}});
+Json context_of(const RunRecord& run) {
+  return {{"date", run.date},
+          {"executable", "fmha_bench"},
+          {"num_cpus", run.device.processors},
+          {"mhz_per_cpu", std::lround(run.device.clock_mhz)},
+          {"caches", Json::array()},
+          {"json_schema_version", 1},
+          {"version", run.version},
+          {"commit", run.commit},
+          {"device", describe(run.device)},
+          {"timing", run.method.timed ? Json(describe(run.method)) : Json()}};
+}
+
+std::string one_to_a_line(const std::vector<Json>& elements) {
+  std::string text;
+  for (const Json& element : elements) text += (text.empty() ? "\n" : ",\n") + json_text(element);
+  return '[' + text + ']';
 }
 
 class GbenchWriter : public Writer {
@@ -98,23 +104,23 @@ class GbenchWriter : public Writer {
         add_repetition(name, result);
       } else {
         // Google Benchmark's readers ignore "error_occurred", and would take a failure for a gain.
-        left_out_.push_back(json_object(
-            {{"name", name}, {"status", to_text(result.status)}, {"message", result.message}}));
+        left_out_.push_back(
+            Json{{"name", name}, {"status", to_text(result.status)}, {"message", result.message}});
       }
     }
   }
 
   void finish() override {
-    std::vector<JsonText> entries;
+    std::vector<Json> entries;
     for (std::size_t family = 0; family < benchmarks_.size(); ++family) {
       const Benchmark& benchmark = benchmarks_[family];
       const std::size_t count = benchmark.repetitions.size();
       for (std::size_t i = 0; i < count; ++i) entries.push_back(entry(benchmark, family, i));
       if (count > 1) entries.push_back(entry(benchmark, family, std::nullopt));
     }
-    out_ << "{\"context\":" << context_of(first_->record).text
-         << ",\n\"benchmarks\":" << json_array(entries, "\n").text
-         << ",\n\"left_out\":" << json_array(left_out_, "\n").text << "}\n";
+    out_ << "{\"context\":" << json_text(context_of(first_->record))
+         << ",\n\"benchmarks\":" << one_to_a_line(entries)
+         << ",\n\"left_out\":" << one_to_a_line(left_out_) << "}\n";
   }
 
  private:
@@ -132,7 +138,7 @@ class GbenchWriter : public Writer {
   std::optional<SavedRun> first_;
   std::vector<Benchmark> benchmarks_;
   std::map<std::string, std::size_t> places_;  // in benchmarks_, by name
-  std::vector<JsonText> left_out_;
+  std::vector<Json> left_out_;
 };
 
 }  // namespace
