@@ -43,8 +43,8 @@ TEST_F(BadInput, AnUnknownFlagGetsTheNearestKnownOne) {
 }
 
 TEST_F(BadInput, AnUnknownFlagThatIsLikeNoneGetsOnlyTheHelp) {
-  expect_refusal("--optimise", "unknown flag -optimise; --help lists the flags");
-  expect_refusal("--use_fast_math=1", "-use_fast_math; --help lists the flags");
+  expect_refusal("--optimise", "unknown flag -optimise; --help=all lists the flags");
+  expect_refusal("--use_fast_math=1", "-use_fast_math; --help=all lists the flags");
 }
 
 TEST_F(BadInput, WordsOutOfPlace) {

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/help.hpp"
 #include "device/facts.hpp"
 #include "program.hpp"
 #include "sweep/flags.hpp"
@@ -251,14 +252,49 @@ TEST(Commands, LongListsOfLengthsStayWithinThePage) {
   }
 }
 
-TEST(Commands, HelpShowsEveryFlagWithinThePage) {
+TEST(Help, IsShortAndSaysHowToSeeTheRest) {
   const Outcome help = run_program("--help");
   EXPECT_EQ(help.status, 0);
-  EXPECT_LE(widest_line(help.out), 100);
-  for (const FlagInfo* flag : all_flags()) {
-    EXPECT_THAT(help.out, HasSubstr(std::string("\n  -").append(flag->name) + "="));
+  for (const char* part :
+       {"\n  -s=", "\n  -backend=", "\nExamples:\n", "--help=all", "--help=FLAG"})
+    EXPECT_THAT(help.out, HasSubstr(part));
+  for (const char* same :
+       {"fwd --help", "bwd --help", "fwd -?", "help", "--help fwd", "-help -b=1"})
+    EXPECT_EQ(run_program(same).out, help.out) << same;
+  for (const cli::Command& command : cli::commands()) {
+    const std::string out = run_program(std::string(command.word) + " --help").out;
+    EXPECT_LT(lines_of(out).size(), 80) << command.word;
+    EXPECT_LE(widest_line(out), 100) << command.word;
   }
-  EXPECT_EQ(run_program("fwd -?").out, help.out);
+}
+
+TEST(Help, ReachesEveryFlagByItsNameByATopicAndAmongAll) {
+  const std::string all = run_program("--help=all").out, brief = run_program("--help").out;
+  EXPECT_LE(widest_line(all), 100);
+  EXPECT_EQ(run_program("fwd --help ALL").out, all);
+  std::string topics;
+  for (const cli::FlagGroup& group : cli::flag_groups()) {
+    const std::string name(group.name);
+    EXPECT_THAT(brief.substr(brief.find("--help=TOPIC")), HasSubstr(name));
+    topics += run_program("--help=" + name).out;
+  }
+  for (const FlagInfo* flag : all_flags()) {
+    const std::string name(flag->name), entry = "\n  -" + name + "=";
+    EXPECT_THAT(all, HasSubstr(entry));
+    EXPECT_THAT(topics, HasSubstr(entry));
+    EXPECT_THAT('\n' + run_program("--help=" + name).out, HasSubstr(entry));
+    EXPECT_THAT('\n' + run_program("help -" + name).out, HasSubstr(entry));
+  }
+  EXPECT_THAT(run_program("fuzz --help=all").out, HasSubstr("\n  -mask="));
+}
+
+TEST(Help, OnAnUnknownSubjectNamesTheTopics) {
+  for (const std::string subject : {"colour", "-"}) {
+    const Outcome help = run_program("--help=" + subject);
+    EXPECT_EQ(help.status, 255);
+    EXPECT_THAT(help.err, HasSubstr("--help=" + subject + " names nothing; use all, a flag"));
+    EXPECT_THAT(help.err, HasSubstr("timing"));
+  }
 }
 
 TEST(Commands, VersionNamesTheProgram) {

@@ -39,7 +39,7 @@ class Man(InScratch):
             check=True,
         )
         self.assertEqual(done.stderr, "")
-        usage = self.output(PROGRAM, "--help")
+        usage = self.output(PROGRAM, "--help=all")
         flags = re.findall(r"^  (-\S+=\S+)", usage, re.MULTILINE)
         commands = re.findall(r"^  fmha_bench ([a-z]+) ", usage, re.MULTILINE)
         self.assertLessEqual({"-s=3328", "-threshold=3", "merge"}, {*flags, *commands})

@@ -245,7 +245,7 @@ class Runs(CommandLine):
 
 class Help(CommandLine):
     def test_the_manual_names_every_flag_and_command_and_has_every_page(self) -> None:
-        usage, manual = self.call("--help").stdout, (DOCS / "reference/cli.md").read_text()
+        usage, manual = self.call("--help=all").stdout, (DOCS / "reference/cli.md").read_text()
         flags = re.findall(r"(?m)^  -(\S+?)=", usage)
         self.assertIn("columns", flags)
         for flag in flags:
@@ -260,7 +260,7 @@ class Help(CommandLine):
         self.assertEqual(re.findall(r"(?m)^  -(\S+?)=", usage), ["format", "o"])
 
     def test_the_examples_that_run_cases_are_valid(self) -> None:
-        examples = self.call("--help").stdout.split("Examples:")[1]
+        examples = self.call("--help=all").stdout.split("Examples:")[1]
         lines = re.findall(r"(?m)^  fmha_bench ((?:[fb]wd |-).*?)  ", examples)
         self.assertGreater(len(lines), 5)
         for line in lines:

@@ -22,7 +22,6 @@ bool is_flag(std::string_view word) {
 // is handed each flag with two dashes, and only once a value is sure to be there.
 std::string respell(std::string_view word, bool value_follows) {
   word.remove_prefix(word.starts_with("--") ? 2 : 1);
-  if (word == "help" || word == "?") return "--help";
   if (word == "version") return "--version";
 
   const std::string_view name = word.substr(0, word.find('='));
@@ -62,15 +61,32 @@ std::vector<std::string> take_files(std::vector<std::string>& words) {
   return files;
 }
 
+// Moves a request for help out of `words`, and returns its subject.
+std::optional<std::string> take_help(std::vector<std::string>& words) {
+  std::optional<std::string> subject;
+  for (auto word = words.begin(); word != words.end();) {
+    const std::string_view name = std::string_view(*word).substr(0, word->find('='));
+    if (name != "--help" && name != "-help" && name != "-?" && name != "--?") {
+      ++word;
+      continue;
+    }
+    const bool is_bare = name.size() == word->size();
+    const bool value_follows = is_bare && word + 1 != words.end() && !is_flag(word[1]);
+    subject = value_follows ? word[1] : word->substr(is_bare ? name.size() : name.size() + 1);
+    word = words.erase(word, word + (value_follows ? 2 : 1));
+  }
+  return subject;
+}
+
 }  // namespace
 
 Arguments parse_arguments(std::vector<std::string> words, bool takes_files) {
   Arguments arguments;
   if (takes_files) arguments.files = take_files(words);
+  arguments.help = take_help(words);
   CLI::App app;
   app.set_help_flag();
   app.allow_extras();
-  app.add_flag_callback("--help", [&] { arguments.help = true; });
   app.add_flag_callback("--version", [&] { arguments.version = true; });
   for (const FlagInfo* flag : all_flags()) {
     for (const std::string_view spelling : spellings_of(*flag)) {
@@ -98,7 +114,7 @@ Arguments parse_arguments(std::vector<std::string> words, bool takes_files) {
   }
   for (const CLI::Option* option : app.parse_order()) {
     const std::string& spelling = option->get_single_name();
-    if (spelling == "help" || spelling == "version") continue;
+    if (spelling == "version") continue;
     arguments.flags[find_flag(spelling).name] = read_value(spelling, option->results().back());
   }
   return arguments;

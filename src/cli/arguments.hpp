@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace fmha::cli {
 struct Arguments {
   Flags flags;
   std::vector<std::string> files;
-  bool help = false;
+  std::optional<std::string> help;  // what it is wanted on; may be empty
   bool version = false;
 };
 

@@ -26,10 +26,11 @@ void refuse_foreign_flags(const Flags& flags) {
   for (const RunFlag& flag : run_flags()) {
     if (!flags.contains(flag.info.name)) continue;
     if (flag.topic == Topic::kFiles) {
-      throw UsageError(fmt::format(
-          "{} belongs to compare, merge or report; leave it out, and see --help. A run writes "
-          "-jsonfile=FILE",
-          flags.at(flag.info.name).source));
+      throw UsageError(
+          fmt::format("{} belongs to compare, merge or report; leave it out, and see --help=files. "
+                      "A run writes "
+                      "-jsonfile=FILE",
+                      flags.at(flag.info.name).source));
     }
     if (flag.topic != Topic::kFuzz) continue;
     throw UsageError(

@@ -58,11 +58,15 @@ void check_one_device(const Command& command, const Flags& flags) {
 int dispatch(const std::vector<std::string>& words, const Backends& backends,
              const Console& console) {
   const bool has_word = words.size() > 1 && !words[1].starts_with('-');
+  if (has_word && lower_case(words[1]) == "help") {
+    console.out << help_text(nullptr, words.size() > 2 ? words[2] : "");
+    return kExitSuccess;
+  }
   const Command* const named = has_word ? &find_command(words[1]) : nullptr;
   Arguments arguments = parse_arguments({words.begin() + (has_word ? 2 : 1), words.end()},
                                         named != nullptr && !named->files.empty());
   if (arguments.help || arguments.version) {
-    console.out << (arguments.help ? help_text(named) : version_line() + '\n');
+    console.out << (arguments.help ? help_text(named, *arguments.help) : version_line() + '\n');
     return kExitSuccess;
   }
   Invocation call{{words, arguments.flags, backends}, console, arguments.files};

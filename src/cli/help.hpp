@@ -19,6 +19,7 @@ inline constexpr std::string_view kSyntax =
     "their defaults; COMMAND --help shows those of one command.";
 
 struct FlagGroup {
+  std::string_view name;  // for --help=NAME
   std::string_view title;
   std::string_view preface;  // may be empty
   std::vector<const FlagInfo*> flags;
@@ -40,7 +41,8 @@ std::span<const Entry> examples();  // the terms are arguments
 std::span<const Entry> exit_statuses();
 std::span<const Entry> manual_pages();  // the terms are files of docs/
 
-// That of the whole program, unless `command` is one with flags of its own.
-std::string help_text(const Command* command);
+// With no `subject`, the common flags, or those of a `command` that has its own. Otherwise "all",
+// a command, a group's name or a flag. Throws UsageError.
+std::string help_text(const Command* command, std::string_view subject);
 
 }  // namespace fmha::cli

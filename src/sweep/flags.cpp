@@ -81,10 +81,11 @@ const FlagInfo& find_flag(std::string_view name) {
   }
   const std::string_view nearest = nearest_flag(excerpt(lower));
   if (nearest.empty()) {
-    throw UsageError(fmt::format("unknown flag -{}; --help lists the flags", excerpt(name)));
+    throw UsageError(fmt::format("unknown flag -{}; --help=all lists the flags", excerpt(name)));
   }
-  throw UsageError(fmt::format("unknown flag -{}; the nearest is -{}, and --help lists them all",
-                               excerpt(name), nearest));
+  throw UsageError(
+      fmt::format("unknown flag -{}; the nearest is -{}, and --help=all lists them all",
+                  excerpt(name), nearest));
 }
 
 bool is_switch(std::string_view name) {

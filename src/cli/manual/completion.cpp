@@ -131,7 +131,7 @@ if [[ $command != -* ]]; then
 fi
 case $command in
 {arms}esac
-_arguments : $specs '--help[show the flags]' '--version[show the version]'
+_arguments : $specs '--help[show the common flags]' '--version[show the version]'
 )zsh";
 
 std::string zsh_spec(const FlagInfo& flag, const std::string& values) {

@@ -55,9 +55,12 @@ std::string command_section() {
 }
 
 std::string flag_section() {
-  std::string text = ".SH OPTIONS\n" + item("--help, -?", "show the flags; -h is the head count") +
-                     item("--version", "show the version and the commit");
-  for (const auto& [title, preface, flags] : cli::flag_groups()) {
+  std::string text =
+      ".SH OPTIONS\n" + item("--help, -?", "show the common flags; -h is the head count") +
+      item("--help=SUBJECT, help SUBJECT",
+           "show all flags (all), one flag, a command, or a topic that --help names") +
+      item("--version", "show the version and the commit");
+  for (const auto& [name, title, preface, flags] : cli::flag_groups()) {
     text += ".SS " + line(title) + (preface.empty() ? "" : line(preface));
     for (const FlagInfo* flag : flags) {
       text += item(cli::spelling_with_default(*flag), cli::full_meaning(*flag));
