@@ -15,37 +15,20 @@
 #include "run/kernel_filter.hpp"
 #include "sweep/models.hpp"
 #include "sweep/sweep.hpp"
+#include "variant/features.hpp"
 
 namespace fmha::cli {
 namespace {
 
-struct Feature {
-  fmha_feature bit;
-  char letter;
-  const char* flag;
-};
-
-constexpr Feature kFeatures[] = {{FMHA_FEATURE_SEQUENCES, 'g', "group mode and padding"},
-                                 {FMHA_FEATURE_BIAS, 'e', "-bias=e"},
-                                 {FMHA_FEATURE_DBIAS, 'b', "-dbias"},
-                                 {FMHA_FEATURE_ALIBI, 'a', "-bias=a"},
-                                 {FMHA_FEATURE_SOFT_CAP, 'c', "-logits_soft_cap"},
-                                 {FMHA_FEATURE_DROPOUT, 'p', "-p_drop"},
-                                 {FMHA_FEATURE_DETERMINISTIC, 'd', "-deterministic"},
-                                 {FMHA_FEATURE_V_COLUMNS, 'v', "-vlayout=c"},
-                                 {FMHA_FEATURE_NEGATIVE_SCALE, 'n', "a negative -scale"},
-                                 {FMHA_FEATURE_SM_COUNT, 's', "-sm-count"},
-                                 {FMHA_FEATURE_SPLITS, 'k', "-num_splits"},
-                                 {FMHA_FEATURE_CACHE, 't', "pages and slots"},
-                                 {FMHA_FEATURE_APPEND, 'r', "-s_knew and -rotary_dim"},
-                                 {FMHA_FEATURE_WIDENS, '8', "also 8-bit inputs"}};
+using kernels::kFeatureTable;
 
 std::string legend() {
   std::string text = "Every kernel takes all masks and GQA; d/d_v are the largest. Features:\n";
   constexpr std::size_t kPerLine = 3;
-  for (std::size_t i = 0; i < std::size(kFeatures); ++i) {
-    const bool last = i % kPerLine == kPerLine - 1 || i + 1 == std::size(kFeatures);
-    const std::string entry = fmt::format("  {}  {}", kFeatures[i].letter, kFeatures[i].flag);
+  for (std::size_t i = 0; i < std::size(kFeatureTable); ++i) {
+    const bool last = i % kPerLine == kPerLine - 1 || i + 1 == std::size(kFeatureTable);
+    const std::string entry =
+        fmt::format("  {}  {}", kFeatureTable[i].letter, kFeatureTable[i].legend);
     text += last ? entry + '\n' : fmt::format("{:<30}", entry);
   }
   return text;
@@ -53,7 +36,7 @@ std::string legend() {
 
 Cells kernel_cells(const fmha_kernel_info& kernel) {
   std::string letters;
-  for (const Feature& feature : kFeatures) {
+  for (const kernels::Feature& feature : kFeatureTable) {
     letters += (kernel.feature_bits & feature.bit) != 0 ? feature.letter : '-';
   }
   return {kernel.name,

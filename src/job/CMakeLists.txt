@@ -11,6 +11,6 @@ add_library(fmha_job STATIC
   specs.cpp
   supervision.cpp)
 target_link_libraries(fmha_job
-  PUBLIC fmha_backends fmha_isolate fmha_program fmha_shard fmha_sweep
+  PUBLIC fmha_backends fmha_features fmha_isolate fmha_program fmha_shard fmha_sweep
   PRIVATE fmha_device fmha_plugins fmha_quick_build fmt::fmt-header-only
           nlohmann_json::nlohmann_json)

@@ -7,3 +7,4 @@ add_custom_target(fmha_version
   VERBATIM)
 
 add_library(fmha_program STATIC ${version_source})
+target_include_directories(fmha_program PUBLIC ${PROJECT_SOURCE_DIR}/src)

@@ -7,6 +7,7 @@
 #include "fmha/boundary.hpp"
 #include "problem/text.hpp"
 #include "run/interface.hpp"
+#include "variant/features.hpp"
 
 namespace fmha::stressing {
 namespace {
@@ -69,10 +70,7 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles, std::uint32_t a
   Suite suite;
   suite.shared = own_flags(kernel, fmt::format("-b=1 -h=1 -s={} -s_k={}", rows + 13, keys + 7));
   suite.sets.clear();
-  constexpr std::uint32_t kForwardOnly =
-      FMHA_FEATURE_SPLITS | FMHA_FEATURE_CACHE | FMHA_FEATURE_APPEND;
-  const std::uint32_t features =
-      kernel.feature_bits & (kernel.direction == FMHA_FORWARD ? ~0U : ~kForwardOnly);
+  const std::uint32_t features = kernel.feature_bits & kernels::features_in(kernel.direction);
   for (const auto& [needs, flags, ability] : cases) {
     if ((features & needs) == needs && (abilities & ability) == ability)
       suite.sets.push_back(flags_of(flags));
