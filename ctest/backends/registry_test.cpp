@@ -53,12 +53,15 @@ TEST(Registry, AReasonWithNoTerminatorIsCutShort) {
   EXPECT_EQ(availability.note, std::string(sizeof(fmha_message) - 1, 'x'));
 }
 
-TEST(Registry, CudnnGivesItsVersionOrTheSameReasonFromProbeAndPrepare) {
+TEST(Registry, CudnnGivesItsVersion) {
   const Availability availability = probe(*cudnn_backend());
-  if (availability.available) {
-    EXPECT_THAT(availability.note, testing::ContainsRegex("9\\.[0-9]+\\.[0-9]+"));
-    return;
-  }
+  if (!availability.available) GTEST_SKIP() << availability.note;
+  EXPECT_THAT(availability.note, testing::ContainsRegex("9\\.[0-9]+\\.[0-9]+"));
+}
+
+TEST(Registry, AnAbsentCudnnGivesTheSameReasonFromProbeAndPrepare) {
+  const Availability availability = probe(*cudnn_backend());
+  if (availability.available) GTEST_SKIP() << "cuDNN works here";
   const fmha_problem problem = Trial({}).problem(FMHA_FORWARD);
   fmha_plan* plan = nullptr;
   fmha_plan_info info{};

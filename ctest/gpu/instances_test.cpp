@@ -68,7 +68,7 @@ TEST_P(Instance, SmallCase) {
 
 // Likewise for the launches before a forward kernel, and for either way of joining splits.
 TEST_P(Instance, SmallCache) {
-  if (!takes(FMHA_FEATURE_CACHE)) return SUCCEED() << "it takes no cache";
+  if (!takes(FMHA_FEATURE_CACHE)) GTEST_SKIP() << "it takes no cache";
   options.guard_bands = false;
   Problem problem = shaped(3, 2 * keys + 5, kCausalBottomRight);
   problem.b = problem.h_k = 1;
@@ -193,7 +193,7 @@ TEST_P(Instance, FeaturesMixed) {
 
 // The copy engine takes a bias whose rows are a multiple of 16 bytes, and other code the rest.
 TEST_P(Instance, BiasWithAlignedRows) {
-  if (!takes(FMHA_FEATURE_BIAS)) return SUCCEED() << "it takes no bias";
+  if (!takes(FMHA_FEATURE_BIAS)) GTEST_SKIP() << "it takes no bias";
   std::vector<Problem> cases;
   for (std::uint64_t i = 0; i < 6; ++i) {
     Problem plain = shaped(2 * rows + 5, 3 * keys + 8, kMasks[i % std::size(kMasks)]);
@@ -208,7 +208,7 @@ TEST_P(Instance, BiasWithAlignedRows) {
 // not.
 TEST_P(Instance, TinyWeightsUnderASaturatedCap) {
   if (!takes(FMHA_FEATURE_BIAS) || !takes(FMHA_FEATURE_SOFT_CAP)) {
-    return SUCCEED() << "it takes no bias under a cap";
+    GTEST_SKIP() << "it takes no bias under a cap";
   }
   Problem problem = shaped(1, 1000, kNoMask);
   problem.logits_soft_cap = 2;
@@ -218,7 +218,7 @@ TEST_P(Instance, TinyWeightsUnderASaturatedCap) {
 }
 
 TEST_P(Instance, SequencesWithoutScores) {
-  if (!takes(FMHA_FEATURE_SEQUENCES)) return SUCCEED() << "it takes no sequences";
+  if (!takes(FMHA_FEATURE_SEQUENCES)) GTEST_SKIP() << "it takes no sequences";
   std::vector<Problem> cases;
   for (const auto& [queries, key_count] : {std::pair(0, 0), std::pair(3, 0), std::pair(0, 3)}) {
     Problem& problem = cases.emplace_back(shaped(queries, key_count, kCausalBottomRight));
@@ -233,7 +233,7 @@ TEST_P(Instance, SequencesWithoutScores) {
 
 // Each block then takes many tiles, and its pipeline wraps around many times.
 TEST_P(Instance, FewSms) {
-  if (!takes(FMHA_FEATURE_SM_COUNT)) return SUCCEED() << "it takes no cap on SMs";
+  if (!takes(FMHA_FEATURE_SM_COUNT)) GTEST_SKIP() << "it takes no cap on SMs";
   options.sm_count = seed % 2 == 0 ? 1 : 3;
   expect_pass({shaped(prime_above(2 * rows), prime_above(7 * keys), kNoMask),
                shaped(prime_above(4 * rows), prime_above(3 * keys), kCausal),

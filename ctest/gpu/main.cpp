@@ -13,8 +13,9 @@
 namespace fmha::testing {
 namespace {
 
+constexpr int kSkipped = 77;
+
 int run_without_gpu() {
-  constexpr int kSkipped = 77;
   if (gpu_required() || restart_count() > 0) {
     std::puts("FAILED: there is no GPU that this build can use");
     return 1;
@@ -27,7 +28,9 @@ int run_tests() {
   register_cudnn_tests();
   if (GTEST_FLAG_GET(list_tests)) return RUN_ALL_TESTS();
   if (gpu_count() == 0) return run_without_gpu();
-  return run_all_tests_with_restarts();
+  const int status = run_all_tests_with_restarts();
+  const bool none_passed = ::testing::UnitTest::GetInstance()->successful_test_count() == 0;
+  return status == 0 && none_passed ? kSkipped : status;
 }
 
 }  // namespace

@@ -12,5 +12,5 @@ function(fmha_python_tests file)
   endforeach()
 endfunction()
 
-fmha_python_tests(install_test.py Prefix Plugin Archive Debian)
+fmha_python_tests(install_test.py Prefix Plugin GpuPlugin Archive Debian)
 fmha_python_tests(manual_test.py Man Bash Zsh)

@@ -1,5 +1,6 @@
 """Installed by `cmake --install` or from a package, it works outside the checkout."""
 
+import os
 import json
 import shutil
 from pathlib import Path
@@ -86,21 +87,30 @@ class Prefix(Installed):
         )
 
 
-class Plugin(InScratch):
-    def test_the_example_builds_against_the_package_and_passes(self) -> None:
+class Example(InScratch):
+    def check(self, library: str) -> None:
         prefix = self.scratch / "prefix"
         self.output(CMAKE, "--install", BUILD, "--prefix", prefix)
         example = prefix / "share/fmha_bench/examples/plugin"
         self.output(CMAKE, "-S", example, "-B", "built", f"-DCMAKE_PREFIX_PATH={prefix}")
         self.output(CMAKE, "--build", "built")
         program = prefix / "bin/fmha_bench"
-        has_gpu = "none found" not in self.output(program, "info")
         for plugin in sorted(self.scratch.glob("built/*.so")):
             self.assertIn("ready", self.output(program, "info", f"-backend={plugin}"))
-        on_gpu = has_gpu and (self.scratch / "built/libmine.so").exists()
-        backends = "built/libmine_host.so" + (",built/libmine.so" if on_gpu else "")
-        table = self.output(program, "fwd", f"-backend={backends}", "-s=70", "-d=32", "-mask=0,1")
-        self.assertIn("4 pass" if on_gpu else "2 pass", table)
+        flags = [f"-backend=built/{library}", "-s=70", "-d=32", "-mask=0,1"]
+        self.assertIn("2 pass", self.output(program, "fwd", *flags))
+
+
+class Plugin(Example):
+    def test_the_example_builds_against_the_package_and_passes(self) -> None:
+        self.check("libmine_host.so")
+
+
+class GpuPlugin(Example):
+    def test_the_cuda_example_passes(self) -> None:
+        if not os.environ["CUDACXX"] or "none found" in self.output(BUILD / "fmha_bench", "info"):
+            self.skipTest("it needs CUDA and a GPU")
+        self.check("libmine.so")
 
 
 class Archive(Installed):

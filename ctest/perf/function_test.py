@@ -29,7 +29,7 @@ def set_times(path: Path, ms: float) -> None:
     path.write_text(json.dumps(file))
 
 
-class PerfFunction(unittest.TestCase):
+class InProject(unittest.TestCase):
     def setUp(self) -> None:
         scratch = tempfile.TemporaryDirectory(prefix="a project, ")
         self.addCleanup(scratch.cleanup)
@@ -63,6 +63,8 @@ class PerfFunction(unittest.TestCase):
     def baseline(self) -> list[Path]:
         return sorted(self.source.glob("baselines/attention/*/*"))
 
+
+class PerfFunction(InProject):
     def test_skips_records_passes_and_fails(self) -> None:
         self.expect(self.configure("CONFIG suite.json BACKEND cpu RUNS 2"), True)
         self.expect(self.ctest(), True, "Skipped", "no baseline for", "record-attention")
@@ -78,28 +80,6 @@ class PerfFunction(unittest.TestCase):
         for path in self.baseline():
             set_times(path, 1e-15)
         self.expect(self.ctest(), False, "timing 2 suspects again", "REGRESSION: 2 slower")
-
-    def test_skips_where_the_backend_cannot_run(self) -> None:
-        if run(BENCH, "fwd", "-backend=native", "-s=64", "-v=0").returncode != 77:
-            self.skipTest("this machine has a GPU")
-        self.expect(self.configure("CONFIG suite.json"), True)
-        self.expect(self.ctest(), True, "Skipped", "-backend=native cannot run here")
-
-    def test_fails_where_the_gpu_of_configure_time_is_lost(self) -> None:
-        if run(BENCH, "info", "-device=0").returncode != 77:
-            self.skipTest("this machine has a GPU")
-        for tool, listing in [("nvidia-smi", "GPU 0: Any"), ("rocm_agent_enumerator", "gfx942")]:
-            self.build = self.source / f"build for {tool}"
-            (self.source / tool).write_text(f"#!/bin/sh\necho {listing}\n")
-            (self.source / tool).chmod(0o755)
-            with mock.patch.dict(os.environ, PATH=f"{self.source}:{os.environ['PATH']}"):
-                self.expect(self.configure("CONFIG suite.json"), True)
-            (self.source / tool).unlink()
-            self.expect(self.ctest(), False, "had a GPU", "cannot run here")
-        self.expect(self.configure("CONFIG suite.json BACKEND auto"), True)
-        self.expect(self.ctest(), False, "had a GPU")
-        self.expect(run(CMAKE, "-DFMHA_BENCH_REQUIRE_GPU=OFF", self.build), True)
-        self.expect(self.ctest(), True, "Skipped")
 
     def test_a_mistake_fails_and_is_not_skipped(self) -> None:
         self.expect(self.configure("CONFIG suite.json BACKEND cpv"), True)
@@ -130,8 +110,7 @@ class PerfFunction(unittest.TestCase):
 
     def test_shipped_baselines_open_have_times_and_raise_no_alarm_against_each_other(self) -> None:
         directories = sorted(ROOT.glob("configs/baselines/*/*/"))
-        if not directories:
-            self.skipTest("there is none")
+        self.assertTrue(directories)
         for directory in directories:
             files = ",".join(map(str, directory.glob("*.json")))
             outcome = run(BENCH, "compare", files, files)
@@ -139,6 +118,30 @@ class PerfFunction(unittest.TestCase):
             self.assertRegex(outcome.stdout, r"no regression: \d+ same\n")
             for pair in itertools.permutations(directory.glob("*.json"), 2):
                 self.expect(run(BENCH, "compare", *pair), True)
+
+
+class WithoutGpu(InProject):
+    def test_skips_where_the_backend_cannot_run(self) -> None:
+        if run(BENCH, "fwd", "-backend=native", "-s=64", "-v=0").returncode != 77:
+            self.skipTest("this machine has a GPU")
+        self.expect(self.configure("CONFIG suite.json"), True)
+        self.expect(self.ctest(), True, "Skipped", "-backend=native cannot run here")
+
+    def test_fails_where_the_gpu_of_configure_time_is_lost(self) -> None:
+        if run(BENCH, "info", "-device=0").returncode != 77:
+            self.skipTest("this machine has a GPU")
+        for tool, listing in [("nvidia-smi", "GPU 0: Any"), ("rocm_agent_enumerator", "gfx942")]:
+            self.build = self.source / f"build for {tool}"
+            (self.source / tool).write_text(f"#!/bin/sh\necho {listing}\n")
+            (self.source / tool).chmod(0o755)
+            with mock.patch.dict(os.environ, PATH=f"{self.source}:{os.environ['PATH']}"):
+                self.expect(self.configure("CONFIG suite.json"), True)
+            (self.source / tool).unlink()
+            self.expect(self.ctest(), False, "had a GPU", "cannot run here")
+        self.expect(self.configure("CONFIG suite.json BACKEND auto"), True)
+        self.expect(self.ctest(), False, "had a GPU")
+        self.expect(run(CMAKE, "-DFMHA_BENCH_REQUIRE_GPU=OFF", self.build), True)
+        self.expect(self.ctest(), True, "Skipped")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ endfunction()
 
 fmha_bridge_tests(abi_test.py unit Abi)
 fmha_bridge_tests(adapters_test.py unit Adapters TritonInterpreted)
-fmha_bridge_tests(adapters_test.py gpu GpuAdapters)
+fmha_bridge_tests(adapters_test.py gpu GpuAdapters FlashAttention)
 fmha_bridge_tests(bridge_test.py unit Bridge)
 fmha_bridge_tests(bridge_test.py gpu GpuBridge)
 fmha_bridge_tests(imports_test.py unit Imports)

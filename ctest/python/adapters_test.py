@@ -5,6 +5,7 @@ import importlib.util
 from driver import HERE, ROOT, SMALL, WithTorch, main, need
 
 TRITON = str(ROOT / "examples/triton_attention.py")
+FLASH = {"fa2": "flash_attn", "fa3": "flash_attn_interface"}
 
 
 class Adapters(WithTorch):
@@ -64,14 +65,25 @@ class GpuAdapters(WithTorch):
         run = self.bench(f"fwd {self.DENSE} -h_k=2 -mask=0,1 -lse=1", [TRITON])
         self.expect(run, "triton_attention", "pass", self.HELD)
 
-    def test_flash_attention_passes_or_is_absent(self) -> None:
-        for name, library in (("fa2", "flash_attn"), ("fa3", "flash_attn_interface")):
-            run = self.bench(self.DENSE + " -mask=0,2", ["py:" + name])
-            if importlib.util.find_spec(library):
-                self.expect(run, name, "pass", self.HELD)
-            else:
+    def test_an_absent_flash_attention_is_named(self) -> None:
+        for name, library in FLASH.items():
+            with self.subTest(name):
+                if importlib.util.find_spec(library):
+                    self.skipTest(f"{library} is installed")
+                run = self.bench(self.DENSE, ["py:" + name])
                 self.assertEqual(run.status, 77)
                 self.assertIn(f"No module named '{library}'", run.stderr)
+
+
+class FlashAttention(WithTorch):
+    gpu = True
+
+    def test_each_version_passes(self) -> None:
+        for name, library in FLASH.items():
+            with self.subTest(name):
+                need(library)
+                run = self.bench(GpuAdapters.DENSE + " -mask=0,2", ["py:" + name])
+                self.expect(run, name, "pass", GpuAdapters.HELD)
 
 
 if __name__ == "__main__":
