@@ -12,7 +12,9 @@
 #include "cli/arguments.hpp"
 #include "problem/text.hpp"
 #include "program.hpp"
+#include "stress/problems.hpp"
 #include "sweep/sweep.hpp"
+#include "variant/features.hpp"
 
 namespace fmha::test {
 namespace {
@@ -392,6 +394,16 @@ TEST(Suite, ReadsTheSameHoweverItWasSavedOrTyped) {
     write_text("my.json", text);
     EXPECT_EQ(problems("-config=my.json"), problems("-s=8,1024 -prec=bf16 -lse -mask=t:1,2"))
         << text;
+  }
+}
+
+TEST(Stress, HasAProblemForEachFeatureOfTheTable) {
+  fmha_kernel_info kernel = stressing::presumed_kernels().front();
+  const std::size_t plain = stressing::stress_problems(kernel, 2, 0).sets.size();
+  for (const kernels::Feature& feature : kernels::kFeatureTable) {
+    if (feature.bit == FMHA_FEATURE_SM_COUNT) continue;  // an option of the run
+    kernel.feature_bits = feature.bit;
+    EXPECT_GT(stressing::stress_problems(kernel, 2, 0).sets.size(), plain) << feature.name;
   }
 }
 

@@ -1,7 +1,7 @@
 """Installed by `cmake --install` or from a package, it works outside the checkout."""
 
-import os
 import json
+import os
 import shutil
 from pathlib import Path
 

@@ -70,7 +70,10 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles, std::uint32_t a
   Suite suite;
   suite.shared = own_flags(kernel, fmt::format("-b=1 -h=1 -s={} -s_k={}", rows + 13, keys + 7));
   suite.sets.clear();
-  const std::uint32_t features = kernel.feature_bits & kernels::features_in(kernel.direction);
+  // Forward accepts backward's flags, but backward refuses forward's.
+  const std::uint32_t features =
+      kernel.feature_bits &
+      (kernel.direction == FMHA_FORWARD ? ~0U : kernels::features_in(FMHA_BACKWARD));
   for (const auto& [needs, flags, ability] : cases) {
     if ((features & needs) == needs && (abilities & ability) == ability)
       suite.sets.push_back(flags_of(flags));
