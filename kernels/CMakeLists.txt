@@ -13,7 +13,7 @@ add_library(fmha_kernels STATIC
   cache/prelude.cpp
   cache/remainder.cpp
   decode/plan.cpp
-  decode/splits.cpp
+  decode/tiling.cpp
   dispatch/architecture.cpp
   dispatch/backend.cpp
   dispatch/choice.cpp
@@ -21,18 +21,16 @@ add_library(fmha_kernels STATIC
   emulator/block.cpp
   emulator/fiber.cpp
   emulator/instructions.cpp
-  hopper/agenda.cpp
-  hopper/balance.cpp
-  hopper/chores.cpp
-  hopper/strips.cpp
-  hopper/tiles.cpp
+  hopper/tilings.cpp
+  hopper/work_plan.cpp
   portable/plans.cpp
   portable/repair_plan.cpp
   portable/setup.cpp
   runtime/demands.cpp
-  runtime/geometry.cpp
   runtime/shapes.cpp
-  variant/dropout.cpp)
+  schedule/bounds.cpp
+  schedule/host_lengths.cpp
+  schedule/scheduler.cpp)
 target_include_directories(fmha_kernels PRIVATE .)
 target_link_libraries(fmha_kernels PUBLIC fmha_interface PRIVATE OpenMP::OpenMP_CXX)
 list(JOIN FMHA_KERNEL_ARCHITECTURES " " names)

@@ -1,6 +1,8 @@
 add_executable(fmha_kernels_tests
-  agenda_test.cpp choice_test.cpp decode_test.cpp emulator_test.cpp geometry_test.cpp
-  architecture_test.cpp narrow_test.cpp)
+  architecture_test.cpp choice_test.cpp counter_test.cpp decode_test.cpp emulator_test.cpp
+  mask_test.cpp narrow_test.cpp schedule_test.cpp work_list.cpp)
+# These choose a target for device code.
+set_source_files_properties(counter_test.cpp work_list.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(fmha_kernels_tests PRIVATE "${PROJECT_SOURCE_DIR}/kernels")
 target_link_libraries(fmha_kernels_tests PRIVATE fmha_kernels GTest::gmock_main)
 gtest_discover_tests(fmha_kernels_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)

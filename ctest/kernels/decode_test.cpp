@@ -6,7 +6,8 @@
 #include "cache/remainder.hpp"
 #include "common/divisor.hpp"
 #include "decode/params.hpp"
-#include "decode/splits.hpp"
+#include "decode/tiling.hpp"
+#include "work_list.hpp"
 
 namespace fmha::kernels {
 namespace {
@@ -42,33 +43,45 @@ fmha_problem one_query(int64_t b, int64_t s_k) {
   return problem;
 }
 
-decode::Cut cut_for_132_sms(const fmha_problem& problem) {
+// How many splits each sequence's tiles get on 132 SMs.
+std::vector<int> splits_of(const fmha_problem& problem, const std::vector<int32_t>& keys = {}) {
   constexpr Instance kInstance = {
       {"", "", "", FMHA_FP16, 128, 128, 64, 64, 1}, nullptr, 0, {nullptr, 128, 0}};
-  return decode::cut_keys(kInstance, problem, {nullptr, "sm_90", 132});
+  const Gpu gpu{&hopper::emulated_gpu(), "", 132};
+  const schedule::Bounds bounds(problem);
+  schedule::Scheduler scheduler(bounds, gpu);
+  Workspace workspace;
+  schedule::Schedule tiles =
+      scheduler.add(decode::tiling_of(kInstance, problem, bounds, gpu), workspace).schedule;
+  std::vector<std::byte> memory(workspace.bytes());
+  Buffers buffers{};
+  buffers.workspace = memory.data();
+  buffers.seqlens_k = keys.data();
+  scheduler.run(buffers, {&tiles}, nullptr);
+  std::vector<int> splits(bounds.sequences);
+  for (int position = 0; position < tiles.positions(); ++position) {
+    const schedule::Found found = tiles.find(bounds.lengths_in(buffers), position);
+    splits.at(found.sequence.index) = found.splits;
+  }
+  return splits;
 }
 
 TEST(Splits, FillTheSmsOnlyWhereTheBatchDoesNot) {
-  EXPECT_EQ(cut_for_132_sms(one_query(256, 8192)).most_splits, 1);
-  EXPECT_EQ(cut_for_132_sms(one_query(1, 64)).most_splits, 1);
-  const decode::Cut cut = cut_for_132_sms(one_query(1, 100'000));
-  EXPECT_THAT(cut.most_splits * cut.copies,
+  using ::testing::Each;
+  EXPECT_THAT(splits_of(one_query(264, 8192)), Each(1));
+  EXPECT_THAT(splits_of(one_query(1, 64)), Each(1));
+  EXPECT_THAT(splits_of(one_query(1, 100'000)).at(0) * 8,
               ::testing::AllOf(::testing::Ge(100), ::testing::Le(264)));
 }
 
 TEST(Splits, GoToTheLongSequencesUnlessForced) {
-  const fmha_sequence sequences[] = {{0, 0, 1, 0, 50}, {1, 0, 1, 0, 100'000}};
   fmha_problem problem = one_query(2, 100'000);
   problem.sequence_count = 2;
-  problem.sequences = sequences;
-  decode::Cut cut = cut_for_132_sms(problem);
-  EXPECT_EQ(cut.tiles.at(0).splits, 1);
-  EXPECT_GE(cut.tiles.at(1).splits, 8);
-
+  problem.device_lengths = 1;
+  EXPECT_THAT(splits_of(problem, {50, 100'000}), ::testing::ElementsAre(1, ::testing::Ge(8)));
+  EXPECT_THAT(splits_of(problem, {100'000, 50}), ::testing::ElementsAre(::testing::Ge(8), 1));
   problem.num_splits = decode::kFanIn + 1;
-  cut = cut_for_132_sms(problem);
-  EXPECT_EQ(cut.tiles.at(0).splits, problem.num_splits);
-  EXPECT_TRUE(cut.second_launch);
+  EXPECT_THAT(splits_of(problem, {50, 100'000}), ::testing::Each(problem.num_splits));
 }
 
 TEST(CacheDescription, ContradictionsAreRefusedByName) {

@@ -13,22 +13,24 @@ struct Layout {
   const int32_t* index = nullptr;  // null where sequence n has slot n
   int64_t table_stride = 0;
   Divisor page_rows;
+  uint32_t last_entry = 0;
   bool paged = false;
   bool has_slots = false;
-  bool indexed = false;
 
   Layout() = default;
 
-  explicit Layout(const fmha_problem& problem)
-      : table_stride(problem.page_rows > 0 ? problem.table_stride : 0),
+  Layout(const fmha_problem& problem, const fmha_buffers& buffers)
+      : table(problem.page_rows > 0 ? buffers.block_table : nullptr),
+        index(problem.indexed != 0 ? buffers.cache_index : nullptr),
+        table_stride(problem.page_rows > 0 ? problem.table_stride : 0),
         page_rows(static_cast<int>(larger<int64_t>(problem.page_rows, 1))),
+        last_entry(static_cast<uint32_t>(problem.cache_entries - 1)),
         paged(problem.page_rows > 0),
-        has_slots(problem.cache_entries > 0),
-        indexed(problem.indexed != 0) {}
+        has_slots(problem.cache_entries > 0) {}
 
-  void bind(const fmha_buffers& buffers) {
-    table = paged ? buffers.block_table : nullptr;
-    index = indexed ? buffers.cache_index : nullptr;
+  // A length that is too long reaches a part of the table that may hold anything.
+  FMHA_HOST_DEVICE uint32_t within(int entry) const {
+    return smaller(static_cast<uint32_t>(entry), last_entry);
   }
 };
 
@@ -48,9 +50,11 @@ class KeyMap {
 
   // Only for a key that the sequence has.
   FMHA_HOST_DEVICE Spot operator[](int key) const {
-    return layout_.paged ? in_pages(key) : in_one_run(key);
+    const Spot spot = layout_.paged ? in_pages(key) : in_one_run(key);
+    return {static_cast<int>(layout_.within(spot.entry)), spot.row};
   }
 
+  // These two leave Layout::within to the caller.
   FMHA_HOST_DEVICE Spot in_one_run(int key) const { return {first_.entry, first_.row + key}; }
 
   FMHA_HOST_DEVICE Spot in_pages(int key) const {

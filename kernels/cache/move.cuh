@@ -18,8 +18,9 @@ class Mover {
     int64_t step;
 
     FMHA_DEVICE Row(const cache::Tensor& tensor, int head, cache::Spot spot)
-        : data(static_cast<Word*>(tensor.data) + spot.entry * tensor.strides.batch +
-               head * tensor.strides.head + spot.row * tensor.strides.row),
+        : data(static_cast<Word*>(const_cast<void*>(tensor.data)) +
+               spot.entry * tensor.strides.batch + head * tensor.strides.head +
+               spot.row * tensor.strides.row),
           step(tensor.strides.column) {}
 
     FMHA_DEVICE Word& operator[](int column) const { return data[column * step]; }
@@ -49,16 +50,18 @@ class Mover {
       : params_(params), move_(move) {}
 
   FMHA_DEVICE void take(int chunk) const {
-    const int index = sequence_of(chunk);
-    cache::Sequence sequence =
-        params_.sequences != nullptr ? params_.sequences[index] : params_.first;
-    if (params_.sequences == nullptr) sequence.batch = index;
+    const schedule::Found found = find(chunk);
+    const schedule::Sequence& sequence = found.sequence;
+    const int index = sequence.index;
+    const int first = found.tile * cache::kChunkRows;
+    const int rows = smaller(rows_moved(move_.route, sequence.band, params_.new_keys) - first,
+                             cache::kChunkRows);
+    if (rows <= 0) return;
     const cache::KeyMap keys(params_.cache, index, {sequence.batch, sequence.first_key});
-    const int first = (chunk - first_chunk(index)) * cache::kChunkRows;
-    const int rows =
-        smaller(rows_moved(move_.route, sequence, params_.new_keys) - first, cache::kChunkRows);
+    const int first_gathered =
+        params_.packed_keys != nullptr ? params_.packed_keys[index] : sequence.first_key;
     const int pieces = move_.columns / 8;
-    const int kept_keys = sequence.keys - params_.new_keys;
+    const int kept_keys = larger(sequence.band.columns - params_.new_keys, 0);
 
     // Neighbouring threads follow the contiguous axis.
     const bool by_columns = move_.from.strides.column != 1;
@@ -77,34 +80,26 @@ class Mover {
         to = keys[position];
       } else if (move_.route == cache::Route::kGather) {
         from = keys[row];
-        to.row = sequence.first_gathered + row;
+        to.row = first_gathered + row;
       } else if (!params_.rotary.queries_advance) {
         position = kept_keys;
       }
       const Row source(move_.from, head, from);
       Eight values = source.read(column);
-      if (move_.rotates) rotate(values, source, column, position);
+      if (move_.rotates)
+        rotate(values, source, column, smaller(position, params_.rotary.last_position));
       Row(move_.to, head, to).write(column, values);
     }
   }
 
  private:
-  FMHA_DEVICE int first_chunk(int sequence) const {
-    return move_.first_chunks != nullptr ? move_.first_chunks[sequence]
-                                         : move_.chunks / params_.sequence_count * sequence;
-  }
-
-  // The last that starts at or before the chunk.
-  FMHA_DEVICE int sequence_of(int chunk) const {
-    if (move_.first_chunks == nullptr) return chunk / (move_.chunks / params_.sequence_count);
-    int low = 0;
-    for (int high = params_.sequence_count; high - low > 1;) {
-      const int middle = low + (high - low) / 2;
-      const bool starts_by_then = move_.first_chunks[middle] <= chunk;
-      low = starts_by_then ? middle : low;
-      high = starts_by_then ? high : middle;
-    }
-    return low;
+  FMHA_DEVICE schedule::Found find(int chunk) const {
+    if (move_.route != cache::Route::kAppend) return params_.rows.find(params_.lengths, chunk);
+    const int each = ceil_div(params_.new_keys, cache::kChunkRows);
+    schedule::Found found{};
+    found.sequence = params_.lengths.at(chunk / each);
+    found.tile = chunk % each;
+    return found;
   }
 
   FMHA_DEVICE float wide_value(uint16_t bits) const {
@@ -143,15 +138,22 @@ class Mover {
 };
 
 FMHA_DEVICE void move_rows(const cache::MoveParams& params) {
+  if (params.rows.has_table()) wait_for_earlier_kernel();
   int chunk = block_index();
-  for (int i = 0; i < params.move_count; chunk -= params.moves[i++].chunks) {
-    for (const cache::Move& move = params.moves[i]; chunk < move.chunks; chunk += params.blocks) {
+  FMHA_ROLLED
+  for (int i = 0; i < params.move_count; ++i) {
+    const cache::Move& move = params.moves[i];
+    const int chunks =
+        move.route == cache::Route::kAppend ? params.appended_chunks() : params.rows.positions();
+    FMHA_ROLLED
+    for (; chunk < chunks; chunk += params.blocks) {
       if (is_narrow(params.type)) {
         Mover<uint8_t>(params, move).take(chunk);
       } else {
         Mover<uint16_t>(params, move).take(chunk);
       }
     }
+    chunk -= chunks;
   }
 }
 

@@ -3,18 +3,12 @@
 
 #include "cache/map.hpp"
 #include "common/element.hpp"
+#include "schedule/schedule.hpp"
 
 namespace fmha::kernels::cache {
 
 inline constexpr int kChunkRows = 16;  // of all heads; a block takes one chunk at a time
 inline constexpr int kMostMoves = 3;
-
-struct Sequence {
-  int batch;
-  int first_query, queries;
-  int first_key, keys;
-  int first_gathered;  // its first row in the workspace's K and V
-};
 
 // Which of a sequence's rows move, and between which kinds of place.
 enum class Route : uint8_t {
@@ -23,13 +17,13 @@ enum class Route : uint8_t {
   kGather,   // from its keys to its rows of the workspace
 };
 
-FMHA_HOST_DEVICE int rows_moved(Route route, const Sequence& sequence, int new_keys) {
-  if (route == Route::kAppend) return new_keys;
-  return route == Route::kQueries ? sequence.queries : sequence.keys;
+FMHA_HOST_DEVICE int rows_moved(Route route, const Band& band, int new_keys) {
+  if (route == Route::kAppend) return band.columns >= new_keys ? new_keys : 0;
+  return route == Route::kQueries ? band.rows : band.columns;
 }
 
 struct Tensor {
-  void* data;
+  const void* data;
   fmha_strides strides;
 };
 
@@ -38,13 +32,12 @@ struct Move {
   bool rotates;
   Tensor from, to;
   int heads, columns;
-  int chunks;               // of all sequences
-  const int* first_chunks;  // of each sequence; null where all have as many
 };
 
 struct Rotary {
   const uint16_t *cos, *sin;
   int dim;
+  int last_position;
   bool interleaved;
   bool queries_advance;  // else all have the first one's position
 };
@@ -53,13 +46,17 @@ struct MoveParams {
   Move moves[kMostMoves];
   int move_count;
   int blocks;
-  const Sequence* sequences;  // null where each batch entry is like the first
-  Sequence first;
-  int sequence_count;
+  schedule::Lengths lengths;
+  schedule::Schedule rows;     // the chunks of every route but kAppend
+  const int32_t* packed_keys;  // each sequence's first gathered row; null where that is its own
   int new_keys;
   Element type;
   Layout cache;
   Rotary rotary;
+
+  FMHA_HOST_DEVICE int appended_chunks() const {
+    return lengths.count * ceil_div(new_keys, kChunkRows);
+  }
 };
 
 }  // namespace fmha::kernels::cache

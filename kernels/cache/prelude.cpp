@@ -5,146 +5,171 @@
 #include <string>
 
 #include "cache/params.hpp"
-#include "runtime/geometry.hpp"
-#include "runtime/shapes.hpp"
-#include "runtime/tables.hpp"
-#include "variant/mask.hpp"
+#include "schedule/scheduler.hpp"
 
 namespace fmha::kernels::cache {
 namespace {
 
-constexpr uint64_t kAlignment = 256;
 constexpr int64_t kMostHeads = 1 << 21;  // so that the pieces of a chunk fit an int
+
+// One launch of the mover, over the sequences' queries or their keys.
+class MoveLaunch {
+ public:
+  // With `packs`, the keys' places when packed in order go to the workspace.
+  MoveLaunch(const fmha_problem& p, const schedule::Bounds& bounds, schedule::Over over, bool packs,
+             const Gpu& gpu, Workspace& workspace)
+      : scheduler_(bounds, gpu, !packs && has_few_chunks(bounds, over, gpu)),
+        mover_(*gpu.machine->common().mover),
+        most_blocks_(gpu.limited ? gpu.sm_count : kMaxLength),
+        packs_(packs),
+        starts_(workspace.reserve<int32_t>(packs ? bounds.sequences : 0)),
+        counts_(workspace.reserve<int32_t>(packs ? bounds.sequences : 0)) {
+    gpu.machine->load(mover_);
+    const schedule::Planned planned = scheduler_.add({.over = over,
+                                                      .size = kChunkRows,
+                                                      .heads = 1,
+                                                      .all_blocks = 1,
+                                                      .in_order = true,
+                                                      .workers = gpu.sm_count},
+                                                     workspace);
+    rows_ = planned.schedule;
+    chunks_ = planned.positions;
+    const int64_t appended =
+        int64_t{bounds.sequences} * ceil_div(static_cast<int>(p.new_keys), kChunkRows);
+    if (std::max<int64_t>(chunks_, appended) > kMaxLength / kMostMoves)
+      throw Unsupported("the sequences have too many rows together to be moved");
+  }
+
+  // Where it packs the keys, `rest` gets their new places.
+  void run(const fmha_problem& p, const Buffers& buffers,
+           std::initializer_list<std::optional<Move>> moves, Buffers& rest, void* stream) const {
+    MoveParams params{};
+    params.lengths = scheduler_.bounds().lengths_in(buffers);
+    params.rows = rows_;
+    params.new_keys = static_cast<int>(p.new_keys);
+    params.type = static_cast<Element>(p.input_type);
+    params.cache = Layout(p, buffers);
+    params.rotary = {static_cast<const uint16_t*>(buffers.rotary_cos),
+                     static_cast<const uint16_t*>(buffers.rotary_sin),
+                     static_cast<int>(p.rotary_dim),
+                     static_cast<int>(std::min<int64_t>(p.rotary_rows, kMaxLength)) - 1,
+                     p.rotary_interleaved != 0,
+                     has_mask(p)};
+    for (const std::optional<Move>& move : moves) {
+      if (!move) continue;
+      params.moves[params.move_count++] = *move;
+      params.blocks += move->route == Route::kAppend ? params.appended_chunks() : chunks_;
+    }
+    params.blocks = std::min(params.blocks, most_blocks_);
+    int32_t* const starts = packs_ ? starts_.in(buffers) : nullptr;
+    if (packs_) {
+      rest.cu_seqlens_k = params.packed_keys = starts;
+      rest.seqlens_k = counts_.in(buffers);
+    }
+    scheduler_.run(buffers, {&params.rows}, stream, starts, counts_.in(buffers));
+    scheduler_.launch(mover_, params.blocks, &params, stream);
+  }
+
+ private:
+  // Then blocks that find nothing to do cost less than a table.
+  static bool has_few_chunks(const schedule::Bounds& bounds, schedule::Over over, const Gpu& gpu) {
+    const int longest = (over == schedule::Over::kQueries ? bounds.queries : bounds.keys).longest;
+    return int64_t{bounds.sequences} * ceil_div(longest, kChunkRows) <= int64_t{16} * gpu.sm_count;
+  }
+
+  schedule::Scheduler scheduler_;
+  const Kernel& mover_;
+  int most_blocks_;
+  bool packs_;
+  Region<int32_t> starts_, counts_;
+  schedule::Schedule rows_{};
+  int chunks_ = 0;
+};
 
 class PreludePlan final : public Plan {
  public:
   PreludePlan(std::unique_ptr<Plan> main, const fmha_problem& p, const Remainder& remainder,
-              Gpu gpu)
-      : main_(std::move(main)), gpu_(std::move(gpu)), workspace_bytes_(main_->workspace_bytes()) {
+              const Gpu& gpu, Workspace& workspace)
+      : main_(std::move(main)), whole_(p), rest_(remainder) {
     if (p.h > kMostHeads)
       throw Unsupported("with a cache, RoPE or V by columns, -h must be at most " +
                         std::to_string(kMostHeads));
     const fmha_problem& rest = remainder.problem();
-    gpu_.machine->load(gpu_.machine->mover());
-    describe(p, rest);
-    gather_ = append_;
-    const auto reserve = [&](const fmha_strides& strides) {
-      const uint64_t offset = (workspace_bytes_ + kAlignment - 1) / kAlignment * kAlignment;
-      workspace_bytes_ = offset + p.b * strides.batch * backends::bytes_of(p.input_type);
-      return offset;
+    const auto reserve = [&](bool needed, const fmha_strides& strides, int64_t heads) {
+      const int64_t entries = strides.batch == 0 ? 1 : p.b;
+      return workspace.reserve(
+          needed ? entries * heads * strides.head * backends::bytes_of(p.input_type) : 0);
     };
-    const bool rotates = p.rotary_dim > 0;
-    if (rotates) {
-      q_ = reserve(rest.q);
-      add(append_, Route::kQueries, true, p.q, rest.q, p.h, p.d);
-    }
-    if (p.new_keys > 0) {
-      add(append_, Route::kAppend, rotates, p.k_new, p.k, p.h_k, p.d);
-      add(append_, Route::kAppend, false, p.v_new, p.v, p.h_k, p.d_v);
-    }
-    if (remainder.gathers_keys) {
-      k_ = reserve(rest.k);
-      add(gather_, Route::kGather, false, p.k, rest.k, p.h_k, p.d);
+    q_ = reserve(p.rotary_dim > 0, rest.q, p.h);
+    k_ = reserve(remainder.gathers_keys, rest.k, p.h_k);
+    v_ = reserve(remainder.gathers_values, rest.v, p.h_k);
+
+    const schedule::Bounds bounds(p);
+    if (p.rotary_dim > 0 || p.new_keys > 0) {
+      schedule::Bounds turned = bounds;
+      if (p.rotary_dim == 0) turned.queries = {};
+      append_.emplace(p, turned, schedule::Over::kQueries, false, gpu, workspace);
     }
     if (remainder.gathers_values) {
-      v_ = reserve(rest.v);
-      add(gather_, Route::kGather, false, p.v, rest.v, p.h_k, p.d_v);
+      gather_.emplace(p, bounds, schedule::Over::kKeys, remainder.gathers_keys && bounds.ragged,
+                      gpu, workspace);
     }
   }
 
-  uint64_t workspace_bytes() const override { return workspace_bytes_; }
   std::string report() const override { return main_->report(); }
 
-  void run(const fmha_buffers& given, void* stream) override {
-    fmha_buffers rest = given;
-    auto* const workspace = static_cast<std::byte*>(given.workspace);
-    const auto point = [](Move*& move, const void* from, void* to) {
-      move->from.data = const_cast<void*>(from);
-      move++->to.data = to;
-      return to;
+  void run(const Buffers& given, void* stream) const override {
+    const fmha_problem& p = whole_;
+    const fmha_problem& to = rest_.problem();
+    const bool rotates = p.rotary_dim > 0;
+    Buffers rest = given;
+    if (rotates) rest.q = q_.in(given);
+    if (rest_.gathers_keys) rest.k = k_.in(given);
+    if (rest_.gathers_values) rest.v = v_.in(given);
+
+    const auto move = [](bool needed, Route route, bool turns, Tensor from, Tensor into,
+                         int64_t heads, int64_t columns) {
+      return needed ? std::optional(Move{route, turns, from, into, static_cast<int>(heads),
+                                         static_cast<int>(columns)})
+                    : std::nullopt;
     };
-    Move* move = append_.moves;
-    if (q_) rest.q = point(move, given.q, workspace + *q_);
-    if (append_.new_keys > 0) {
-      point(move, given.k_new, given.k);
-      point(move, given.v_new, given.v);
+    if (append_) {
+      const bool appends = p.new_keys > 0;
+      append_->run(p, given,
+                   {move(rotates, Route::kQueries, true, {given.q, p.q}, {rest.q, to.q}, p.h, p.d),
+                    move(appends, Route::kAppend, rotates, {given.k_new, p.k_new}, {given.k, p.k},
+                         p.h_k, p.d),
+                    move(appends, Route::kAppend, false, {given.v_new, p.v_new}, {given.v, p.v},
+                         p.h_k, p.d_v)},
+                   rest, stream);
     }
-    move = gather_.moves;
-    if (k_) rest.k = point(move, given.k, workspace + *k_);
-    if (v_) rest.v = point(move, given.v, workspace + *v_);
-    append_.rotary.cos = static_cast<const uint16_t*>(given.rotary_cos);
-    append_.rotary.sin = static_cast<const uint16_t*>(given.rotary_sin);
-    for (MoveParams* params : {&append_, &gather_}) {
-      params->cache.bind(given);
-      if (params->blocks > 0)
-        gpu_.machine->launch(gpu_.machine->mover(), params->blocks, params, stream);
+    if (gather_) {
+      gather_->run(
+          p, given,
+          {move(rest_.gathers_keys, Route::kGather, false, {given.k, p.k}, {rest.k, to.k}, p.h_k,
+                p.d),
+           move(true, Route::kGather, false, {given.v, p.v}, {rest.v, to.v}, p.h_k, p.d_v)},
+          rest, stream);
     }
     main_->run(rest, stream);
   }
 
  private:
-  // Fills in all but the moves and the buffers.
-  void describe(const fmha_problem& p, const fmha_problem& rest) {
-    const std::vector<fmha_sequence> given = distinct_sequences(p);
-    const std::vector<fmha_sequence> gathered = distinct_sequences(rest);
-    for (size_t i = 0; i < given.size(); ++i) {
-      const fmha_sequence& one = given[i];
-      sequences_.push_back({static_cast<int>(one.batch), static_cast<int>(one.first_query),
-                            static_cast<int>(one.queries), static_cast<int>(one.first_key),
-                            static_cast<int>(one.keys), static_cast<int>(gathered[i].first_key)});
-    }
-    if (p.sequence_count > 0) append_.sequences = tables_.upload(*gpu_.machine, sequences_);
-    append_.first = sequences_.front();
-    append_.sequence_count = static_cast<int>(p.sequence_count > 0 ? p.sequence_count : p.b);
-    append_.new_keys = static_cast<int>(p.new_keys);
-    append_.type = static_cast<Element>(p.input_type);
-    append_.cache = Layout(p);
-    append_.rotary = {nullptr, nullptr, static_cast<int>(p.rotary_dim), p.rotary_interleaved != 0,
-                      has_mask(p)};
-  }
-
-  void add(MoveParams& params, Route route, bool rotates, const fmha_strides& from,
-           const fmha_strides& to, int64_t heads, int64_t columns) {
-    std::vector<int> first_chunks;
-    int64_t chunks = 0;
-    for (const Sequence& one : sequences_) {
-      first_chunks.push_back(static_cast<int>(chunks));
-      chunks += ceil_div(rows_moved(route, one, params.new_keys), kChunkRows);
-    }
-    const bool uniform = params.sequences == nullptr;
-    if (uniform) chunks *= params.sequence_count;
-    if (chunks > kMaxLength / kMostMoves)
-      throw Unsupported("the sequences have too many rows together to be moved");
-    params.moves[params.move_count++] = {
-        route,
-        rotates,
-        {nullptr, from},
-        {nullptr, to},
-        static_cast<int>(heads),
-        static_cast<int>(columns),
-        static_cast<int>(chunks),
-        uniform ? nullptr : tables_.upload(*gpu_.machine, first_chunks)};
-    params.blocks += static_cast<int>(chunks);
-    if (gpu_.limited) params.blocks = std::min(params.blocks, gpu_.sm_count);
-  }
-
-  std::unique_ptr<Plan> main_;  // its workspace comes first
-  Gpu gpu_;
-  uint64_t workspace_bytes_;
-  std::optional<uint64_t> q_, k_, v_;  // in the workspace
-  std::vector<Sequence> sequences_;
-  MoveParams append_{}, gather_{};
-  Tables tables_;
+  std::unique_ptr<Plan> main_;
+  fmha_problem whole_;
+  Remainder rest_;
+  Region<std::byte> q_, k_, v_;
+  std::optional<MoveLaunch> append_, gather_;
 };
 
 }  // namespace
 
 std::unique_ptr<Plan> plan_with_prelude(const Instance& instance, const fmha_problem& problem,
-                                        const Gpu& gpu) {
+                                        const Gpu& gpu, Workspace& workspace) {
   const Remainder remainder(instance, problem);
-  std::unique_ptr<Plan> main = instance.family->plan(instance, remainder.problem(), gpu);
+  std::unique_ptr<Plan> main = instance.family->plan(instance, remainder.problem(), gpu, workspace);
   if (problem.new_keys == 0 && problem.rotary_dim == 0 && !remainder.gathers_values) return main;
-  return std::make_unique<PreludePlan>(std::move(main), problem, remainder, gpu);
+  return std::make_unique<PreludePlan>(std::move(main), problem, remainder, gpu, workspace);
 }
 
 }  // namespace fmha::kernels::cache

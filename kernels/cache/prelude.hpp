@@ -3,12 +3,12 @@
 #pragma once
 
 #include "cache/remainder.hpp"
-#include "dispatch/family.hpp"
+#include "runtime/family.hpp"
 
 namespace fmha::kernels::cache {
 
 // The instance's own plan where the problem needs neither launch.
 std::unique_ptr<Plan> plan_with_prelude(const Instance& instance, const fmha_problem& problem,
-                                        const Gpu& gpu);
+                                        const Gpu& gpu, Workspace& workspace);
 
 }  // namespace fmha::kernels::cache

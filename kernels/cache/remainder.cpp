@@ -1,12 +1,11 @@
 #include "cache/remainder.hpp"
 
 #include <algorithm>
-#include <map>
+#include <span>
 
-#include "dispatch/family.hpp"
-#include "runtime/geometry.hpp"
+#include "runtime/family.hpp"
 #include "runtime/shapes.hpp"
-#include "variant/mask.hpp"
+#include "schedule/bounds.hpp"
 
 namespace fmha::kernels::cache {
 namespace {
@@ -21,8 +20,15 @@ bool needs_gathering(const Instance& instance, const fmha_problem& p) {
                                          (p.v.column != 1 && lacks(FMHA_FEATURE_V_COLUMNS)));
 }
 
+// Lengths on the device are cut to size instead.
 void check_sequences(const fmha_problem& p) {
-  for (const fmha_sequence& one : distinct_sequences(p)) {
+  if (p.device_lengths != 0) {
+    require(p.rotary_dim == 0 || p.rotary_rows > 0, "RoPE needs rotary_rows");
+    return;
+  }
+  const fmha_sequence whole{0, 0, p.s, 0, p.s_k};
+  for (const fmha_sequence& one :
+       p.sequence_count > 0 ? std::span(p.sequences, p.sequence_count) : std::span(&whole, 1)) {
     require(one.keys >= p.new_keys, "a sequence has fewer keys than new_keys");
     require(p.cache_entries == 0 || one.first_key == 0, "in a cache, first_key must be 0");
     require(p.page_rows == 0 || (one.keys + p.page_rows - 1) / p.page_rows <= p.table_stride,
@@ -66,25 +72,23 @@ Remainder::Remainder(const Instance& instance, const fmha_problem& whole)
   fmha_problem& p = problem_;
   if (p.rotary_dim > 0) p.q = dense(p.h, p.s, p.d);
   p.new_keys = p.rotary_dim = 0;
+  const bool packs = gathers_keys && p.sequence_count > 0;
+  if (packs) {
+    if (p.max_keys == 0) p.max_keys = p.s_k;
+    p.s_k = p.max_total_keys = schedule::Bounds(whole).keys.total;
+  }
   if (gathers_keys) {
-    if (p.sequence_count > 0) pack_keys();
     p.cache_entries = p.page_rows = p.indexed = 0;
     p.k = dense(p.h_k, p.s_k, p.d);
   }
   if (gathers_values) p.v = dense(p.h_k, p.s_k, p.d_v);
+  if (packs) p.k.batch = p.v.batch = 0;
 }
 
-// Sequences whose queries share a batch entry come to share it with their keys too.
-void Remainder::pack_keys() {
-  sequences_ = distinct_sequences(problem_);
-  problem_.sequences = sequences_.data();
-  problem_.s_k = 0;
-  std::map<int64_t, int64_t> rows_taken;
-  for (fmha_sequence& one : sequences_) {
-    one.first_key = rows_taken[one.batch];
-    problem_.s_k = std::max(problem_.s_k, rows_taken[one.batch] += one.keys);
-  }
-  require(problem_.s_k <= kMaxLength, "packed sequences may have at most 10^9 keys together");
+const char* Remainder::refusal() const {
+  return problem_.s_k > kMaxLength
+             ? "the sequences of a cache may have at most 10^9 keys together; set max_total_keys"
+             : nullptr;
 }
 
 }  // namespace fmha::kernels::cache

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <vector>
-
-#include "dispatch/instance.hpp"
+#include "runtime/instance.hpp"
 
 namespace fmha::kernels::cache {
 
@@ -13,23 +11,22 @@ void check_description(const fmha_problem& problem);
 uint32_t features_with_prelude(const Instance& instance);
 
 // What is left for an instance once the prelude has run. What that turns or gathers is in the
-// workspace, dense as b, h, s, d.
+// workspace, dense as b, h, s, d. The gathered keys of sequences of their own lengths are packed
+// into one batch entry, which stands for all.
 class Remainder {
  public:
   Remainder(const Instance& instance, const fmha_problem& whole);
-  Remainder(const Remainder&) = delete;
-  Remainder& operator=(const Remainder&) = delete;
 
   const fmha_problem& problem() const { return problem_; }
+
+  // Why no instance can take it; null if one may.
+  const char* refusal() const;
 
   const bool gathers_values;
   const bool gathers_keys;
 
  private:
-  void pack_keys();
-
   fmha_problem problem_;
-  std::vector<fmha_sequence> sequences_;
 };
 
 }  // namespace fmha::kernels::cache

@@ -26,6 +26,10 @@ class Divisor {
     return number - number / by * by.value_;
   }
 
+  friend FMHA_HOST_DEVICE constexpr int ceil_div(int count, const Divisor& size) {
+    return (count + size.value_ - 1) / size;
+  }
+
  private:
   int value_ = 1;
   uint32_t factor_ = 1U << 31;

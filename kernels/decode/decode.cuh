@@ -28,24 +28,29 @@ class Decode {
   static constexpr int kJoinBytes = Joiner::kSecondLaunchBytes;
 
   static FMHA_DEVICE void run(const decode::Params& params) {
-    for_own_jobs(params, [&](const DecodeJob& job) { Decode(params, job).take_part(); });
+    for_own_tiles<true>(params.row_grid, [&](int position) {
+      const DecodeJob job(params, position, Shape.rows, Shape.keys);
+      if (job.part >= job.splits) return;
+      if (params.arrivals == nullptr && job.splits > 1 && thread_index() == 0) {
+        params.positions[job.first_partial + job.part] = position;
+      }
+      if (job.rows > 0) Decode(params, job).take_part();
+    });
   }
 
+  // A tile's runs of rows go in turns to the blocks that stand for its splits.
   static FMHA_DEVICE void join(const decode::Params& params) {
-    for_own_jobs(params, [&](const DecodeJob& job) { Joiner(params, job).join_run(); });
-  }
-
- private:
-  template <class Body>
-  static FMHA_DEVICE void for_own_jobs(const decode::Params& params, Body body) {
+    wait_for_earlier_kernel();
+    const Divisor& runs = params.runs_per_split;
+    const int items = params.row_grid.schedule.partials() * runs.value();
     FMHA_ROLLED
-    for (int position = block_index(); position < params.grid.count;
-         position += params.grid.blocks) {
-      body(DecodeJob(params, position, Shape.rows, Shape.keys));
-      sync_block();
+    for (int item = block_index(); item < items; item += params.row_grid.blocks) {
+      const DecodeJob job(params, params.positions[item / runs], Shape.rows, Shape.keys);
+      Joiner(params, job).join_runs(item % runs * job.splits + job.part, job.splits * runs.value());
     }
   }
 
+ private:
   // The warps that the tile's strips do not need share out the keys instead.
   static FMHA_DEVICE int strip_bits_for(int rows) {
     int bits = 0;

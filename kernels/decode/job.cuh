@@ -12,7 +12,6 @@ struct PackedRow {
   int head;
 };
 
-// Neighbouring blocks take the heads, and then the tiles, of the same keys.
 struct DecodeJob {
   Sequence sequence;
   int kv_head;
@@ -26,30 +25,21 @@ struct DecodeJob {
   Blocks unmasked;
 
   FMHA_DEVICE DecodeJob(const decode::Params& params, int position, int tile_rows, int width)
-      : sequence(params.first), kv_head(position % params.kv_heads), group(params.group) {
-    const int index = position / params.kv_heads;
-    decode::Part own{};
-    const decode::Grid& grid = params.grid;
-    if (__builtin_expect(grid.table != nullptr, 0)) {
-      own = grid.table[index];
-      sequence = params.sequences[own.sequence];
-    } else {
-      own.tile = index % grid.tiles;
-      own.index = index / grid.tiles % grid.parts;
-      own.splits = grid.splits;
-      sequence.index = sequence.batch = index / grid.tiles / grid.parts;
-      own.earlier_partials = (sequence.index * grid.tiles.value() + own.tile) * own.splits;
-    }
-    first_row = own.tile * tile_rows;
+      : group(params.row_grid.schedule.tiling.packed) {
+    const schedule::Found found = params.row_grid.schedule.find(params.lengths, position);
+    sequence = found.sequence;
+    kv_head = found.head;
+    first_row = found.tile * tile_rows;
     rows = smaller(sequence.band.rows * group.value() - first_row, tile_rows);
-    part = own.index;
-    splits = own.splits;
-    first_partial = own.earlier_partials * params.kv_heads.value() + kv_head * splits;
+    part = found.split;
+    splits = found.splits;
+    first_partial = found.partial;
 
-    const decode::Queries queries(first_row, rows, group);
-    blocks = sequence.band.reached(queries.first, queries.count, width);
+    const int first = first_row / group;
+    const int queries = (first_row + larger(rows, 1) - 1) / group - first + 1;
+    blocks = sequence.band.reached(first, queries, width);
     blocks.first += part;
-    unmasked = sequence.band.interior(queries.first, queries.count, width);
+    unmasked = sequence.band.interior(first, queries, width);
   }
 
   // Rows past the tile's last repeat that one.

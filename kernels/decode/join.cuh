@@ -9,7 +9,7 @@
 #include "common/lse.hpp"
 #include "decode/job.cuh"
 #include "portable/widening.cuh"
-#include "target/streaming.cuh"
+#include "schedule/counter.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -71,27 +71,30 @@ class Join {
         if (column_ == 0) *reinterpret_cast<Lse*>(values + Shape.head_dim) = own.lse;
       }
     }
-    if (job_.splits == 1 || params_.arrivals == nullptr || !arrives_last()) return;
+    if (job_.splits == 1 || params_.arrivals == nullptr || !is_last()) return;
     FMHA_ROLLED
-    for (int row = team_; row < job_.rows; row += kTeams) write(merge_splits(row, 0), row);
+    for (int row = team_; row < job_.rows; row += kTeams)
+      write(merge_splits(row, 0, decode::kFanIn), row);
   }
 
-  // For the second launch, whose parts are runs of rows. Several teams may share a row.
-  FMHA_DEVICE void join_run() const {
+  // For the second launch: every `stride`th run of rows. Several teams may share a row.
+  FMHA_DEVICE void join_runs(int run, int stride) const {
     const int sharing = params_.teams_per_row;
-    const int row = job_.part * (kTeams / sharing) + team_ / sharing;
-    Partial own;
+    const int run_rows = kTeams / sharing;
     FMHA_ROLLED
-    for (int first = team_ % sharing * decode::kFanIn; row < job_.rows && first < job_.splits;
-         first += sharing * decode::kFanIn) {
-      const Partial both[] = {own, merge_splits(row, first)};
-      own = merge<2>(2, [&](int i) { return both[i]; });
+    for (; run * run_rows < job_.rows; run += stride) {
+      const int row = run * run_rows + team_ / sharing;
+      Partial own;
+      if (row < job_.rows)
+        own = merge_splits(row, team_ % sharing * decode::kFanIn, sharing * decode::kFanIn);
+      shared_at<Vector<float, 4>>(address(team_, column_)) = own.output;
+      if (column_ == 0) shared_at<Lse>(address(team_, Shape.head_dim)) = own.lse;
+      sync_block();
+      if (row < job_.rows && team_ % sharing == 0) {
+        write(merge<kTeams>(sharing, [&](int i) { return from_shared(team_ + i); }), row);
+      }
+      sync_block();
     }
-    shared_at<Vector<float, 4>>(address(team_, column_)) = own.output;
-    if (column_ == 0) shared_at<Lse>(address(team_, Shape.head_dim)) = own.lse;
-    sync_block();
-    if (row >= job_.rows || team_ % sharing != 0) return;
-    write(merge<kTeams>(sharing, [&](int i) { return from_shared(team_ + i); }), row);
   }
 
  private:
@@ -112,13 +115,20 @@ class Join {
     return params_.partials + (first + int64_t{row} * job_.splits + split) * kRowFloats;
   }
 
-  FMHA_DEVICE Partial merge_splits(int row, int first) const {
-    const float* of_first = partial_row(row, first);
-    return merge<decode::kFanIn>(job_.splits - first, [&](int64_t split) {
-      const float* values = of_first + split * kRowFloats;
-      return Partial{*reinterpret_cast<const Vector<float, 4>*>(values + column_),
-                     *reinterpret_cast<const Lse*>(values + Shape.head_dim)};
-    });
+  // kFanIn splits from `first` on, and again at every `stride`.
+  FMHA_DEVICE Partial merge_splits(int row, int first, int stride) const {
+    Partial own;
+    FMHA_ROLLED
+    for (; first < job_.splits; first += stride) {
+      const float* of_first = partial_row(row, first);
+      own = merge<decode::kFanIn + 1>(job_.splits - first + 1, [&](int64_t index) {
+        if (index == 0) return own;
+        const float* values = of_first + (index - 1) * kRowFloats;
+        return Partial{*reinterpret_cast<const Vector<float, 4>*>(values + column_),
+                       *reinterpret_cast<const Lse*>(values + Shape.head_dim)};
+      });
+    }
+    return own;
   }
 
   // All reads are in flight together.
@@ -146,13 +156,11 @@ class Join {
     return {output, {top, fast_log2(sum) * kLn2}};
   }
 
-  FMHA_DEVICE bool arrives_last() const {
+  FMHA_DEVICE bool is_last() const {
     sync_block();
     if (thread_index() == 0) {
-      int* counter = params_.arrivals + job_.first_partial;
-      const bool last = count_arrival(counter) == job_.splits - 1;
-      if (last) *counter = 0;
-      shared_at<int>(shared_base()) = last ? 1 : 0;
+      shared_at<int>(shared_base()) =
+          arrives_last(params_.arrivals[job_.first_partial], job_.splits) ? 1 : 0;
     }
     sync_block();
     return shared_at<int>(shared_base()) != 0;

@@ -4,167 +4,175 @@
 
 #include "decode/families.hpp"
 #include "decode/params.hpp"
-#include "decode/splits.hpp"
+#include "decode/tiling.hpp"
 #include "portable/setup.hpp"
-#include "runtime/geometry.hpp"
-#include "runtime/tables.hpp"
 
 namespace fmha::kernels::decode {
 namespace {
 
-constexpr int64_t kMostParts = 1 << 24;  // so that the second launch's blocks fit an int
+using schedule::Bounds;
+
+constexpr int64_t kMostSplits =
+    1 << 24;  // of all tiles, so that the second launch's blocks fit an int
 
 // Data that is read once need not displace what L2 holds, and so spares writing that back. But on
 // an H100 it then streams 3% slower, which outweighs the saving past this many bytes.
 constexpr double kMostEvictedFirst = 250e6;
 
 std::string refusal(const fmha_problem& problem) {
+  const Bounds bounds(problem);
   const int64_t group = problem.h / problem.h_k;
   if (std::max(problem.k.row, problem.v.row) > kMaxLength)
     return "the rows of k and v must be at most 10^9 elements apart";
-  double tiles = 0;
-  for (const fmha_sequence& one : distinct_sequences(problem)) {
-    if (one.queries > kMaxLength / group)
-      return "s * h / h_k must be at most " + std::to_string(kMaxLength);
-    tiles += ceil_div(static_cast<int>(one.queries * group), 2 * kStripRows);
-  }
-  const int64_t copies = problem.h_k * (problem.sequence_count == 0 ? problem.b : 1);
-  if (tiles * static_cast<double>(copies) * std::max(problem.num_splits, 1) <= kMostParts)
+  if (bounds.queries.longest > kMaxLength / group)
+    return "s * h / h_k must be at most " + std::to_string(kMaxLength);
+  const auto tiles = static_cast<double>(
+      most_tiles({.size = 2 * kStripRows, .packed = Divisor(static_cast<int>(group))}, bounds));
+  if (tiles * static_cast<double>(problem.h_k) * std::max(problem.num_splits, 1) <= kMostSplits)
     return "";
   return "b * h_k * ceil(s * h / h_k / 32) * num_splits must be at most " +
-         std::to_string(kMostParts);
+         std::to_string(kMostSplits);
 }
 
 // Times count in what a strip of packed rows takes. A kernel for long queries spends a whole tile
-// on each query head, and needs a cache gathered first.
+// on each query head, and needs a cache gathered first. As many sequences as can have the most
+// queries, and the others one.
 bool excels(const fmha_problem& problem) {
   constexpr int64_t kLongTile = 128;
   constexpr double kLongTileTime = 2.5;
   constexpr double kGatherTime = 12;
+  const Bounds bounds(problem);
   const int64_t group = problem.h / problem.h_k;
   const double gather = problem.cache_entries > 0 && problem.v.column == 1 ? kGatherTime : 0;
-  double saved = 0;
-  for (const fmha_sequence& one : distinct_sequences(problem)) {
-    const int64_t strips = (one.queries * group + kStripRows - 1) / kStripRows;
-    const int64_t long_tiles = (one.queries + kLongTile - 1) / kLongTile * group;
-    saved += static_cast<double>(one.keys) * (static_cast<double>(long_tiles) * kLongTileTime +
-                                              gather - static_cast<double>(strips));
-  }
-  return saved > 0;
+  const auto saved = [&](int64_t queries) {
+    const int64_t strips = (queries * group + kStripRows - 1) / kStripRows;
+    const int64_t long_tiles = (queries + kLongTile - 1) / kLongTile * group;
+    return static_cast<double>(long_tiles) * kLongTileTime + gather - static_cast<double>(strips);
+  };
+  const int longest = bounds.queries.longest;
+  const double long_ones =
+      static_cast<double>(std::max<int64_t>(bounds.queries.total - bounds.sequences, 0)) /
+      std::max(longest - 1, 1);
+  // Without a cache, a sequence with few queries is likely to have few keys too.
+  const double short_ones =
+      problem.cache_entries > 0 || bounds.keys.total > 2 * bounds.queries.total
+          ? bounds.sequences - long_ones
+          : 0;
+  return bounds.keys.total > 0 &&
+         long_ones * saved(longest) + short_ones * saved(std::min(longest, 1)) > 0;
 }
 
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
-  return cut_keys(instance, problem, gpu).time;
+  const Bounds bounds(problem);
+  return estimate(tiling_of(instance, problem, bounds, gpu), bounds);
 }
 
-int partials_of(int splits) { return splits > 1 ? splits : 0; }
-
-bool should_evict_first(const Cut& cut) {
-  double bytes = 0;
-  for (const RowTile& tile : cut.tiles) {
-    if (tile.index > 0) return false;
-    bytes += static_cast<double>(cut.copies) * tile.blocks * cut.block_bytes;
-  }
-  return bytes <= kMostEvictedFirst;
+// A table costs a launch. It can gain nothing where the batch is one sequence, or where even the
+// longest has so few keys that it ends about as soon with no more than its even share of the
+// blocks.
+bool does_without_table(const schedule::Tiling& tiling, const Bounds& bounds) {
+  const float kBriefTime = 8;
+  const Band longest = bounds.longest();
+  const int64_t tiles = int64_t{bounds.sequences} * tiling.heads * tiling.tiles(longest);
+  if (bounds.sequences == 1 && tiling.tiles(longest) == 1) return true;
+  const float share = static_cast<float>(tiles) / static_cast<float>(tiling.workers);
+  return share <= 1 &&
+         static_cast<float>(tiling.seen_keys(longest).count()) * share * tiling.costs.lone_step <=
+             kBriefTime;
 }
 
-Source source_of(const fmha_strides& strides, int64_t columns, int element_bytes) {
-  return {nullptr, strides.batch * element_bytes, strides.head * element_bytes,
-          static_cast<uint32_t>(strides.row * element_bytes), static_cast<int>(columns)};
+Source source_of(const void* data, const fmha_strides& strides, int64_t columns,
+                 int element_bytes) {
+  return {static_cast<const char*>(data), strides.batch * element_bytes,
+          strides.head * element_bytes, static_cast<uint32_t>(strides.row * element_bytes),
+          static_cast<int>(columns)};
 }
 
 class DecodePlan final : public Plan {
  public:
-  DecodePlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
-      : gpu_(gpu), uniform_(problem.sequence_count == 0), setup_(instance, problem, gpu, params_) {
-    Cut cut = cut_keys(instance, problem, gpu);
-    std::ranges::stable_sort(cut.tiles, std::greater(), [](const RowTile& tile) {
-      return ceil_div(tile.blocks, tile.splits);
-    });
-    for (const RowTile& tile : cut.tiles)
-      partials_ += static_cast<uint64_t>(cut.copies) * partials_of(tile.splits);
-    most_splits_ = cut.most_splits;
+  DecodePlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+             Workspace& workspace)
+      : DecodePlan(instance, problem, gpu, workspace, Bounds(problem)) {}
 
-    const int element_bytes = backends::bytes_of(problem.input_type);
-    params_.keys = source_of(problem.k, problem.d, element_bytes);
-    params_.values = source_of(problem.v, problem.d_v, element_bytes);
-    params_.cache = cache::Layout(problem);
-    params_.kv_heads = Divisor(static_cast<int>(problem.h_k));
-    params_.group = Divisor(params_.group_size);
-    params_.partial_rows = cut.partial_rows;
-    params_.evict_first = should_evict_first(cut);
-    params_.grid = grid_of(cut, [](const RowTile& tile) { return tile.splits; });
-    if (!cut.second_launch) {
-      params_.arrivals = tables_.upload(*gpu.machine, std::vector<int>(partials_));
-      return;
-    }
-    gpu.machine->load(instance.after);
-    const int teams = teams_of(instance);
-    params_.teams_per_row = std::min(
-        static_cast<int>(std::bit_ceil<unsigned>(ceil_div(cut.most_splits, kFanIn))), teams);
-    runs_ = grid_of(cut, [&](const RowTile& tile) {
-      return tile.splits == 1
-                 ? 0
-                 : ceil_div(uniform_ ? cut.partial_rows : tile.rows, teams / params_.teams_per_row);
-    });
-  }
-
-  uint64_t workspace_bytes() const override {
-    return partials_ * params_.partial_rows * partial_floats(setup_.instance().head_dim) *
-           sizeof(float);
-  }
-
-  void run(const fmha_buffers& buffers, void* stream) override {
-    setup_.bind(buffers, params_);
-    params_.keys.data = static_cast<const char*>(buffers.k);
-    params_.values.data = static_cast<const char*>(buffers.v);
-    params_.cache.bind(buffers);
-    params_.partials = static_cast<float*>(buffers.workspace);
-    if (params_.grid.blocks == 0) return;
-    gpu_.machine->launch(setup_.instance().main, params_.grid.blocks, &params_, stream);
-    if (runs_.blocks == 0) return;
-    Params second = params_;
-    second.grid = runs_;
-    gpu_.machine->launch(setup_.instance().after, runs_.blocks, &second, stream);
+  void run(const Buffers& buffers, void* stream) const override {
+    Params params = params_;
+    describe(problem_, scheduler_.bounds(), buffers, params);
+    const int element_bytes = backends::bytes_of(problem_.input_type);
+    params.keys = source_of(buffers.k, problem_.k, problem_.d, element_bytes);
+    params.values = source_of(buffers.v, problem_.v, problem_.d_v, element_bytes);
+    params.cache = cache::Layout(problem_, buffers);
+    params.partials = partials_.in(buffers);
+    params.arrivals = combine_blocks_ == 0 ? arrivals_.in(buffers) : nullptr;
+    params.positions = positions_.in(buffers);
+    scheduler_.run(buffers, {&params.row_grid.schedule}, stream);
+    scheduler_.launch(instance_.main, params.row_grid.blocks, &params, stream);
+    params.row_grid.blocks = combine_blocks_;
+    machine_.launch(instance_.after, combine_blocks_, &params, stream, Start::kEarly);
   }
 
   std::string report() const override {
-    return "key splits: up to " + std::to_string(most_splits_) + ", in " +
-           std::to_string(params_.grid.count) + " blocks" +
-           (runs_.blocks > 0 ? ", joined by a second launch" : "");
+    const schedule::Schedule& schedule = params_.row_grid.schedule;
+    return (scheduler_.has_table()
+                ? std::string("key splits: chosen on the device")
+                : "key splits: up to " + std::to_string(schedule.uniform.splits.ways) + ", in " +
+                      std::to_string(schedule.positions()) + " blocks") +
+           (combine_blocks_ > 0 ? ", combined by a second launch" : "");
   }
 
  private:
-  template <class Count>
-  Grid grid_of(const Cut& cut, Count parts_in) {
-    Grid grid{};
-    std::vector<Part> parts;
-    int earlier = 0;
-    for (const RowTile& tile : cut.tiles) {
-      const int count = parts_in(tile);
-      grid.count += cut.copies * count;
-      for (int part = 0; part < count && !uniform_; ++part)
-        parts.push_back({tile.sequence, tile.index, part, tile.splits, earlier});
-      earlier += partials_of(tile.splits);
+  DecodePlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+             Workspace& workspace, const Bounds& bounds)
+      : instance_(instance),
+        problem_(problem),
+        machine_(*gpu.machine),
+        tiling_(tiling_of(instance, problem, bounds, gpu)),
+        scheduler_(bounds, gpu, does_without_table(tiling_, bounds)) {
+    const schedule::Planned planned = scheduler_.add(tiling_, workspace);
+    const Band longest = bounds.longest();
+    const int blocks = tiling_.seen_keys(longest).count();
+    const int rows = most_rows(instance, problem, bounds);
+    params_.row_grid = portable::grid_of(planned, gpu);
+    params_.partial_rows = rows;
+    const double keys = static_cast<double>(
+        std::min(bounds.keys.total, int64_t{bounds.sequences} * blocks * instance.keys));
+    params_.evict_first = tiling_.tiles(longest) <= 1 &&
+                          keys * static_cast<double>(problem.h_k * (problem.d + problem.d_v) *
+                                                     backends::bytes_of(problem.input_type)) <=
+                              kMostEvictedFirst;
+    partials_ = workspace.reserve<float>(static_cast<uint64_t>(planned.partials) * rows *
+                                         partial_floats(instance.head_dim));
+
+    int splits = planned.schedule.uniform.splits.ways;
+    if (scheduler_.has_table()) {
+      splits = tiling_.forced_splits ? tiling_.most_splits
+                                     : std::min(tiling_.workers / tiling_.heads, blocks);
     }
-    grid.blocks = gpu_.limited ? std::min(grid.count, gpu_.sm_count) : grid.count;
-    grid.table = tables_.upload(*gpu_.machine, parts);
-    if (uniform_ && grid.count > 0) {
-      grid.tiles = Divisor(static_cast<int>(cut.tiles.size()));
-      grid.parts = Divisor(parts_in(cut.tiles.front()));
-      grid.splits = cut.most_splits;
+    if (planned.partials == 0 || !needs_second_launch(instance, rows, splits)) {
+      arrivals_ = workspace.reserve<schedule::Counter>(planned.partials);
+      return;
     }
-    return grid;
+    machine_.load(instance.after);
+    positions_ = workspace.reserve<int>(planned.partials);
+    const int teams = teams_of(instance);
+    params_.teams_per_row =
+        std::min(static_cast<int>(std::bit_ceil<unsigned>(ceil_div(splits, kFanIn))), teams);
+    const int runs = ceil_div(rows, teams / params_.teams_per_row);
+    params_.runs_per_split =
+        Divisor(ceil_div(runs, scheduler_.has_table() ? std::min(splits, 4) : splits));
+    combine_blocks_ = std::min(planned.partials * params_.runs_per_split.value(),
+                               gpu.sm_count * (gpu.limited ? 1 : 8));
   }
 
-  Gpu gpu_;
-  bool uniform_;
+  const Instance& instance_;
+  const fmha_problem problem_;
+  const Machine& machine_;
+  const schedule::Tiling tiling_;
+  schedule::Scheduler scheduler_;
   Params params_{};
-  portable::Setup setup_;
-  Tables tables_;
-  Grid runs_{};
-  uint64_t partials_ = 0;
-  int most_splits_ = 1;
+  int combine_blocks_ = 0;  // of the second launch
+  Region<float> partials_;
+  Region<schedule::Counter> arrivals_;
+  Region<int> positions_;
 };
 
 }  // namespace

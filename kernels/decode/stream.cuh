@@ -99,7 +99,7 @@ class KeyStream {
     RowStarts starts;
     FMHA_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      const auto entry = static_cast<uint32_t>(next_[pass].entry);
+      const auto entry = params_.cache.within(next_[pass].entry);
       const auto row = static_cast<uint32_t>(next_[pass].row);
       starts.of_pass[pass] = computed_here(own + entry * source.entry + uint64_t{row} * source.row);
     }

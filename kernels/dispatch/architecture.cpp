@@ -1,7 +1,7 @@
 #include "dispatch/architecture.hpp"
 
 #include <algorithm>
-#include <sstream>
+#include <string_view>
 
 #include "fmha/boundary.hpp"
 
@@ -9,19 +9,21 @@ namespace fmha::kernels {
 namespace {
 
 // NVIDIA's code also runs on later minor versions, unless its name ends in "a".
-bool is_code_for(const std::string& code, const std::string& gpu) {
-  if (code == gpu || code == gpu + "a") return true;
+bool is_code_for(std::string_view code, std::string_view gpu) {
+  if (code.starts_with(gpu) && (code.size() == gpu.size() || code.substr(gpu.size()) == "a"))
+    return true;
   const size_t minor = gpu.size() - 1;
   return gpu.starts_with("sm_") && code.size() == gpu.size() &&
          code.starts_with(gpu.substr(0, minor)) && code[minor] <= gpu[minor];
 }
 
 // The last of a list, which has spaces between, that runs on the GPU. Empty for none.
-std::string code_for(const char* codes, const std::string& gpu) {
-  std::istringstream list(codes);
-  std::string found;
-  for (std::string code; list >> code;) {
+std::string_view code_for(std::string_view codes, std::string_view gpu) {
+  std::string_view found;
+  while (!codes.empty()) {
+    const std::string_view code = codes.substr(0, codes.find(' '));
     if (is_code_for(code, gpu)) found = code;
+    codes.remove_prefix(std::min(code.size() + 1, codes.size()));
   }
   return found;
 }
@@ -33,7 +35,7 @@ bool runs_on(const Instance& instance, const std::string& gpu) {
 }
 
 std::string why_no_code_for(const std::string& gpu) {
-  const std::string code = code_for(FMHA_KERNEL_ARCHITECTURES, gpu);
+  const std::string code(code_for(FMHA_KERNEL_ARCHITECTURES, gpu));
   if (code.empty()) {
     return "there are no kernels for " + gpu +
            ", only for " FMHA_KERNEL_ARCHITECTURES "; use another -device, or -backend=cpu";

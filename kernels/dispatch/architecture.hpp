@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "dispatch/family.hpp"
+#include "dispatch/instances.hpp"
 
 namespace fmha::kernels {
 

@@ -2,9 +2,13 @@
 
 #include "cache/prelude.hpp"
 #include "dispatch/choice.hpp"
+#include "schedule/host_lengths.hpp"
 
 struct fmha_plan {  // NOLINT(readability-identifier-naming): the C interface names it
   std::unique_ptr<fmha::kernels::Plan> plan;
+  bool device_lengths;
+  bool has_cache;
+  bool fits_batch;  // each sequence can have a batch entry of its own
 };
 
 namespace fmha::kernels {
@@ -21,6 +25,16 @@ void check_shape(const fmha_problem& p) {
   }
   if (p.drop_256ths < 0 || p.drop_256ths > 255)
     throw Unsupported("drop_256ths must be from 0 to 255");
+  if (p.device_lengths != 0) {
+    if (p.sequences != nullptr || p.sequence_count < 1 || p.b < 1)
+      throw Unsupported(
+          "device_lengths needs a sequence_count and a b of at least 1, and no sequences");
+    if (std::min({p.max_queries, p.max_keys, p.max_total_keys}) < 0)
+      throw Unsupported("max_queries, max_keys and max_total_keys must not be negative");
+    return;
+  }
+  if (p.sequence_count > 0 && p.sequences == nullptr)
+    throw Unsupported("a sequence_count needs sequences, or device_lengths");
   const auto within = [](int64_t first, int64_t count, int64_t end) {
     return first >= 0 && count >= 0 && count <= end - first;
   };
@@ -30,6 +44,17 @@ void check_shape(const fmha_problem& p) {
       throw Unsupported("a sequence lies outside the tensors");
     }
   }
+}
+
+void check_lengths(const fmha_plan& plan, const fmha_buffers& buffers) {
+  const bool packed = buffers.cu_seqlens_q != nullptr;
+  if (!packed && !plan.fits_batch)
+    throw std::invalid_argument("sequence_count is above b, so the sequences need cu_seqlens_q");
+  if (plan.has_cache && buffers.cu_seqlens_k != nullptr)
+    throw std::invalid_argument("a cache takes seqlens_k, and no cu_seqlens_k");
+  if (!plan.has_cache && packed != (buffers.cu_seqlens_k != nullptr))
+    throw std::invalid_argument(
+        "without a cache, give both cu_seqlens_q and cu_seqlens_k or neither");
 }
 
 }  // namespace
@@ -64,26 +89,40 @@ fmha_status prepare(const Machine& machine, Instances instances, const fmha_prob
                     fmha_message* message) {
   return guarded(message, [&] {
     Gpu gpu = machine.current_gpu();
-    const fmha_problem problem = read_sized(given_problem);
+    const fmha_problem given = read_sized(given_problem);
     const fmha_options options = read_sized(given_options);
-    check_shape(problem);
-    cache::check_description(problem);
+    check_shape(given);
+    cache::check_description(given);
+    const bool listed = schedule::has_host_lengths(given);
+    const fmha_problem problem = listed ? schedule::with_device_lengths(given) : given;
     gpu.limited = options.sm_count > 0 && options.sm_count < gpu.sm_count;
     if (gpu.limited) gpu.sm_count = options.sm_count;
     const Instance& instance = choose(instances, problem, options.kernel, gpu);
-    std::unique_ptr<Plan> made = cache::plan_with_prelude(instance, problem, gpu);
+    const int registers = gpu.machine->registers(instance.main);  // which loads it
+    Workspace workspace;
+    std::unique_ptr<Plan> made = cache::plan_with_prelude(instance, problem, gpu, workspace);
+    if (listed) made = schedule::plan_with_host_lengths(std::move(made), given, gpu, workspace);
     write_sized(info, {.struct_size = 0,
                        .kernel = instance.name,
-                       .workspace_bytes = made->workspace_bytes(),
+                       .workspace_bytes =
+                           workspace.bytes() == 0 ? 0 : workspace.bytes() + Workspace::kAlignment,
                        .shared_memory_bytes = instance.main.shared_bytes,
-                       .registers = machine.registers(instance.main),
+                       .registers = registers,
                        .own_dropout = 0});
-    *plan = new fmha_plan{std::move(made)};
+    *plan = new fmha_plan{std::move(made), given.device_lengths != 0, given.cache_entries > 0,
+                          given.sequence_count <= given.b};
   });
 }
 
 fmha_status run(fmha_plan* plan, const fmha_buffers* buffers, void* stream, fmha_message* message) {
-  return guarded(message, [&] { plan->plan->run(read_sized(buffers), stream); });
+  return guarded(message, [&] {
+    Buffers own{read_sized(buffers)};
+    if (plan->device_lengths) check_lengths(*plan, own);
+    const auto skew = reinterpret_cast<uintptr_t>(own.workspace) % Workspace::kAlignment;
+    if (skew != 0)
+      own.workspace = static_cast<std::byte*>(own.workspace) + (Workspace::kAlignment - skew);
+    plan->plan->run(own, stream);
+  });
 }
 
 void release(fmha_plan* plan) { delete plan; }

@@ -1,7 +1,7 @@
 // A machine and its instances behind the C interface.
 #pragma once
 
-#include "dispatch/family.hpp"
+#include "dispatch/instances.hpp"
 
 namespace fmha::kernels {
 
@@ -25,6 +25,8 @@ constexpr fmha_backend make_backend(const char* name, fmha_memory memory) {
   backend.run = run;
   backend.release = release;
   backend.report = report;
+  backend.abilities =
+      FMHA_TAKES_DEVICE_LENGTHS | FMHA_TAKES_16_BYTE_ALIGNMENT | FMHA_RUNS_CONCURRENTLY;
   return backend;
 }
 

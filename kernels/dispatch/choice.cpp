@@ -1,6 +1,7 @@
 #include "dispatch/choice.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <functional>
 #include <string>
@@ -18,11 +19,24 @@ namespace {
 
 using Candidates = std::vector<const Instance*>;
 
-template <class Fits>
-void narrow(Candidates& candidates, Fits fits, const std::string& reason) {
-  std::erase_if(candidates, [&](const Instance* instance) { return !fits(*instance); });
-  if (candidates.empty()) throw Unsupported(reason);
+// `reason` is called only on failure, since text costs more than all the rest of a plan.
+template <class Fits, class Reason>
+void narrow(Candidates& candidates, Fits fits, Reason reason) {
+  const auto unfit =
+      std::ranges::remove_if(candidates, [&](const Instance* one) { return !fits(*one); });
+  if (unfit.size() == candidates.size()) throw Unsupported(reason());
+  candidates.resize(candidates.size() - unfit.size());
 }
+
+// Says in a message where an instance was sought.
+struct Where {
+  const char* name;
+  const Gpu& gpu;
+
+  std::string text() const {
+    return name != nullptr ? " called " + std::string(name) : " on " + gpu.architecture;
+  }
+};
 
 bool takes_types(const Instance& instance, const fmha_problem& p) {
   return backends::takes_type(instance.type, instance.features, p.input_type) &&
@@ -30,25 +44,39 @@ bool takes_types(const Instance& instance, const fmha_problem& p) {
 }
 
 void narrow_by_dim(Candidates& candidates, const char* flag, int64_t dim, int Instance::*limit,
-                   const std::string& where) {
+                   const Where& where) {
   int largest = 0;
   for (const Instance* instance : candidates) largest = std::max(largest, instance->*limit);
   narrow(
       candidates,
       [&](const Instance& instance) { return dim > 0 && dim % 8 == 0 && dim <= instance.*limit; },
-      "no instance for " + std::string(flag) + "=" + std::to_string(dim) + where +
-          "; head dims are multiples of 8 up to " + std::to_string(largest));
+      [&] {
+        return "no instance for " + std::string(flag) + "=" + std::to_string(dim) + where.text() +
+               "; head dims are multiples of 8 up to " + std::to_string(largest);
+      });
 }
 
-void narrow_by_family(Candidates& candidates, const fmha_problem& problem,
-                      const std::string& where) {
-  const auto refusal = [&](const Instance& instance) {
-    if (instance.family->refusal == nullptr) return std::string();
-    return instance.family->refusal(cache::Remainder(instance, problem).problem());
+void narrow_by_family(Candidates& candidates, const fmha_problem& problem, const Where& where) {
+  const auto refusal = [&](const Instance& instance) -> std::string {
+    const cache::Remainder rest(instance, problem);
+    if (rest.refusal() != nullptr) return rest.refusal();
+    return instance.family->refusal != nullptr ? instance.family->refusal(rest.problem()) : "";
   };
-  narrow(
-      candidates, [&](const Instance& instance) { return refusal(instance).empty(); },
-      "no instance" + where + " for this problem: " + refusal(*candidates.front()));
+  // It depends only on the family and its features, and like instances are neighbours.
+  const Instance* last = nullptr;
+  bool takes = false;
+  const auto fits = [&](const Instance& instance) {
+    const uint32_t kPrelude = FMHA_FEATURE_CACHE | FMHA_FEATURE_V_COLUMNS;
+    if (last == nullptr || last->family != instance.family ||
+        ((last->features ^ instance.features) & kPrelude) != 0) {
+      takes = refusal(instance).empty();
+    }
+    last = &instance;
+    return takes;
+  };
+  narrow(candidates, fits, [&] {
+    return "no instance" + where.text() + " for this problem: " + refusal(*candidates.front());
+  });
 }
 
 // Estimates cost time, so they only decide between instances that are otherwise equal.
@@ -63,15 +91,19 @@ const Instance& best_of(Candidates candidates, const fmha_problem& problem, cons
   const auto best = rank(std::ranges::min(candidates, {}, rank));
   std::erase_if(candidates, [&](const Instance* instance) { return rank(instance) != best; });
   if (candidates.size() == 1) return *candidates.front();
-  std::vector<double> costs;
+  const Instance* fastest = candidates.front();
+  double least = HUGE_VAL;
   for (const Instance* one : candidates) {
-    costs.push_back(one->family->cost(*one, cache::Remainder(*one, problem).problem(), gpu));
+    const double cost = one->family->cost(*one, cache::Remainder(*one, problem).problem(), gpu);
+    if (cost >= least) continue;
+    least = cost;
+    fastest = one;
   }
-  return *candidates[std::ranges::min_element(costs) - costs.begin()];
+  return *fastest;
 }
 
 void narrow_by_features(Candidates& candidates, const fmha_problem& p, const Gpu& gpu,
-                        const std::string& where) {
+                        const Where& where) {
   const uint32_t needed = features_needed(p, gpu.limited);
   for (const Feature& feature : kFeatureTable) {
     if ((needed & feature.bit) == 0) continue;
@@ -80,7 +112,7 @@ void narrow_by_features(Candidates& candidates, const fmha_problem& p, const Gpu
         [&](const Instance& instance) {
           return (cache::features_with_prelude(instance) & feature.bit) != 0;
         },
-        "no instance for " + std::string(feature.refusal) + where);
+        [&] { return "no instance for " + std::string(feature.refusal) + where.text(); });
   }
 }
 
@@ -89,22 +121,21 @@ void narrow_by_features(Candidates& candidates, const fmha_problem& p, const Gpu
 const Instance& choose(Instances instances, const fmha_problem& problem, const char* name,
                        const Gpu& gpu) {
   Candidates candidates(instances.begin(), instances.end());
-  std::string where = " on " + gpu.architecture;
+  const Where where{name, gpu};
   if (name != nullptr) {
     narrow(
         candidates, [&](const Instance& instance) { return std::strcmp(instance.name, name) == 0; },
-        "no instance is called " + std::string(name));
-    where = " called " + std::string(name);
+        [&] { return "no instance is called " + std::string(name); });
   }
-  narrow(
-      candidates, [&](const Instance& instance) { return runs_on(instance, gpu.architecture); },
-      why_no_code_for(gpu.architecture));
+  const auto runs = [&](const Instance* instance) { return runs_on(*instance, gpu.architecture); };
+  if (std::ranges::none_of(candidates, runs)) throw Unsupported(why_no_code_for(gpu.architecture));
   narrow(
       candidates,
       [&](const Instance& instance) {
-        return instance.family->direction == problem.direction && takes_types(instance, problem);
+        return takes_types(instance, problem) && instance.family->direction == problem.direction &&
+               runs(&instance);
       },
-      "no instance for this direction and -prec" + where);
+      [&] { return "no instance for this direction and -prec" + where.text(); });
   narrow_by_dim(candidates, "-d", problem.d, &Instance::head_dim, where);
   narrow_by_dim(candidates, "-d_v", problem.d_v, &Instance::value_dim, where);
   narrow_by_features(candidates, problem, gpu, where);

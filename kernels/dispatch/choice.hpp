@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dispatch/family.hpp"
+#include "dispatch/instances.hpp"
 
 namespace fmha::kernels {
 

@@ -1,6 +1,4 @@
 // emu32 and emu64.
-#include <cstring>
-
 #include "dispatch/backend.hpp"
 #include "emulator/block.hpp"
 
@@ -14,26 +12,17 @@ class EmulatedMachine final : public Machine {
   // The count of SMs only shapes the order of tiles.
   Gpu current_gpu() const override { return {this, "emu" + std::to_string(lanes_), 8}; }
 
-  const Kernel& mover() const override { return *common().mover; }
-  const Kernel& repairer() const override { return *common().repairer; }
+  CommonKernels common() const override { return lanes_ == 32 ? emu32_common() : emu64_common(); }
 
   void load(const Kernel& /*kernel*/) const override {}
   int registers(const Kernel& /*kernel*/) const override { return 0; }
 
-  void launch(const Kernel& kernel, int blocks, const void* params,
-              void* /*stream*/) const override {
+ private:
+  void launch_blocks(const Kernel& kernel, int blocks, const void* params, void* /*stream*/,
+                     Start /*start*/) const override {
     emulator::run({reinterpret_cast<void (*)(const void*)>(const_cast<void*>(kernel.function)),
                    params, blocks, kernel.threads, lanes_, kernel.shared_bytes});
   }
-
-  std::shared_ptr<void> upload(const void* data, size_t bytes) const override {
-    auto copy = std::make_unique<std::byte[]>(bytes);
-    std::memcpy(copy.get(), data, bytes);
-    return copy;
-  }
-
- private:
-  CommonKernels common() const { return lanes_ == 32 ? emu32_common() : emu64_common(); }
 
   int lanes_;
 };

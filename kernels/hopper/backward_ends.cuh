@@ -54,7 +54,7 @@ class BackwardEnds {
 
   // Each warpgroup takes one record.
   FMHA_DEVICE void prepare(const Work& work) {
-    static_assert(kChoreRecords == Shared::kGroups);
+    static_assert(kEndRecords == Shared::kGroups);
     if (group_ < work.steps) {
       const int block = work.block + group_;
       const int row = block * kRows + warp_ * kWarpRows;
@@ -77,15 +77,15 @@ class BackwardEnds {
   FMHA_DEVICE void finish(const Work& work) {
     float scale = Factors<Type>{params_}.dq();
     if constexpr (Shared::kHalfSums) scale *= take_sum_unit(params_, work);
-    Fragment<kGroupRows> rounded[kChoreRecords];
+    Fragment<kGroupRows> rounded[kEndRecords];
 #pragma unroll
-    for (int record = 0; record < kChoreRecords; ++record) {
+    for (int record = 0; record < kEndRecords; ++record) {
       const int block = work.block + smaller(record, work.steps - 1);
       rounded[record] = round_sums(sums_of(work, block, group_), scale);
     }
     post([&] {
 #pragma unroll
-      for (int record = 0; record < kChoreRecords; ++record) {
+      for (int record = 0; record < kEndRecords; ++record) {
         write_transposed(Shared::piece_in(shared_.outbox[group_], record), warp_, thread_ % kLanes,
                          rounded[record]);
       }
@@ -108,7 +108,7 @@ class BackwardEnds {
 
     // The warps of a group may not all be last, so each sends its own rows.
     const int warp = group_ * kGroupWarps + warp_;
-    const GradientParts parts(params_.schedule, work, warp);
+    const GradientParts parts(params_.list, work, warp);
     parts.leave(dv);
     parts.leave(dk, dv.kCount);
     const bool is_last = parts.arrive_last();
@@ -118,6 +118,7 @@ class BackwardEnds {
       parts.add_up(dv);
       send_rows(params_.dv, origin, staging, round_to<kWide>(dv, dv_scale));
       parts.add_up(dk, dv.kCount);
+      parts.release();
       send_rows(params_.dk, origin, staging, round_to<kWide>(dk, dk_scale));
       wait_for_stores_to_read();
     });
@@ -167,7 +168,7 @@ class BackwardEnds {
   }
 
   FMHA_DEVICE float* sums_of(const Work& work, int block, int group) const {
-    return Shared::dq_piece(params_, Statistics::index(work, 0, block), group);
+    return Shared::dq_piece(params_, work, 0, block, group);
   }
 
   // Fills the outbox and hands it to the courier.
@@ -197,7 +198,7 @@ FMHA_DEVICE void take_jobs(const Queue& queue, TakeTile take_tile, MakeEnds ends
     const auto job = static_cast<Job>(uniform(static_cast<int>(work.job)));
     if (job == Job::kKeys) {
       take_tile(work);
-    } else if (job == Job::kPrepare) {
+    } else if (job == Job::kPreprocess) {
       ends().prepare(work);
     } else {
       ends().finish(work);

@@ -13,7 +13,7 @@ FMHA_DEVICE void prefetch_work(const BackwardParams& params, const Work& work) {
   if (work.job == Job::kKeys) {
     prefetch_tile<kColumns>(params.k, keys_at(work, work.start));
     prefetch_tile<kColumns>(params.v, keys_at(work, work.start));
-  } else if (work.job == Job::kPrepare) {
+  } else if (work.job == Job::kPreprocess) {
 #pragma unroll 1
     for (int block = work.block; block < work.block + work.steps; ++block) {
       const Origin rows = queries_at(work, work.head, block * Tile.rows);
@@ -26,8 +26,8 @@ FMHA_DEVICE void prefetch_work(const BackwardParams& params, const Work& work) {
       prefetch_tile<kColumns>(params.v, keys_at(work, work.block * Tile.rows));
     }
     prefetch_lse(params, work, work.block * Tile.rows, work.steps * Tile.rows);
-  } else if (work.job == Job::kFinish) {
-    prefetch_bytes(Layout::dq_piece(params, Layout::Statistics::index(work, 0, work.block), 0),
+  } else if (work.job == Job::kPostprocess) {
+    prefetch_bytes(Layout::dq_piece(params, work, 0, work.block, 0),
                    work.steps * Layout::kGroups * Layout::kSumBytes);
   }
 }
@@ -104,11 +104,12 @@ class Courier {
       const Work& work = queue[place];
       if (work.job == Job::kKeys) {
         send_gradients(work);
-      } else if (work.job == Job::kFinish) {
+      } else if (work.job == Job::kPostprocess) {
         send([&] { store_dq(work); });
+        free_place(params_.list, work);
       } else {
         send([] {});
-        signal(params_.schedule, work.gate);
+        signal(params_.list, work);
       }
     }
   }
@@ -121,8 +122,7 @@ class Courier {
 #pragma unroll 1
     do {
       if constexpr (Shared::kHalfSums) ds_cursor_.next();
-      const int64_t record = Shared::Statistics::index(work, sweep.head, sweep.block);
-      float* sums = Shared::dq_piece(params_, record, group_);
+      float* sums = Shared::dq_piece(params_, work, sweep.head, sweep.block, group_);
       send([&] {
         const uint32_t piece = shared_address(shared_.outbox[group_]);
         if constexpr (Shared::kHalfSums) {
@@ -142,7 +142,7 @@ class Courier {
     }
     wait_for_stores();
     fence_global_async_proxy();
-    signal(params_.schedule, work.gate);
+    signal(params_.list, work);
   }
 
   // A fence would make an 8-bit consumer wait for its products. So it posts after every step

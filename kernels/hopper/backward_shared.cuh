@@ -31,13 +31,15 @@ struct BackwardLayout {
   static constexpr int kSumBytes = kPieceBytes / (kHalfSums ? 2 : 1);
   static_assert(kRows * KeyTile::kPanels == kGroups * kGroupRows);
   static_assert(kGroupWarps * GradientTile::kBytes <= kPieceBytes, "dK and dV leave as dQ does");
-  static_assert(kChoreRecords * PieceTile::kBytes <= kPieceBytes);
+  static_assert(kEndRecords * PieceTile::kBytes <= kPieceBytes);
 
   static FMHA_DEVICE int panel_of(int group) { return group % KeyTile::kPanels; }
   static FMHA_DEVICE int row_of(int group) { return group / KeyTile::kPanels * kGroupRows; }
 
-  static FMHA_DEVICE float* dq_piece(const BackwardParams& params, int64_t record, int group) {
-    return params.dq_sums + (record * kGroups + group) * int{kSumBytes / sizeof(float)};
+  static FMHA_DEVICE float* dq_piece(const BackwardParams& params, const Work& work, int head,
+                                     int block, int group) {
+    const int64_t place = sum_place(params.list, work, head, block);
+    return params.dq_sums + (place * kGroups + group) * int{kSumBytes / sizeof(float)};
   }
 
   static FMHA_DEVICE PieceTile piece_in(const void* outbox, int record) {
@@ -70,6 +72,7 @@ struct BackwardShared : BackwardLayout<Tile> {
   unsigned char outbox[kGroups][Layout::kPieceBytes];
   typename Layout::Statistics statistics[Tile.row_stages];
   Queue queue;
+  WorkSource<Design::kOnePass> source;
   DropoutKey dropout_key;
   Keys k_ring, v_ring;
   Rows row_ring;

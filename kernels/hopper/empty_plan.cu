@@ -50,7 +50,7 @@ class EmptyPlan final : public Plan {
     gpu_machine().load(fill_kernel<float>());
   }
 
-  void run(const fmha_buffers& buffers, void* stream) override {
+  void run(const Buffers& buffers, void* stream) const override {
     const fmha_problem& p = problem_;
     const auto clear = [&](void* data, fmha_strides strides, int64_t heads, int64_t rows,
                            int64_t columns) {

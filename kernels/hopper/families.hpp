@@ -1,8 +1,8 @@
 #pragma once
 
 #include "common/element.hpp"
-#include "dispatch/instance.hpp"
 #include "hopper/params.hpp"
+#include "runtime/instance.hpp"
 
 namespace fmha::kernels::hopper {
 

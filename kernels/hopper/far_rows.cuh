@@ -1,8 +1,8 @@
 // The 16-bit backward's use of variant/far_rows.cuh.
 #pragma once
 
+#include "hopper/queue.cuh"
 #include "hopper/scoring.cuh"
-#include "hopper/work.cuh"
 #include "variant/far_rows.cuh"
 
 namespace fmha::kernels::hopper {
@@ -49,7 +49,7 @@ FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, i
     params.far_lse[first_lse(params, work, work.head) + own_row] =
         lane % 4 == 0 ? again[0] : again[1];
   }
-  if (matters) params.schedule.gates[work.gate.index].far = 1;
+  if (matters) mark_far(params.list, work);
   return matters;
 }
 

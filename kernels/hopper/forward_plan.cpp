@@ -22,66 +22,42 @@ double top_weight(const fmha_problem& problem) {
   return mean_weight(problem) <= power ? power : largest;
 }
 
-Design design_of(const Instance& instance, const fmha_problem& problem) {
-  const double tile_cycles = 0.2 * instance.rows * instance.value_dim;
-  const Costs costs = costs_of(instance, instance.rows * instance.keys,
-                               instance.head_dim + instance.value_dim, tile_cycles);
-  Design design = {.passes = {{Job::kQueries, instance.rows, instance.keys, costs}},
-                   .cuts = problem.num_splits != 1};
-  if (!backends::is_narrow(instance.type)) return design;
-  design.strip_keys = kStripBytes / instance.value_dim;
-  constexpr double kIdleGroupSaves = 0.19;  // of a step
-  for (int idle = instance.rows / kGroupRows - 1; idle > 0; --idle) {
-    design.passes.front().thin.push_back(
-        {costs.step * (1 - idle * kIdleGroupSaves), costs.task, costs.part});
-  }
-  return design;
-}
-
-// A 16-bit kernel reads only the Params.
-class ForwardPlan final : private NarrowParams, public PersistentPlan {
+class ForwardPlan final : public PersistentPlan {
  public:
-  ForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
-      : NarrowParams(),
-        PersistentPlan(instance, problem, gpu, design_of(instance, problem), *this),
-        write_lse_(problem.write_lse != 0) {
-    if (value_copy.count == 0) return;
-    values = value_copy;
-    top_log2 = static_cast<float>(std::log2(top_weight(problem)));
-    mean_weight = static_cast<float>(hopper::mean_weight(problem));
-    narrow_output = backends::is_narrow(problem.output_type) ? 1 : 0;
-  }
+  ForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+              Workspace& workspace)
+      : PersistentPlan(instance, problem, gpu, workspace),
+        strips_(workspace.reserve<unsigned char>(uint64_t{kStripBytes} * work.side_positions())) {}
 
-  uint64_t workspace_bytes() const override {
-    return PersistentPlan::workspace_bytes() + uint64_t{kStripBytes} * values.count;
+  // A 16-bit kernel reads only the Params.
+  void run(const Buffers& buffers, void* stream) const override {
+    NarrowParams params{};
+    begin(buffers, instance.rows, instance.keys, params, stream);
+    params.o = map(buffers.o, shapes.o, kWarpRows);
+    if (backends::is_narrow(instance.type)) {
+      const bool by_rows = problem.v.column == 1;
+      params.values = {.data = static_cast<const unsigned char*>(buffers.v),
+                       .strides = problem.v,
+                       .stride = by_rows ? problem.v.row : problem.v.column,
+                       .by_rows = by_rows ? 1 : 0,
+                       .dim = static_cast<int>(problem.d_v),
+                       .copy = strips_.in(buffers)};
+      params.scales = buffers.scales;
+      params.top_log2 = static_cast<float>(std::log2(top_weight(problem)));
+      params.mean_weight = static_cast<float>(mean_weight(problem));
+      params.narrow_output = backends::is_narrow(problem.output_type) ? 1 : 0;
+    }
+    work.launch(instance.main, &params, stream);
   }
 
  private:
-  void run(const fmha_buffers& buffers, void* stream) override {
-    NarrowParams& params = *this;
-    bind(buffers, instance.rows, instance.keys, params);
-    maps.update(params.o, buffers.o, shapes.o, kWarpRows);
-    params.lse = write_lse_ ? buffers.lse : nullptr;
-    params.values.data = static_cast<const unsigned char*>(buffers.v);
-    params.values.copy =
-        static_cast<unsigned char*>(buffers.workspace) + PersistentPlan::workspace_bytes();
-    params.scales = buffers.scales;
-    launch(&params, stream);
-  }
-
-  bool write_lse_;
+  Region<unsigned char> strips_;
 };
 
-double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
-  constexpr double kColdSteps = 2;  // to fill and drain the pipeline once
-  const Design design = design_of(instance, problem);
-  return make_agenda(problem, design, gpu.sm_count).cycles +
-         kColdSteps * design.passes.front().costs.step;
-}
-
-std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+                           Workspace& workspace) {
   if (has_no_scores(problem)) return plan_empty(problem);
-  return std::make_unique<ForwardPlan>(instance, problem, gpu);
+  return std::make_unique<ForwardPlan>(instance, problem, gpu, workspace);
 }
 
 }  // namespace

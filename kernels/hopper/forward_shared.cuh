@@ -53,6 +53,7 @@ struct ForwardShared {
   unsigned char rest_and_output[2 * RestTile::kBytes + kWarps * OutputTile::kBytes];
   [[no_unique_address]] std::conditional_t<kNarrow, Narrow, Nothing> narrow;
   Queue queue;
+  WorkSource<kNarrow ? Design::kFp8Forward : Design::kForward> source;
   DropoutKey dropout_key;
   Tiles tiles;
   Ring<1> rest_ring;  // whoever has taken one Q is done with the rest of the one before
@@ -98,7 +99,7 @@ struct ForwardShared {
     const Work& work = queue[place];
     const int warp = warp_index() - kGroupWarps;  // anew, so that nothing here is hoisted
     const int first_row = work.start + warp * kWarpRows;
-    if (work.parts == 1 || OutputParts(params.schedule, work, warp).join(output, lse)) {
+    if (work.parts == 1 || OutputParts(params.list, work, warp).join(output, lse)) {
       const OutputTile staging{shared_address(rest_and_output) + 2 * RestTile::kBytes +
                                warp * OutputTile::kBytes};
       const Origin origin = queries_at(work, work.head, first_row);

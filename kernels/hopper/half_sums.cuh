@@ -7,6 +7,10 @@
 
 namespace fmha::kernels::hopper {
 
+FMHA_DEVICE Peaks& peaks_of(const BackwardParams& params, const Work& work) {
+  return reinterpret_cast<Peaks*>(params.list.counters + params.list.peak_counters)[work.gate];
+}
+
 // Finds a gate's Peaks, for a warp that prepares the 16 rows from `row` on. A head's warps share
 // its keys. The first loads start at once, so that they run under other work.
 template <Element Type, BackwardTile Tile>
@@ -28,7 +32,7 @@ class PeakSearch {
       k = raise(k, k_);
       v = raise(v, v_);
     }
-    Peaks& peaks = params_.peaks[work_.gate.index];
+    Peaks& peaks = peaks_of(params_, work_);
     note(peaks.k, k);
     note(peaks.v, v);
     note(peaks.d_o, raise(0, d_o_));
@@ -53,11 +57,12 @@ class PeakSearch {
     return peaks;
   }
 
-  static FMHA_DEVICE void note(unsigned& peak, uint32_t halves) {
+  static FMHA_DEVICE void note(schedule::Counter& peak, uint32_t halves) {
+    const uint32_t code = __reduce_max_sync(kWholeWarp, larger(halves >> 24, halves >> 8 & 0xff));
     asm volatile(
-        "{ .reg .pred p; .reg .u32 code; redux.sync.max.u32 code, %1, 0xffffffff;"
-        "elect.sync _|p, 0xffffffff; @p red.relaxed.gpu.global.max.u32 [%0], code; }" ::"l"(&peak),
-        "r"(larger(halves >> 24, halves >> 8 & 0xff))
+        "{ .reg .pred p; elect.sync _|p, 0xffffffff;"
+        "@p red.relaxed.gpu.global.max.u64 [%0], %1; }" ::"l"(&peak),
+        "l"(kCounterZero + code)
         : "memory");
   }
 
@@ -73,9 +78,10 @@ FMHA_DEVICE float choose_sum_factor(const BackwardParams& params, const Work& wo
   constexpr int kFraction = Type == Element::kE4m3 ? 3 : 2;
   constexpr int kBias = Type == Element::kE4m3 ? 7 : 15;
   constexpr float kRoom = 16384.0F / HeadDim;
-  Peaks& peaks = params.peaks[work.gate.index];
-  const auto above = [](const unsigned& code) {
-    return static_cast<int>(__ldcg(&code) >> kFraction) + 1 - kBias;
+  Peaks& peaks = peaks_of(params, work);
+  const auto above = [](const schedule::Counter& peak) {
+    return static_cast<int>(static_cast<uint32_t>(__ldcg(&peak.word) - kCounterZero) >> kFraction) +
+           1 - kBias;
   };
   const int exponent = above(peaks.k) + above(peaks.v) + above(peaks.d_o);
   peaks.unit = __int_as_float((127 + exponent) << 23) * (1 / kRoom);
@@ -83,10 +89,12 @@ FMHA_DEVICE float choose_sum_factor(const BackwardParams& params, const Work& wo
 }
 
 // For a finishing chore: what a sum of 1 stands for. All the gate's tiles have ended, so it also
-// clears the peaks for the next launch.
+// closes the peaks.
 FMHA_DEVICE float take_sum_unit(const BackwardParams& params, const Work& work) {
-  Peaks& peaks = params.peaks[work.gate.index];
-  peaks.k = peaks.v = peaks.d_o = 0;
+  Peaks& peaks = peaks_of(params, work);
+  close_counter(peaks.k);
+  close_counter(peaks.v);
+  close_counter(peaks.d_o);
   return __ldcg(&peaks.unit);
 }
 

@@ -187,8 +187,7 @@ class KeyPass {
       if constexpr (Group == 1) flag_overflow<Type>(params_, sums[0] + sums[2]);
 
       if (work.parts == 1 ||
-          TwoPassParts<Type, Tile>(params_.schedule, work, Group * kGroupWarps + warp_)
-              .join(sums)) {
+          TwoPassParts<Type, Tile>(params_.list, work, Group * kGroupWarps + warp_).join(sums)) {
         const float factor = Group == 0 ? params_.dropout.rescale : params_.gradient_scale;
         send_rows(Group == 0 ? params_.dv : params_.dk, keys_at(work, key_in(work)),
                   own.from_row(warp_ * kWarpRows), round_to<Type>(sums, factor));

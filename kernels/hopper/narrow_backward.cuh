@@ -20,6 +20,7 @@ class NarrowBackward {
     unsigned char outbox[Layout::kGroups][Layout::kPieceBytes];
     typename Keys::Tiles tiles;
     Queue queue;
+    WorkSource<Design::kOnePass> source;
     DropoutKey dropout_key;
     typename Keys::Barriers barriers;
     Ring<2> ds_ring;  // filled by the couriers, and never released, as in BackwardShared

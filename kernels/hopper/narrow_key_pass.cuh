@@ -39,12 +39,13 @@ struct NarrowKeyPass : NarrowSweep<Type, Tile, kTwoPassBox> {
   static FMHA_DEVICE void send_gradients(const BackwardParams& params, const Work& work, int warp,
                                          typename Keys::Group& keys, Staging staging) {
     if (work.parts > 1) {
-      const TwoPassParts<Type, Tile> parts(params.schedule, work, warp);
+      const TwoPassParts<Type, Tile> parts(params.list, work, warp);
       parts.leave(keys.dv);
       parts.leave(keys.dk, keys.dv.kCount);
       if (!parts.arrive_last()) return;
       parts.add_up(keys.dv);
       parts.add_up(keys.dk, keys.dv.kCount);
+      parts.release();
     }
     const Factors<Type> factors{params};
     const Origin origin = keys_at(work, keys.key_in(work));

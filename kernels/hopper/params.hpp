@@ -66,27 +66,11 @@ FMHA_HOST_DEVICE constexpr uint32_t score_changes_of(TwoPassTile tile) {
   return tile.general != 0 ? kScoreChanges : 0;
 }
 
-inline constexpr int kTwoPassQueries = 2 * kGroupRows;
-inline constexpr int kTwoPassBox = 64;  // rows of one copy
-
-// Of a tile of the second pass.
-FMHA_HOST_DEVICE constexpr int two_pass_keys(bool narrow) { return (narrow ? 2 : 1) * kGroupRows; }
-
 // Its axes are column, row, sequence, head and one that has a single place.
 struct TensorMap {
   CUtensorMap descriptor;
   int batch_step;  // along the sequence axis
   int last;        // the place on the last axis
-};
-
-struct Schedule {
-  const Work* list;  // `count` of them, then a kEnd
-  int count;
-  int dealt;          // the first ones go to the blocks of their number, unclaimed
-  unsigned* claimed;  // this and the counters below are zero between launches
-  GateState* gates;
-  unsigned* arrivals;  // of parts, per partial and warp
-  float4* partials;
 };
 
 // Rows of a tensor for code that reads it without the copy engine. Strides count elements.
@@ -97,7 +81,7 @@ struct RowPointer {
 
 struct Params {
   TensorMap q, k, v, o, bias;
-  Schedule schedule;
+  WorkList list;
   ScoreChanges score;
   Dropout dropout;
   float* lse;  // null where forward is not to write it
@@ -109,13 +93,11 @@ struct Params {
 // V, and its copy in the workspace.
 struct ValueCopy {
   const unsigned char* data;
+  fmha_strides strides;
   int64_t stride;  // from one row to the next, or one column
   int by_rows;
   int dim;
   unsigned char* copy;
-  const Strip* strips;
-  int count;
-  unsigned* claimed;  // zero between launches
 };
 
 // Of the 8-bit forward.
@@ -127,20 +109,14 @@ struct NarrowParams : Params {
   int narrow_output;
 };
 
-// The largest codes, without their signs, that a gate's tiles meet. They are 0 between launches.
-struct Peaks {
-  unsigned k, v, d_o;
-  float unit;  // of the gate's sums of dQ
-};
-
 struct BackwardParams : Params {
   TensorMap d_o, dq, dk, dv, dbias;
   RowPointer q_rows, k_rows, o_rows, d_o_rows, dbias_rows;
-  Lse* far_lse;       // dense as `lse`; 16 bits only
-  int* overflowed;    // see portable/repair.cuh; fp16 only
-  float* statistics;  // per record
-  float* dq_sums;     // per record, in the order of the consumers' registers; one pass only
-  int swept_heads;    // query heads that a tile of keys takes
+  Lse* far_lse;          // dense as `lse`; 16 bits only
+  uint32_t* overflowed;  // see portable/repair.cuh; fp16 only
+  float* statistics;     // per record
+  float* dq_sums;        // per record, in the order of the consumers' registers; one pass only
+  int swept_heads;       // query heads that a tile of keys takes
   int head_dim, value_dim;
   int dbias_columns;     // 0 where it is not wanted
   float gradient_scale;  // of dQ and dK
@@ -151,7 +127,6 @@ struct BackwardParams : Params {
   const float* input_scales;  // by fmha_scale
   unsigned char* wide_rows;   // per record
   TensorMap wide_k;           // two passes only
-  Peaks* peaks;               // per gate; one pass only
   RowPointer v_rows;
   int narrow_o;  // 0 where O is bf16
 };

@@ -16,11 +16,12 @@ class Parts {
  public:
   static constexpr int kBytes = sizeof(float) * Warps * kLanes * Floats;
 
-  FMHA_DEVICE Parts(const Schedule& schedule, const Work& work, int warp)
-      : work_(work),
-        arrivals_(schedule.arrivals + (work.partial * Warps + warp)),
-        first_(schedule.partials + work.partial * kPartStride + warp * kWarpStride + fresh_lane()) {
-  }
+  FMHA_DEVICE Parts(const WorkList& list, const Work& work, int warp)
+      : list_(list),
+        work_(work),
+        arrivals_(list.counters[list.arrival_counters + work.partial * Warps + warp]),
+        first_(static_cast<float4*>(list.partials) + work.partial * kPartStride +
+               warp * kWarpStride + fresh_lane()) {}
 
   // Leaves the sums, from the lane's float `offset` on.
   template <int Columns>
@@ -32,9 +33,10 @@ class Parts {
     }
   }
 
-  FMHA_DEVICE bool arrive_last() const {
-    return static_cast<int>(count_in(arrivals_, work_.parts)) == work_.parts - 1;
-  }
+  FMHA_DEVICE bool arrive_last() const { return count_in(arrivals_, work_.parts); }
+
+  // In backward, once the last to arrive has added up.
+  FMHA_DEVICE void release() const { free_place(list_, work_); }
 
   template <int Columns>
   FMHA_DEVICE void add_up(Accumulator<Columns>& sums, int offset = 0) const {
@@ -51,6 +53,7 @@ class Parts {
     leave(sums);
     if (!arrive_last()) return false;
     add_up(sums);
+    release();
     return true;
   }
 
@@ -115,8 +118,9 @@ class Parts {
     }
   }
 
+  const WorkList& list_;
   const Work& work_;
-  unsigned* arrivals_;
+  schedule::Counter& arrivals_;
   float4* first_;
 };
 

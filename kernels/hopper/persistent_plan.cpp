@@ -1,11 +1,11 @@
 #include "hopper/persistent_plan.hpp"
 
-#include <algorithm>
+#include <span>
+
+#include "hopper/families.hpp"
 
 namespace fmha::kernels::hopper {
 namespace {
-
-constexpr int kMostConsumerWarps = 3 * kGroupWarps;
 
 bool can_copy_bias(const fmha_problem& problem) {
   if (problem.bias_kind != FMHA_ELEMENTWISE_BIAS || problem.bias_columns == 0) return false;
@@ -23,16 +23,12 @@ bool can_copy_bias(const fmha_problem& problem) {
 
 std::string refusal(const fmha_problem& problem) {
   const Shapes shapes(problem);
-  std::vector<TensorShape> copied = {shapes.q, shapes.k, shapes.o};
-  if (problem.v.column == 1) {
-    copied.push_back(shapes.v);
-  } else if (problem.v.row != 1) {
-    return "v needs contiguous rows or columns";
-  }
-  if (problem.direction == FMHA_BACKWARD) {
-    copied.insert(copied.end(), {shapes.d_o, shapes.dq, shapes.dk, shapes.dv});
-  }
-  for (const TensorShape& shape : copied) {
+  if (problem.v.column != 1 && problem.v.row != 1) return "v needs contiguous rows or columns";
+  const TensorShape* const all[] = {
+      &shapes.q,   &shapes.k,  &shapes.o,  problem.v.column == 1 ? &shapes.v : &shapes.q,
+      &shapes.d_o, &shapes.dq, &shapes.dk, &shapes.dv};
+  for (const TensorShape* copied : std::span(all, problem.direction == FMHA_BACKWARD ? 8 : 4)) {
+    const TensorShape& shape = *copied;
     if (!is_copyable(shape) || shape.columns * shape.element_bytes % 16 != 0) {
       return "the head dim and strides of " + std::string(shape.name) +
              " must be multiples of 16 bytes";
@@ -42,80 +38,50 @@ std::string refusal(const fmha_problem& problem) {
              " must be a whole number of rows apart";
     }
   }
-  const int64_t tiles =
-      problem.h * (problem.b * (problem.s + problem.s_k) / kGroupRows +
-                   (problem.sequence_count > 0 ? problem.sequence_count : problem.b));
+  const schedule::Bounds bounds(problem);
+  const int64_t rows = bounds.queries.total + bounds.keys.total;
+  const double tiles =
+      static_cast<double>(problem.h) * static_cast<double>(rows / kGroupRows + bounds.sequences);
   if (tiles > kMostTiles) {
     return "b * h * (1 + (s + s_k) / 64) must be at most " + std::to_string(kMostTiles);
   }
   return "";
 }
 
-Costs costs_of(const Instance& instance, int scores, int depth, double task_cycles) {
-  constexpr double kMultipliesPerCycle = 2048;
-  constexpr double kBytesPerCycle = 40;  // between one SM and L2
-  return {.step = scores * depth / kMultipliesPerCycle / instance.speed,
-          .task = task_cycles,
-          .part = instance.part_bytes / kBytesPerCycle};
+Design design_of(const Instance& instance) {
+  if (instance.family == &kBackwardFamily) return Design::kOnePass;
+  if (instance.family == &kTwoPassFamily) return Design::kTwoPass;
+  return backends::is_narrow(instance.type) ? Design::kFp8Forward : Design::kForward;
+}
+
+double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+  return tilings_of(design_of(instance), instance, problem, schedule::Bounds(problem), gpu).cycles;
 }
 
 PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& problem,
-                               const Gpu& gpu, const Design& design, Params& params)
+                               const Gpu& gpu, Workspace& workspace)
     : instance(instance),
+      problem(problem),
       shapes(problem),
-      maps(problem.sequence_count > 0),
-      copies_values_(design.strip_keys > 0) {
-  gpu_machine().load(instance.main);
-  Agenda agenda = make_agenda(problem, design, gpu.sm_count);
-  records = agenda.records;
-  gates = agenda.gates;
-  partial_bytes_ = static_cast<uint64_t>(agenda.partials) * instance.part_bytes;
+      work(tilings_of(design_of(instance), instance, problem, schedule::Bounds(problem), gpu),
+           problem, gpu, instance.main.threads / 32 - kGroupWarps, instance.part_bytes, workspace) {
+}
 
-  Schedule& schedule = params.schedule;
-  schedule.count = static_cast<int>(agenda.work.size());
-  blocks_ = std::min(gpu.sm_count, schedule.count);
-  // Work that others wait for must not go to a block that may not have started.
-  schedule.dealt = agenda.records == 0 ? blocks_ : 0;
-  agenda.work.emplace_back();
-  schedule.list = tables.upload(*gpu.machine, agenda.work);
-  schedule.claimed = tables.upload(
-      *gpu.machine,
-      std::vector<unsigned>(2 + 2 * agenda.gates + agenda.partials * kMostConsumerWarps));
-  schedule.gates = reinterpret_cast<GateState*>(schedule.claimed + 2);
-  schedule.arrivals = reinterpret_cast<unsigned*>(schedule.gates + agenda.gates);
-  if (!agenda.strips.empty()) {
-    const bool by_rows = problem.v.column == 1;
-    value_copy = {.data = nullptr,
-                  .stride = by_rows ? problem.v.row : problem.v.column,
-                  .by_rows = by_rows ? 1 : 0,
-                  .dim = static_cast<int>(problem.d_v),
-                  .copy = nullptr,
-                  .strips = tables.upload(*gpu.machine, agenda.strips),
-                  .count = static_cast<int>(agenda.strips.size()),
-                  .claimed = schedule.claimed + 1};
-  }
-
-  params.score = ScoreChanges::of(problem);
-  params.dropout = Dropout::of(problem);
+void PersistentPlan::begin(const Buffers& buffers, int query_box, int key_box, Params& params,
+                           void* stream) const {
+  params.list = work.list(buffers, stream);
+  params.q = map(buffers.q, shapes.q, query_box);
+  params.k = map(buffers.k, shapes.k, key_box);
+  if (design_of(instance) != Design::kFp8Forward) params.v = map(buffers.v, shapes.v, key_box);
   params.copies_bias = can_copy_bias(problem) ? 1 : 0;
+  if (params.copies_bias != 0) params.bias = map(buffers.bias, shapes.bias, query_box);
+  params.score = ScoreChanges::of(problem);
+  params.score.bind(buffers);
+  params.dropout = Dropout::of(problem);
+  params.dropout.bind(buffers);
+  params.lse = problem.write_lse != 0 || problem.direction == FMHA_BACKWARD ? buffers.lse : nullptr;
   params.heads = static_cast<int>(problem.h);
   params.tensor_rows = static_cast<int>(problem.s);
-}
-
-void PersistentPlan::bind(const fmha_buffers& buffers, int query_box, int key_box, Params& params) {
-  maps.update(params.q, buffers.q, shapes.q, query_box);
-  maps.update(params.k, buffers.k, shapes.k, key_box);
-  if (!copies_values_) maps.update(params.v, buffers.v, shapes.v, key_box);
-  if (params.copies_bias != 0) {
-    maps.update(params.bias, buffers.bias, shapes.bias, query_box);
-  }
-  params.score.bind(buffers);
-  params.dropout.bind(buffers);
-  params.schedule.partials = static_cast<float4*>(buffers.workspace);
-}
-
-void PersistentPlan::launch(const void* params, void* stream) const {
-  if (blocks_ > 0) gpu_machine().launch(instance.main, blocks_, params, stream);
 }
 
 }  // namespace fmha::kernels::hopper

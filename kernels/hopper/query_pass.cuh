@@ -152,7 +152,7 @@ class QueryPass {
       if (row_in(work) < work.records * Tile.rows) {
         Record<Tile.rows>::write(params_, work, row_in(work), statistics_);
       }
-      signal(params_.schedule, work.gate);
+      signal(params_.list, work);
 
       const Blocks unmasked =
           statistics_.far ? Blocks{} : work.band.interior(row_in(work), kWarpRows, kKeys);
@@ -175,7 +175,7 @@ class QueryPass {
       release_keys();
       flag_overflow<Type>(params_, dq[0] + dq[2]);
 
-      if (work.parts == 1 || TwoPassParts<Type, Tile>(params_.schedule, work, warp_).join(dq)) {
+      if (work.parts == 1 || TwoPassParts<Type, Tile>(params_.list, work, warp_).join(dq)) {
         send_rows(params_.dq, queries_at(work, work.head, row_in(work)),
                   whole_panels(tiles_.q(own)).from_row(warp_ * kWarpRows),
                   round_to<kWide>(dq, Factors<Type>{params_}.dq()));

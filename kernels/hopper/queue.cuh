@@ -2,40 +2,61 @@
 #pragma once
 
 #include "hopper/work.cuh"
+#include "hopper/work_source.cuh"
+#include "schedule/counter.cuh"
 
 namespace fmha::kernels::hopper {
 
-// For a whole warp: adds 1 to a counter that returns to 0 at `total`, and gives its old value.
-// Whoever sees the new one also sees what the warp wrote before, and the other way round.
-FMHA_DEVICE unsigned count_in(unsigned* counter, int total) {
-  unsigned old = 0;
+// For a whole warp: adds 1 to an open counter, which the last of `total` closes. True for that one,
+// which then sees what the other warps wrote before.
+FMHA_DEVICE bool count_in(schedule::Counter& counter, int total) {
+  uint64_t old = 0;
   __syncwarp();
   asm volatile(
-      "{ .reg .pred p; setp.eq.u32 p, %3, 0; @p atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2; }"
-      : "+r"(old)
-      : "l"(counter), "r"(total - 1), "r"(afresh(lane_index()))
+      "{ .reg .pred p; setp.eq.u32 p, %3, 0; @p atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;"
+      "setp.eq.u64 p, %0, %2; @p st.relaxed.gpu.global.u64 [%1], 0; }"
+      : "+l"(old)
+      : "l"(&counter), "l"(kCounterZero + total - 1), "r"(afresh(lane_index()))
       : "memory");
   __syncwarp();
-  return __shfl_sync(kWholeWarp, old, 0);
+  return __shfl_sync(kWholeWarp, static_cast<int>(old - kCounterZero), 0) == total - 1;
 }
 
-// For a whole warp: tells those at the work's gate that its writes are done.
-FMHA_DEVICE void signal(const Schedule& schedule, const Gate& gate) {
+// For a whole warp: tells those at an open counter that its reads and writes are done. Does nothing
+// for kNoCounter.
+FMHA_DEVICE void signal(const WorkList& list, int counter, int weight) {
   __syncwarp();
   asm volatile(
-      "{ .reg .pred p; elect.sync _|p, 0xffffffff;"
-      "@p red.release.gpu.global.inc.u32 [%0], %1; }" ::"l"(&schedule.gates[gate.index].count),
-      "r"(gate.total - 1)
+      "{ .reg .pred p; elect.sync _|p, 0xffffffff; setp.ge.and.s32 p, %2, 0, p;"
+      "@p red.release.gpu.global.add.u64 [%0], %1; }" ::"l"(list.counters + counter),
+      "l"(uint64_t{static_cast<uint32_t>(weight)}), "r"(counter)
       : "memory");
 }
 
-// Lives in shared memory. One warp claims work, waits at its gate and hands it to all the others.
-// Work waits only for work earlier in the list, which running blocks have claimed, so a launch
-// ends however few of its blocks run at once.
+FMHA_DEVICE void signal(const WorkList& list, const Work& work) {
+  signal(list, work.gate, work.weight);
+}
+
+// Once the work has read all that it needs of its place in a ring.
+FMHA_DEVICE void free_place(const WorkList& list, const Work& work) {
+  signal(list, work.frees, kTileWeight);
+}
+
+FMHA_DEVICE void mark_far(const WorkList& list, const Work& work) {
+  asm volatile("red.relaxed.gpu.global.or.b64 [%0], 1;" ::"l"(list.counters + work.gate)
+               : "memory");
+}
+
+// For a whole warp: the next of `total` tickets.
+FMHA_DEVICE int claim(schedule::Counter& counter, int total) {
+  return uniform(lane_index() == 0 ? draw_ticket<false>(counter, total) : 0);
+}
+
+// Lives in shared memory. One warp draws tickets, makes their work, waits at its gates and hands it
+// to all the others. Work waits only for that of earlier tickets, which running blocks have drawn,
+// so a launch ends however few of its blocks run at once.
 class Queue {
   static constexpr int kSlots = 4;
-  static constexpr int kWords = sizeof(Work) / sizeof(int);
-  static_assert(kWords <= kLanes);
 
  public:
   using Place = Cursor<kSlots>;
@@ -46,43 +67,48 @@ class Queue {
     wanted().init(1);
   }
 
-  // Fetching the list's start runs under the setup of the block.
-  static FMHA_DEVICE void warm_up(const Schedule& schedule) {
-    prefetch_line(schedule.list + blockIdx.x);
-  }
-
   // One lane calls `prefetch` with each work, as soon as it is known.
-  template <class Prefetch>
-  FMHA_DEVICE void serve(const Schedule& schedule, Prefetch prefetch) {
+  template <int Warps, Design Kind, class Prefetch>
+  FMHA_DEVICE void serve(const WorkList& list, WorkSource<Kind>& source, Prefetch prefetch) {
+    // Nothing waits for forward's tiles, so each block has the ticket of its number for a start.
+    constexpr bool kDeals = Kind == Design::kForward || Kind == Design::kFp8Forward;
+    const int dealt = kDeals ? static_cast<int>(gridDim.x) : 0;
+    const int tickets = source.start(list);
+    const auto draw = [&](bool first) {
+      if (tickets <= dealt) return tickets;
+      schedule::Counter& counter = list.counters[list.ticket_counters];
+      const int total = tickets - dealt + static_cast<int>(gridDim.x);  // each draws one too many
+      if (first && lane_index() == 0) open_counter(counter, total);
+      return first && kDeals ? block_index() : dealt + claim(counter, total);
+    };
+
     Place cursor;
-    int position = schedule.dealt > 0 ? static_cast<int>(blockIdx.x) : claim(schedule);
-    for (uint32_t parity = 0;; parity ^= 1) {
-      const Work* listed = schedule.list + smaller(position, schedule.count);
-      const int lane = smaller(lane_index(), kWords - 1);
-      const int word = __ldg(reinterpret_cast<const int*>(listed) + lane);
-      prefetch_line(schedule.list +
-                    smaller(position + static_cast<int>(gridDim.x), schedule.count));
-      const Place at = ring_.wait_empty(cursor);
-      if (lane_index() < kWords) reinterpret_cast<int*>(&work_[at.slot()])[lane] = word;
-      __syncwarp();
-      if (elect_one()) prefetch(work_[at.slot()]);
-      const Gate gate = work_[at.slot()].gate;
-      GateState& state = schedule.gates[gate.index];
-      const int far = gate.opens > 0 ? pass(state, gate.opens) : 0;
-      if (far != 0 && lane == 0) work_[at.slot()].far = far;
-      ring_.full(at).arrive();
-      if (position >= schedule.count) return;
-      if (gate.opens > 0 && lane == 0) {
-        const unsigned last = gate.total - 1;
-        if (far == 0) {
-          atomicInc(&state.count, last);  // with no wait for its answer
-        } else if (atomicInc(&state.count, last) == last) {
-          state.far = 0;
+#pragma unroll 1
+    for (int ticket = kDeals && tickets <= dealt ? block_index() : draw(true); ticket < tickets;
+         ticket = draw(false)) {
+      source.open(list, ticket);
+#pragma unroll 1
+      for (int run = 0; run < source.kRuns; ++run) {
+#pragma unroll 1
+        for (int position = source.runs[run].next; position < source.runs[run].end; ++position) {
+          Place next = cursor;
+          const Place at = ring_.wait_empty(next);
+          if (!source.describe(list, run, position, work_[at.slot()])) continue;
+          __syncwarp();
+          if (elect_one()) prefetch(work_[at.slot()]);
+          hand_over<Warps>(list, source, at);
+          wanted().wait(at.count & 1);
+          cursor = next;
         }
       }
-      wanted().wait(parity);
-      position = claim(schedule);
+      __syncwarp();
     }
+    const Place at = ring_.wait_empty(cursor);
+    Work& end = work_[at.slot()];
+    end.job = Job::kEnd;
+    end.band = {};
+    end.start = end.block = end.steps = 0;
+    ring_.full(at).arrive();
   }
 
   // The loader calls this once for each work, near its end: claiming late keeps the load even.
@@ -101,30 +127,69 @@ class Queue {
  private:
   FMHA_DEVICE Barrier wanted() const { return {shared_address(&wanted_)}; }
 
-  // Every block claims once past the end, and the last of those claims clears the counter.
-  static FMHA_DEVICE int claim(const Schedule& schedule) {
-    if (schedule.dealt == schedule.count) return schedule.count;
-    unsigned ticket = 0;
-    if (lane_index() == 0) {
-      ticket = atomicInc(schedule.claimed, schedule.count - schedule.dealt + gridDim.x - 1);
-    }
-    return schedule.dealt + static_cast<int>(__shfl_sync(kWholeWarp, ticket, 0));
+  template <int Warps, Design Kind>
+  FMHA_DEVICE void hand_over(const WorkList& list, const WorkSource<Kind>& source, Place at) {
+    constexpr bool kHasRings = Kind == Design::kOnePass || Kind == Design::kTwoPass;
+    Work& work = work_[at.slot()];
+    const bool reuses = kHasRings && source.reuse.opens > 0;
+    const bool waits = Kind != Design::kForward && source.gate.opens > 0;
+    if (reuses) wait_at(list, source.reuse);
+    const int far = waits ? wait_at(list, source.gate) : 0;
+    if (far != 0) work.far = 1;
+    open_counters<Warps>(list, source, work);
+    __syncwarp();
+    ring_.full(at).arrive();
+    // The slot stays as it is until this warp fills it again.
+    if (lane_index() != 0) return;
+    if (reuses) pass(list, source.reuse, kTileWeight, 0);
+    const bool signals_later = Kind == Design::kOnePass && work.job == Job::kKeys;
+    if (waits && !signals_later) pass(list, source.gate, work.weight, far);
   }
 
-  static FMHA_DEVICE GateState read_at_once(const GateState& state) {
-    uint64_t both;
-    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(both) : "l"(&state) : "memory");
-    return {static_cast<unsigned>(both), static_cast<int>(both >> 32)};
-  }
-
-  // Gives the state's `far`.
-  static FMHA_DEVICE int pass(const GateState& state, int opens) {
-    GateState seen;
+  // Gives the gate's lowest bit.
+  static FMHA_DEVICE int wait_at(const WorkList& list, const Gate& gate) {
+    uint32_t count;
     do {
-      seen = read_at_once(state);
-    } while (static_cast<int>(seen.count) < opens);
+      uint64_t word;
+      asm volatile("ld.acquire.gpu.global.u64 %0, [%1];"
+                   : "=l"(word)
+                   : "l"(list.counters + gate.index)
+                   : "memory");
+      count = count_of(word, gate.total + 1);
+    } while (static_cast<int>(count) < gate.opens);
     fence_global_async_proxy();
-    return seen.far;
+    return static_cast<int>(count & 1);
+  }
+
+  // The last to pass closes it. Nobody waits for an answer.
+  static FMHA_DEVICE void pass(const WorkList& list, const Gate& gate, int weight, int far) {
+    uint64_t* word = &list.counters[gate.index].word;
+    add_to_word<false>(word, weight);
+    replace(word, kCounterZero + gate.total + far, 0);
+  }
+
+  // A lane for each counter that the block's other warps may add to, and that nobody has waited at.
+  template <int Warps, Design Kind>
+  static FMHA_DEVICE void open_counters(const WorkList& list, const WorkSource<Kind>& source,
+                                        const Work& work) {
+    const int lane = afresh(lane_index());
+    int index = kNoCounter;
+    int most = work.parts;
+    if (lane < Warps && work.parts > 1) index = list.arrival_counters + work.partial * Warps + lane;
+    if constexpr (Kind == Design::kOnePass || Kind == Design::kTwoPass) {
+      if (lane == Warps) {
+        index = work.frees;
+        most = source.reuse.total + 1;
+      } else if (lane == Warps + 1 && source.gate.opens == 0) {
+        index = work.gate;
+        most = source.gate.total + 1;
+      } else if (lane >= kLanes - Peaks::kCount && work.job == Job::kPreprocess &&
+                 list.peak_counters != kNoCounter) {
+        index = list.peak_counters + work.gate * Peaks::kCounters + lane - (kLanes - Peaks::kCount);
+        most = Peaks::kLargestCode;
+      }
+    }
+    if (index != kNoCounter) open_counter(list.counters[index], most);
   }
 
   Work work_[kSlots];

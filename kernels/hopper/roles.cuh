@@ -13,8 +13,8 @@ inline constexpr int kQueueWarp = 3;
 
 // Runs `Kernel::load` in one thread, `Kernel::help` in the two spare warps, and `Kernel::consume`
 // in the others. `Kernel::prefetch` brings into L2 what a work starts with, where that cannot go to
-// shared memory early enough. Kernel::Shared has a `queue`, a `dropout_key`, and an `init` for all
-// its barriers.
+// shared memory early enough. Kernel::Shared has a `queue` and its `source`, a `dropout_key`, and
+// an `init` for all its barriers.
 template <class Kernel, class Arguments>
 FMHA_DEVICE void run_block(const Arguments& params) {
   constexpr bool kThree = Kernel::kThreads == 4 * kGroupThreads;
@@ -22,8 +22,8 @@ FMHA_DEVICE void run_block(const Arguments& params) {
   const int warp = warp_index();
   if (threadIdx.x == 0) shared.init();
   if (threadIdx.x == kLanes) shared.dropout_key.init(params.dropout);
-  if (threadIdx.x == kQueueWarp * kLanes) {
-    Queue::warm_up(params.schedule);
+  if (threadIdx.x == kQueueWarp * kLanes) shared.source.init(params.list);
+  if (threadIdx.x == 2 * kLanes) {
     prefetch_map(params.q);
     prefetch_map(params.k);
     if constexpr (!std::is_same_v<Arguments, NarrowParams>) prefetch_map(params.v);
@@ -36,8 +36,8 @@ FMHA_DEVICE void run_block(const Arguments& params) {
     if (warp == kLoaderWarp) {
       if (elect_one()) Kernel::load(params, shared);
     } else if (warp == kQueueWarp) {
-      shared.queue.serve(params.schedule,
-                         [&](const Work& work) { Kernel::prefetch(params, work); });
+      shared.queue.template serve<Kernel::kThreads / kLanes - kGroupWarps>(
+          params.list, shared.source, [&](const Work& work) { Kernel::prefetch(params, work); });
     } else {
       Kernel::help(params, shared, warp - 1);
     }

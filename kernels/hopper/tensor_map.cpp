@@ -3,8 +3,8 @@
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
-#include <algorithm>
 #include <stdexcept>
+#include <string>
 
 #include "common/shared_tile.hpp"
 
@@ -35,6 +35,8 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
 int64_t batch_rows(const TensorShape& shape) {
   return shape.batch == 1 ? 0 : shape.strides.batch / shape.strides.row;
 }
+
+}  // namespace
 
 // A ragged map stops at the end of a sequence, wherever that is. Its sequence axis counts rows too,
 // and row r of a sequence of n rows that ends at e is at row = kRaggedRows - n + r, sequence = e.
@@ -72,29 +74,11 @@ TensorMap make_tensor_map(const void* data, const TensorShape& shape, int box_ro
   return map;
 }
 
-}  // namespace
-
 bool can_be_ragged(const TensorShape& shape) {
   const fmha_strides& strides = shape.strides;
   return strides.row * shape.element_bytes < kWrapBytes &&
          (shape.batch == 1 || (strides.row > 0 && strides.batch % strides.row == 0 &&
                                batch_rows(shape) <= kRaggedRows / shape.batch));
-}
-
-void MapCache::update(TensorMap& map, const void* data, const TensorShape& shape, int box_rows) {
-  if (std::ranges::count(built_for_, std::pair<const TensorMap*, const void*>(&map, data)) > 0) {
-    ++hits_;
-    return;
-  }
-  ++misses_;
-  map = make_tensor_map(data, shape, box_rows, ragged_);
-  std::erase_if(built_for_, [&](const auto& entry) { return entry.first == &map; });
-  built_for_.emplace_back(&map, data);
-}
-
-std::string MapCache::report() const {
-  return "TMA descriptor cache: " + std::to_string(hits_) + " hits, " + std::to_string(misses_) +
-         " misses";
 }
 
 }  // namespace fmha::kernels::hopper

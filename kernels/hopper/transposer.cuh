@@ -39,10 +39,14 @@ class Transposer {
 
   // Strips wait for nothing, and any running block takes them all if it must.
   FMHA_DEVICE void run() const {
-    prefetch_line(values_.strips + smaller(kTransposers * block_index(), values_.count));
-    const int tickets = values_.count + kTransposers * static_cast<int>(gridDim.x);
-    for (int index; (index = claim(tickets)) < values_.count;) {
-      const Strip& strip = values_.strips[index];
+    const WorkList& list = params_.list;
+    if (list.has_table()) wait_for_earlier_kernel();
+    const int count = list.schedules[kSide].positions();
+    const int tickets = count + kTransposers * static_cast<int>(gridDim.x);
+    schedule::Counter& counter = list.counters[list.ticket_counters + kSide];
+    if (lane_index() == 0) open_counter(counter, tickets);
+    for (int index; (index = claim(counter, tickets)) < count;) {
+      const Source strip = find(index);
       unsigned char* target = values_.copy + int64_t{index} * kStripBytes;
       if (values_.by_rows != 0) {
         fetch<Dim>(values_.data + strip.start, strip.keys, values_.dim);
@@ -53,14 +57,24 @@ class Transposer {
       } else {
         copy_skewed_columns(strip, target);
       }
-      signal(params_.schedule, strip.gate);
+      signal(list, strip.gate, kSplitWeight);
     }
   }
 
  private:
-  FMHA_DEVICE int claim(int tickets) const {
-    return uniform(lane_index() == 0 ? static_cast<int>(atomicInc(values_.claimed, tickets - 1))
-                                     : 0);
+  struct Source {
+    int64_t start;  // in V
+    int keys;       // from there to the sequence's end; may be negative
+    int gate;       // which is open
+  };
+
+  FMHA_DEVICE Source find(int index) const {
+    const auto [sequence, kv_head, key, gate] = strip_at(params_.list, index);
+    if (lane_index() == 0) open_counter(params_.list.counters[gate.index], gate.total + 1);
+    const fmha_strides& strides = values_.strides;
+    return {sequence.batch * strides.batch + kv_head * strides.head +
+                (sequence.first_key + key) * strides.row,
+            sequence.band.columns - key, gate.index};
   }
 
   // Gives each row of a matrix in write_from_rows its own banks.
@@ -151,7 +165,7 @@ class Transposer {
 
   // For columns that start anywhere. Each is staged from the 16-byte boundary before it, which
   // takes a piece more, so they go in two halves.
-  FMHA_DEVICE void copy_skewed_columns(const Strip& strip, unsigned char* target) const {
+  FMHA_DEVICE void copy_skewed_columns(const Source& strip, unsigned char* target) const {
     constexpr unsigned kPieces = kKeys / 16;
     const auto start_of = [&](unsigned column) { return strip.start + column * values_.stride; };
 #pragma unroll 1

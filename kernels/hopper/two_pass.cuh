@@ -26,6 +26,7 @@ class TwoPass {
       typename Second::Tiles second;
     };
     Queue queue;
+    WorkSource<Design::kTwoPass> source;
     DropoutKey dropout_key;
     typename First::Barriers first_barriers;
     typename Second::Barriers second_barriers;

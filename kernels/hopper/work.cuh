@@ -41,9 +41,9 @@ FMHA_DEVICE Blocks steps_left_at(Blocks blocks, const Work& work, int steps, int
 template <Element Type>
 FMHA_DEVICE void flag_overflow(const BackwardParams& params, float gradient) {
   if constexpr (Type == Element::kFp16) {
-    asm volatile("{ .reg .pred p; testp.finite.f32 p, %1; @!p st.global.u32 [%0], 1; }" ::"l"(
+    asm volatile("{ .reg .pred p; testp.finite.f32 p, %1; @!p st.global.u32 [%0], %2; }" ::"l"(
                      params.overflowed),
-                 "f"(gradient));
+                 "f"(gradient), "n"(schedule::kFlagSet));
   }
 }
 

@@ -1,25 +1,45 @@
-// The unit of work of the Hopper kernels. A plan lists them all, and blocks claim them in order.
+// The unit of work of the Hopper kernels. Each block's queue makes them from the tickets it draws.
 #pragma once
 
 #include <cstdint>
 
-#include "variant/mask.hpp"
+#include "schedule/counter.hpp"
+#include "schedule/schedule.hpp"
 
 namespace fmha::kernels::hopper {
 
 inline constexpr int kWarpRows = 16;  // of an accumulator
 inline constexpr int kGroupRows = 64;
 inline constexpr int kGroupWarps = 4;
-inline constexpr int kChoreRecords = 2;  // the most that one kPrepare or kFinish takes
+inline constexpr int kBackwardWarps = 2 * kGroupWarps;  // that multiply
+inline constexpr int kCouriers = 2;                     // of the one-pass backward
+inline constexpr int kEndRecords = 2;  // the most that one kPreprocess or kPostprocess takes
+
+inline constexpr int kTwoPassQueries = 2 * kGroupRows;
+inline constexpr int kTwoPassBox = 64;  // rows of one copy
+
+// Of a tile of the second pass.
+FMHA_HOST_DEVICE constexpr int two_pass_keys(bool narrow) { return (narrow ? 2 : 1) * kGroupRows; }
 
 // In the order in which they depend on each other.
-enum class Job : int {  // NOLINT(performance-enum-size): Work is copied word by word
+enum class Job : int {  // NOLINT(performance-enum-size): read as a word
   kEnd,
-  kPrepare,  // writes the statistics of some records, and clears their sums of dQ
-  kQueries,  // a tile of queries goes through blocks of keys, from first to last
-  kKeys,     // a tile of keys goes through blocks of queries, from last to first
-  kFinish,   // rounds the sums of dQ of some records
+  kPreprocess,   // writes the statistics of some records, and clears their sums of dQ
+  kQueries,      // a tile of queries goes through blocks of keys, from first to last
+  kKeys,         // a tile of keys goes through blocks of queries, from last to first
+  kPostprocess,  // rounds the sums of dQ of some records
 };
+
+// What the two schedules of a launch hold.
+enum class Design : uint8_t {
+  //            kMain             kSide
+  kForward,     // tiles of queries
+  kFp8Forward,  // tiles of queries  strips of V
+  kOnePass,     // tiles of keys     preprocessing, and again postprocessing
+  kTwoPass,     // tiles of keys     tiles of queries
+};
+inline constexpr int kMain = 0;
+inline constexpr int kSide = 1;
 
 // The length of a ragged tensor map's row axis. tensor_map.cpp explains it.
 inline constexpr int kRaggedRows = 1 << 30;
@@ -31,18 +51,19 @@ struct Span {
   int origin;
 };
 
-// A counter that work waits at, and raises when others may go on.
+// A counter that work waits at, and raises when others may go on. The splits of a tile share one
+// tile's weight, so its counts do not depend on them. Its lowest bit says that a row behind it is
+// far; see variant/far_rows.cuh.
 struct Gate {
   int index;
-  int opens;  // the count to wait for; 0 is no wait. Passing adds 1
-  int total;  // the count at which it returns to 0, ready for the next launch
+  int opens;  // the count to wait for; 0 is no wait
+  int total;  // the count after the last work has passed
 };
 
-// Both are 0 between launches.
-struct alignas(8) GateState {
-  unsigned count;
-  int far;  // 1 once a row behind the gate is far; see variant/far_rows.cuh
-};
+inline constexpr int kMostSplits = 32;
+inline constexpr int kSplitWeight = 2;
+inline constexpr int kTileWeight = kMostSplits * kSplitWeight;
+inline constexpr int kNoCounter = -1;
 
 struct alignas(16) Work {
   Band band;  // queries against keys
@@ -64,23 +85,99 @@ struct alignas(16) Work {
   int parts;
   int partial;  // where the tile's first part leaves its sums
 
-  // In backward's workspace, for the first block of rows of `head`. In the 8-bit forward's, the
-  // slab of key 0.
+  // In backward's workspace, for the first block of rows of `head`. In the fp8 forward's, the slab
+  // of key 0.
   int record;
   int records;  // per head
-  Gate gate;
+  int sums;     // as `record`, in the ring of dQ's sums
 
-  int far;  // the GateState's, once the work has passed
+  int gate;        // the index of its counter
+  int16_t weight;  // by which it raises or passes that
+  int16_t far;     // the gate's bit, once the work has passed
+  int frees;       // the counter at which the next user of its place in a ring waits, or kNoCounter
 };
 
-inline constexpr int kSlabKeys = 32;  // strips.hpp explains slabs
+// All the work of a launch.
+struct WorkList {
+  schedule::Schedule schedules[2];
+  Divisor group;  // query heads of a KV head
+  Divisor swept;  // those of them that a tile of keys takes
+  int shares;     // the quotient
+  Divisor record_rows;
+
+  // In positions of kSide: how far preprocessing runs ahead of the tiles and postprocessing behind,
+  // beyond the span of mingled heads, and from where on that waits for the last tile.
+  int lead, lag, held_from;
+  Divisor sum_ring;    // likewise
+  Divisor share_ring;  // in tiles of keys
+
+  void* partials;
+  int side_partials;  // that kSide may take of them
+
+  // The gates come first, and these say where the others start.
+  schedule::Counter* counters;
+  int ticket_counters;   // one for each schedule
+  int arrival_counters;  // per partial and warp
+  int sum_counters;
+  int share_counters;
+  int peak_counters;  // or kNoCounter
+
+  FMHA_HOST_DEVICE bool has_table() const { return schedules[kMain].has_table(); }
+};
+
+// The largest codes, without their signs, that a gate's tiles meet.
+struct Peaks {
+  static constexpr int kCount = 3;
+  static constexpr int kCounters = kCount + 1;  // whose room it takes
+  static constexpr int kLargestCode = 0x7f;
+
+  schedule::Counter k, v, d_o;
+  float unit;  // of the gate's sums of dQ
+};
+static_assert(sizeof(Peaks) == Peaks::kCounters * sizeof(schedule::Counter));
+
+// wgmma cannot transpose fp8, so the fp8 forward copies V to the workspace. The copy is a row of
+// slabs, each of which has 32 keys side by side for every column. A warp copies a strip at a time.
+inline constexpr int kSlabKeys = 32;
 inline constexpr int kStripBytes = 16384;
 
-// The slabs that one warp copies at a time. Strip n of the list is strip n of the copy.
+// Of a KV head's copy of V, which has `strips`, for query heads that have `tiles` each.
+FMHA_HOST_DEVICE Gate strip_gate(const WorkList& list, int sequence, int kv_head, int strips,
+                                 int tiles) {
+  return {sequence * list.schedules[kSide].tiling.heads + kv_head, strips * kSplitWeight,
+          strips * kSplitWeight + tiles * list.group.value() * kTileWeight};
+}
+
 struct Strip {
-  int64_t start;  // in V
-  int keys;       // from there to the sequence's end; may be negative
+  schedule::Sequence sequence;
+  int kv_head;
+  int key;  // its first, which may be past the sequence's last
   Gate gate;
 };
+
+// Strip n of the schedule is strip n of the copy.
+FMHA_HOST_DEVICE Strip strip_at(const WorkList& list, int index) {
+  const schedule::Schedule& strips = list.schedules[kSide];
+  const schedule::Segment& segment =
+      strips.has_table() ? strips.segments[strips.owner(index)] : strips.uniform;
+  const int own = index - segment.first;
+  const auto head = static_cast<int>(static_cast<unsigned>(own) /
+                                     segment.tiles);  // counts on over a batch of one shape
+  schedule::Sequence sequence = segment.sequence;
+  sequence.index += head / strips.heads;
+  sequence.batch += head / strips.heads;
+  const int kv_head = head % strips.heads;
+  const int first_key = strips.tiling.seen_keys(sequence.band).first * strips.tiling.block.value();
+  return {sequence, kv_head, first_key + (own - head * segment.tiles) * strips.tiling.size,
+          strip_gate(list, sequence.index, kv_head, segment.tiles,
+                     list.schedules[kMain].tiling.tiles(sequence.band))};
+}
+
+// Of a record in the ring of dQ's sums. `head` counts from the work's first, and each starts at an
+// even place.
+FMHA_HOST_DEVICE int64_t sum_place(const WorkList& list, const Work& work, int head, int block) {
+  const unsigned place = work.sums + head * (work.records + (work.records & 1)) + block;
+  return smaller(place, place - list.sum_ring.value() * kEndRecords);
+}
 
 }  // namespace fmha::kernels::hopper

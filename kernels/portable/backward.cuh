@@ -46,29 +46,26 @@ class PortableBackward {
   static constexpr int kThreads = Ends::kThreads;
   static constexpr int kSharedBytes =
       2 * (KeyTile::kBytes + kStages * RowTile::kBytes + ScoreTile::kBytes) +
-      (kGeneral ? Shape.warps * Bits::kBytes : 0) + sizeof(int);
+      (kGeneral ? Shape.warps * Bits::kBytes : 0) + sizeof(Place);
 
   static FMHA_DEVICE void run(const BackwardParams& params) {
     for_own_tiles<kGeneral>(params.key_grid, [&](int position) {
       // A tile waits only for earlier ones. Tickets make sure that those have started.
       if (thread_index() == 0) {
-        own_position() = params.turns != nullptr ? take_ticket(params.ticket) : position;
+        own_place() = {params, params.key_grid,
+                       params.turns != nullptr ? take_ticket(params.ticket) : position};
       }
       sync_block();
-      PortableBackward tile(params, uniform(own_position()));
+      PortableBackward tile(params);
       tile.accumulate();
-#ifdef __CUDACC_RTC__
-      tile.finish(tile.place_);  // the other way, NVRTC's loop reloads spills and loses up to 4%
-#else
-      tile.finish(Place(params, params.key_grid, own_position()));  // or nvcc's code spills
-#endif
+      tile.finish(own_place());
     });
   }
 
  private:
-  // The main loop has no register for it.
-  static FMHA_DEVICE int& own_position() {
-    return shared_at<int>(shared_base() + kSharedBytes - sizeof(int));
+  // The main loop has registers for only some of it.
+  static FMHA_DEVICE Place& own_place() {
+    return *reinterpret_cast<Place*>(&shared_at<int>(shared_base() + kSharedBytes - sizeof(Place)));
   }
 
   struct OwnStatistics {
@@ -82,8 +79,8 @@ class PortableBackward {
     int stage;
   };
 
-  FMHA_DEVICE PortableBackward(const BackwardParams& params, int position)
-      : params_(params), place_(params, params.key_grid, position), warp_(warp_index()) {}
+  FMHA_DEVICE explicit PortableBackward(const BackwardParams& params)
+      : params_(params), place_(own_place()), warp_(warp_index()) {}
 
   FMHA_DEVICE typename Ends::Sources inputs() const { return {params_}; }
 
@@ -102,7 +99,7 @@ class PortableBackward {
       const int first_head = place_.head * params_.group_size;
       const int end_head = first_head + params_.group_size;
       Step step{first_head, blocks.end - 1,
-                Ends::record_of(params_, place_.sequence, first_head, blocks.end - 1), 0};
+                Ends::record_of(params_, place_, first_head, blocks.end - 1), 0};
       start_load<kThreads>(k(), own_keys(place_, inputs()[params_.k], params_.dim));
       start_value_load<kThreads, kGeneral>(
           v(), own_keys(place_, inputs()[params_.v], params_.value_dim), params_.v.column);
@@ -237,7 +234,7 @@ class PortableBackward {
 
   FMHA_DEVICE void renormalise_far_rows(Strip& scores, const Statistics (&statistics)[kHalves],
                                         int head, int row) const {
-    const Place place(params_, params_.key_grid, own_position());  // anew, to hold no register
+    const Place place = own_place();  // anew, to hold no register
     const Lse* own = params_.far_lse + place.first_lse(params_, head) + afresh(row) + lane_row();
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {

@@ -27,9 +27,9 @@ class PortableEnds {
   static FMHA_DEVICE bool has_far_lse(Statistics row) { return float_bits(row[0]) == 0x80000000; }
 
   // There are fewer than 2^31, since these kernels have a tile for each.
-  static FMHA_DEVICE int record_of(const Params& params, const Sequence& sequence, int head,
-                                   int block) {
-    return sequence.first_block * params.heads + head * ceil_div(sequence.band.rows, kRows) + block;
+  static FMHA_DEVICE int record_of(const Params& params, const Place& place, int head, int block) {
+    return place.first_block * params.heads + head * ceil_div(place.sequence.band.rows, kRows) +
+           block;
   }
 
   static FMHA_DEVICE Statistics* statistics(const BackwardParams& params, int record) {
@@ -60,7 +60,7 @@ class PortableEnds {
     if (params.turns != nullptr && block_index() == 0 && thread_index() == 0) *params.ticket = 0;
     for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
       const Place place = place_from_end(params, position);
-      const int record = record_of(params, place.sequence, place.head, place.tile);
+      const int record = record_of(params, place, place.head, place.tile);
       write_deltas(params, place, statistics(params, record));
       write_lse(params, place, statistics(params, record));
       auto* sums =
@@ -79,7 +79,7 @@ class PortableEnds {
   static FMHA_DEVICE void finish(const BackwardParams& params) {
     for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
       const Place place = place_from_end(params, position);
-      const int record = record_of(params, place.sequence, place.head, place.tile);
+      const int record = record_of(params, place, place.head, place.tile);
       const RowTile tile{shared_base()};
       const DqPart part(warp_index());
       const float factor = params.score.scale * Sources{params}.scale(FMHA_SCALE_K);
@@ -95,7 +95,7 @@ class PortableEnds {
           float probe = 0;
           FMHA_UNROLL
           for (const auto& strip : dq.strips) probe += strip[0] + strip[2];
-          if (!is_finite(probe)) *params.overflowed = 1;
+          if (!is_finite(probe)) *params.overflowed = schedule::kFlagSet;
         }
         dq.template write<Type>(window(tile, part.row, part.column + column), factor);
       }
@@ -108,7 +108,7 @@ class PortableEnds {
  private:
   // The kernel that runs next finds in L2 what was touched last.
   static FMHA_DEVICE Place place_from_end(const BackwardParams& params, int position) {
-    return {params, params.row_grid, params.row_grid.order.count() - 1 - position};
+    return {params, params.row_grid, params.row_grid.schedule.positions() - 1 - position};
   }
 
   static FMHA_DEVICE float dot(Piece a, Piece b) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "dispatch/instance.hpp"
 #include "portable/params.hpp"
+#include "runtime/instance.hpp"
 
 namespace fmha::kernels::portable {
 

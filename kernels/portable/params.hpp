@@ -4,7 +4,8 @@
 #include <cstdint>
 
 #include "common/lse.hpp"
-#include "common/tile_order.hpp"
+#include "schedule/counter.hpp"
+#include "schedule/schedule.hpp"
 #include "variant/dropout.hpp"
 #include "variant/score.hpp"
 
@@ -39,34 +40,16 @@ struct Tensor {
   int64_t batch, head, row, column;
 };
 
-struct Sequence {
-  int index;
-  int batch;
-  int first_query;
-  int first_key;
-  Band band;        // queries against keys
-  int first_block;  // how many blocks of rows the earlier sequences have, per head
-};
-
-struct TileEntry {
-  int sequence;
-  int tile;
-};
-
-// The tiles of one launch. Without a table every batch entry is a sequence like the first, and the
-// order's heads count over the batch. With one, the order's tiles are its entries.
+// The tiles of one launch.
 struct Grid {
-  TileOrder order;
-  const TileEntry* table;
-  int heads;
-  int blocks;  // as launched: fewer than the tiles where the SMs are limited
+  schedule::Schedule schedule;
+  int blocks;  // as launched: the most that the bounds allow, or fewer where the SMs are limited
 };
 
 struct Params {
   Tensor q, k, v, o;
   float* lse;  // null where forward is not to write it
-  const Sequence* sequences;
-  Sequence first;
+  schedule::Lengths lengths;
   Grid row_grid;
   int heads;
   int group_size;  // query heads per KV head
@@ -89,10 +72,18 @@ struct BackwardParams : Params {
   float* statistics;  // LSE in base 2 and delta = rowsum(dO * O), for each row
   int* turns;         // how many tiles of keys have added; null unless deterministic
   int* ticket;
-  Lse* far_lse;     // dense as `lse`; see variant/far_rows.cuh
-  int* overflowed;  // see repair.cuh; null unless the inputs are fp16
+  Lse* far_lse;          // dense as `lse`; see variant/far_rows.cuh
+  uint32_t* overflowed;  // this and the next of a RepairState; fp16 only
+  schedule::Counter* repaired;
 };
 
-inline constexpr int kRepairWarps = 4;  // each takes 16 rows
+// See repair.cuh.
+struct RepairState {
+  uint32_t overflowed;
+  schedule::Counter repaired;  // blocks
+};
+
+inline constexpr int kRepairWarps = 4;
+inline constexpr int kRepairRows = 16 * kRepairWarps;
 
 }  // namespace fmha::kernels::portable

@@ -9,9 +9,9 @@ inline namespace FMHA_TARGET {
 
 using portable::BackwardParams;
 using portable::Params;
-using portable::Sequence;
 using portable::Tensor;
 using portable::Tile;
+using schedule::Sequence;
 
 struct AnyTensor : Tensor {
   Element type;
@@ -25,21 +25,17 @@ struct Place {
   Sequence sequence;
   int head;
   int tile;
+  int first_block = 0;  // how many blocks of rows the earlier sequences have, per head
+
+  FMHA_DEVICE Place(const Sequence& sequence, int head, int tile)
+      : sequence(sequence), head(head), tile(tile) {}
 
   FMHA_DEVICE Place(const Params& params, const portable::Grid& grid, int position) {
-    const TileIndex index = grid.order.at(position);
-    if (grid.table != nullptr) {
-      const portable::TileEntry entry = grid.table[index.tile];
-      sequence = params.sequences[entry.sequence];
-      head = index.head;
-      tile = entry.tile;
-    } else {
-      sequence = params.first;
-      sequence.index = sequence.batch = index.head / grid.heads;
-      sequence.first_block = sequence.batch * params.row_grid.order.tiles;
-      head = index.head % grid.heads;
-      tile = index.tile;
-    }
+    const schedule::Found found = grid.schedule.find(params.lengths, position);
+    sequence = found.sequence;
+    head = found.head;
+    tile = found.tile;
+    first_block = params.row_grid.schedule.first_tile(found.segment);
   }
 
   FMHA_DEVICE Rows queries(const Tensor& tensor, int of_head, int columns) const {
@@ -83,12 +79,15 @@ struct Place {
 // Calls body(position) for the block's tiles. Only a general instance can have several.
 template <bool General, class Body>
 FMHA_DEVICE void for_own_tiles(const portable::Grid& grid, Body body) {
+  if (grid.schedule.has_table()) wait_for_earlier_kernel();
   if constexpr (General) {
-    for (int position = block_index(); position < grid.order.count(); position += grid.blocks) {
+    FMHA_ROLLED
+    for (int position = block_index(); position < grid.schedule.positions();
+         position += grid.blocks) {
       body(position);
       sync_block();
     }
-  } else {
+  } else if (block_index() < grid.schedule.positions()) {
     body(block_index());
   }
 }

@@ -1,69 +1,70 @@
-#include <optional>
-
 #include "portable/families.hpp"
 #include "portable/repair_plan.hpp"
 
 namespace fmha::kernels::portable {
 namespace {
 
-class ForwardPlan final : public Plan {
+class ForwardPlan final : public RowPlan {
  public:
-  ForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
-      : setup_(instance, problem, gpu, params_) {}
+  ForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+              Workspace& workspace)
+      : RowPlan(instance, problem, gpu, workspace) {}
 
-  void run(const fmha_buffers& buffers, void* stream) override {
-    setup_.bind(buffers, params_);
-    setup_.launch(setup_.instance().main, params_.row_grid, &params_, stream);
+  void run(const Buffers& buffers, void* stream) const override {
+    Params params{};
+    run_forward(buffers, params, stream);
   }
-
- private:
-  Params params_{};
-  Setup setup_;
 };
 
-class BackwardPlan final : public Plan {
+class BackwardPlan final : public RowPlan {
  public:
-  BackwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
-      : setup_(instance, problem, gpu, params_) {
-    gpu.machine->load(instance.before);
-    gpu.machine->load(instance.after);
-    setup_.describe_backward(problem, params_);
-    if (RepairPlan::is_needed(problem)) params_.overflowed = repair_.emplace(problem, gpu).flag();
-    const uint64_t records = params_.row_grid.order.count();
-    sums_ = records * instance.rows * instance.head_dim;
-    statistics_ = records * instance.rows * 2;
-    far_lse_ = problem.b * problem.h * problem.s * sizeof(Lse) / 4;
-    counters_ = problem.deterministic != 0 && records > 0 ? records + 1 : 0;
+  BackwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+               Workspace& workspace)
+      : RowPlan(instance, problem, gpu, workspace),
+        machine_(*gpu.machine),
+        repair_(problem, gpu, workspace) {
+    machine_.load(instance.before);
+    machine_.load(instance.after);
+    schedule::Tiling keys = tiling_of(schedule::Over::kKeys, instance.keys, instance.rows,
+                                      static_cast<int>(problem.h_k), gpu);
+    keys.ascending = true;
+    key_grid_ = grid_of(scheduler.add(keys, workspace), gpu);
+    const uint64_t records = rows.tiles * problem.h;
+    sums_ = workspace.reserve<float>(records * instance.rows * instance.head_dim);
+    statistics_ = workspace.reserve<float>(records * instance.rows * 2);
+    far_lse_ = workspace.reserve<Lse>(problem.b * problem.h * problem.s);
+    takes_turns_ = problem.deterministic != 0 && records > 0;
+    counters_ = workspace.reserve<int>(takes_turns_ ? records + 1 : 0);
   }
 
-  uint64_t workspace_bytes() const override {
-    return 4 * (sums_ + statistics_ + far_lse_ + counters_);
-  }
-
-  void run(const fmha_buffers& buffers, void* stream) override {
-    setup_.bind_backward(buffers, params_);
-    params_.dq_sums = static_cast<float*>(buffers.workspace);
-    params_.statistics = params_.dq_sums + sums_;
-    params_.far_lse = reinterpret_cast<Lse*>(params_.statistics + statistics_);
-    if (counters_ > 0) {
-      params_.ticket = reinterpret_cast<int*>(params_.statistics + statistics_ + far_lse_);
-      params_.turns = params_.ticket + 1;
+  void run(const Buffers& buffers, void* stream) const override {
+    BackwardParams params{};
+    describe_backward(problem, scheduler.bounds(), buffers, params);
+    params.row_grid = row_grid;
+    params.key_grid = key_grid_;
+    params.dq_sums = sums_.in(buffers);
+    params.statistics = statistics_.in(buffers);
+    params.far_lse = far_lse_.in(buffers);
+    params.overflowed = repair_.flag(buffers);
+    if (takes_turns_) {
+      params.ticket = counters_.in(buffers);
+      params.turns = params.ticket + 1;
     }
-    const Instance& instance = setup_.instance();
-    setup_.launch(instance.before, params_.row_grid, &params_, stream);
-    setup_.launch(instance.main, params_.key_grid, &params_, stream);
-    setup_.launch(instance.after, params_.row_grid, &params_, stream);
-    if (repair_) repair_->run(buffers, params_.far_lse, stream);
+    scheduler.run(buffers, {&params.row_grid.schedule, &params.key_grid.schedule}, stream);
+    scheduler.launch(instance.before, row_grid.blocks, &params, stream);
+    machine_.launch(instance.main, key_grid_.blocks, &params, stream);
+    machine_.launch(instance.after, row_grid.blocks, &params, stream);
+    repair_.run(problem, buffers, params.far_lse, stream);
   }
 
  private:
-  BackwardParams params_{};
-  Setup setup_;
-  std::optional<RepairPlan> repair_;
-  uint64_t sums_ = 0;  // these count words of the workspace
-  uint64_t statistics_ = 0;
-  uint64_t far_lse_ = 0;
-  uint64_t counters_ = 0;
+  const Machine& machine_;
+  RepairPlan repair_;
+  Grid key_grid_{};
+  Region<float> sums_, statistics_;
+  Region<Lse> far_lse_;
+  Region<int> counters_;
+  bool takes_turns_ = false;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "portable/dropout.cuh"
 #include "portable/scoring.cuh"
+#include "schedule/counter.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -35,16 +36,26 @@ class Repair {
  public:
   static constexpr int kWarpBytes = kScoreBytes + Bits::kBytes;
 
+  // It runs too seldom to earn a schedule: the blocks take all sequences' tiles in turns.
   static FMHA_DEVICE void run(const BackwardParams& params) {
-    const portable::Grid& grid = OfKeys ? params.key_grid : params.row_grid;
-    for_own_tiles<true>(grid, [&](int position) {
-      const Place place(params, grid, position);
-      if (Repair(params, place, 0).is_sound()) return;
+    const int heads = OfKeys ? params.heads / params.group_size : params.heads;
+    int item = block_index();
+    FMHA_ROLLED
+    for (int index = 0; index < params.lengths.count; ++index) {
+      const Sequence sequence = params.lengths.at(index);
+      const int items = heads * ceil_div(OfKeys ? sequence.band.columns : sequence.band.rows,
+                                         portable::kRepairRows);
       FMHA_ROLLED
-      for (int column = 0; column < params.dim; column += kColumns) {
-        Repair(params, place, column).mend();
+      for (; item < items; item += params.row_grid.blocks) {
+        const Place place(sequence, item % heads, item / heads);
+        if (Repair(params, place, 0).is_sound()) continue;
+        FMHA_ROLLED
+        for (int column = 0; column < params.dim; column += kColumns) {
+          Repair(params, place, column).mend();
+        }
       }
-    });
+      item -= items;
+    }
   }
 
  private:
@@ -189,12 +200,13 @@ class Repair {
 // The last block to end clears the flag.
 FMHA_DEVICE void repair_gradients(const BackwardParams& params) {
   wait_for_earlier_kernel();
-  if (*params.overflowed == 0) return;
+  if (*params.overflowed != schedule::kFlagSet) return;
   Repair<false>::run(params);
+  sync_block();
   Repair<true>::run(params);
   sync_block();
-  if (thread_index() == 0 && take_ticket(params.ticket) == params.row_grid.blocks - 1) {
-    *params.overflowed = *params.ticket = 0;
+  if (thread_index() == 0 && arrives_last(*params.repaired, params.row_grid.blocks)) {
+    *params.overflowed = 0;
   }
 }
 

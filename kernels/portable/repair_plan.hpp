@@ -4,24 +4,22 @@
 
 namespace fmha::kernels::portable {
 
-// The launch of repair.cuh, which follows any family's backward in fp16.
+// The launch of repair.cuh, which follows any family's backward in fp16. For other types it is
+// none.
 class RepairPlan {
  public:
-  static bool is_needed(const fmha_problem& problem) { return problem.input_type == FMHA_FP16; }
+  RepairPlan(const fmha_problem& problem, const Gpu& gpu, Workspace& workspace);
 
-  RepairPlan(const fmha_problem& problem, const Gpu& gpu);
-
-  // What the backward sets where a gradient is not finite. It is 0 between launches.
-  int* flag() const { return params_.overflowed; }
+  // What the backward sets to schedule::kFlagSet where a gradient is not finite.
+  uint32_t* flag(const Buffers& buffers) const { return &state_.in(buffers)->overflowed; }
 
   // `far_lse` is what that backward has written.
-  void run(const fmha_buffers& buffers, Lse* far_lse, void* stream);
+  void run(const fmha_problem& problem, const Buffers& buffers, Lse* far_lse, void* stream) const;
 
  private:
-  Instance instance_{};
-  BackwardParams params_{};
-  Setup setup_;
-  Tables tables_;
+  const Machine& machine_;
+  int blocks_ = 0;
+  Region<RepairState> state_;
 };
 
 }  // namespace fmha::kernels::portable

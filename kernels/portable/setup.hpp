@@ -1,11 +1,9 @@
-// The part of the launch parameters that both directions share.
+// The launch parameters and tilings that the portable kernels share.
 #pragma once
 
-#include <vector>
-
-#include "dispatch/family.hpp"
 #include "portable/params.hpp"
-#include "runtime/tables.hpp"
+#include "runtime/family.hpp"
+#include "schedule/scheduler.hpp"
 
 namespace fmha::kernels::portable {
 
@@ -14,39 +12,31 @@ inline constexpr int kTier = 1;
 // The instances of a head dim have one shape of tile, or nearly.
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu);
 
-Tensor tensor_of(const fmha_strides& strides);
-void point(Tensor& tensor, const void* data);
+// Fill in all but the grids and the workspace.
+void describe(const fmha_problem& problem, const schedule::Bounds& bounds, const Buffers& buffers,
+              Params& params);
+void describe_backward(const fmha_problem& problem, const schedule::Bounds& bounds,
+                       const Buffers& buffers, BackwardParams& params);
 
-// Owns the tables that the parameters point to.
-class Setup {
- public:
-  // Fills all of `params` but the buffers, and loads the instance's main kernel.
-  Setup(const Instance& instance, const fmha_problem& problem, Gpu gpu, Params& params);
+Grid grid_of(const schedule::Planned& planned, const Gpu& gpu);
 
-  // Adds the gradients, and the tiles of keys, with each head's in ascending order.
-  void describe_backward(const fmha_problem& problem, BackwardParams& params);
+// A plan whose launches take the instance's tiles of queries.
+class RowPlan : public Plan {
+ protected:
+  RowPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+          Workspace& workspace);
 
-  void bind(const fmha_buffers& buffers, Params& params) const;
-  void bind_backward(const fmha_buffers& buffers, BackwardParams& params) const;
+  // For a forward kernel, whose `params` start with these.
+  void run_forward(const Buffers& buffers, Params& params, void* stream) const;
 
-  // Does nothing for a grid with no tiles.
-  void launch(const Kernel& kernel, const Grid& grid, const void* params, void* stream) const;
-
-  const Instance& instance() const { return instance_; }
-
- private:
-  enum class Over { kRows, kKeys };
-
-  Grid make_grid(Over over, int heads, int sharing_heads);
-
-  const Instance& instance_;
-  Gpu gpu_;
-  bool uniform_;
-  int batch_;
-  bool wants_lse_;
-  bool wants_dbias_;
-  std::vector<Sequence> sequences_;  // one stands for all in a uniform batch
-  Tables tables_;
+  const Instance& instance;
+  const fmha_problem problem;
+  schedule::Scheduler scheduler;
+  const schedule::Planned rows;
+  const Grid row_grid;
 };
+
+// Two blocks share an SM, and tiles are never split.
+schedule::Tiling tiling_of(schedule::Over over, int size, int block, int heads, const Gpu& gpu);
 
 }  // namespace fmha::kernels::portable

@@ -6,30 +6,23 @@
 namespace fmha::kernels::portable {
 namespace {
 
-class TmaForwardPlan final : public Plan {
+class TmaForwardPlan final : public RowPlan {
  public:
-  TmaForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu)
-      : setup_(instance, problem, gpu, params_), shapes_(problem) {}
+  TmaForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+                 Workspace& workspace)
+      : RowPlan(instance, problem, gpu, workspace) {}
 
-  void run(const fmha_buffers& buffers, void* stream) override {
-    const Instance& instance = setup_.instance();
-    setup_.bind(buffers, params_);
+  void run(const Buffers& buffers, void* stream) const override {
+    TmaParams params{};
     // An empty tensor can have no map, and then no block loads anything.
-    if (shapes_.q.batch > 0 && shapes_.q.rows > 0 && shapes_.k.rows > 0) {
-      maps_.update(params_.q_map, buffers.q, shapes_.q, instance.rows);
-      maps_.update(params_.k_map, buffers.k, shapes_.k, instance.keys);
-      maps_.update(params_.v_map, buffers.v, shapes_.v, instance.keys);
+    if (problem.b > 0 && problem.s > 0 && problem.s_k > 0) {
+      const Shapes shapes(problem);
+      params.q_map = hopper::make_tensor_map(buffers.q, shapes.q, instance.rows, false);
+      params.k_map = hopper::make_tensor_map(buffers.k, shapes.k, instance.keys, false);
+      params.v_map = hopper::make_tensor_map(buffers.v, shapes.v, instance.keys, false);
     }
-    setup_.launch(instance.main, params_.row_grid, &params_, stream);
+    run_forward(buffers, params, stream);
   }
-
-  std::string report() const override { return maps_.report(); }
-
- private:
-  TmaParams params_{};
-  Setup setup_;
-  Shapes shapes_;
-  hopper::MapCache maps_;
 };
 
 }  // namespace

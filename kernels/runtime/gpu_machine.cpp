@@ -10,7 +10,6 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "dispatch/family.hpp"
 #include "fmha/boundary.hpp"
 #include "runtime/machine.hpp"
 #include "runtime/memo.hpp"
@@ -92,8 +91,7 @@ class GpuMachine final : public Machine {
     return {this, device.architecture, device.sm_count};
   }
 
-  const Kernel& mover() const override { return *gpu_common().mover; }
-  const Kernel& repairer() const override { return *gpu_common().repairer; }
+  CommonKernels common() const override { return gpu_common(); }
 
   void load(const Kernel& kernel) const override { registers(kernel); }
 
@@ -104,9 +102,11 @@ class GpuMachine final : public Machine {
     });
   }
 
-  void launch(const Kernel& kernel, int blocks, const void* params, void* stream) const override {
+ private:
+  void launch_blocks(const Kernel& kernel, int blocks, const void* params, void* stream,
+                     Start when) const override {
     const auto start = [&] {
-      return enqueue(kernel, blocks, const_cast<void*>(params), static_cast<Stream>(stream));
+      return enqueue(kernel, blocks, const_cast<void*>(params), static_cast<Stream>(stream), when);
     };
     auto status = start();
     if (status == FMHA_GPU(ErrorInvalidValue)) {
@@ -118,30 +118,21 @@ class GpuMachine final : public Machine {
     check(status, "launching a kernel");
   }
 
-  std::shared_ptr<void> upload(const void* data, size_t bytes) const override {
-    void* memory = nullptr;
-    check(FMHA_GPU(Malloc)(&memory, bytes), "allocating a plan's tables");
-    std::shared_ptr<void> owner(memory, FMHA_GPU(Free));
-    check(FMHA_GPU(Memcpy)(memory, data, bytes, FMHA_GPU(MemcpyHostToDevice)),
-          "copying a plan's tables");
-    check(FMHA_GPU(StreamSynchronize)(nullptr), "copying a plan's tables");
-    return owner;
-  }
-
- private:
   const Device& current() const {
     const int device = current_device();
     return devices_.get(device, [&] { return query(device); });
   }
 
-  FMHA_GPU(Error_t) enqueue(const Kernel& kernel, int blocks, void* params, Stream stream) const {
+  FMHA_GPU(Error_t)
+  enqueue(const Kernel& kernel, int blocks, void* params, Stream stream,
+          [[maybe_unused]] Start when) const {
 #ifdef FMHA_WITH_HIP
     if (kernel.loaded) {
       return hipModuleLaunchKernel(handle_of(kernel), blocks, 1, 1, kernel.threads, 1, 1,
                                    kernel.shared_bytes, stream, &params, nullptr);
     }
 #else
-    if (kernel.starts_early && current().starts_kernels_early) {
+    if (when == Start::kEarly && current().starts_kernels_early) {
       cudaLaunchAttribute early{};
       early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
       early.val.programmaticStreamSerializationAllowed = 1;

@@ -6,9 +6,8 @@ namespace fmha::kernels {
 struct Kernel {
   const void* function = nullptr;
   int threads = 0;
-  int shared_bytes = 0;       // dynamic
-  bool loaded = false;        // at run time, so `function` is the loader's handle
-  bool starts_early = false;  // may start before the last kernel ends, and waits for it by itself
+  int shared_bytes = 0;  // dynamic
+  bool loaded = false;   // at run time, so `function` is the loader's handle
 };
 
 }  // namespace fmha::kernels

@@ -1,8 +1,7 @@
 // What plans need of whatever runs their kernels: CUDA, HIP or the emulator.
 #pragma once
 
-#include <cstddef>
-#include <memory>
+#include <cstdint>
 #include <string>
 
 #include "runtime/kernel.hpp"
@@ -18,6 +17,22 @@ struct Gpu {
   bool limited = false;      // the caller has set that count
 };
 
+// The kernels that serve every instance. They are null where there is none.
+struct CommonKernels {
+  const Kernel* mover = nullptr;        // of cache/move.cuh
+  const Kernel* repairer = nullptr;     // of portable/repair.cuh
+  const Kernel* table_maker = nullptr;  // this and the next of schedule/table.cuh
+  const Kernel* storer = nullptr;
+};
+
+// Generated. The first exists only in a build with GPU code.
+CommonKernels gpu_common();
+CommonKernels emu32_common();
+CommonKernels emu64_common();
+
+// A kernel that starts early may do so before the last one ends, and waits for it by itself.
+enum class Start : uint8_t { kAfter, kEarly };
+
 // Every call throws std::runtime_error on failure.
 class Machine {
  public:
@@ -25,16 +40,20 @@ class Machine {
 
   virtual Gpu current_gpu() const = 0;  // its error is a backends::Unavailable
 
-  virtual const Kernel& mover() const = 0;     // of cache/move.cuh
-  virtual const Kernel& repairer() const = 0;  // of portable/repair.cuh
+  virtual CommonKernels common() const = 0;
 
   // Loads a kernel on the current GPU and grants it its shared memory.
   virtual void load(const Kernel& kernel) const = 0;
   virtual int registers(const Kernel& kernel) const = 0;
-  virtual void launch(const Kernel& kernel, int blocks, const void* params, void* stream) const = 0;
 
-  // A copy in the GPU's memory, ready for work on any stream.
-  virtual std::shared_ptr<void> upload(const void* data, size_t bytes) const = 0;
+  void launch(const Kernel& kernel, int blocks, const void* params, void* stream,
+              Start start = Start::kAfter) const {
+    if (blocks > 0) launch_blocks(kernel, blocks, params, stream, start);
+  }
+
+ private:
+  virtual void launch_blocks(const Kernel& kernel, int blocks, const void* params, void* stream,
+                             Start start) const = 0;
 };
 
 const Machine& gpu_machine();  // only in a build with GPU code

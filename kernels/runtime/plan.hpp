@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 
 #include "fmha/boundary.hpp"
@@ -9,12 +8,15 @@ namespace fmha::kernels {
 
 using backends::Unsupported;
 
-// One kernel made ready for one problem.
+struct Buffers : fmha_buffers {
+  const int32_t* batches = nullptr;  // of sequences that the caller listed on the host
+};
+
+// One kernel made ready for one problem. It owns no device memory, and a run changes nothing in it.
 class Plan {
  public:
   virtual ~Plan() = default;
-  virtual uint64_t workspace_bytes() const { return 0; }
-  virtual void run(const fmha_buffers& buffers, void* stream) = 0;
+  virtual void run(const Buffers& buffers, void* stream) const = 0;
   virtual std::string report() const { return ""; }
 };
 

@@ -57,6 +57,7 @@ FMHA_DEVICE bool all_lanes(bool condition) {
 
 FMHA_DEVICE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
 
+FMHA_DEVICE void let_next_kernel_start() {}
 FMHA_DEVICE void wait_for_earlier_kernel() {}
 
 FMHA_DEVICE int afresh(int value) { return value; }
@@ -121,6 +122,25 @@ FMHA_DEVICE void await(const int* counter, int value) {
   while (__hip_atomic_load(counter, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_AGENT) != value) {
     __builtin_amdgcn_s_sleep(1);
   }
+}
+
+FMHA_DEVICE void lower_to(uint64_t* word, uint64_t value) {
+  __hip_atomic_fetch_min(word, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+FMHA_DEVICE void raise_to(uint64_t* word, uint64_t value) {
+  __hip_atomic_fetch_max(word, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+FMHA_DEVICE void replace(uint64_t* word, uint64_t expected, uint64_t value) {
+  __hip_atomic_compare_exchange_strong(word, &expected, value, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
+                                       __HIP_MEMORY_SCOPE_AGENT);
+}
+
+template <bool Ordered>
+FMHA_DEVICE uint64_t add_to_word(uint64_t* word, uint64_t value) {
+  return __hip_atomic_fetch_add(word, value, Ordered ? __ATOMIC_ACQ_REL : __ATOMIC_RELAXED,
+                                __HIP_MEMORY_SCOPE_AGENT);
 }
 
 // d += a b, 16 x 16 x 16.

@@ -25,6 +25,31 @@ using emulator::thread_index;
 using emulator::uniform;
 using emulator::wait_for_copies;
 
+inline void replace(uint64_t* word, uint64_t expected, uint64_t value) {
+  __sync_val_compare_and_swap(word, expected, value);
+}
+
+template <class Choose>
+void update(uint64_t* word, Choose choose) {
+  for (uint64_t old = __atomic_load_n(word, __ATOMIC_RELAXED); !__atomic_compare_exchange_n(
+           word, &old, choose(old), false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);) {
+  }
+}
+
+inline void lower_to(uint64_t* word, uint64_t value) {
+  update(word, [&](uint64_t old) { return smaller(old, value); });
+}
+
+inline void raise_to(uint64_t* word, uint64_t value) {
+  update(word, [&](uint64_t old) { return larger(old, value); });
+}
+
+template <bool Ordered>
+uint64_t add_to_word(uint64_t* word, uint64_t value) {
+  return __atomic_fetch_add(word, value, Ordered ? __ATOMIC_ACQ_REL : __ATOMIC_RELAXED);
+}
+
+inline void let_next_kernel_start() {}
 inline void wait_for_earlier_kernel() {}
 inline int afresh(int value) { return value; }
 inline float fast_exp2(float x) { return __builtin_exp2f(x); }

@@ -130,7 +130,47 @@ FMHA_DEVICE void await(const int* counter, int value) {
   }
 }
 
-// For a kernel that `starts_early`: waits until the one before has ended, and its writes show.
+// Atomic operations on 64 bits of global memory. One thread's reach a word in their order.
+FMHA_DEVICE void lower_to(uint64_t* word, uint64_t value) {
+  asm volatile("red.relaxed.gpu.global.min.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+FMHA_DEVICE void raise_to(uint64_t* word, uint64_t value) {
+  asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+FMHA_DEVICE void replace(uint64_t* word, uint64_t expected, uint64_t value) {
+  asm volatile("{ .reg .b64 old; atom.relaxed.gpu.global.cas.b64 old, [%0], %1, %2; }" ::"l"(word),
+               "l"(expected), "l"(value)
+               : "memory");
+}
+
+// Gives the old value. `Ordered` makes it both an acquire and a release.
+template <bool Ordered>
+FMHA_DEVICE uint64_t add_to_word(uint64_t* word, uint64_t value) {
+  uint64_t old;
+  if constexpr (Ordered) {
+    asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(old)
+                 : "l"(word), "l"(value)
+                 : "memory");
+  } else {
+    asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;"
+                 : "=l"(old)
+                 : "l"(word), "l"(value)
+                 : "memory");
+  }
+  return old;
+}
+
+// A kernel that is launched to start early may do so once all blocks of this one have called this.
+FMHA_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// For such a kernel: waits until the one before has ended, and its writes show.
 FMHA_DEVICE void wait_for_earlier_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

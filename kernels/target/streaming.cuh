@@ -26,7 +26,6 @@ void wait_for_groups() {
 
 inline uint32_t in_own_register(uint32_t value) { return value; }
 inline const char* computed_here(const char* address) { return address; }
-inline int count_arrival(int* counter) { return take_ticket(counter); }
 
 #elif defined(__HIP__)
 
@@ -50,10 +49,6 @@ FMHA_DEVICE void wait_for_groups() {}
 
 FMHA_DEVICE uint32_t in_own_register(uint32_t value) { return value; }
 FMHA_DEVICE const char* computed_here(const char* address) { return address; }
-
-FMHA_DEVICE int count_arrival(int* counter) {
-  return __hip_atomic_fetch_add(counter, 1, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
-}
 
 #else
 
@@ -116,17 +111,6 @@ FMHA_DEVICE uint32_t in_own_register(uint32_t value) {
 FMHA_DEVICE const char* computed_here(const char* address) {
   asm volatile("" : "+l"(address));
   return address;
-}
-
-// Adds 1 and gives the old value. The caller's block, after its next barrier, sees what the blocks
-// of earlier callers did before their last one.
-FMHA_DEVICE int count_arrival(int* counter) {
-  int before;
-  asm volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], 1;"
-               : "=r"(before)
-               : "l"(counter)
-               : "memory");
-  return before;
 }
 
 #endif

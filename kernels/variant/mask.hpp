@@ -21,6 +21,8 @@ struct Blocks {
   int first;
   int end;
 
+  FMHA_HOST_DEVICE constexpr int count() const { return end - first; }
+
   FMHA_HOST_DEVICE constexpr bool contains(int block) const {
     return block >= first && block < end;
   }
@@ -51,7 +53,8 @@ struct Band {
   }
 
   // The blocks of `width` columns that any of `count` rows sees.
-  FMHA_HOST_DEVICE constexpr Blocks reached(int row, int count, int width) const {
+  template <class Width>  // an int or a Divisor
+  FMHA_HOST_DEVICE constexpr Blocks reached(int row, int count, Width width) const {
     const int first = first_column(row);
     const int end = end_column(smaller(row + count, rows) - 1);
     return first < end ? Blocks{first / width, ceil_div(end, width)} : Blocks{0, 0};
@@ -59,7 +62,8 @@ struct Band {
 
   // The same, but rows that see nothing get one block, wholly hidden, so that a pipeline needs no
   // empty case.
-  FMHA_HOST_DEVICE constexpr Blocks touched(int row, int count, int width) const {
+  template <class Width>
+  FMHA_HOST_DEVICE constexpr Blocks touched(int row, int count, Width width) const {
     const Blocks blocks = reached(row, count, width);
     return {blocks.first, larger(blocks.end, 1)};
   }
@@ -71,6 +75,31 @@ struct Band {
   // The blocks that all of `count` rows see whole, and that so need no mask.
   FMHA_HOST_DEVICE constexpr Blocks interior(int row, int count, int width) const {
     return {ceil_div(first_column(row + count - 1), width), end_column(row) / width};
+  }
+};
+
+// A problem's mask, for sequences of any lengths.
+struct MaskLimits {
+  int left = 0;
+  int right = 0;
+  bool bottom_right = false;
+
+  MaskLimits() = default;
+
+  constexpr explicit MaskLimits(const fmha_problem& p)
+      : left(reach(p.mask_left)),
+        right(reach(p.mask_right)),
+        bottom_right(p.mask_alignment == FMHA_BOTTOM_RIGHT) {}
+
+  // Queries against keys. Both lengths are at most kMaxLength.
+  FMHA_HOST_DEVICE constexpr Band band(int queries, int keys) const {
+    const int shift = bottom_right ? keys - queries : 0;
+    return {queries, keys, larger(shift - left, -queries), smaller(shift + right, keys)};
+  }
+
+ private:
+  static constexpr int reach(int64_t limit) {
+    return limit < 0 || limit > kMaxLength ? kMaxLength : static_cast<int>(limit);
   }
 };
 

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <memory>
-#include <span>
 
-#include "dispatch/instance.hpp"
+#include "runtime/instance.hpp"
 #include "runtime/machine.hpp"
 #include "runtime/plan.hpp"
+#include "runtime/workspace.hpp"
 
 namespace fmha::kernels {
 
-// The host side of one design of kernel, in one direction.
+// The host side of one design of kernel, in one direction. Its problems have no `sequences` on the
+// host; see schedule/host_lengths.hpp.
 struct Family {
   const char* design;
   fmha_direction direction;
@@ -19,7 +20,7 @@ struct Family {
   double (*cost)(const Instance& instance, const fmha_problem& problem, const Gpu& gpu);
 
   std::unique_ptr<Plan> (*plan)(const Instance& instance, const fmha_problem& problem,
-                                const Gpu& gpu);
+                                const Gpu& gpu, Workspace& workspace);
 
   // Why it cannot take a problem whose features it has; empty if it can. May be null.
   std::string (*refusal)(const fmha_problem& problem) = nullptr;
@@ -30,26 +31,8 @@ struct Family {
 
 template <class Made>
 std::unique_ptr<Plan> make_plan(const Instance& instance, const fmha_problem& problem,
-                                const Gpu& gpu) {
-  return std::make_unique<Made>(instance, problem, gpu);
+                                const Gpu& gpu, Workspace& workspace) {
+  return std::make_unique<Made>(instance, problem, gpu, workspace);
 }
-
-using Instances = std::span<const Instance* const>;
-
-// Generated. The first exists only in a build with GPU code.
-Instances gpu_instances();
-Instances emu32_instances();
-Instances emu64_instances();
-
-// The kernels that serve every instance. They are null where there is none.
-struct CommonKernels {
-  const Kernel* mover = nullptr;
-  const Kernel* repairer = nullptr;
-};
-
-// Generated likewise.
-CommonKernels gpu_common();
-CommonKernels emu32_common();
-CommonKernels emu64_common();
 
 }  // namespace fmha::kernels

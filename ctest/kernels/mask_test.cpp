@@ -1,11 +1,9 @@
-#include "runtime/geometry.hpp"
+#include "variant/mask.hpp"
 
 #include <gtest/gtest.h>
 
 #include <limits>
 #include <random>
-#include <set>
-#include <utility>
 #include <vector>
 
 namespace fmha::kernels {
@@ -19,6 +17,10 @@ fmha_problem masked(int64_t s, int64_t s_k, int64_t left, int64_t right, fmha_al
   problem.mask_right = right;
   problem.mask_alignment = alignment;
   return problem;
+}
+
+Band band_of(const fmha_problem& p) {
+  return MaskLimits(p).band(static_cast<int>(p.s), static_cast<int>(p.s_k));
 }
 
 std::vector<fmha_problem> drawn_problems() {
@@ -104,29 +106,6 @@ TEST(Band, AWindowPastAnIntIsNoLimit) {
     EXPECT_EQ(band.first_column(row), 0);
     EXPECT_EQ(band.end_column(row), kMaxLength);
   }
-}
-
-TEST(TileOrder, VisitsEveryTileOnce) {
-  for (const fmha_problem& p : drawn_problems()) {
-    for (const int sharing : {1, 3}) {
-      const Tiling tiling{band_of(p), 7 * sharing, kRows, kWidth, 5};
-      const TileOrder order = order_tiles(tiling, sharing);
-      std::set<std::pair<int, int>> seen;
-      for (int position = 0; position < order.count(); ++position) {
-        const TileIndex index = order.at(position);
-        ASSERT_TRUE(index.head >= 0 && index.head < tiling.heads);
-        ASSERT_TRUE(index.tile >= 0 && index.tile < tiling.tiles());
-        seen.emplace(index.head, index.tile);
-      }
-      ASSERT_EQ(seen.size(), static_cast<size_t>(tiling.heads) * tiling.tiles());
-    }
-  }
-}
-
-TEST(TileOrder, StartsACausalHeadWithItsLongestTileInBothDirections) {
-  const Band causal = band_of(masked(1024, 1024, -1, 0, FMHA_TOP_LEFT));
-  EXPECT_EQ(order_tiles({causal, 4, 128, 128, 132}, 1).at(0).tile, 7);
-  EXPECT_EQ(order_tiles({causal.transposed(), 4, 128, 128, 132}, 1).at(0).tile, 0);
 }
 
 }  // namespace

@@ -1,0 +1,78 @@
+#include "decode/tiling.hpp"
+
+#include <algorithm>
+
+#include "decode/params.hpp"
+
+namespace fmha::kernels::decode {
+namespace {
+
+constexpr float kBytesPerSm = 24'000;  // its share of the memory's rate
+constexpr float kCopyTime = 0.5F;      // of a block of keys
+constexpr float kWideningTime = 0.7F;
+constexpr float kSliceTime = 0.3F;  // for a warp's strip and 16 keys, at d = 128
+constexpr float kSharedSmTime =
+    1.2F;                       // a block's time for a step beside another, over a lone one's
+constexpr float kTileTime = 2;  // to start and to end
+constexpr float kArrivalTime = 1.2F;
+constexpr float kCombineTime = 0.8F;   // of kFanIn splits of a row in each team
+constexpr float kPartialTime = 0.25F;  // for an SM to leave a row in each team
+constexpr float kSecondLaunchTime = 3.8F;
+constexpr int kWarpsPerSm = 8;  // that its registers hold
+
+float own_combine_time(const Instance& instance, int rows, int splits) {
+  return kArrivalTime + kCombineTime * static_cast<float>(ceil_div(rows, teams_of(instance)) *
+                                                          ceil_div(splits, kFanIn));
+}
+
+int packed_rows(const Instance& instance, const fmha_problem& problem, int queries) {
+  return static_cast<int>(std::min<int64_t>(queries * (problem.h / problem.h_k), instance.rows));
+}
+
+}  // namespace
+
+int most_rows(const Instance& instance, const fmha_problem& problem,
+              const schedule::Bounds& bounds) {
+  return packed_rows(instance, problem, bounds.queries.longest);
+}
+
+schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem,
+                           const schedule::Bounds& bounds, const Gpu& gpu) {
+  const auto real = [](auto value) { return static_cast<float>(value); };
+  const int per_sm = gpu.limited ? 1 : std::clamp(kWarpsPerSm * kStripRows / instance.rows, 1, 2);
+  const int rows = packed_rows(instance, problem, schedule::Likely(bounds).band.rows);
+  const int slices = ceil_div(ceil_div(rows, kStripRows) * instance.keys, instance.rows);
+  const float lone_step =
+      kCopyTime + (backends::is_narrow(problem.input_type) ? kWideningTime : 0) +
+      kSliceTime * real(slices * (128 + instance.head_dim)) / 256 / real(instance.speed);
+  const int64_t step_bytes =
+      instance.keys * (problem.d + problem.d_v) * backends::bytes_of(problem.input_type);
+  const float step = std::max(real(step_bytes * per_sm) / kBytesPerSm,
+                              lone_step * (per_sm > 1 ? kSharedSmTime : 1));
+  const int workers = per_sm * gpu.sm_count;
+  const bool forced = problem.num_splits > 0;
+  return {.size = instance.rows,
+          .block = Divisor(instance.keys),
+          .heads = static_cast<int>(problem.h_k),
+          .team = static_cast<int>(problem.h_k),
+          .packed = Divisor(static_cast<int>(problem.h / problem.h_k)),
+          .workers = workers,
+          .costs = {.step = step,
+                    .lone_step = lone_step,
+                    .tile = kTileTime,
+                    .split = kPartialTime * real(per_sm * ceil_div(rows, teams_of(instance))),
+                    .combine = kCombineTime / kFanIn,
+                    .arrival = std::min(own_combine_time(instance, rows, 1), kSecondLaunchTime) -
+                               kCombineTime / 2},
+          .most_splits = forced ? problem.num_splits : workers,
+          .forced_splits = forced,
+          .equal_splits = true,
+          .most_partials = forced ? kMaxLength : static_cast<int>(3) * workers,
+          .grain = 1};
+}
+
+bool needs_second_launch(const Instance& instance, int rows, int splits) {
+  return splits > 1 && own_combine_time(instance, rows, splits) > kSecondLaunchTime;
+}
+
+}  // namespace fmha::kernels::decode

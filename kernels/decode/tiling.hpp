@@ -1,0 +1,25 @@
+// The decode kernel's tiles and their costs, in microseconds. The constants are fitted to an H100.
+#pragma once
+
+#include "runtime/family.hpp"
+#include "schedule/scheduler.hpp"
+
+namespace fmha::kernels::decode {
+
+// The rows that a block combines at a time.
+inline int teams_of(const Instance& instance) {
+  return instance.main.threads / (instance.head_dim / 4);
+}
+
+// Of the fullest tile.
+int most_rows(const Instance& instance, const fmha_problem& problem,
+              const schedule::Bounds& bounds);
+
+schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem,
+                           const schedule::Bounds& bounds, const Gpu& gpu);
+
+// Whether a launch of its own combines this many splits of this many rows sooner than the last
+// block to arrive.
+bool needs_second_launch(const Instance& instance, int rows, int splits);
+
+}  // namespace fmha::kernels::decode

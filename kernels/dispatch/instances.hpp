@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/family.hpp"
+
+namespace fmha::kernels {
+
+using Instances = std::span<const Instance* const>;
+
+// Generated. The first exists only in a build with GPU code.
+Instances gpu_instances();
+Instances emu32_instances();
+Instances emu64_instances();
+
+}  // namespace fmha::kernels

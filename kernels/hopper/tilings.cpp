@@ -1,0 +1,178 @@
+// The cost model of the Hopper kernels. Its constants are fitted to an H100.
+#include <algorithm>
+#include <cmath>
+
+#include "common/shared_tile.hpp"
+#include "hopper/work_plan.hpp"
+
+namespace fmha::kernels::hopper {
+namespace {
+
+using schedule::Bounds;
+using schedule::Likely;
+using schedule::Over;
+using schedule::Tiling;
+
+// `depth` is the sum of the head dims of a step's products, and `columns` that of a tile's outputs.
+Tiling products(const Instance& instance, const Gpu& gpu, Over over, int size, int block, int depth,
+                int columns, double tile_cycles) {
+  constexpr double kMultipliesPerCycle = 2048;
+  constexpr float kFloatsPerCycle = 10;  // between one SM and L2
+  const auto step = static_cast<float>(size * block * depth / kMultipliesPerCycle / instance.speed);
+  const float split = static_cast<float>(size * columns) / kFloatsPerCycle;
+  return {.over = over,
+          .size = size,
+          .block = Divisor(block),
+          .workers = gpu.sm_count,
+          .costs = {step, step, static_cast<float>(tile_cycles), split, split, 0},
+          .most_splits = kMostSplits,
+          .most_partials = 2 * gpu.sm_count,
+          .grain = 1.05};
+}
+
+// A tile of every query head, with those of a KV head together.
+void give_to_query_heads(Tiling& tiling, const fmha_problem& problem) {
+  tiling.heads = static_cast<int>(problem.h);
+  tiling.team = static_cast<int>(problem.h / problem.h_k);
+}
+
+Tilings forward(Design design, const Instance& instance, const fmha_problem& problem,
+                const Bounds& bounds, const Gpu& gpu) {
+  constexpr double kColdSteps = 2;  // to fill and drain the pipeline once
+  Tilings tilings{design, products(instance, gpu, Over::kQueries, instance.rows, instance.keys,
+                                   instance.head_dim + instance.value_dim, instance.value_dim + 8,
+                                   0.2 * instance.rows * instance.value_dim)};
+  give_to_query_heads(tilings.main, problem);
+  if (problem.num_splits == 1) tilings.main.most_splits = 1;
+  tilings.cycles = estimate(tilings.main, bounds) + kColdSteps * tilings.main.costs.step;
+  if (design == Design::kFp8Forward) {
+    tilings.side = {.over = Over::kSeenKeys,
+                    .size = kStripBytes / instance.value_dim,
+                    .block = Divisor(instance.keys),
+                    .heads = static_cast<int>(problem.h_k),
+                    .in_order = true,
+                    .workers = gpu.sm_count};
+  }
+  return tilings;
+}
+
+// A tile of keys takes all its query heads, unless what it reads of them would not stay in L2. Then
+// they are divided into equal shares, each of which is a split of the tile. Gives the time.
+double sweep_heads(Tiling& keys, const fmha_problem& problem, const Bounds& bounds,
+                   int64_t bytes_per_row) {
+  const int64_t kCachedBytes = static_cast<int64_t>(8) << 20;  // several shares are in flight
+  constexpr double kUncachedTime = 1.12;
+  const Likely likely(bounds);
+  const auto group = static_cast<int>(problem.h / problem.h_k);
+  const auto sweeping = [&](int heads) {
+    Tiling own = keys;
+    own.never_empty = true;
+    own.repeats = heads;
+    own.heads = static_cast<int>(problem.h) / heads;
+    if (heads < group) {
+      own.most_splits = 1;
+      own.costs.tile += own.costs.split + own.costs.combine;
+    }
+    return own;
+  };
+  auto cached = static_cast<int>(std::clamp<int64_t>(
+      kCachedBytes / std::max<int64_t>(likely.band.rows * bytes_per_row, 1), 1, group));
+  while (group % cached != 0) --cached;
+
+  // The tiles of a single wave go through the rows together, and so need no room in L2.
+  const Tiling whole = sweeping(group);
+  const bool one_wave =
+      int64_t{likely.sequences} * whole.heads * whole.tiles(likely.band) <= keys.workers;
+  const double whole_time = estimate(whole, bounds);
+  const double shared_time = cached < group ? estimate(sweeping(cached), bounds) : HUGE_VAL;
+  const double penalty = cached == group || one_wave ? 1 : kUncachedTime;
+  keys = shared_time < whole_time * penalty ? sweeping(cached) : whole;
+  return std::min(shared_time, whole_time * penalty);
+}
+
+// What fp16 sums of dQ add to one pass. Its preprocessing searches the keys for their peaks, each
+// record as many as there are for a row. Past 2^17 keys in a row, the sums would round too often.
+double half_sum_cycles(const Bounds& bounds, const Band& likely, int record_rows, double positions,
+                       const Gpu& gpu) {
+  constexpr double kSearchCycles = 1600;  // for a block of keys
+  constexpr int kMostKeys = 1 << 17;
+  const Band longest = bounds.longest();
+  if (std::min<int64_t>(longest.columns, int64_t{longest.high} - longest.low + 1) > kMostKeys)
+    return HUGE_VAL;
+  const double rows = std::max(ceil_div(likely.rows, record_rows), 1) * record_rows;
+  return kSearchCycles * std::floor(likely.columns / (1 + rows)) *
+         std::max(positions / gpu.sm_count, 1.0);
+}
+
+// Its sums of dQ go to memory and back twice, which bounds short sequences.
+Tilings one_pass(const Instance& instance, const fmha_problem& problem, const Bounds& bounds,
+                 const Gpu& gpu) {
+  constexpr double kGateCycles = 9000;
+  constexpr double kRecordCycles = 5200;
+  constexpr double kMemoryBytesPerCycle = 1430;
+  const int d = instance.head_dim;
+  const bool fp8 = backends::is_narrow(instance.type);
+  const int end_rows = kEndRecords * instance.rows;
+  Tilings tilings{Design::kOnePass,
+                  products(instance, gpu, Over::kKeys, instance.keys, instance.rows,
+                           (fp8 ? 4 : 5) * d, 2 * d, 2000 + 40.0 * d),
+                  {.size = end_rows,
+                   .heads = static_cast<int>(problem.h),
+                   .all_blocks = 1,
+                   .never_empty = true,
+                   .in_order = true,
+                   .workers = gpu.sm_count},
+                  instance.rows,
+                  end_rows * ceil_div(d, kPanelColumns) * kPanelColumns * (fp8 ? 2 : 4),
+                  fp8};
+  const Likely likely(bounds);
+  const double heads = static_cast<double>(problem.h) * likely.sequences;
+  const double records = heads * std::max(ceil_div(likely.band.rows, instance.rows), 1);
+  double work = sweep_heads(tilings.main, problem, bounds, int64_t{8} * d) + kGateCycles +
+                records * kRecordCycles / gpu.sm_count;
+  if (fp8)
+    work += half_sum_cycles(bounds, likely.band, instance.rows,
+                            heads * tilings.side.tiles(likely.band), gpu);
+  const auto keys = static_cast<double>(problem.h_k * bounds.keys.total);
+  const double memory = (26 * records * instance.rows + 8 * keys) * d / kMemoryBytesPerCycle;
+  tilings.cycles = std::sqrt(std::hypot(work * work, memory * memory));
+  return tilings;
+}
+
+Tilings two_pass(const Instance& instance, const fmha_problem& problem, const Bounds& bounds,
+                 const Gpu& gpu) {
+  const int d = instance.head_dim;
+  const int both = d + instance.value_dim;
+  // Products over the head dim are twice as fast in fp8, and rows also come as bf16 copies.
+  const bool fp8 = backends::is_narrow(instance.type);
+  const int score_depth = fp8 ? both / 2 : both;
+  const int keys = two_pass_keys(fp8);
+  Tilings tilings{Design::kTwoPass,
+                  products(instance, gpu, Over::kKeys, keys, instance.rows, score_depth + both,
+                           both, 25.0 * both),
+                  products(instance, gpu, Over::kQueries, kTwoPassQueries, instance.keys,
+                           score_depth + d, d, 25.0 * both),
+                  instance.rows};
+  Tiling& queries = tilings.side;
+  give_to_query_heads(queries, problem);
+  queries.never_empty = true;  // keys that no row sees still need a record, for their hidden step
+  queries.ends_launch = false;
+  if (problem.write_dbias != 0) {
+    queries.all_blocks =
+        std::max(ceil_div(static_cast<int>(problem.bias_columns), instance.keys), 1);
+  }
+  tilings.cycles = estimate(queries, bounds) +
+                   sweep_heads(tilings.main, problem, bounds, fp8 ? both * 3 / 2 : both);
+  return tilings;
+}
+
+}  // namespace
+
+Tilings tilings_of(Design design, const Instance& instance, const fmha_problem& problem,
+                   const Bounds& bounds, const Gpu& gpu) {
+  if (design == Design::kOnePass) return one_pass(instance, problem, bounds, gpu);
+  if (design == Design::kTwoPass) return two_pass(instance, problem, bounds, gpu);
+  return forward(design, instance, problem, bounds, gpu);
+}
+
+}  // namespace fmha::kernels::hopper

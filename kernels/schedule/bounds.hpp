@@ -1,0 +1,37 @@
+// What a plan knows of its sequences. They are one shape, or have their lengths on the device.
+#pragma once
+
+#include "runtime/plan.hpp"
+#include "schedule/lengths.hpp"
+
+namespace fmha::kernels::schedule {
+
+struct Bounds {
+  struct Rows {
+    int longest;
+    int64_t total;
+  };
+
+  bool ragged;
+  int sequences;
+  Rows queries, keys;
+  Lengths lengths;  // but for its arrays
+
+  // The problem has no `sequences` on the host, and is within check_limits.
+  explicit Bounds(const fmha_problem& problem);
+
+  Band longest() const { return lengths.mask.band(queries.longest, keys.longest); }
+
+  Lengths lengths_in(const Buffers& buffers) const;
+};
+
+// A batch of one shape that stands for all that the bounds allow, in estimates. Most of the work is
+// in sequences that are longer than the mean, so its length lies between that and the longest.
+struct Likely {
+  Band band;
+  int sequences;
+
+  explicit Likely(const Bounds& bounds, float scale = 1);
+};
+
+}  // namespace fmha::kernels::schedule

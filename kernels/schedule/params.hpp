@@ -1,0 +1,34 @@
+// What the host and the scheduler's two kernels agree on.
+#pragma once
+
+#include "schedule/schedule.hpp"
+
+namespace fmha::kernels::schedule {
+
+inline constexpr int kMostTilings = 2;     // of one launch
+inline constexpr int kTableThreads = 512;  // and sequences that are sorted at a time
+
+struct Table {
+  Tiling tiling;
+  Totals* totals;
+  Segment* segments;
+  int* owners;
+};
+
+// A block makes one table.
+struct TableParams {
+  Lengths lengths;
+  Table tables[kMostTilings];
+  int32_t *key_starts, *key_counts;  // unless null, get the keys' places when packed in order
+};
+
+// Words that travel as a launch's parameters, which needs no copy and so no wait.
+struct StoreParams {
+  static constexpr int kMostWords = 1000;
+
+  int32_t* target;
+  int count;
+  int32_t words[kMostWords];
+};
+
+}  // namespace fmha::kernels::schedule

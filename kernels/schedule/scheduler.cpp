@@ -1,0 +1,110 @@
+#include "schedule/scheduler.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "schedule/balance.hpp"
+
+namespace fmha::kernels::schedule {
+namespace {
+
+constexpr int kSamples = 9;
+
+// Gives the launch's time.
+float arrange_uniform(const Tiling& tiling, const Band& band, int sequences, int sharers,
+                      Segment& segment) {
+  const Profile profile = Profile::of<kSamples>(tiling, band);
+  const int heads = sequences * tiling.heads;
+  const float tiles = static_cast<float>(heads) * static_cast<float>(profile.tiles);
+  const Balancer balancer(tiling, profile, heads,
+                          {0, tiles * profile.mean_cost(tiling.costs), 0, tiles});
+  segment = {};
+  segment.sequence.band = band;
+  return balancer.unsplit_time() - balancer.arrange(segment, tiling.team * sharers);
+}
+
+void check_positions(int64_t tiles, const Tiling& tiling) {
+  const double ways = tiling.forced_splits ? tiling.most_splits : 1;
+  if (static_cast<double>(tiles) * tiling.heads * ways <= kMaxLength) return;
+  throw Unsupported("the bounds allow more than " + std::to_string(kMaxLength) +
+                    " tiles; lower max_keys or max_total_keys");
+}
+
+}  // namespace
+
+// Each sequence may end in a tile that is nearly empty.
+int64_t most_tiles(const Tiling& tiling, const Bounds& bounds) {
+  const Bounds::Rows& rows = tiling.over == Over::kQueries ? bounds.queries : bounds.keys;
+  const int64_t packed = tiling.packed.value();
+  const int64_t rounding =
+      tiling.size - 1 + (tiling.over == Over::kSeenKeys ? tiling.block.value() : 0);
+  const int64_t of_longest = std::max<int64_t>((rows.longest * packed + rounding) / tiling.size, 1);
+  return std::min(bounds.sequences * of_longest,
+                  (rows.total * packed + bounds.sequences * (rounding + 1)) / tiling.size);
+}
+
+float estimate(const Tiling& tiling, const Bounds& bounds) {
+  const auto time_at = [&](float scale) {
+    const Likely likely(bounds, scale);
+    Segment segment;
+    return arrange_uniform(tiling, likely.band, likely.sequences, 1, segment);
+  };
+  // No one length may decide, since it would suit some tiles by chance.
+  return bounds.ragged ? (time_at(0.87F) + time_at(1.15F)) / 2 : time_at(1);
+}
+
+Scheduler::Scheduler(const Bounds& bounds, const Gpu& gpu, bool by_bounds)
+    : bounds_(bounds), machine_(*gpu.machine), has_table_(bounds.ragged && !by_bounds) {
+  if (has_table_) machine_.load(*machine_.common().table_maker);
+}
+
+Planned Scheduler::add(const Tiling& tiling, Workspace& workspace, int sharers) {
+  Schedule schedule{};
+  schedule.tiling = tiling;
+  schedule.heads = Divisor(tiling.heads);
+  schedule.sharers = has_table_ ? 1 : sharers;
+  if (!has_table_) {
+    const int64_t tiles = int64_t{bounds_.sequences} * tiling.tiles(bounds_.longest());
+    check_positions(tiles, tiling);
+    Segment& segment = schedule.uniform;
+    arrange_uniform(tiling, bounds_.longest(), bounds_.sequences, sharers, segment);
+    const Totals totals{segment.whole() + segment.splits.later(), static_cast<int>(tiles),
+                        segment.splits.partials(), segment.span};
+    schedule.uniform_totals = totals;
+    return {schedule, totals.tiles, totals.positions, totals.partials};
+  }
+
+  const int64_t tiles = most_tiles(tiling, bounds_);
+  check_positions(tiles, tiling);
+  const int64_t all_split = tiling.most_splits > 1 ? tiles * tiling.heads * tiling.most_splits : 0;
+  const auto partials = static_cast<int>(std::min<int64_t>(tiling.most_partials, all_split));
+  schedule.tiling.most_partials = partials;
+  // Each segment's later splits are padded to whole entries, and have at least two partials.
+  const int64_t entries =
+      tiles + partials / tiling.heads + std::min(bounds_.sequences, partials / 2);
+  places_[count_++] = {workspace.reserve<Totals>(1), workspace.reserve<Segment>(bounds_.sequences),
+                       workspace.reserve<int>(entries)};
+  return {schedule, static_cast<int>(tiles),
+          static_cast<int>(std::min<int64_t>(entries * tiling.heads, 2 * int64_t{kMaxLength})),
+          partials};
+}
+
+void Scheduler::run(const Buffers& buffers, std::initializer_list<Schedule*> schedules,
+                    void* stream, int32_t* key_starts, int32_t* key_counts) const {
+  if (!has_table_) return;
+  TableParams params{bounds_.lengths_in(buffers), {}, key_starts, key_counts};
+  for (int i = 0; i < count_; ++i) {
+    Schedule& schedule = *schedules.begin()[i];
+    schedule.totals = places_[i].totals.in(buffers);
+    schedule.segments = places_[i].segments.in(buffers);
+    schedule.owners = places_[i].owners.in(buffers);
+    params.tables[i] = {schedule.tiling, schedule.totals, schedule.segments, schedule.owners};
+  }
+  machine_.launch(*machine_.common().table_maker, count_, &params, stream);
+}
+
+void Scheduler::launch(const Kernel& kernel, int blocks, const void* params, void* stream) const {
+  machine_.launch(kernel, blocks, params, stream, has_table_ ? Start::kEarly : Start::kAfter);
+}
+
+}  // namespace fmha::kernels::schedule

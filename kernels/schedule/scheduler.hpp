@@ -1,0 +1,63 @@
+// The host's side of the scheduler. It works out a batch of one shape by itself, in constant time,
+// and launches table.cuh for any other.
+#pragma once
+
+#include <initializer_list>
+
+#include "runtime/machine.hpp"
+#include "runtime/workspace.hpp"
+#include "schedule/bounds.hpp"
+#include "schedule/params.hpp"
+
+namespace fmha::kernels::schedule {
+
+// Of one head of all sequences, whatever their lengths.
+int64_t most_tiles(const Tiling& tiling, const Bounds& bounds);
+
+// When a launch of these tiles would end, in the unit of their costs.
+float estimate(const Tiling& tiling, const Bounds& bounds);
+
+// A schedule, but for its table's place, and the most that any lengths make of it.
+struct Planned {
+  Schedule schedule;
+  int tiles;  // of one head of all sequences
+  int positions;
+  int partials;
+};
+
+// The schedules of one launch.
+class Scheduler {
+ public:
+  // `by_bounds` does without a table: every sequence gets the tiles and splits of the longest, and
+  // the kernel passes over those that it does not have.
+  Scheduler(const Bounds& bounds, const Gpu& gpu, bool by_bounds = false);
+
+  const Bounds& bounds() const { return bounds_; }
+  bool has_table() const { return has_table_; }
+
+  // Throws Unsupported where positions could pass 32 bits.
+  Planned add(const Tiling& tiling, Workspace& workspace, int sharers = 1);
+
+  // Makes the tables, and points the schedules, in the order of add(), to them. The kernel that
+  // follows may start early. See TableParams for the last two.
+  void run(const Buffers& buffers, std::initializer_list<Schedule*> schedules, void* stream,
+           int32_t* key_starts = nullptr, int32_t* key_counts = nullptr) const;
+
+  // Launches the kernel that follows run(), if it has blocks.
+  void launch(const Kernel& kernel, int blocks, const void* params, void* stream) const;
+
+ private:
+  struct Place {
+    Region<Totals> totals;
+    Region<Segment> segments;
+    Region<int> owners;
+  };
+
+  Bounds bounds_;
+  const Machine& machine_;
+  bool has_table_;
+  int count_ = 0;
+  Place places_[kMostTilings];
+};
+
+}  // namespace fmha::kernels::schedule

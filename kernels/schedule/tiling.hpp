@@ -1,0 +1,84 @@
+// How a kernel cuts a sequence's scores into tiles, and what those cost. It is all that the
+// scheduler knows of a family.
+#pragma once
+
+#include "common/divisor.hpp"
+#include "variant/mask.hpp"
+
+namespace fmha::kernels::schedule {
+
+// Times of one worker, in any one unit.
+struct Costs {
+  float step = 1;       // while all workers are busy
+  float lone_step = 1;  // with the memory to itself
+  float tile = 0;       // beyond its steps
+  float split = 0;      // to leave a split's partial result in the workspace
+  float combine = 0;    // to read one back
+  float arrival = 0;    // once for a tile that has splits
+};
+
+// The heads whose tiles are mingled have no more than this many for each worker, and one head.
+inline constexpr int kMostMingledWaves = 3;
+
+enum class Over : int {  // NOLINT(performance-enum-size): read as a word
+  kQueries,
+  kKeys,
+  kSeenKeys  // only the blocks of keys that some query sees. Each tile is one step
+};
+
+// A tile has `size` rows along one axis of the scores, and takes `repeats` steps for every `block`
+// that it sees along the other.
+struct Tiling {
+  Over over = Over::kQueries;
+  int size = 0;
+  Divisor block = {};
+  int heads = 0;             // of a sequence; each has its own tiles
+  int team = 1;              // neighbouring heads that read the same data; divides `heads`
+  int repeats = 1;           // query heads that a tile of keys sweeps
+  Divisor packed = {};       // query heads that share a tile's rows
+  int all_blocks = 0;        // unless 0, every tile takes this many, seen or not
+  bool never_empty = false;  // a sequence with rows only along the other axis still has a tile
+  bool in_order = false;     // head by head and first tile first, whatever that costs
+  bool ascending = false;    // a head's tiles wait for each other, so the first go first
+
+  int workers = 0;
+  Costs costs = {};
+  int most_splits = 1;
+  bool forced_splits = false;  // every tile gets `most_splits`
+  bool equal_splits = false;   // the kernel deals a tile's blocks to its splits in turns
+  bool ends_launch = true;     // else other work fills the last wave
+  int most_partials = 0;       // of all tiles together
+  float grain = 1;
+
+  // The span of some tiles is how many blocks of `span_rows` queries their heads have. It bounds
+  // what must be kept for heads whose tiles are mingled. 0 rows is no bound.
+  int span_rows = 0;
+  int most_span = 0;
+
+  FMHA_HOST_DEVICE Blocks seen_keys(const Band& band) const {
+    return band.rows > 0 ? band.touched(0, band.rows, block) : Blocks{0, 0};
+  }
+
+  // Of one head.
+  FMHA_HOST_DEVICE int tiles(const Band& band) const {
+    int rows = over == Over::kKeys ? band.columns : band.rows * packed.value();
+    if (over == Over::kSeenKeys) rows = seen_keys(band).count() * block.value();
+    const int least = never_empty && (band.rows | band.columns) != 0 ? 1 : 0;
+    return larger(static_cast<int>((rows + size - 1U) / size), least);
+  }
+
+  // One that sees nothing has one block, wholly hidden.
+  FMHA_HOST_DEVICE Blocks blocks(const Band& band, int tile) const {
+    if (all_blocks != 0) return {0, all_blocks};
+    const Band own = over == Over::kKeys ? band.transposed() : band;
+    if (own.rows == 0 || over == Over::kSeenKeys) return {0, 1};
+    const int first = tile * size / packed;
+    return own.touched(first, (tile * size + size - 1) / packed - first + 1, block);
+  }
+
+  FMHA_HOST_DEVICE int steps(const Band& band, int tile) const {
+    return blocks(band, tile).count() * repeats;
+  }
+};
+
+}  // namespace fmha::kernels::schedule
