@@ -1,6 +1,7 @@
 #include "backends/registry.hpp"
 #include "family.hpp"
 #include "instance.hpp"
+#include "library_test.hpp"
 
 namespace fmha::testing {
 namespace {
@@ -22,6 +23,13 @@ INSTANTIATE_TEST_SUITE_P(Cpu, RealInputs, ::testing::Values(Family{cpu_backend()
 INSTANTIATE_TEST_SUITE_P(Emu32, RealInputs, ::testing::Values(Family{fmha_emu32_backend(), ""}),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Emu64, RealInputs, ::testing::Values(Family{fmha_emu64_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Library, ::testing::Values(Family{cpu_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Emu32, Library, ::testing::Values(Family{fmha_emu32_backend(), ""}),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Emu64, Library, ::testing::Values(Family{fmha_emu64_backend(), ""}),
                          ::testing::PrintToStringParamName());
 
 INSTANTIATE_TEST_SUITE_P(Emu32, KvCache, ::testing::Values(Family{fmha_emu32_backend(), ""}),

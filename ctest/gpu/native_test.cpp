@@ -5,6 +5,7 @@
 
 #include "family.hpp"
 #include "instance.hpp"
+#include "library_test.hpp"
 #include "run/stage.hpp"
 #include "variations.hpp"
 
@@ -84,6 +85,8 @@ INSTANTIATE_TEST_SUITE_P(Native, RealInputs,
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Native, KvCache, ::testing::ValuesIn(families_of(fmha_native_backend())),
                          ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Native, Library, ::testing::ValuesIn(families_of(fmha_native_backend())),
+                         ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Native, SplitKeys,
                          ::testing::Values(Family{fmha_native_backend(), "decode"}),
                          ::testing::PrintToStringParamName());
@@ -97,6 +100,7 @@ INSTANTIATE_TEST_SUITE_P(Native, WidenedForward,
 
 // A build with no GPU code has none.
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(KvCache);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Library);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Instance);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CrowdedInstance);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(RealInputs);
