@@ -44,6 +44,15 @@ class Abi(unittest.TestCase):
         self.assertIn("UNSUPPORTED", constants)
         self.hold([f"FMHA_{name} == {value}" for name, value in constants.items()])
 
+    def test_a_function_can_ask_for_each_feature_that_the_bridge_passes_on(self) -> None:
+        table = (ROOT / "kernels/variant/features.hpp").read_text()
+        names = set(re.findall(r'\{FMHA_FEATURE_\w+, "(\w+)"', table))
+        declaration = (PACKAGES / "fmha_bench/_declaration.py").read_text()
+        self.assertEqual(
+            names - set(re.findall(r'^    "(\w+)",$', declaration, re.MULTILINE)),
+            {"few_sms", "splits", "append"},
+        )
+
 
 if __name__ == "__main__":
     main()

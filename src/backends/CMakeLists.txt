@@ -17,7 +17,7 @@ add_library(fmha_backends STATIC
 target_include_directories(fmha_backends PUBLIC ..)
 target_link_libraries(fmha_backends
   PUBLIC fmha_kernels
-  PRIVATE fmt::fmt-header-only OpenMP::OpenMP_CXX)
+  PRIVATE fmha_features fmt::fmt-header-only OpenMP::OpenMP_CXX)
 # Strict ISO mode would otherwise forbid fused multiply-adds, and halve the speed.
 target_compile_options(fmha_backends PRIVATE -ffp-contract=fast)
 

@@ -12,4 +12,4 @@ add_library(fmha_fuzz STATIC
   trait.cpp)
 target_link_libraries(fmha_fuzz
   PUBLIC fmha_results fmha_run
-  PRIVATE fmha_quick_build fmt::fmt-header-only nlohmann_json::nlohmann_json)
+  PRIVATE fmha_features fmha_quick_build fmt::fmt-header-only nlohmann_json::nlohmann_json)

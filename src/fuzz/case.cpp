@@ -34,7 +34,7 @@ Case make_case(const Target& target, Recipe recipe, std::string kernel) {
 std::optional<std::string> why_unfit(const Case& one) {
   if (std::optional<std::string> fault = why_invalid(one.problem)) return fault;
   if (!one.focus || traits_of(one.problem, one.sm_count).contains(*one.focus)) return std::nullopt;
-  return std::string("the pinned flags leave no case for -focus=") + info_of(*one.focus).name +
+  return "the pinned flags leave no case for -focus=" + info_of(*one.focus).name +
          "; drop one of them";
 }
 

@@ -136,8 +136,9 @@ void draw_scores(Draft& draft, bool forward, Dice& dice) {
         mild && dice.chance(0.3) ? dice.among({0.001, 0.5, 1.0}) : dice.among({0.03, 0.1, 0.25});
     draft.put("scale", fmt::format("{}", negative ? -scale : scale));
   }
-  if (draft.uses(Trait::kSoftCap)) {
-    draft.put("logits_soft_cap", dice.among({"0.5", "2", "5", "30", "50"}));
+  for (const TraitInfo& info : all_traits()) {
+    if (info.flag != nullptr && draft.uses(info.trait))
+      draft.put(info.flag, dice.among(info.values));
   }
   if (draft.uses(Trait::kBias) || init == Init::kMaskedBias || (draft.pinned.dbias && !forward)) {
     draft.put("bias", dice.among({"e", "e:1", "e:2"}));

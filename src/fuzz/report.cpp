@@ -39,11 +39,11 @@ std::string kernel_table(const Tally& tally) {
 std::string trait_table(const Tally& tally) {
   std::vector<Column> columns = {{"cases with", Align::kLeft}};
   std::vector<Cells> rows;
-  for (const TraitInfo& info : all_traits()) rows.push_back({info.name});
-  for (const auto& [backend, counts] : tally.backends()) {
-    columns.push_back({backend});
-    for (const auto& [trait, cases] : counts.traits) {
-      rows[static_cast<int>(trait)].push_back(std::to_string(cases));
+  for (const auto& [backend, counts] : tally.backends()) columns.push_back({backend});
+  for (const TraitInfo& info : all_traits()) {
+    Cells& row = rows.emplace_back(Cells{info.name});
+    for (const auto& [backend, counts] : tally.backends()) {
+      row.push_back(std::to_string(counts.traits.at(info.trait)));
     }
   }
   return '\n' + format_table(columns, rows);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,21 +14,21 @@
 
 namespace fmha::fuzzing {
 
-enum class Trait {
-  kSequences,
-  kBias,
-  kAlibi,
-  kSoftCap,
-  kDropout,
-  kDeterministic,
-  kVColumns,
-  kNegativeScale,
-  kFewSms,
-  kFp8,
-  kSplits,
-  kPages,
-  kSlots,
-  kAppend,
+// One that stands for a feature has its bit, and is named here only if some draw must ask for it.
+enum class Trait : std::uint64_t {
+  kSequences = FMHA_FEATURE_SEQUENCES,
+  kBias = FMHA_FEATURE_BIAS,
+  kAlibi = FMHA_FEATURE_ALIBI,
+  kDropout = FMHA_FEATURE_DROPOUT,
+  kDeterministic = FMHA_FEATURE_DETERMINISTIC,
+  kVColumns = FMHA_FEATURE_V_COLUMNS,
+  kNegativeScale = FMHA_FEATURE_NEGATIVE_SCALE,
+  kFewSms = FMHA_FEATURE_SM_COUNT,
+  kFp8 = FMHA_FEATURE_WIDENS,
+  kSplits = FMHA_FEATURE_SPLITS,
+  kPages = FMHA_FEATURE_CACHE,
+  kAppend = FMHA_FEATURE_APPEND,
+  kSlots = std::uint64_t{1} << 32,
   kRope,
   kDecode
 };
@@ -43,10 +44,13 @@ inline constexpr std::int64_t kMostDecodeQueries = 16, kFewKeys = 64;
 struct TraitInfo {
   Trait trait;
   std::uint32_t feature;  // the fmha_feature that a kernel needs for it, or 0
-  const char* name;
+  std::string name;
   double odds;  // how often a case that may have it has it
   bool (*shows_in)(const Problem& problem, int sm_count);
   std::optional<fmha_direction> direction = {};
+  // Where one flag gives it, whatever the others are: that flag, and the values to draw among.
+  const char* flag = nullptr;
+  std::vector<const char*> values = {};
 };
 
 std::span<const TraitInfo> all_traits();

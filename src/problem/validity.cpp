@@ -64,9 +64,6 @@ Fault feature_fault(const Problem& p) {
   if (!(p.p_drop >= 0 && p.p_drop < 1)) {
     return fmt::format("-p_drop={} is out of range; use at least 0 and less than 1", p.p_drop);
   }
-  if (!(p.logits_soft_cap >= 0)) {
-    return fmt::format("-logits_soft_cap={} is negative; use 0 for none", p.logits_soft_cap);
-  }
   if (p.dbias && p.direction == Direction::kBackward && !is_elementwise(p.bias)) {
     return "-dbias=1 needs an elementwise bias; add -bias=e, e:1 or e:2, or leave -dbias out";
   }

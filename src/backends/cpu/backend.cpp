@@ -10,8 +10,10 @@
 
 #include "backends/cpu/cache.hpp"
 #include "backends/cpu/pass.hpp"
+#include "backends/cpu/scorer.hpp"
 #include "backends/registry.hpp"
 #include "fmha/boundary.hpp"
+#include "variant/features.hpp"
 
 namespace fmha::cpu {
 namespace {
@@ -21,13 +23,6 @@ using backends::Unsupported;
 
 constexpr std::int32_t kMaxHeadDim = 256;
 constexpr double kMaxRows = 0x1p48;  // keeps every count of elements and bytes within 63 bits
-
-constexpr std::uint32_t kFeatures =
-    FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_BIAS | FMHA_FEATURE_DBIAS | FMHA_FEATURE_ALIBI |
-    FMHA_FEATURE_SOFT_CAP | FMHA_FEATURE_DROPOUT | FMHA_FEATURE_DETERMINISTIC |
-    FMHA_FEATURE_V_COLUMNS | FMHA_FEATURE_NEGATIVE_SCALE | FMHA_FEATURE_SM_COUNT;
-constexpr std::uint32_t kForwardFeatures =
-    FMHA_FEATURE_SPLITS | FMHA_FEATURE_CACHE | FMHA_FEATURE_APPEND;
 
 struct Kernel {
   const char* name;
@@ -70,22 +65,10 @@ void check(const fmha_problem& p) {
 }
 
 void check_features(const fmha_problem& p, const backends::Sequences& sequences) {
-  if (!std::isfinite(p.soft_cap) || p.soft_cap < 0) {
-    throw std::invalid_argument(
-        fmt::format("soft_cap={} must be finite and not negative", p.soft_cap));
-  }
   if (p.drop_256ths < 0 || p.drop_256ths > 255) {
     throw std::invalid_argument(fmt::format("drop_256ths={} must be 0 to 255", p.drop_256ths));
   }
-  const bool has_matrix = p.bias_kind == FMHA_ELEMENTWISE_BIAS;
-  if (p.write_dbias != 0 && !has_matrix) {
-    throw std::invalid_argument("write_dbias needs an elementwise bias");
-  }
-  if (has_matrix && p.bias_columns < sequences.most_keys()) {
-    throw std::invalid_argument(
-        fmt::format("bias_columns={} is less than the {} keys of a sequence", p.bias_columns,
-                    sequences.most_keys()));
-  }
+  check_scoring(p, sequences);
 }
 
 const Kernel& choose(const fmha_problem& problem, const char* wanted) {
@@ -117,8 +100,8 @@ int kernel_info(std::size_t index, fmha_kernel_info* info) {
            .d_v = kMaxHeadDim,
            .tile_rows = static_cast<std::int32_t>(is_forward ? kResident : kStreamed),
            .tile_keys = static_cast<std::int32_t>(is_forward ? kStreamed : kResident),
-           .feature_bits = kFeatures | (is_forward ? kForwardFeatures : 0U) |
-                           (kernel.type == FMHA_BF16 ? +FMHA_FEATURE_WIDENS : 0U),
+           .feature_bits = kernels::features_in(kernel.direction) &
+                           ~(kernel.type == FMHA_BF16 ? 0U : +FMHA_FEATURE_WIDENS),
            .threads = 0,
            .shared_memory_bytes = 0,
            .never_run_on = nullptr};

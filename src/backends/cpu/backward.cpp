@@ -175,10 +175,10 @@ class GradientWorker {
     add_dq_in_turn(tile, keys, block.sequence.band);
   }
 
-  // Turns the scores and dP into the rounded P and dS. dbias is dS before the soft cap's slope.
+  // Turns the scores and dP into the rounded P and dS. dbias is dS before the scores' slope.
   void weigh(const Block& block) {
     const std::int64_t rows = block.queries.size();
-    if (!pass_.drops && !pass_.caps && problem_.write_dbias == 0) {
+    if (!pass_.drops && !pass_.has_slope && problem_.write_dbias == 0) {
       for (std::int64_t i = 0; i < rows; ++i) weigh_row<true>(block, i);
       return;
     }
@@ -191,7 +191,7 @@ class GradientWorker {
     for (std::int64_t i = 0; i < rows; ++i) {
       for (std::int64_t lane = 0; lane < block.keys.size(); lane += kLanes) {
         Floats ds = load(ds_.row(i) + lane);
-        if (pass_.caps) ds *= load(scorer_.cap_slope(i) + lane);
+        if (pass_.has_slope) ds *= load(scorer_.slope(i) + lane);
         store(round_unbounded(pass_.wide_type, ds), ds_.row(i) + lane);
       }
     }

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "fmha/boundary.hpp"
+#include "variant/features.hpp"
 
 namespace fmha::cpu {
 namespace {
@@ -15,6 +16,12 @@ Scales scales_of(const fmha_problem& problem, const float* given) {
   if (given == nullptr) throw std::invalid_argument("8-bit inputs need their scales");
   return {given[FMHA_SCALE_Q], given[FMHA_SCALE_K], given[FMHA_SCALE_V], given[FMHA_SCALE_O],
           given[FMHA_SCALE_DO]};
+}
+
+// The scale's sign is applied before them.
+std::uint32_t score_changes(const fmha_problem& problem) {
+  return kernels::features_needed(problem, false) & kernels::kScoreChanges &
+         ~FMHA_FEATURE_NEGATIVE_SCALE;
 }
 
 }  // namespace
@@ -37,8 +44,8 @@ Pass::Pass(const fmha_problem& problem, const backends::Sequences& sequences,
       wide_type(backends::wide_type(problem.input_type)),
       scales(scales_of(problem, buffers.scales)),
       product_scale(problem.scale * scales.q * scales.k),
-      caps(problem.soft_cap > 0),
-      rescores(caps || problem.bias_kind != FMHA_NO_BIAS),
+      has_slope((score_changes(problem) & ~kernels::kScoreTerms) != 0),
+      rescores(score_changes(problem) != 0),
       drops(problem.drop_256ths > 0),
       drop_gain(256.0F / static_cast<float>(256 - problem.drop_256ths)),
       sign(static_cast<float>((problem.scale > 0) - (problem.scale < 0))),

@@ -73,8 +73,8 @@ struct Pass {
   Scales scales;
   double product_scale;  // the softmax's, Q's and K's together
 
-  bool caps;
-  bool rescores;  // a score is more than a scaled product
+  bool has_slope;  // the derivative of a score by its scaled product is not 1
+  bool rescores;   // a score is more than a scaled product
   bool drops;
   float drop_gain;  // 1 over the keep probability
 

@@ -1,16 +1,37 @@
 #include "backends/cpu/scorer.hpp"
 
+#include <fmt/core.h>
+
 #include <cfloat>
+#include <cmath>
 #include <cstdlib>
+#include <stdexcept>
 
 #include "backends/cpu/simd.hpp"
 
 namespace fmha::cpu {
 
+void check_scoring(const fmha_problem& problem, const backends::Sequences& sequences) {
+  const fmha_problem& p = problem;
+  if (!std::isfinite(p.soft_cap) || p.soft_cap < 0) {
+    throw std::invalid_argument(
+        fmt::format("soft_cap={} must be finite and not negative", p.soft_cap));
+  }
+  const bool has_matrix = p.bias_kind == FMHA_ELEMENTWISE_BIAS;
+  if (p.write_dbias != 0 && !has_matrix) {
+    throw std::invalid_argument("write_dbias needs an elementwise bias");
+  }
+  if (has_matrix && p.bias_columns < sequences.most_keys()) {
+    throw std::invalid_argument(
+        fmt::format("bias_columns={} is less than the {} keys of a sequence", p.bias_columns,
+                    sequences.most_keys()));
+  }
+}
+
 Scorer::Scorer(const Pass& pass)
     : pass_(pass),
       bias_(pass.rescores ? kStreamed : 0, kResident),
-      cap_slope_(pass.caps ? kStreamed : 0, kResident) {}
+      slope_(pass.has_slope ? kStreamed : 0, kResident) {}
 
 void Scorer::score(const Block& block, Tile& products) {
   if (!pass_.rescores) return;
@@ -27,10 +48,10 @@ void Scorer::score(const Block& block, Tile& products) {
     for (std::int64_t lane = 0; lane < lanes; lane += kLanes) {
       Floats x = load(products.row(i) + lane) * scale;
       x = at_most(at_least(x, splat(-FLT_MAX)), splat(FLT_MAX));
-      if (pass_.caps) {
+      if (problem.soft_cap > 0) {
         const Capped capped = soft_cap(x, cap);
         x = capped.value;
-        store(capped.slope, cap_slope_.row(i) + lane);
+        store(capped.slope, slope_.row(i) + lane);
       }
       store(x + load(bias_.row(i) + lane), products.row(i) + lane);
     }

@@ -1,4 +1,4 @@
-// Turns products into scores where there is a soft cap or a bias.
+// Turns products into scores where those are more than scaled.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,9 @@
 
 namespace fmha::cpu {
 
+// Throws std::invalid_argument.
+void check_scoring(const fmha_problem& problem, const backends::Sequences& sequences);
+
 class Scorer {
  public:
   explicit Scorer(const Pass& pass);
@@ -15,15 +18,15 @@ class Scorer {
   // Scales, caps and biases a block's products in place. Does nothing unless `pass.rescores`.
   void score(const Block& block, Tile& products);
 
-  // The soft cap's derivative at the last block's scores, laid out as they are.
-  const float* cap_slope(std::int64_t i) const { return cap_slope_.row(i); }
+  // Where `pass.has_slope`: the derivative of the last block's scores, laid out as they are.
+  const float* slope(std::int64_t i) const { return slope_.row(i); }
 
  private:
   void read_bias(const Block& block);
   void compute_alibi(const Block& block);
 
   const Pass& pass_;
-  Tile bias_, cap_slope_;
+  Tile bias_, slope_;
 };
 
 }  // namespace fmha::cpu

@@ -122,7 +122,7 @@ Floats Scores::kept(std::int64_t row, std::int64_t lane) const {
 }
 
 Floats Scores::cap_slope(std::int64_t row, std::int64_t lane) const {
-  return job_.pass.caps ? cpu::load(scorer_.cap_slope(row) + lane) : cpu::splat(1);
+  return job_.pass.has_slope ? cpu::load(scorer_.slope(row) + lane) : cpu::splat(1);
 }
 
 Accumulator::Accumulator(const Job& job, std::int64_t columns, bool narrow)
