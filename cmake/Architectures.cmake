@@ -121,7 +121,7 @@ function(fmha_check_hipcc why_not name)
   execute_process(
     COMMAND ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd
             "${hipcc}" --offload-arch=${name} ${FMHA_HIP_FLAGS} -DFMHA_WITH_HIP "-I${sources}"
-            --cuda-device-only -S -x hip "${sources}/device/gpu/chores.cu" -o -
+            --cuda-device-only -S -x hip "${sources}/device/gpu/utility_kernels.cu" -o -
     RESULT_VARIABLE status OUTPUT_QUIET ERROR_VARIABLE errors)
   if(status EQUAL 0)
     return()

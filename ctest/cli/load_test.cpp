@@ -5,9 +5,9 @@
 #include <cstring>
 
 #include "cli/arguments.hpp"
+#include "operands/operands.hpp"
 #include "problem/text.hpp"
 #include "program.hpp"
-#include "run/operands.hpp"
 #include "sweep/sweep.hpp"
 
 namespace fmha::test {

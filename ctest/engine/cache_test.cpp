@@ -2,10 +2,10 @@
 #include <cmath>
 #include <set>
 
+#include "operands/operands.hpp"
 #include "problem/cache.hpp"
 #include "problem/flags.hpp"
 #include "run/interface.hpp"
-#include "run/operands.hpp"
 #include "runner_fixture.hpp"
 
 namespace fmha::testing {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "operands/roles.hpp"
 #include "run/interface.hpp"
 #include "run/oracle.hpp"
 #include "runner_fixture.hpp"

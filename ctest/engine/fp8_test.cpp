@@ -1,8 +1,8 @@
 // 8-bit inputs: their scales, what the reference is told, and the guards around a backend.
 #include <cmath>
 
+#include "operands/operands.hpp"
 #include "problem/flags.hpp"
-#include "run/operands.hpp"
 #include "runner_fixture.hpp"
 
 namespace fmha::testing {

@@ -5,9 +5,9 @@
 #include <numeric>
 #include <valarray>
 
+#include "operands/operands.hpp"
 #include "problem/flags.hpp"
 #include "problem/text.hpp"
-#include "run/operands.hpp"
 
 namespace fmha {
 namespace {

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <set>
 
+#include "operands/roles.hpp"
 #include "runner_fixture.hpp"
 
 namespace fmha::testing {

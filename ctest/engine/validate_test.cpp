@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "run/operands.hpp"
+#include "operands/operands.hpp"
 #include "validate/judge.hpp"
 #include "validate/spot_check.hpp"
 #include "variations.hpp"

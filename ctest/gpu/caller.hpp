@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "run/device_tensors.hpp"
+#include "operands/device_tensors.hpp"
 #include "run/oracle.hpp"
 
 namespace fmha::testing {

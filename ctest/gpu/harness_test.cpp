@@ -35,7 +35,7 @@ void clear(const void* buffer, std::size_t offset, std::size_t bytes, const Laun
   EXPECT_EQ(cudaMemsetAsync(start, 0, bytes, stream_of(launch)), cudaSuccess);
 }
 
-TEST(SerialDevice, SmallChoresGiveTheHostsBytes) {
+TEST(SerialDevice, UtilityKernelsGiveTheHostsBytes) {
   const auto gpu = open_gpu();
   const auto host = open_host();
   for (const std::size_t size : {2, 4102, 20'000'022}) {

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "family.hpp"
-#include "run/stage.hpp"
+#include "run/guarded_operands.hpp"
 
 namespace fmha::testing {
 namespace {
@@ -67,13 +67,13 @@ TEST_P(SplitKeys, RerunsOfSplitsGiveTheSameBits) {
        problems_of("fwd -b=2 -h=4 -h_k=1 -s=1 -s_k=600 -d=72 -num_splits=9,20 -lse")) {
     Operands operands(problem);
     for (const std::string& kernel : take_kernels(problem)) {
-      Stage stage(*device, operands, problem, kGuardBytes);
+      GuardedOperands guarded(*device, operands, problem, kGuardBytes);
       const Plan plan({GetParam().backend, kernel, 0}, problem);
-      std::set<Stage::Fingerprints> outcomes;
+      std::set<GuardedOperands::Fingerprints> outcomes;
       for (int run = 0; run < (device->asynchronous() ? 100 : 2); ++run) {
-        stage.poison(plan.info().workspace_bytes);
-        plan.run(stage.buffers(plan.info().workspace_bytes), device->stream());
-        outcomes.insert(stage.output_fingerprints());
+        guarded.poison(plan.info().workspace_bytes);
+        plan.run(guarded.buffers(plan.info().workspace_bytes), device->stream());
+        outcomes.insert(guarded.output_fingerprints());
       }
       EXPECT_EQ(outcomes.size(), 1) << kernel << ", " << flags_of(problem, {});
     }

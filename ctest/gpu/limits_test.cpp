@@ -1,8 +1,8 @@
 // Sizes that overflow a grid dimension, a 32-bit offset or a 32-bit counter, on each family.
 #include "family.hpp"
+#include "operands/device_tensors.hpp"
+#include "operands/length_tensors.hpp"
 #include "problem/text.hpp"
-#include "run/device_tensors.hpp"
-#include "run/length_tensors.hpp"
 #include "run/oracle.hpp"
 #include "validate/judge.hpp"
 

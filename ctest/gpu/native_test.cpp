@@ -6,7 +6,7 @@
 #include "family.hpp"
 #include "instance.hpp"
 #include "library_test.hpp"
-#include "run/stage.hpp"
+#include "run/guarded_operands.hpp"
 #include "variations.hpp"
 
 namespace fmha::testing {
@@ -56,20 +56,20 @@ TEST_P(CrowdedInstance, RerunsGiveTheSameBits) {
   const auto gpu = open_gpu();
   Operands operands(problem);
   if (!forward) run_forward(*gpu, fmha_native_backend(), operands);
-  Stage stage(*gpu, operands, problem, kGuardBytes);
+  GuardedOperands guarded(*gpu, operands, problem, kGuardBytes);
   const Plan plan({fmha_native_backend(), kernel.name, 0}, problem);
-  const fmha_buffers buffers = stage.buffers(plan.info().workspace_bytes);
+  const fmha_buffers buffers = guarded.buffers(plan.info().workspace_bytes);
   std::set<std::map<Role, std::uint64_t>> outcomes;
   for (int run = 0; run < kReruns; ++run) {
-    stage.poison(plan.info().workspace_bytes);
+    guarded.poison(plan.info().workspace_bytes);
     if (run % 2 == 0) gpu->evict_cache();  // changes who waits for whom
     plan.run(buffers, gpu->stream());
-    std::map<Role, std::uint64_t> digests = stage.output_digests();
+    std::map<Role, std::uint64_t> digests = guarded.output_digests();
     if (!problem.deterministic) digests.erase(Role::kDq);
     outcomes.insert(digests);
   }
   EXPECT_EQ(outcomes.size(), 1) << "different outcomes in " << kReruns << " runs";
-  EXPECT_EQ(stage.inspect().damage, std::nullopt);
+  EXPECT_EQ(guarded.inspect().damage, std::nullopt);
 }
 
 INSTANTIATE_TEST_SUITE_P(Native, Instance, ::testing::ValuesIn(targets_of(fmha_native_backend())),

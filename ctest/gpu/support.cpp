@@ -10,7 +10,7 @@
 #include "cli/arguments.hpp"
 #include "problem/flags.hpp"
 #include "problem/text.hpp"
-#include "run/stage.hpp"
+#include "run/guarded_operands.hpp"
 #include "sweep/sweep.hpp"
 
 namespace fmha::testing {
@@ -83,10 +83,10 @@ std::vector<Problem> problems_of(std::string_view flags) {
 
 void run_once(Device& device, const Candidate& candidate, Operands& operands,
               const Problem& problem) {
-  Stage stage(device, operands, problem, kGuardBytes);
+  GuardedOperands guarded(device, operands, problem, kGuardBytes);
   const Plan plan(candidate, problem);
-  plan.run(stage.buffers(plan.info().workspace_bytes), device.stream());
-  for (const Role role : outputs_of(problem)) stage.fetch(role);
+  plan.run(guarded.buffers(plan.info().workspace_bytes), device.stream());
+  for (const Role role : outputs_of(problem)) guarded.fetch(role);
 }
 
 void run_forward(Device& device, const fmha_backend* backend, Operands& operands) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "device/device.hpp"
-#include "run/operands.hpp"
+#include "operands/operands.hpp"
 #include "run/plan.hpp"
 #include "run/run.hpp"
 

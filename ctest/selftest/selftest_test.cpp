@@ -10,7 +10,7 @@
 
 #include "backends/registry.hpp"
 #include "cli/cli.hpp"
-#include "selftest/meddler.hpp"
+#include "selftest/launch_buffers.hpp"
 #include "selftest/report.hpp"
 #include "selftest/rivals.hpp"
 #include "selftest/tampered.hpp"
@@ -150,14 +150,14 @@ TEST(Selftest, NothingCountsAsCaughtWhereTheControlFails) {
 
 TEST(Selftest, ErrorOfThePlantedBackendIsNoCatch) {
   const Findings found = examine_one({"throws", Scene::kPlain, Direction::kForward,
-                                      +[](Meddler&) { throw std::runtime_error("no"); }});
+                                      +[](LaunchBuffers&) { throw std::runtime_error("no"); }});
   EXPECT_EQ(found.faults.at(0).result.status, Status::kError);
   EXPECT_TRUE(found.faults.at(0).control_passed);
   EXPECT_FALSE(found.passed());
 }
 
 TEST(Selftest, MeddlingThatChangesNothingPassesEveryRule) {
-  const auto harmless = +[](Meddler& launch) {
+  const auto harmless = +[](LaunchBuffers& launch) {
     launch.run_with(Role::kDo, scaled(launch.get(Role::kDo), -1));
     for (const Role role : outputs_of(launch.problem))
       launch.put(role, scaled(launch.get(role), -1));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ostream>
 
+#include "operands/roles.hpp"
 #include "results/variation.hpp"
 
 namespace fmha::cli {

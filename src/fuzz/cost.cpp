@@ -1,4 +1,5 @@
 #include "fuzz/cost.hpp"
+#include "operands/roles.hpp"
 
 #include <algorithm>
 

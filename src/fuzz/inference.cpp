@@ -8,7 +8,7 @@
 namespace fmha::fuzzing {
 namespace {
 
-const char* draw_narrow_precision(fmha_type of_kernel, Dice& dice) {
+const char* draw_fp8_precision(fmha_type of_kernel, Dice& dice) {
   if (of_kernel == FMHA_E5M2 || (of_kernel != FMHA_E4M3 && dice.chance(0.3))) return "bf8";
   return dice.among({"fp8", "fp8bf16"});
 }
@@ -29,7 +29,7 @@ std::int64_t draw_new_keys(Dice& dice) {
 void draw_precision(Draft& draft, Dice& dice) {
   const fmha_type type = draft.kernel.input_type;
   const char* wide = type == FMHA_FP16 ? "fp16" : "bf16";
-  draft.put("prec", draft.uses(Trait::kFp8) ? draw_narrow_precision(type, dice) : wide);
+  draft.put("prec", draft.uses(Trait::kFp8) ? draw_fp8_precision(type, dice) : wide);
 }
 
 // The small ranges saturate N(0,1), and the large ones leave it few codes.

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <set>
 
+#include "operands/roles.hpp"
 #include "problem/length_list.hpp"
 #include "problem/text.hpp"
 

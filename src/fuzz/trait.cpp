@@ -4,9 +4,9 @@
 #include <string>
 
 #include "fmha/boundary.hpp"
+#include "operands/roles.hpp"
 #include "problem/text.hpp"
 #include "run/interface.hpp"
-#include "run/roles.hpp"
 #include "variant/features.hpp"
 
 namespace fmha::fuzzing {

@@ -1,31 +1,19 @@
 add_library(fmha_run STATIC
   append_check.cpp
   appended_rows.cpp
+  backend_run.cpp
   budget.cpp
-  contest.cpp
-  device_tensors.cpp
   devices.cpp
   dump.cpp
-  examiner.cpp
-  input_axes.cpp
-  input_file.cpp
-  input_names.cpp
-  input_rows.cpp
-  input_sequences.cpp
+  guarded_operands.cpp
   interface.cpp
   kernel_filter.cpp
-  kv_cache.cpp
-  length_tensors.cpp
-  operands.cpp
   oracle.cpp
+  output_checker.cpp
   plan.cpp
   plan_timer.cpp
-  roles.cpp
-  rotation.cpp
-  run.cpp
-  scales.cpp
-  stage.cpp
-  trial.cpp)
+  problem_run.cpp
+  run.cpp)
 target_link_libraries(fmha_run
-  PUBLIC fmha_backends fmha_measure fmha_problem fmha_validate
+  PUBLIC fmha_backends fmha_measure fmha_operands fmha_problem fmha_validate
   PRIVATE fmha_results fmha::re2 fmt::fmt-header-only)

@@ -6,7 +6,7 @@
 #include <cfloat>
 #include <numbers>
 
-#include "run/rotation.hpp"
+#include "operands/rotation.hpp"
 
 namespace fmha {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "run/operands.hpp"
+#include "operands/operands.hpp"
 #include "validate/judge.hpp"
 
 namespace fmha {

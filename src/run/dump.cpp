@@ -6,13 +6,12 @@
 #include <list>
 #include <system_error>
 
+#include "operands/kv_cache.hpp"
+#include "operands/rotation.hpp"
 #include "problem/cache.hpp"
 #include "problem/flags.hpp"
 #include "problem/text.hpp"
 #include "results/files.hpp"
-#include "run/kv_cache.hpp"
-#include "run/rotation.hpp"
-#include "run/run.hpp"
 #include "tensors/safetensors.hpp"
 
 namespace fmha {

@@ -4,8 +4,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "operands/operands.hpp"
 #include "results/result.hpp"
-#include "run/operands.hpp"
 
 namespace fmha {
 

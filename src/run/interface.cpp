@@ -1,8 +1,8 @@
 #include "run/interface.hpp"
 
+#include "operands/roles.hpp"
 #include "problem/bounds.hpp"
 #include "problem/cache.hpp"
-#include "run/roles.hpp"
 
 namespace fmha {
 namespace {

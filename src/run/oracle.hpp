@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "operands/operands.hpp"
 #include "reference/reference.hpp"
-#include "run/operands.hpp"
 #include "run/run.hpp"
 
 namespace fmha {

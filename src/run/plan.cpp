@@ -9,9 +9,9 @@
 
 #include "fmha/boundary.hpp"
 #include "measure/host_clock.hpp"
+#include "operands/roles.hpp"
 #include "problem/bounds.hpp"
 #include "problem/text.hpp"
-#include "run/roles.hpp"
 
 namespace fmha {
 namespace {

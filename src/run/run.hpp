@@ -50,9 +50,6 @@ struct RunOptions {
       preferred;  // without a filter, kernels that go before their backends' choice
 };
 
-// Device and host memory that the tensors of a problem take, for -dry-run.
-double tensor_bytes(const Problem& problem);
-
 // Takes problems through backends. It keeps the last forward reference, so that the backward case
 // of the same problem does not compute it again.
 class Runner {

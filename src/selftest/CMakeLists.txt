@@ -1,7 +1,7 @@
 add_library(fmha_selftest STATIC
   cache_faults.cpp
   faults.cpp
-  meddler.cpp
+  launch_buffers.cpp
   planted.cpp
   report.cpp
   rivals.cpp

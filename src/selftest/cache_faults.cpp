@@ -6,7 +6,7 @@
 
 namespace fmha::selftest {
 
-void read_a_wrong_page(Meddler& launch) {
+void read_a_wrong_page(LaunchBuffers& launch) {
   const CacheMap map(launch.problem);
   std::vector<std::int32_t> table = map.block_table();
   table[1] = table[cache_extents(launch.problem).table_stride + 1];
@@ -17,7 +17,7 @@ void read_a_wrong_page(Meddler& launch) {
 }
 
 // The backend still turns a row by its own angles, so here it gets the difference.
-void turn_one_too_far(Meddler& launch, Role role) {
+void turn_one_too_far(LaunchBuffers& launch, Role role) {
   const Problem& p = launch.problem;
   const Tensor cosines = launch.get(Role::kRotaryCos);
   const Tensor sines = launch.get(Role::kRotarySin);
@@ -42,13 +42,13 @@ void turn_one_too_far(Meddler& launch, Role role) {
                   }));
 }
 
-void forget_to_append(Meddler& launch, Role role) {
+void forget_to_append(LaunchBuffers& launch, Role role) {
   const Tensor before = launch.get(role);
   launch.run();
   launch.put(role, before);
 }
 
-void append_one_row_early(Meddler& launch) {
+void append_one_row_early(LaunchBuffers& launch) {
   Tensor wrong[] = {launch.get(Role::kK), launch.get(Role::kV)};
   launch.run();
   for (Tensor* cache = wrong; const Role role : {Role::kK, Role::kV}) {

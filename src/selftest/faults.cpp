@@ -5,10 +5,10 @@
 #include <cstring>
 #include <numbers>
 
+#include "operands/length_tensors.hpp"
 #include "problem/bounds.hpp"
-#include "run/length_tensors.hpp"
 #include "selftest/cache_faults.hpp"
-#include "selftest/meddler.hpp"
+#include "selftest/launch_buffers.hpp"
 
 namespace fmha::selftest {
 namespace {
@@ -27,7 +27,7 @@ void ignore_padding_in_offsets(fmha_problem& p) {
   }
 }
 
-void leave_unwritten(Meddler& launch, Role role, std::int64_t last_rows) {
+void leave_unwritten(LaunchBuffers& launch, Role role, std::int64_t last_rows) {
   const Region rows =
       launch.region(role).last(last_rows * shape_of(launch.problem, role).row_bytes());
   const std::vector<std::byte> before = launch.read(rows);
@@ -35,22 +35,22 @@ void leave_unwritten(Meddler& launch, Role role, std::int64_t last_rows) {
   launch.write(rows, before.data());
 }
 
-void leave_unseen_keys(Meddler& launch) {
+void leave_unseen_keys(LaunchBuffers& launch) {
   const Problem& p = launch.problem;
   leave_unwritten(launch, Role::kDk, p.s_k - p.s - p.mask.right);
 }
 
 // Zeros, which is what a tile holds past the end of its tensor.
-void write_past(Meddler& launch, Region region, std::size_t bytes) {
+void write_past(LaunchBuffers& launch, Region region, std::size_t bytes) {
   launch.run();
   launch.write({region.data() + region.size(), bytes}, std::vector<std::byte>(bytes).data());
 }
 
-void write_row_past_o(Meddler& launch) {
+void write_row_past_o(LaunchBuffers& launch) {
   write_past(launch, launch.region(Role::kO), shape_of(launch.problem, Role::kO).row_bytes());
 }
 
-void replay_first_answer(Meddler& launch) {
+void replay_first_answer(LaunchBuffers& launch) {
   if (launch.number == 0) {
     launch.run();
     for (const Role role : outputs_of(launch.problem)) {
@@ -60,29 +60,29 @@ void replay_first_answer(Meddler& launch) {
   for (const auto& [role, answer] : launch.memory) launch.put(role, answer);
 }
 
-void skip_later_launches(Meddler& launch) {
+void skip_later_launches(LaunchBuffers& launch) {
   if (launch.number == 0) launch.run();
 }
 
-void keep_first_lengths(Meddler& launch) {
+void keep_first_lengths(LaunchBuffers& launch) {
   if (launch.number == 0)
     launch.memory.insert_or_assign(Role::kSeqlensK, launch.get(Role::kSeqlensK));
   launch.run_with(Role::kSeqlensK, launch.memory.at(Role::kSeqlensK));
 }
 
-void take_bound_as_lengths(Meddler& launch) {
+void take_bound_as_lengths(LaunchBuffers& launch) {
   Problem whole = launch.problem;
   whole.seqlens_k.assign(whole.b, length_bounds(whole).keys);
   launch.run_with(Role::kSeqlensK, length_tensor(whole, Role::kSeqlensK));
 }
 
-void zero_dq(Meddler& launch) {
+void zero_dq(LaunchBuffers& launch) {
   launch.run();
   launch.put(Role::kDq, scaled(launch.get(Role::kDq), 0));
 }
 
 // It clears its fp32 sum of dQ after use, and trusts that it is still clear at the next launch.
-void trust_the_workspace(Meddler& launch) {
+void trust_the_workspace(LaunchBuffers& launch) {
   std::vector<float> sum(launch.scratch.size() / sizeof(float));
   std::memcpy(sum.data(), launch.read(launch.scratch).data(), launch.scratch.size());
   launch.run();
@@ -95,7 +95,7 @@ void trust_the_workspace(Meddler& launch) {
 }
 
 // Of four query heads in two groups, the middle two then read each other's KV head.
-void take_kv_head_by_remainder(Meddler& launch) {
+void take_kv_head_by_remainder(LaunchBuffers& launch) {
   const auto swapped = [&, s = launch.problem.s](Role role) {
     constexpr std::int64_t kHeads[] = {0, 2, 1, 3};
     return reordered(launch.get(role), [&](auto row) { return kHeads[row / s] * s + row % s; });
@@ -105,7 +105,7 @@ void take_kv_head_by_remainder(Meddler& launch) {
 }
 
 // Each head stores its dK over that of the one before.
-void keep_last_dk_of_group(Meddler& launch) {
+void keep_last_dk_of_group(LaunchBuffers& launch) {
   const Problem& p = launch.problem;
   const std::int64_t group = p.h / p.h_k;
   launch.run_with(Role::kDo, changed(launch.get(Role::kDo), [&](auto row, std::span<float> values) {
@@ -117,7 +117,7 @@ void keep_last_dk_of_group(Meddler& launch) {
 }
 
 // The paper's series holds only for a power of two of heads.
-void use_one_series_of_slopes(Meddler& launch) {
+void use_one_series_of_slopes(LaunchBuffers& launch) {
   const auto heads = static_cast<float>(launch.problem.h);
   launch.run_with(Role::kSlopes,
                   changed(launch.get(Role::kSlopes), [&](auto head, std::span<float> slope) {
@@ -125,11 +125,11 @@ void use_one_series_of_slopes(Meddler& launch) {
                   }));
 }
 
-void scale_input(Meddler& launch, Role role, double factor) {
+void scale_input(LaunchBuffers& launch, Role role, double factor) {
   launch.run_with(role, scaled(launch.get(role), factor));
 }
 
-void zero_padding_in_place(Meddler& launch) {
+void zero_padding_in_place(LaunchBuffers& launch) {
   launch.put(Role::kV, without_nans(launch.get(Role::kV)));
   launch.run();
 }
@@ -137,7 +137,7 @@ void zero_padding_in_place(Meddler& launch) {
 // Which tile of keys adds to dQ first is up to a scheduler, and may stay the same for many
 // launches. Here it never does: the keys are rotated by a tile more each time, which with no mask
 // changes nothing but the order of dQ's sum.
-void add_in_another_order(Meddler& launch) {
+void add_in_another_order(LaunchBuffers& launch) {
   const std::int64_t keys = launch.problem.s_k;
   const std::int64_t turn = launch.number * kKeyTile % keys;
   const auto rotate = [&](Role role, std::int64_t by) {
@@ -151,7 +151,7 @@ void add_in_another_order(Meddler& launch) {
 
 // FMHA_SCALE_COUNT stands for no scale.
 template <fmha_scale Own, fmha_scale Used = FMHA_SCALE_COUNT>
-void use_scale(Meddler& launch) {
+void use_scale(LaunchBuffers& launch) {
   launch.run_with(Role::kScales, changed(launch.get(Role::kScales), [](auto, std::span<float> all) {
                     all[Own] = Used == FMHA_SCALE_COUNT ? 1 : all[Used];
                   }));
@@ -163,7 +163,7 @@ void read_as_other_type(fmha_problem& p) {
 }
 
 // 8-bit tensor cores want P's columns in another order than that in which they give the scores.
-void mismatch_weights_and_values(Meddler& launch) {
+void mismatch_weights_and_values(LaunchBuffers& launch) {
   const std::int64_t whole = launch.problem.s_k / 16 * 16;
   launch.run_with(Role::kV, reordered(launch.get(Role::kV), [&](auto row) {
                     constexpr std::int64_t kOrder[] = {0, 1, 8,  9,  2, 3, 10, 11,
@@ -172,7 +172,7 @@ void mismatch_weights_and_values(Meddler& launch) {
                   }));
 }
 
-void overflow_to_nan(Meddler& launch) {
+void overflow_to_nan(LaunchBuffers& launch) {
   launch.run();
   const float largest = largest_of(output_element(launch.problem.prec));
   launch.put(Role::kO, changed(launch.get(Role::kO), [&](auto, std::span<float> values) {
@@ -191,7 +191,7 @@ constexpr Fault kFaults[] = {
      +[](fmha_problem& p) { p.s_k = (p.s_k - 1) / kKeyTile * kKeyTile; }},
     {"last 8 channels of Q K dropped", kPlain, kFwd, +[](fmha_problem& p) { p.d -= 8; }},
     {"last row of O unwritten", kPlain, kFwd,
-     +[](Meddler& launch) { leave_unwritten(launch, Role::kO, 1); }},
+     +[](LaunchBuffers& launch) { leave_unwritten(launch, Role::kO, 1); }},
     {"a row written past O", kPlain, kFwd, write_row_past_o},
     {"cached answer", kPlain, kFwd, replay_first_answer},
     {"later launches do nothing", kPlain, kFwd, skip_later_launches},
@@ -204,10 +204,11 @@ constexpr Fault kFaults[] = {
     {"LSE in base 2", kPlain, kFwd, Flaw::kLseInBase2},
     {"LSE rounded to 16 bits", kPlain, kFwd, Flaw::kNarrowLse},
     {"dQ all zeros", kPlain, kBwd, zero_dq},
-    {"delta left out", kPlain, kBwd, +[](Meddler& launch) { scale_input(launch, Role::kO, 0); }},
+    {"delta left out", kPlain, kBwd,
+     +[](LaunchBuffers& launch) { scale_input(launch, Role::kO, 0); }},
     {"workspace taken to be zero", kPlain, kBwd, trust_the_workspace},
     {"a word written past the workspace", kPlain, kBwd,
-     +[](Meddler& launch) { write_past(launch, launch.scratch, 4); }},
+     +[](LaunchBuffers& launch) { write_past(launch, launch.scratch, 4); }},
     {"dK, dV accumulated in 16 bits", kPlain, kBwd, Flaw::kNarrowKeySums, kEightBits},
     {"dS truncated, not rounded", kPlain, kBwd, Flaw::kTruncatedDs},
     {"last tile of queries dropped", kPlain, kBwd, Flaw::kSkippedQueryTile},
@@ -240,7 +241,7 @@ constexpr Fault kFaults[] = {
 
     {"ALiBi slopes wrong for 3 heads", kAlibi, kFwd, use_one_series_of_slopes},
     {"ALiBi not brought to base 2", kAlibi, kFwd,
-     +[](Meddler& launch) { scale_input(launch, Role::kSlopes, std::numbers::ln2); }},
+     +[](LaunchBuffers& launch) { scale_input(launch, Role::kSlopes, std::numbers::ln2); }},
 
     {"soft cap ignored", kSoftCap, kFwd, +[](fmha_problem& p) { p.soft_cap = 0; }},
     {"soft cap before the scale", kSoftCap, kFwd, +[](fmha_problem& p) { p.soft_cap *= p.scale; }},
@@ -249,7 +250,9 @@ constexpr Fault kFaults[] = {
 
     {"head 0's bias for all heads", kBias, kFwd, +[](fmha_problem& p) { p.bias.head = 0; }},
     {"bias added before the scale", kBias, kFwd,
-     +[](Meddler& launch) { scale_input(launch, Role::kBias, softmax_scale(launch.problem)); }},
+     +[](LaunchBuffers& launch) {
+       scale_input(launch, Role::kBias, softmax_scale(launch.problem));
+     }},
     {"dbias times the scale", kBias, kBwd, Flaw::kScaledDbias},
     {"dbias of hidden tiles unwritten", kBias, kBwd, Flaw::kHiddenDbiasUnwritten},
 
@@ -276,14 +279,14 @@ constexpr Fault kFaults[] = {
 
     {"cache_batch_idx ignored", kAppend, kFwd, +[](fmha_problem& p) { p.indexed = 0; }},
     {"RoPE position of Q off by one", kAppend, kFwd,
-     +[](Meddler& launch) { turn_one_too_far(launch, Role::kQ); }},
+     +[](LaunchBuffers& launch) { turn_one_too_far(launch, Role::kQ); }},
     {"RoPE position of new K off by one", kAppend, kFwd,
-     +[](Meddler& launch) { turn_one_too_far(launch, Role::kKNew); }},
+     +[](LaunchBuffers& launch) { turn_one_too_far(launch, Role::kKNew); }},
     {"RoPE not interleaved", kAppend, kFwd, +[](fmha_problem& p) { p.rotary_interleaved = 0; }},
     {"new K used but not appended", kAppend, kFwd,
-     +[](Meddler& launch) { forget_to_append(launch, Role::kK); }},
+     +[](LaunchBuffers& launch) { forget_to_append(launch, Role::kK); }},
     {"new V used but not appended", kAppend, kFwd,
-     +[](Meddler& launch) { forget_to_append(launch, Role::kV); }},
+     +[](LaunchBuffers& launch) { forget_to_append(launch, Role::kV); }},
     {"append lands one row early", kAppend, kFwd, append_one_row_early},
 
     {"fp8 scale of Q missing", kScaled, kFwd, use_scale<FMHA_SCALE_Q>},

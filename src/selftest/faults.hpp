@@ -10,12 +10,12 @@
 
 namespace fmha::selftest {
 
-class Meddler;
+class LaunchBuffers;
 
 // These two are planted around a real backend: it is asked the wrong problem, or something is done
 // to the buffers around each launch.
 using WrongProblem = void (*)(fmha_problem& problem);
-using WrongLaunch = void (*)(Meddler& launch);
+using WrongLaunch = void (*)(LaunchBuffers& launch);
 
 enum class Hider { kNothing, kE5m2, kEightBits };
 

@@ -20,7 +20,7 @@ Planted::Planted(const fmha_backend* host, const Fault* fault, Problem problem, 
   } else if (fault != nullptr && std::holds_alternative<WrongProblem>(fault->means)) {
     on_prepare = std::get<WrongProblem>(fault->means);
   } else if (fault != nullptr) {
-    meddle(std::get<WrongLaunch>(fault->means), devices.of(*host));
+    wrap_launches(std::get<WrongLaunch>(fault->means), devices.of(*host));
     if (fault->also != nullptr) on_prepare = fault->also;
   }
 }
@@ -40,13 +40,13 @@ void Planted::simulate(Flaw flaw) {
   on_launch = [=](const Launch& launch) { pass(launch.problem, launch.buffers, flaw); };
 }
 
-void Planted::meddle(WrongLaunch act, Device& device) {
+void Planted::wrap_launches(WrongLaunch act, Device& device) {
   extra_workspace = sizeof(float) * shape_of(problem, Role::kQ).elements();
   on_launch = [this, act, &device](const Launch& launch) {
     const Region scratch(static_cast<std::byte*>(launch.buffers.workspace) + honest_workspace_,
                          extra_workspace);
-    Meddler meddler(device, problem, launch, scratch, memory_);
-    act(meddler);
+    LaunchBuffers buffers(device, problem, launch, scratch, memory_);
+    act(buffers);
   };
 }
 

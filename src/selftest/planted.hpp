@@ -2,7 +2,7 @@
 
 #include "run/devices.hpp"
 #include "selftest/faults.hpp"
-#include "selftest/meddler.hpp"
+#include "selftest/launch_buffers.hpp"
 #include "selftest/tampered.hpp"
 
 namespace fmha::selftest {
@@ -22,10 +22,10 @@ class Planted final : public Tampered {
 
  private:
   void simulate(Flaw flaw);
-  void meddle(WrongLaunch act, Device& device);
+  void wrap_launches(WrongLaunch act, Device& device);
 
   mutable std::uint64_t honest_workspace_ = 0;
-  Meddler::Memory memory_;
+  LaunchBuffers::Memory memory_;
 };
 
 }  // namespace fmha::selftest

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "run/device_tensors.hpp"
+#include "operands/device_tensors.hpp"
 #include "run/plan.hpp"
-#include "selftest/meddler.hpp"
+#include "selftest/launch_buffers.hpp"
 
 namespace fmha::selftest {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <string_view>
 
+#include "operands/operands.hpp"
 #include "run/devices.hpp"
-#include "run/operands.hpp"
 #include "run/oracle.hpp"
 
 namespace fmha::selftest {

@@ -14,10 +14,10 @@ namespace fmha::selftest {
 namespace {
 
 // The backends of one scene, in both directions, so that they share its references.
-class Examination {
+class SceneRun {
  public:
-  Examination(std::span<const Fault> scene, const Problem& size, const fmha_backend& backend,
-              Verify verify)
+  SceneRun(std::span<const Fault> scene, const Problem& size, const fmha_backend& backend,
+           Verify verify)
       : verify_(verify) {
     for (const Fault& fault : scene) {
       const Problem problem = problem_of(fault.scene, fault.direction, size);
@@ -138,7 +138,7 @@ bool Findings::passed() const { return std::ranges::all_of(faults, &Finding::sat
 
 Findings examine(std::span<const Fault> scene, const Problem& size, const fmha_backend& backend,
                  Verify verify) {
-  return Examination(scene, size, backend, verify).run();
+  return SceneRun(scene, size, backend, verify).run();
 }
 
 std::vector<std::span<const Fault>> faults_by_scene() {

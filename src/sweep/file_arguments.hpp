@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "run/input_file.hpp"
+#include "operands/input_file.hpp"
 
 namespace fmha {
 

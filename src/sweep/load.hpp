@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "run/input_file.hpp"
+#include "operands/input_file.hpp"
 #include "sweep/flags.hpp"
 
 namespace fmha {

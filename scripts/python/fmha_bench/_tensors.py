@@ -55,18 +55,18 @@ def inputs_of(p: abi.Problem) -> dict[str, Layout]:
         "k": _strided(p, "k", (*keys, p.d)),
         "v": _strided(p, "v", (*keys, p.d_v)),
     }
-    narrow = p.input_type in (abi.E4M3, abi.E5M2)
+    fp8 = p.input_type in (abi.E4M3, abi.E5M2)
     if p.direction == abi.BACKWARD:
         layouts["d_o"] = _strided(p, "d_o", (p.b, p.h, p.s, p.d_v))
     if p.bias_kind == abi.ELEMENTWISE_BIAS:
-        wide = abi.BF16 if narrow else p.input_type
+        wide = abi.BF16 if fp8 else p.input_type
         layouts["bias"] = _strided(p, "bias", (p.b, p.h, p.s, p.bias_columns), wide)
     if p.bias_kind == abi.ALIBI:
         layouts["alibi_slopes"] = Layout(torch.float32, (sequences, p.h), (p.alibi_stride, 1))
     if p.page_rows:
         table = (sequences, p.table_stride)
         layouts["block_table"] = Layout(torch.int32, table, (p.table_stride, 1))
-    if narrow:
+    if fp8:
         layouts["scales"] = Layout(torch.float32, (abi.SCALE_O + 1,), (1,))
     return layouts
 

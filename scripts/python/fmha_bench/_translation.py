@@ -41,14 +41,14 @@ def describe(p: abi.Problem, device: torch.device) -> Problem:
 
 def admit(p: abi.Problem, sm_count: int, problem: Problem, taken: frozenset[Feature]) -> None:
     """Declines a problem that the function has not asked for."""
-    narrow = p.input_type in (abi.E4M3, abi.E5M2)
+    fp8 = p.input_type in (abi.E4M3, abi.E5M2)
     beyond = {
         "-cache_batch_idx": p.indexed,
         "-s_knew": p.new_keys,
         "-rotary_dim": p.rotary_dim,
         "-num_splits above 1": p.num_splits > 1,
         "-sm-count": sm_count,
-        "8-bit backward": narrow and problem.backward,  # autograd would round gradients to 8 bits
+        "8-bit backward": fp8 and problem.backward,  # autograd would round gradients to 8 bits
     }
     for what, present in beyond.items():
         require(not present, f"no Python backend takes {what}")
@@ -64,7 +64,7 @@ def admit(p: abi.Problem, sm_count: int, problem: Problem, taken: frozenset[Feat
         "deterministic": p.deterministic,
         "sequences": p.sequence_count and not p.device_lengths,
         "pages": p.page_rows,
-        "fp8": narrow,
+        "fp8": fp8,
         "v_columns": p.v.column != 1,
         "negative_scale": p.scale < 0,
         "empty": any(0 in pair for pair in _lengths(p)),

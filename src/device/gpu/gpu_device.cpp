@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "device/device.hpp"
-#include "device/gpu/chores.hpp"
+#include "device/gpu/utility_kernels.hpp"
 #include "device/hardware.hpp"
 #include "device/recycler.hpp"
 #include "device/sensors.hpp"
@@ -44,7 +44,7 @@ Event make_event() {
 class GpuDevice final : public Device {
  public:
   GpuDevice() {
-    load_chores(model_);
+    load_utility_kernels(model_);
     std::ranges::generate(marks_, make_event);
     gate_.reset(new (allocate_mapped(sizeof(Gate))) Gate{});
     sums_.reset(allocate_fresh(kMostFingerprints * sizeof(std::uint64_t)));
@@ -124,17 +124,17 @@ class GpuDevice final : public Device {
   }
 
   void crowd(double share, double span_ms, std::uint64_t seed) override {
-    constexpr double kHeadStartMs = 0.03;  // for the squatters to settle in
+    constexpr double kHeadStartMs = 0.03;  // for the idle blocks to settle in
     constexpr double kLeastStayMs = 0.15;  // for the host to enqueue what they are to delay
     check(FMHA_GPU(EventRecord)(fork_.get(), stream_.get()), "recording an event");
     check(FMHA_GPU(StreamWaitEvent)(side_stream_.get(), fork_.get(), 0), "waiting for an event");
-    squat({.blocks = static_cast<int>(std::ceil(share * model_.processors)),
-           .shared_bytes = model_.shared_bytes,
-           .least = ticks_in(kLeastStayMs),
-           .spread = ticks_in(span_ms),
-           .seed = seed},
-          side_stream_.get());
-    squat({.least = ticks_in(kHeadStartMs)}, stream_.get());
+    occupy({.blocks = static_cast<int>(std::ceil(share * model_.processors)),
+            .shared_bytes = model_.shared_bytes,
+            .least = ticks_in(kLeastStayMs),
+            .spread = ticks_in(span_ms),
+            .seed = seed},
+           side_stream_.get());
+    occupy({.least = ticks_in(kHeadStartMs)}, stream_.get());
   }
 
   void evict_cache() override {

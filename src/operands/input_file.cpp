@@ -1,0 +1,219 @@
+#include "operands/input_file.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <mutex>
+
+#include "operands/scales.hpp"
+#include "problem/cache.hpp"
+#include "problem/text.hpp"
+#include "tensors/fill.hpp"
+
+namespace fmha {
+namespace {
+
+using Text = std::string_view;
+using Axes = std::array<std::int64_t, 4>;
+
+struct Kind {
+  Role role;
+  std::array<Text, 4> flags;  // that set its axes
+};
+
+constexpr Kind kKinds[] = {
+    {Role::kQ, {"b", "h", "s", "d"}},       {Role::kK, {"b", "h_k", "s_k", "d"}},
+    {Role::kV, {"b", "h_k", "s_k", "d_v"}}, {Role::kDo, {"b", "h", "s", "d_v"}},
+    {Role::kBias, {"b", "h", "s", "s_k"}},  {Role::kSlopes, {"b", "h"}}};
+
+const Kind& kind_of(Role role) { return *std::ranges::find(kKinds, role, &Kind::role); }
+
+Axes axes_of(const Shape& shape) { return {shape.batch, shape.heads, shape.rows, shape.columns}; }
+
+Problem without_pads(Problem problem) {
+  problem.s_qpad.clear();
+  return with_keys_in_order(std::move(problem));
+}
+
+void check_shape(const Problem& unpadded, const Kind& kind, const StoredInput& input) {
+  const Axes has = axes_of(input.shape);
+  const Axes needs = axes_of(shape_of(unpadded, kind.role));
+  const bool broadcasts = kind.role == Role::kBias || kind.role == Role::kSlopes;
+  for (std::size_t axis = 0; axis < has.size(); ++axis) {
+    if (has[axis] == needs[axis] || (broadcasts && axis < 3 && has[axis] == 1)) continue;
+    const Text flag = kind.flags[axis];
+    const bool packed = unpadded.group_mode && axis == 0 && !broadcasts;
+    throw BadTensorFile(fmt::format(
+        "tensor '{}' has {} = {}, but the flags and the other tensors need {}{}; leave out -{}, or "
+        "save it in sizes that agree",
+        input.name, flag, has[axis], needs[axis],
+        unpadded.group_mode ? ", with the sequences packed" : "",
+        packed ? "mode" : (broadcasts && axis < 2 ? "bias" : flag)));
+  }
+}
+
+void check_lengths(const Problem& p, const StoredList& stored, bool of_queries) {
+  if (stored.values.empty()) return;
+  const std::vector<std::int64_t>& listed = of_queries ? p.seqlens_q : p.seqlens_k;
+  const auto is_nominal = [&](std::int64_t rows) { return rows == (of_queries ? p.s : p.s_k); };
+  if (listed.empty()
+          ? std::ssize(stored.values) == p.b && std::ranges::all_of(stored.values, is_nominal)
+          : stored.values == listed) {
+    return;
+  }
+  throw BadTensorFile(
+      fmt::format("tensor '{}' lists the lengths {}, and the flags give others; leave out -b, {}",
+                  stored.name, excerpt(fmt::format("{}", fmt::join(stored.values, ":"))),
+                  of_queries ? "-s and -q_eff_lens" : "-s_k and -kv_eff_lens"));
+}
+
+// The least magnitude that rounds to infinity. The 8-bit floats saturate.
+float overflow_of(Element element) {
+  if (element == Element::kFp32 || is_8_bit_float(element)) return INFINITY;
+  return element == Element::kFp16 ? 65520.0F : 0x1.ffp127F;
+}
+
+struct Unfit {
+  std::int64_t row, column;
+  float value;
+};
+
+[[noreturn]] void refuse_value(const Problem& p, const StoredInput& input, Unfit unfit) {
+  const std::int64_t head = unfit.row / input.shape.rows;
+  const std::string way_out =
+      std::isfinite(unfit.value)
+          ? fmt::format("which overflows {}; {}save smaller values", to_text(p.prec),
+                        p.prec == Precision::kFp16 ? "use -prec=bf16, or " : "")
+          : "so no result could be judged; save finite values, or if that is padding, give the "
+            "lengths that count as seqlens_q and seqlens_k";
+  throw BadTensorFile(fmt::format("tensor '{}' has {} at [{}, {}, {}, {}] of b, h, s, d, {}",
+                                  input.name, unfit.value, head / input.shape.heads,
+                                  head % input.shape.heads, unfit.row % input.shape.rows,
+                                  unfit.column, way_out));
+}
+
+// The row of `has` for one of `logical`, which repeats it along its axes of size 1.
+std::int64_t broadcast_row(const Shape& has, const Shape& logical, std::int64_t row) {
+  const std::int64_t head = row / logical.rows;
+  return (head / logical.heads % has.batch * has.heads + head % logical.heads % has.heads) *
+             has.rows +
+         row % logical.rows % has.rows;
+}
+
+// A mask of integers becomes a bias of 0 and -inf.
+void read_row(const Tensor& stored, std::int64_t row, std::span<float> values) {
+  stored.read_rows(row, values);
+  const Element element = stored.shape().element;
+  if (element != Element::kUint8 && element != Element::kInt32 && element != Element::kUint64)
+    return;
+  for (float& value : values) value = value != 0 ? 0 : -INFINITY;
+}
+
+}  // namespace
+
+InputFile::InputFile(TensorFile file, std::optional<Layout> axes, std::string_view ignored)
+    : file_(std::move(file)), names_(header(), ignored) {
+  const StoredSequences sequences = read_sequences(file_, names_);
+  contents_ = arrange(read_views(header(), names_, sequences, axes), sequences);
+  for (const auto& [role, part] :
+       {std::pair(Role::kQ, Part::kQScale), std::pair(Role::kK, Part::kKScale),
+        std::pair(Role::kV, Part::kVScale), std::pair(Role::kDo, Part::kDoScale)}) {
+    if (find(role) == nullptr || !names_.has(part)) continue;
+    StoredInput& input = contents_.inputs.at(role);
+    if (!is_8_bit_float(input.shape.element)) continue;
+    input.scale_name = names_[part];
+    input.shape.scale = file_.read_scale(input.scale_name);
+  }
+}
+
+InputFile::InputFile(const Problem& problem)
+    : InputFile(TensorFile(problem.load), problem.load_axes, problem.load_ignore) {}
+
+const StoredInput* InputFile::find(Role role) const {
+  return contents_.inputs.contains(role) ? &contents_.inputs.at(role) : nullptr;
+}
+
+std::vector<const StoredInput*> InputFile::terms(Role role) const {
+  std::vector<const StoredInput*> all;
+  if (const StoredInput* const input = find(role)) all.push_back(input);
+  if (role == Role::kBias && contents_.mask) all.push_back(&*contents_.mask);
+  return all;
+}
+
+std::vector<Role> InputFile::supplied(const Problem& problem) const {
+  std::vector<Role> roles = inputs_of(problem);
+  std::erase_if(roles, [&](Role role) {
+    return terms(role).empty() || style_of(problem, role) != Style::kAsInit;
+  });
+  return roles;
+}
+
+void InputFile::check_shapes(const Problem& problem) const {
+  const Problem unpadded = without_pads(problem);
+  for (const Role role : supplied(problem)) {
+    for (const StoredInput* term : terms(role)) check_shape(unpadded, kind_of(role), *term);
+  }
+  check_lengths(problem, contents_.query_lengths, true);
+  check_lengths(problem, contents_.key_lengths, false);
+}
+
+void InputFile::check_values(const Problem& problem, Role role) {
+  convert(without_pads(problem), role, nullptr);
+}
+
+void InputFile::fill(const Problem& problem, Role role, Tensor& tensor) {
+  const Shape& stored = terms(role).front()->shape;
+  if (const Element element = tensor.shape().element; is_8_bit_float(element)) {
+    if (const std::optional<double> range = given_range(problem, role)) {
+      tensor.set_scale(scale_for(element, *range));
+    } else {
+      tensor.set_scale(stored.element == element
+                           ? stored.scale
+                           : scale_for(element, convert(problem, role, nullptr)));
+    }
+  }
+  convert(problem, role, &tensor);
+}
+
+float InputFile::convert(const Problem& problem, Role role, Tensor* tensor) {
+  const std::vector<const StoredInput*> inputs = terms(role);
+  std::vector<Tensor> stored;
+  stored.reserve(inputs.size());
+  for (const StoredInput* input : inputs) stored.push_back(gather(file_, *input));
+  const Shape shape = shape_of(problem, role);
+  const Padding padding = padding_of(problem, role);
+  const float overflow = overflow_of(shape.element);
+  // A bias hides a score with -inf, or with a number that rounds to it.
+  const auto fits = [&](float value) {
+    return value < overflow && (value > -overflow || role == Role::kBias);
+  };
+  std::mutex mutex;
+  std::optional<std::pair<std::size_t, Unfit>> first;  // with its term
+  std::atomic<float> largest = 0;
+  for_each_row(shape, [&](std::int64_t index, std::span<float> values) {
+    const auto [logical, columns] = padding.row(index);
+    std::vector<float> addend;
+    for (std::size_t term = 0; term < stored.size() && columns > 0; ++term) {
+      const Shape& has = stored[term].shape();
+      const std::int64_t row = broadcast_row(has, padding.logical_shape(), logical);
+      if (term > 0) addend.assign(values.begin(), values.begin() + columns);
+      read_row(stored[term], row, values.first(has.columns));
+      std::ranges::transform(addend, values, values.begin(), std::plus());
+      const auto column = std::ranges::find_if_not(values.first(columns), fits) - values.begin();
+      if (column == columns) continue;
+      const std::scoped_lock lock(mutex);
+      if (!first || row < first->second.row) first = {term, {row, column, values[column]}};
+      break;
+    }
+    std::ranges::fill(values.subspan(columns), NAN);
+    raise_to_largest(largest, values);
+    if (tensor != nullptr) tensor->write_rows(index, values);
+  });
+  if (first) refuse_value(problem, *inputs[first->first], first->second);
+  return largest;
+}
+
+}  // namespace fmha

@@ -1,0 +1,245 @@
+#include "operands/roles.hpp"
+
+#include <algorithm>
+
+#include "fmha/backend.h"
+#include "problem/bounds.hpp"
+#include "tensors/cache_map.hpp"
+
+namespace fmha {
+namespace {
+
+Shape shape_of_keys(const Problem& p, std::int64_t columns, Layout layout, bool by_columns) {
+  const Extents extents = extents_of(p);
+  Shape shape{extents.b, p.h_k, extents.s_k, columns, input_element(p.prec), layout, by_columns};
+  if (!has_pages_or_slots(p)) return shape;
+  const CacheExtents cache = cache_extents(p);
+  shape.batch = cache.entries;
+  shape.rows = cache.entry_rows;
+  return shape;
+}
+
+// Each page or slot holds one run of a sequence's keys.
+Padding padding_of_cache(const Problem& p, Role role) {
+  const Shape stored = shape_of(p, role);
+  const Problem in_order = with_keys_in_order(p);
+  const CacheMap map(p);
+  std::vector<Padding::Block> blocks;
+  std::int64_t number = 0;
+  for (const Sequence& one : every_sequence(in_order)) {
+    for (std::int64_t key = 0; key < one.keys; key += stored.rows) {
+      blocks.push_back({.batch = map.locate(number, key).entry,
+                        .first_row = 0,
+                        .rows = std::min(stored.rows, one.keys - key),
+                        .columns = stored.columns,
+                        .logical_batch = one.batch,
+                        .first_logical_row = one.first_key + key});
+    }
+    ++number;
+  }
+  return {stored, shape_of(in_order, role), blocks};
+}
+
+}  // namespace
+
+const char* name_of(Role role) {
+  constexpr const char* kNames[] = {
+      "q",          "k",          "v",           "o",           "lse",          "do",
+      "dq",         "dk",         "dv",          "bias",        "dbias",        "alibi_slopes",
+      "drop_state", "scales",     "block_table", "cache_index", "k_new",        "v_new",
+      "rotary_cos", "rotary_sin", "k_cache",     "v_cache",     "cu_seqlens_q", "cu_seqlens_k",
+      "seqlens_q",  "seqlens_k"};
+  return kNames[static_cast<int>(role)];
+}
+
+bool has_alibi(const Problem& p) {
+  return p.bias == Bias::kAlibi || p.bias == Bias::kAlibiPerEntry;
+}
+
+Style style_of(const Problem& p, Role role) {
+  if (role == Role::kQ) return p.q_style;
+  if (role == Role::kK) return p.k_style;
+  if (role == Role::kV) return p.v_style;
+  return role == Role::kDo ? p.do_style : Style::kAsInit;
+}
+
+std::vector<Role> inputs_of(const Problem& p) {
+  std::vector<Role> roles = {Role::kQ, Role::kK, Role::kV};
+  if (p.direction == Direction::kBackward) {
+    for (const Role role : {Role::kO, Role::kLse, Role::kDo}) roles.push_back(role);
+  }
+  if (is_elementwise(p.bias)) roles.push_back(Role::kBias);
+  if (has_alibi(p)) roles.push_back(Role::kSlopes);
+  if (p.drop_prefs && p.p_drop > 0) roles.push_back(Role::kDropState);
+  if (is_8_bit(p.prec)) roles.push_back(Role::kScales);
+  if (p.page_block_size > 0) roles.push_back(Role::kBlockTable);
+  if (p.cache_batch_idx) roles.push_back(Role::kCacheIndex);
+  if (p.s_knew > 0) roles.insert(roles.end(), {Role::kKNew, Role::kVNew});
+  if (p.rotary_dim > 0) roles.insert(roles.end(), {Role::kRotaryCos, Role::kRotarySin});
+  for (const Role role : lengths_of(p)) roles.push_back(role);
+  return roles;
+}
+
+std::vector<Role> outputs_of(const Problem& p) {
+  if (p.direction == Direction::kForward) return {Role::kO, Role::kLse};
+  if (p.dbias) return {Role::kDq, Role::kDk, Role::kDv, Role::kDbias};
+  return {Role::kDq, Role::kDk, Role::kDv};
+}
+
+std::vector<Role> roles_of(const Problem& p) {
+  std::vector<Role> roles = inputs_of(p);
+  for (const Role role : outputs_of(p)) roles.push_back(role);
+  return roles;
+}
+
+std::vector<Role> appended_of(const Problem& p) {
+  if (p.s_knew == 0) return {};
+  return {Role::kKCache, Role::kVCache};
+}
+
+std::vector<Role> lengths_of(const Problem& p) {
+  if (!offers_device_lengths(p)) return {};
+  if (!p.group_mode) return {Role::kSeqlensQ, Role::kSeqlensK};
+  std::vector<Role> roles = {Role::kCuSeqlensQ};
+  if (!has_pages_or_slots(p)) roles.push_back(Role::kCuSeqlensK);
+  if (!p.s_qpad.empty()) roles.push_back(Role::kSeqlensQ);
+  if (!p.s_kpad.empty() || has_pages_or_slots(p)) roles.push_back(Role::kSeqlensK);
+  return roles;
+}
+
+std::vector<Role> packed_with(const Problem& p, Role role) {
+  if (p.qkv_packed == Packing::kNone) return {role};
+  for (std::vector<Role> roles :
+       {std::vector{Role::kQ, Role::kK, Role::kV}, std::vector{Role::kDq, Role::kDk, Role::kDv}}) {
+    if (p.qkv_packed == Packing::kKv) roles.erase(roles.begin());
+    if (std::ranges::count(roles, role) > 0) return roles;
+  }
+  return {role};
+}
+
+BufferView view_of(const Problem& p, Role role) {
+  const std::vector<Role> roles = packed_with(p, role);
+  BufferView view{roles.front(), 0, 0, 0, 0};
+  for (const Role one : roles) {
+    const Shape shape = shape_of(p, one);
+    const std::size_t width = roles.size() > 1 ? shape.heads * shape.row_bytes() : shape.bytes();
+    if (one == role) view.offset = view.pitch;
+    if (one == role) view.width = width;
+    view.pitch += width;
+    view.buffer_bytes += shape.bytes();
+  }
+  return view;
+}
+
+Shape shape_of(const Problem& p, Role role) {
+  const Layout layout = packed_with(p, role).size() > 1 ? Layout::kBshd : p.iperm;
+  const Element input = input_element(p.prec);
+  const Element wide = wide_element(p.prec);
+  const auto [b, s, s_k, longest_keys] = extents_of(p);
+  switch (role) {
+    case Role::kQ:
+    case Role::kDq:
+      return {b, p.h, s, p.d, role == Role::kQ ? input : wide, layout};
+    case Role::kK:
+      return shape_of_keys(p, p.d, layout, false);
+    case Role::kV:
+      return shape_of_keys(p, p.d_v, layout, p.v_by_columns);
+    case Role::kDk:
+    case Role::kDv:
+      return {b, p.h_k, s_k, role == Role::kDk ? p.d : p.d_v, wide, layout};
+    case Role::kO:
+    case Role::kDo:
+      return {b, p.h, s, p.d_v, role == Role::kO ? output_element(p.prec) : input, p.operm};
+    case Role::kBias:
+      return {p.bias == Bias::kMatrixPerEntry ? b : 1, p.bias == Bias::kMatrix ? 1 : p.h, s,
+              longest_keys, wide};
+    case Role::kDbias:
+      return {b, p.h, s, longest_keys, wide};
+    case Role::kSlopes:
+      return {p.bias == Bias::kAlibiPerEntry ? p.b : 1, p.h, 1, 1, Element::kFp32};
+    case Role::kDropState:
+      return {1, 1, 1, 2, Element::kUint64};
+    case Role::kScales:
+      return {1, 1, 1, FMHA_SCALE_COUNT, Element::kFp32};
+    case Role::kBlockTable:
+      return {1, 1, cache_extents(p).slots, cache_extents(p).table_stride, Element::kInt32};
+    case Role::kCuSeqlensQ:
+    case Role::kCuSeqlensK:
+      return {1, 1, 1, p.b + 1, Element::kInt32};
+    case Role::kSeqlensQ:
+    case Role::kSeqlensK:
+    case Role::kCacheIndex:
+      return {1, 1, 1, p.b, Element::kInt32};
+    case Role::kKNew:
+      return {p.b, p.h_k, p.s_knew, p.d, input, p.iperm};
+    case Role::kVNew:
+      return {p.b, p.h_k, p.s_knew, p.d_v, input, p.iperm, p.v_by_columns};
+    case Role::kRotaryCos:
+    case Role::kRotarySin:
+      return {1, 1, rotary_rows(p), p.rotary_dim / 2, wide};
+    case Role::kKCache:
+    case Role::kVCache:
+      return {p.b, p.h_k, p.s_knew, role == Role::kKCache ? p.d : p.d_v, input};
+    case Role::kLse:
+      break;
+  }
+  return {b, p.h, s, 1, Element::kFp32};
+}
+
+Strides strides_of(const Problem& p, Role role) {
+  const Shape shape = shape_of(p, role);
+  Strides strides = shape.strides();
+  if (const BufferView view = view_of(p, role); !view.is_whole()) {
+    strides.row = static_cast<std::int64_t>(view.pitch / size_of(shape.element));
+    strides.batch = std::max<std::int64_t>(shape.rows, 1) * strides.row;
+  }
+  if (!is_one_of(role, {Role::kBias, Role::kSlopes})) return strides;
+  if (p.bias != Bias::kMatrixPerEntry && p.bias != Bias::kAlibiPerEntry) strides.batch = 0;
+  if (p.bias == Bias::kMatrix) strides.head = 0;
+  return strides;
+}
+
+Padding padding_of(const Problem& p, Role role) {
+  if (has_pages_or_slots(p) && is_one_of(role, {Role::kK, Role::kV})) {
+    return padding_of_cache(p, role);
+  }
+  return padding_of(p, role, shape_of(p, role));
+}
+
+Padding padding_of(const Problem& p, Role role, const Shape& stored) {
+  const std::vector<Sequence> sequences = sequences_of(p);
+  const bool has_rows =
+      is_one_of(role, {Role::kQ, Role::kK, Role::kV, Role::kO, Role::kLse, Role::kDo, Role::kDq,
+                       Role::kDk, Role::kDv, Role::kBias, Role::kDbias});
+  if (sequences.empty() || !has_rows) return Padding(stored);
+  const bool of_keys = is_one_of(role, {Role::kK, Role::kV, Role::kDk, Role::kDv});
+  const bool of_scores = is_one_of(role, {Role::kBias, Role::kDbias});
+  const std::int64_t columns = of_scores && !p.group_mode ? p.s_k : stored.columns;
+  std::vector<Padding::Block> blocks;
+  std::int64_t packed_rows = 0;
+  for (const Sequence& one : sequences) {
+    const std::int64_t batch = stored.batch == 1 ? 0 : one.batch;
+    blocks.push_back({.batch = batch,
+                      .first_row = of_keys ? one.first_key : one.first_query,
+                      .rows = of_keys ? one.keys : one.queries,
+                      .columns = role == Role::kBias ? one.keys : std::min(columns, stored.columns),
+                      .logical_batch = batch,
+                      .first_logical_row = p.group_mode ? packed_rows : 0});
+    packed_rows += blocks.back().rows;
+  }
+  const std::int64_t nominal_rows = of_keys ? p.s_k : p.s;
+  Shape logical = stored;
+  logical.rows = p.group_mode ? packed_rows : nominal_rows;
+  logical.columns = columns;
+  return {stored, logical, blocks};
+}
+
+double tensor_bytes(const Problem& problem) {
+  double bytes = 0;
+  for (const std::vector<Role>& roles : {roles_of(problem), appended_of(problem)}) {
+    for (const Role role : roles) bytes += static_cast<double>(shape_of(problem, role).bytes());
+  }
+  return bytes;
+}
+
+}  // namespace fmha

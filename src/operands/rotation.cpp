@@ -1,0 +1,89 @@
+#include "operands/rotation.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "problem/cache.hpp"
+#include "reference/rotary.hpp"
+#include "tensors/fill.hpp"
+
+namespace fmha {
+namespace {
+
+constexpr std::int64_t kPadding = -1;
+
+// For the rows of one head of each batch entry.
+std::vector<std::int64_t> positions_of(const Problem& p, Role role) {
+  const Shape shape = shape_of(p, role);
+  const bool masked = p.mask.has_limit();
+  std::vector<std::int64_t> positions(shape.batch * shape.rows, kPadding);
+  auto next_key = positions.begin();
+  for (const Sequence& one : every_sequence(p)) {
+    const reference::Growth growth{one.keys, p.s_knew};
+    if (role == Role::kKNew) {
+      for (std::int64_t j = 0; j < p.s_knew; ++j) *next_key++ = growth.key_position(j);
+      continue;
+    }
+    for (std::int64_t i = 0; i < one.queries; ++i) {
+      positions[one.batch * shape.rows + one.first_query + i] = growth.query_position(i, masked);
+    }
+  }
+  return positions;
+}
+
+}  // namespace
+
+void fill_rotary_tables(Operands& operands) {
+  const Source turns{Init::kUniform, operands.problem().seed,
+                     static_cast<std::uint64_t>(Role::kRotaryCos)};
+  for (const Role role : {Role::kRotaryCos, Role::kRotarySin}) {
+    Tensor& table = operands[role];
+    for_each_chunk(table.shape(), [&](const Chunk& chunk) {
+      generate(turns, chunk.first_element, chunk.values);
+      for (float& value : chunk.values) {
+        const float angle = 2 * std::numbers::pi_v<float> * value;
+        value = role == Role::kRotaryCos ? std::cos(angle) : std::sin(angle);
+      }
+      table.write_rows(chunk.first_row, chunk.values);
+    });
+  }
+}
+
+void for_each_turned_row(const Operands& operands, Role role,
+                         const std::function<void(std::int64_t, std::span<const double>)>& visit) {
+  const Problem& p = operands.problem();
+  const Shape& shape = operands[role].shape();
+  const std::vector<std::int64_t> positions = positions_of(p, role);
+  const auto pairs =
+      p.rotary_interleaved ? reference::Pairs::kNeighbours : reference::Pairs::kHalves;
+  for_each_row(shape, [&](std::int64_t row, std::span<float> values) {
+    const std::int64_t position =
+        positions[row / shape.rows / shape.heads * shape.rows + row % shape.rows];
+    if (position == kPadding) return;
+    std::vector<std::byte> stored(shape.row_bytes());
+    operands[role].copy_row(row, shape.columns, stored.data());
+    decode(shape.element, stored.data(), values);
+    std::vector<double> turned(values.begin(), values.end());
+
+    const std::span<float> cos = values.first(p.rotary_dim / 2);
+    const std::span<float> sin = values.last(p.rotary_dim / 2);
+    operands[Role::kRotaryCos].read_rows(position, cos);
+    operands[Role::kRotarySin].read_rows(position, sin);
+    reference::rotate(turned, {cos, sin}, pairs);
+    visit(row, turned);
+  });
+}
+
+Tensor rotated(const Operands& operands, Role role) {
+  Tensor result(operands[role].shape());
+  result.set_scale(1);
+  for_each_turned_row(operands, role, [&](std::int64_t row, std::span<const double> turned) {
+    result.write_rows(row, std::vector<float>(turned.begin(), turned.end()));
+  });
+  padding_of(operands.problem(), role).poison(result);
+  result.set_scale(operands[role].scale());
+  return result;
+}
+
+}  // namespace fmha

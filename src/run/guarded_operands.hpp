@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/device.hpp"
+#include "fmha/backend.h"
+#include "operands/device_tensors.hpp"
+#include "run/appended_rows.hpp"
+
+namespace fmha {
+
+// One direction's tensors in a device's memory, which all the backends on that device share.
+class GuardedOperands {
+ public:
+  // `problem` is that of the operands, or its forward pass.
+  GuardedOperands(Device& device, Operands& operands, const Problem& problem,
+                  std::size_t guard_bytes);
+
+  Device& device() const { return device_; }
+
+  // Plans that ask for the same size share a workspace.
+  fmha_buffers buffers(std::uint64_t workspace_bytes);
+
+  // Enqueues the poisoning of the outputs, of the appended rows and of that workspace.
+  void poison(std::uint64_t workspace_bytes);
+
+  // Enqueues a change of sign that alters every output, the appended rows too.
+  void negate_inputs();
+
+  // Enqueue a change of the lengths in device memory: to with_other_lengths(), and back.
+  void load_other_lengths();
+  void load_lengths();
+
+  using Fingerprints = std::vector<std::uint64_t>;
+  Fingerprints output_fingerprints();
+
+  // Hashes of the outputs that leave out their padding, where a backend may write anything.
+  std::map<Role, std::uint64_t> output_digests();
+
+  // Brings a tensor back into the operands; the appended rows as the last `inspect` found them.
+  const Tensor& fetch(Role role);
+
+  struct Inspection {
+    Fingerprints outputs;
+    std::optional<std::string> damage;  // what was written that should not have been
+  };
+
+  // Takes the appended rows out of the cache, and waits for all the device's streams.
+  Inspection inspect();
+
+  // What `launch` makes of an output that holds zeros. The output has been fetched, and is left so.
+  Tensor over_zeros(Role output, const std::function<void()>& launch);
+
+  // Loads the inputs and poisons everything else.
+  void reset();
+
+ private:
+  GuardedBuffer& workspace(std::uint64_t bytes);
+  std::vector<Region> output_regions() const;
+  std::vector<Region> guard_bands() const;
+  std::string breach() const;
+  std::string complaint_of_change(Role buffer) const;
+  void load_inputs();
+
+  Device& device_;
+  Operands& operands_;
+  DeviceTensors tensors_;
+  std::vector<Role> inputs_, outputs_;  // one for each buffer
+  std::vector<Role> negated_;
+  std::size_t guard_bytes_;
+  std::map<Role, Tensor> other_lengths_;
+  std::map<std::uint64_t, GuardedBuffer> workspaces_;
+  std::map<Role, AppendedRows> appended_;
+  Fingerprints input_fingerprints_;
+  std::uint64_t band_fingerprint_;
+};
+
+}  // namespace fmha

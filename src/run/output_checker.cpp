@@ -1,0 +1,72 @@
+#include "run/output_checker.hpp"
+
+#include <chrono>
+#include <utility>
+
+#include "run/append_check.hpp"
+
+namespace fmha {
+namespace {
+
+Rule rule_for(const Problem& problem, const RunOptions& options) {
+  Rule rule{problem.prec, has_zero_mean_inputs(problem), std::nullopt};
+  if (options.rtol || options.atol) {
+    // The one not given is ck_tile's.
+    constexpr double kDefault = 1e-2;
+    rule.allclose = {options.rtol.value_or(kDefault), options.atol.value_or(kDefault)};
+  }
+  return rule;
+}
+
+std::vector<RowSpan> row_spans(const Problem& problem, Role role) {
+  const bool of_keys = role == Role::kDk || role == Role::kDv;
+  std::vector<RowSpan> spans;
+  for (const Sequence& one : sequences_of(problem)) {
+    spans.push_back(of_keys ? RowSpan{one.batch, one.first_key, one.keys}
+                            : RowSpan{one.batch, one.first_query, one.queries});
+  }
+  return spans;
+}
+
+}  // namespace
+
+OutputChecker::OutputChecker(const Operands& operands, const Oracle& oracle,
+                             const RunOptions& options)
+    : operands_(operands),
+      oracle_(oracle),
+      options_(options),
+      rule_(rule_for(operands.problem(), options)),
+      dump_due_(!options.dump.empty()) {}
+
+void OutputChecker::check(std::span<const Role> roles, const std::function<Tensor(Role)>& relaunch,
+                          Result& result) const {
+  const auto start = std::chrono::steady_clock::now();
+  for (const Role role : roles) {
+    const bool appended = role == Role::kKCache || role == Role::kVCache;
+    const Verdict verdict =
+        appended ? judge_appended(operands_, role)
+                 : judge(name_of(role), operands_[role], oracle_.expected(role), rule_,
+                         row_spans(operands_.problem(), role), [&] { return relaunch(role); });
+    result.checks.push_back(verdict.check);
+    if (verdict.blind) {
+      remark(result, "in 8 bits, zeros would also pass as " + verdict.check.name + " here");
+    }
+    if (verdict.check.passed) continue;
+    remark(result,
+           result.status == Status::kFail ? verdict.check.name + " is wrong too" : verdict.message);
+    result.status = Status::kFail;
+  }
+  result.reference = oracle_.name();
+  result.check_seconds +=
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+void OutputChecker::dump(const Result& result, Omissions omitted) {
+  if (std::exchange(dump_due_, false)) fmha::dump(options_.dump, operands_, result, omitted);
+}
+
+void remark(Result& result, const std::string& text) {
+  result.message += (result.message.empty() ? "" : "; ") + text;
+}
+
+}  // namespace fmha

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+
+#include "results/result.hpp"
+#include "run/dump.hpp"
+#include "run/oracle.hpp"
+#include "validate/judge.hpp"
+
+namespace fmha {
+
+// Judges outputs, and dumps them as the options ask.
+class OutputChecker {
+ public:
+  OutputChecker(const Operands& operands, const Oracle& oracle, const RunOptions& options);
+
+  // Adds the check of each of these operands to the result, and the first complaint. The oracle
+  // must have solved the problem. For `relaunch`, see Relaunch.
+  void check(std::span<const Role> roles, const std::function<Tensor(Role)>& relaunch,
+             Result& result) const;
+
+  // Only the first call of `dump` writes the operands.
+  bool dump_due() const { return dump_due_; }
+  void dump(const Result& result, Omissions omitted);
+
+ private:
+  const Operands& operands_;
+  const Oracle& oracle_;
+  const RunOptions& options_;
+  Rule rule_;
+  bool dump_due_;
+};
+
+// Adds a clause to the result's message.
+void remark(Result& result, const std::string& text);
+
+}  // namespace fmha
