@@ -42,10 +42,6 @@ bool sees(const fmha_problem& p, int64_t i, int64_t j) {
          (p.mask_right < 0 || j <= centre + p.mask_right);
 }
 
-bool holds(const Band& band, int row, int column) {
-  return column >= band.first_column(row) && column < band.end_column(row);
-}
-
 constexpr int kRows = 8;
 constexpr int kWidth = 12;
 
@@ -62,8 +58,8 @@ TEST(Band, HoldsExactlyTheVisibleScoresAndSoDoesItsTranspose) {
     const Band band = band_of(p);
     for (int i = 0; i < p.s; ++i) {
       for (int j = 0; j < p.s_k; ++j) {
-        ASSERT_EQ(holds(band, i, j), sees(p, i, j));
-        ASSERT_EQ(holds(band.transposed(), j, i), sees(p, i, j));
+        ASSERT_EQ(band.sees(i, j), sees(p, i, j));
+        ASSERT_EQ(band.transposed().sees(j, i), sees(p, i, j));
       }
     }
   }

@@ -12,15 +12,17 @@ inline namespace FMHA_TARGET {
 inline constexpr int kHalves = 1;
 inline constexpr int kRun = 4;
 inline constexpr int kRowLaneStride = 16;
-FMHA_DEVICE int lane_row() { return lane_index() % 16; }
-FMHA_DEVICE int lane_column() { return lane_index() / 16 * kRun; }
+FMHA_DEVICE int lane_row(int lane) { return lane % 16; }
+FMHA_DEVICE int lane_column(int lane) { return lane / 16 * kRun; }
 #else
 inline constexpr int kHalves = 2;
 inline constexpr int kRun = 2;
 inline constexpr int kRowLaneStride = 1;
-FMHA_DEVICE int lane_row() { return lane_index() / 4; }
-FMHA_DEVICE int lane_column() { return lane_index() % 4 * kRun; }
+FMHA_DEVICE int lane_row(int lane) { return lane / 4; }
+FMHA_DEVICE int lane_column(int lane) { return lane % 4 * kRun; }
 #endif
+FMHA_DEVICE int lane_row() { return lane_row(lane_index()); }
+FMHA_DEVICE int lane_column() { return lane_column(lane_index()); }
 
 template <int Columns>
 struct Accumulator {
@@ -41,6 +43,12 @@ struct Accumulator {
 
   FMHA_DEVICE float& operator[](int index) { return values[index]; }
   FMHA_DEVICE float operator[](int index) const { return values[index]; }
+
+  // No compiler can fuse these products with what follows, so they round alike everywhere.
+  FMHA_DEVICE void scale_by(float factor) {
+    FMHA_UNROLL
+    for (float& value : values) value = fused(value, factor, 0);
+  }
 
   FMHA_DEVICE void scale_rows(const float (&factor)[kHalves]) {
     FMHA_UNROLL

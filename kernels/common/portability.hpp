@@ -15,6 +15,10 @@
 #define FMHA_ROLLED
 #endif
 
+#if defined(__CUDACC__) || defined(__HIP__) || defined(FMHA_EMULATED_LANES)
+#define FMHA_HAS_TARGET
+#endif
+
 #ifdef FMHA_AT_RUN_TIME
 #define FMHA_LINKAGE extern "C"  // the loader finds such kernels by name
 #else

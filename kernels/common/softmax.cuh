@@ -17,7 +17,7 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-// Of a warp's 16 rows. `scale` is positive, includes log2(e), and is the same in every call.
+// Of a warp's 16 rows. `scale` is positive, and includes log2(e).
 //
 // A bias can make a whole row's scores any finite number, which `scale` would round by much or take
 // to -inf. So a `Biased` softmax also keeps the score that each offset comes from, and subtracts
@@ -30,7 +30,9 @@ class Softmax {
   template <int Keys>
   using Weights = Fragment<is_narrow(Type) ? Keys / 2 : Keys>;
 
-  FMHA_DEVICE Softmax() {
+  Softmax() = default;
+
+  FMHA_DEVICE explicit Softmax(float scale) : scale_(scale) {
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
       offset_[half] = peak_[half] = -kInfinity;
@@ -40,7 +42,7 @@ class Softmax {
 
   // Raises the offsets to cover a block. By itself this is only for the rows' first.
   template <int Keys>
-  FMHA_DEVICE void cover(const Accumulator<Keys>& scores, float scale, float top_log2 = 0) {
+  FMHA_DEVICE void cover(const Accumulator<Keys>& scores, float top_log2 = 0) {
     float highest[4] = {scores[0], scores[1], scores[2], scores[3]};
     FMHA_UNROLL
     for (int i = 4; i < scores.kCount; ++i) highest[i % 4] = fast_max(highest[i % 4], scores[i]);
@@ -54,9 +56,9 @@ class Softmax {
       if constexpr (Biased) {
         peak_[half] = fast_max(peak_[half], score);
         offset_[half] =
-            __builtin_fabsf(peak_[half] * scale) < kFarLse ? peak_[half] * scale : -kInfinity;
+            __builtin_fabsf(peak_[half] * scale_) < kFarLse ? peak_[half] * scale_ : -kInfinity;
       } else {
-        offset_[half] = fast_max(offset_[half], lowered(score * scale, top_log2));
+        offset_[half] = fast_max(offset_[half], lowered(score * scale_, top_log2));
       }
     }
   }
@@ -64,31 +66,28 @@ class Softmax {
   // Takes a block that the offsets are known to cover. Its products are rounded as the offsets
   // were, so the top weight is 1 even where that rounding is worth many powers of two.
   template <int Keys>
-  FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, float scale,
-                                  Weights<Keys>& weights) {
+  FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, Weights<Keys>& weights) {
     add(exponentiate(scores, weights, [&](float score, int half) {
-      return above_offset(Biased ? score : fused(score, scale, 0), half, scale);
+      return above_offset(Biased ? score : fused(score, scale_, 0), half);
     }));
   }
 
   // Takes any block, as an ordinary online softmax does. Says whether the lane's offsets rose.
   template <int Keys, int HeadDim>
-  FMHA_DEVICE bool absorb_raising(const Accumulator<Keys>& scores, float scale,
-                                  Weights<Keys>& weights, Accumulator<HeadDim>& output,
-                                  float top_log2 = 0) {
+  FMHA_DEVICE bool absorb_raising(const Accumulator<Keys>& scores, Weights<Keys>& weights,
+                                  Accumulator<HeadDim>& output, float top_log2 = 0) {
     const Softmax before = *this;
-    move_offsets(output, scale, [&] { cover(scores, scale, top_log2); });
-    absorb_covered(scores, scale, weights);
+    move_offsets(output, [&] { cover(scores, top_log2); });
+    absorb_covered(scores, weights);
     return offset_[0] > before.offset_[0] || offset_[kHalves - 1] > before.offset_[kHalves - 1];
   }
 
   // Tries a block with the offsets as they are, and takes it only if they will do. A row that has
   // seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum.
   template <int Keys>
-  FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, float scale,
-                              Weights<Keys>& weights) {
+  FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, Weights<Keys>& weights) {
     const Sums sums = exponentiate(scores, weights, [&](float score, int half) {
-      return fused(score, scale, -offset_[half]);
+      return fused(score, scale_, -offset_[half]);
     });
     if (__builtin_expect(!all_lanes(is_in_range(sums)), 0)) return false;
     add(sums);
@@ -109,7 +108,7 @@ class Softmax {
       is_level &= ratio[half] >= 1 && ratio[half] < 4;
     }
     if (all_lanes(is_level)) return;
-    move_offsets(output, 1, [&] {
+    move_offsets(output, [&] {
       FMHA_UNROLL
       for (int half = 0; half < kHalves; ++half) {
         const int exponent = static_cast<int>(float_bits(ratio[half] * (2.0F / 3)) >> 23) - 127;
@@ -118,17 +117,16 @@ class Softmax {
     });
   }
 
-  // Normalises the output, and gives the log-sum-exp of the lane's rows. Only `Biased` reads
-  // `scale`.
+  // Normalises the output, and gives the log-sum-exp of the lane's rows.
   template <int HeadDim>
-  FMHA_DEVICE void finish(Accumulator<HeadDim>& output, float scale, Lse (&lse)[kHalves],
+  FMHA_DEVICE void finish(Accumulator<HeadDim>& output, Lse (&lse)[kHalves],
                           float factor = 1) const {
     float inverse[kHalves];
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
       const float sum = row_sum(sum_[half]);
       inverse[half] = sum == 0 ? 0 : fast_inverse(sum) * factor;
-      lse[half] = {origin(half) * (Biased ? scale * kLn2 : kLn2), fast_log2(sum) * kLn2};
+      lse[half] = {origin(half) * (Biased ? scale_ * kLn2 : kLn2), fast_log2(sum) * kLn2};
     }
     output.scale_rows(inverse);
   }
@@ -155,21 +153,21 @@ class Softmax {
   FMHA_DEVICE float origin(int half) const { return Biased ? peak_[half] : offset_[half]; }
 
   // In powers of two, for a `value` in the origin's unit.
-  FMHA_DEVICE float above_offset(float value, int half, float scale) const {
+  FMHA_DEVICE float above_offset(float value, int half) const {
     const float excess = value - (origin(half) == -kInfinity ? 0 : origin(half));
-    return Biased ? excess * scale : excess;
+    return Biased ? excess * scale_ : excess;
   }
 
   // Calls `move`, and rescales what was summed under the old offsets.
   template <int HeadDim, class Move>
-  FMHA_DEVICE void move_offsets(Accumulator<HeadDim>& output, float scale, Move move) {
+  FMHA_DEVICE void move_offsets(Accumulator<HeadDim>& output, Move move) {
     float correction[kHalves];
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) correction[half] = origin(half);
     move();
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
-      correction[half] = fast_exp2(above_offset(correction[half], half, scale));
+      correction[half] = fast_exp2(above_offset(correction[half], half));
       sum_[half] *= correction[half];
     }
     output.scale_rows(correction);
@@ -203,6 +201,7 @@ class Softmax {
     return sums;
   }
 
+  float scale_;
   float offset_[kHalves];
   float peak_[kHalves];  // `Biased` only
   float sum_[kHalves];

@@ -6,7 +6,7 @@
 #include "decode/stream.cuh"
 #include "decode/strip.cuh"
 #include "portable/product.cuh"
-#include "portable/scoring.cuh"
+#include "variant/dropout.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -61,12 +61,16 @@ class Decode {
   }
 
   FMHA_DEVICE Decode(const decode::Params& params, const DecodeJob& job)
-      : params_(params), job_(job), warp_(warp_index()), strip_bits_(strip_bits_for(job.rows)) {}
+      : params_(params),
+        job_(job),
+        warp_(warp_index()),
+        strip_bits_(strip_bits_for(job.rows)),
+        softmax_(PortableScorer<Type, Shape>{params.score}.to_log2()) {}
 
   FMHA_DEVICE void take_part() {
     if (job_.blocks.first < job_.blocks.end) attend();
     Lse lse[kHalves];
-    softmax_.finish(output_.strips[0], kLog2E, lse);
+    softmax_.finish(output_.strips[0], lse);
     sync_block();
     Joiner::leave(warp_, output_.strips[0], lse);
     Joiner(params_, job_).finish(strip_bits_);
@@ -75,9 +79,9 @@ class Decode {
   FMHA_DEVICE void attend() {
     Stream stream(params_, job_);
     const int first_row = (warp_ & ((1 << strip_bits_) - 1)) * decode::kStripRows;
-    const PackedStrip<Type> strip(params_, job_, first_row);
-    const Fragment<kDim> queries = strip.template read_queries<kDim, kWidens>();
-    const float scale = Inputs<kWidens>{params_}.score_scale();
+    const PackedStrip strip(params_, job_, first_row);
+    const Fragment<kDim> queries = strip.read_queries<kDim, kWidens>();
+    const float unit = Inputs<kWidens>{params_}.product_unit();
     const int first_key = first_row < job_.rows ? (warp_ >> strip_bits_) * kSliceKeys : Shape.keys;
     const int key_step = (Shape.warps >> strip_bits_) * kSliceKeys;
 
@@ -95,27 +99,22 @@ class Decode {
               window(keys, key, 0), depth);
         }
         const Fragment<kSliceKeys> weights[] = {
-            weigh(strip, scores.strips[0], scale, block * Shape.keys + key, masked)};
+            weigh(strip, scores.strips[0], unit, block * Shape.keys + key, masked)};
         add_product<Type>(output_, weights, window(values, key, 0));
       }
     }
   }
 
-  FMHA_DEVICE Fragment<kSliceKeys> weigh(const PackedStrip<Type>& strip,
-                                         Accumulator<kSliceKeys>& scores, float scale, int key,
-                                         bool masked) {
-    if constexpr (kGeneral) {
-      Accumulator<kSliceKeys> slope;
-      scale_scores(params_, scale, scores, slope);
-      strip.add_bias(scores, key);
-    }
-    if (masked) strip.hide(scores, key);
-    const float to_log2 = kGeneral ? kLog2E : scale * kLog2E;
+  FMHA_DEVICE Fragment<kSliceKeys> weigh(const PackedStrip& strip, Accumulator<kSliceKeys>& scores,
+                                         float unit, int key, bool masked) {
+    const PackedCoordinates where = strip.coordinates(key);
+    adjust_scores<Type, Shape>(params_, unit, scores, where);
+    if (masked) hide(scores, job_.sequence.band, where, -kInfinity);
     Fragment<kSliceKeys> weights;
-    if (!softmax_.try_absorb(scores, to_log2, weights)) {
-      softmax_.absorb_raising(scores, to_log2, weights, output_.strips[0]);
+    if (!softmax_.try_absorb(scores, weights)) {
+      softmax_.absorb_raising(scores, weights, output_.strips[0]);
     }
-    if (kGeneral && has_dropout(params_)) strip.drop(weights, key);
+    if (kGeneral && params_.dropout.is_on()) draw_and_clear(params_.dropout, where, weights);
     return weights;
   }
 

@@ -49,8 +49,7 @@ struct DecodeJob {
   }
 
   // In elements.
-  template <class Strided>
-  FMHA_DEVICE int64_t offset_in(const Strided& tensor, PackedRow at) const {
+  FMHA_DEVICE int64_t offset_in(const Tensor& tensor, PackedRow at) const {
     return sequence.batch * tensor.batch + at.head * tensor.head +
            (sequence.first_query + at.query) * tensor.row;
   }

@@ -1,16 +1,13 @@
-// A warp's 16 packed rows. Each has a query and a head of its own, so the mask, the bias and
-// dropout go by the lane's rows.
+// A warp's 16 packed rows, each with a query and a head of its own.
 #pragma once
 
-#include "common/philox.hpp"
 #include "decode/job.cuh"
-#include "portable/dropout.cuh"
+#include "portable/scoring.cuh"
 #include "target/narrow.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-template <Element Type>
 class PackedStrip {
   using Scores = Accumulator<16>;
 
@@ -31,70 +28,17 @@ class PackedStrip {
     return read_pairs<Columns, uint16_t, uint32_t>();
   }
 
-  FMHA_DEVICE void add_bias(Scores& scores, int key) const {
-    if (params_.score.bias.data != nullptr) {
-      FMHA_UNROLL
-      for (int i = 0; i < Scores::kCount; ++i) {
-        const int own = key_of(i, key);
-        if (own >= job_.sequence.band.columns) continue;
-        scores[i] += unpack<Type>(
-            params_.score.bias.data[job_.offset_in(params_.score.bias, row_of(i)) + own])[0];
-      }
-    } else if (params_.score.slopes != nullptr) {
-      const float* slopes = params_.score.slopes + job_.sequence.index * params_.score.slope_stride;
-      FMHA_UNROLL
-      for (int i = 0; i < Scores::kCount; ++i) {
-        const int distance =
-            row_of(i).query +
-            (params_.score.alibi_shifted != 0 ? job_.sequence.band.columns - job_.sequence.band.rows
-                                              : 0) -
-            key_of(i, key);
-        scores[i] = fused(-slopes[row_of(i).head], static_cast<float>(larger(distance, -distance)),
-                          scores[i]);
-      }
-    }
-  }
-
-  FMHA_DEVICE void hide(Scores& scores, int key) const {
-    const Band& band = job_.sequence.band;
+  // Of its scores from `key` on.
+  FMHA_DEVICE PackedCoordinates coordinates(int key) const {
+    PackedCoordinates where{view_of(job_.sequence), {}};
     FMHA_UNROLL
-    for (int i = 0; i < Scores::kCount; ++i) {
-      const int query = row_of(i).query;
-      const int own = key_of(i, key);
-      if (own < band.first_column(query) || own >= band.end_column(query)) scores[i] = -kInfinity;
+    for (int half = 0; half < kHalves; ++half) {
+      where.starts[half] = {rows_[half].head, rows_[half].query, key};
     }
-  }
-
-  // The mask of docs/reference/features.md. The two keys of a pair share a draw.
-  FMHA_DEVICE void drop(Fragment<16>& weights, int key) const {
-    const Dropout& dropout = params_.dropout;
-    const uint64_t seed = dropout.state != nullptr ? dropout.state[0] : dropout.seed;
-    const uint64_t offset = dropout.state != nullptr ? dropout.state[1] : dropout.offset;
-    FMHA_UNROLL
-    for (int i = 0; i < Fragment<16>::kCount; ++i) {
-      const PackedRow row = row_of(2 * i);
-      const uint32_t own = key_of(2 * i, key);
-      const uint64_t matrix = static_cast<uint64_t>(job_.sequence.index) * params_.heads + row.head;
-      const uint64_t line = matrix * dropout.query_groups + draw_group(row.query);
-      const auto words = philox(seed, line * dropout.key_groups + draw_group(own), offset);
-      const uint32_t slot = draw_slot(row.query);
-      const uint32_t word =
-          slot < 2 ? (slot == 0 ? words[0] : words[1]) : (slot == 2 ? words[2] : words[3]);
-      const auto kept = [&](uint32_t column) {
-        return static_cast<int>(word >> 8 * draw_slot(column) & 0xff) <
-               256 - static_cast<int>(dropout.thresholds & 0xff);
-      };
-      weights.pairs[i] &= (kept(own) ? 0xffffU : 0) | (kept(own + 1) ? 0xffff0000U : 0);
-    }
+    return where;
   }
 
  private:
-  FMHA_DEVICE PackedRow row_of(int index) const { return rows_[Scores::half_of(index)]; }
-
-  static FMHA_DEVICE int key_of(int index, int first) {
-    return first + lane_column() + Scores::column_of(index);
-  }
-
   template <int Columns, class Word, class Pair>
   FMHA_DEVICE Fragment<Columns> read_pairs() const {
     const Word* own[kHalves];

@@ -3,9 +3,9 @@
 
 #include "hopper/backward_ends.cuh"
 #include "hopper/backward_helpers.cuh"
-#include "hopper/dropout.cuh"
 #include "hopper/scoring.cuh"
 #include "hopper/wgmma.cuh"
+#include "variant/dropout_by_shuffle.cuh"
 
 namespace fmha::kernels::hopper {
 
@@ -85,38 +85,34 @@ class Backward {
         issue_sum<Type>(dp_, v, over_columns(d_o));
       }
       wait_for<1>(p_);
-      float hidden = params_.hidden_score;
+      const HopperScorer<Type, Tile> scorer{params_.score};
+      const auto locate = [&] {
+        const Sweep at = place();
+        return coordinates_of<true>(work, {work.head + at.head, at.block * kRows, key_in(work)});
+      };
       if constexpr (Tile.bias != 0) {
-        if (Shared::copies_bias(params_)) {
+        scorer.adjust(p_, locate, Shared::copies_bias(params_), [&](auto visit) {
           const auto bias = shared_.bias_at(rows).panel(group_);
-          add_bias<Type, true>(p_, params_.score, [&](int step) {
-            return matrix_column(bias, warp_, lane_index(), step);
-          });
-        } else {
-          const Sweep at = place();
-          add_uncopied_bias<Type, true>(p_, params_.score, work, work.head + at.head,
-                                        at.block * kRows, key_in(work));
-        }
-        hidden = -kInfinity;
+          read_bias_tile<Type, true, kRows>(
+              visit, [&](int step) { return matrix_column(bias, warp_, lane_index(), step); });
+        });
       }
       if (masked) {
         const Sweep at = place();
         if (uniform(work.far) != 0) {
-          renormalise_rows<Tile, true>(p_, params_, work, work.head + at.head, at.block * kRows);
+          renormalise_rows<true>(p_, params_, scorer.to_natural(), work, work.head + at.head,
+                                 at.block * kRows);
         }
-        hide(p_, work.band.transposed(), key_in(work), at.block * kRows, hidden);
+        hide(p_, work.band.transposed(), key_in(work), at.block * kRows,
+             Tile.bias != 0 ? -kInfinity : params_.hidden_score);
       }
-      Dropped<kRows, true> dropped;
+      DropMask<kRows, true> dropped;
       if constexpr (kDropout) {
-        const Sweep at = place();
-        dropped.draw(params_, shared_.dropout_key, work.sequence, work.head + at.head,
-                     at.block * kRows, key_in(work));
+        dropped.draw(params_.dropout, shared_.dropout_key, locate());
         dropped.pin();
       }
 #pragma unroll
-      for (int i = 0; i < p_.kCount; ++i)
-        p_[i] =
-            fast_exp2(p_[i] * (Tile.bias != 0 ? params_.score.to_log2 : params_.score.scale_log2));
+      for (int i = 0; i < p_.kCount; ++i) p_[i] = fast_exp2(p_[i] * scorer.to_log2());
       pin(p_);
       // Besides its own job, this wait stops ptxas from lifting the next above the exponentials.
       const Cursor<2> old_ds{ds_cursor_.count - 1};

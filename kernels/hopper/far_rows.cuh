@@ -7,13 +7,6 @@
 
 namespace fmha::kernels::hopper {
 
-// What takes a score that has its cap and bias to a natural one.
-template <auto Tile>
-FMHA_DEVICE float natural_unit(const ScoreChanges& scoring) {
-  if constexpr (score_changes_of(Tile) == 0) return scoring.scale;
-  return scoring.affine != 0 ? 1 : scoring.unit;
-}
-
 // For a warp's 16 rows from `row` on. Writes their `far_lse`, and if that matters to any, marks the
 // gate and says so.
 template <Element Type, auto Tile>
@@ -24,17 +17,9 @@ FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, i
                 tensor.row, count, columns};
   };
   const auto score = [&](Accumulator<16>& scores, int key) {
-    const ScoreChanges& scoring = params.score;
-    if constexpr (score_changes_of(Tile) != 0) {
-      if (scoring.inward != 0) cap(scores, scoring);
-      if (scoring.bias_kind == FMHA_ELEMENTWISE_BIAS) {
-        add_direct_bias<Type, false>(scores, scoring, work, work.head, row, key);
-      } else if (scoring.affine != 0) {
-        add_alibi<false>(scores, scoring, work, work.head, row, key);
-      }
-    }
-#pragma unroll
-    for (float& value : scores.values) value = fused(value, natural_unit<Tile>(scoring), 0);
+    const HopperScorer<Type, Tile> scorer{params.score};
+    scorer.adjust(scores, [&] { return coordinates_of<false>(work, {work.head, row, key}); });
+    scores.scale_by(scorer.to_natural());
   };
   const Band& band = work.band;
   Lse again[2];
@@ -53,15 +38,14 @@ FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, i
   return matters;
 }
 
-// For scores whose queries start at `row`, and that have their cap and bias. Registers are few, so
-// each lane reads one query of every 32 and hands it round.
-template <auto Tile, bool Transposed, int Columns>
+// For adjusted scores, which `unit` takes to natural ones, and whose queries start at `row`.
+// Registers are few, so each lane reads one query of every 32 and hands it round.
+template <bool Transposed, int Columns>
 FMHA_DEVICE void renormalise_rows(Accumulator<Columns>& scores, const BackwardParams& params,
-                                  const Work& work, int head, int row) {
+                                  float unit, const Work& work, int head, int row) {
   using Scores = Accumulator<Columns>;
   constexpr int kValues = Transposed ? Accumulator<kLanes>::kCount : Scores::kCount;  // of a read
   const int lane = fresh_lane();
-  const float unit = natural_unit<Tile>(params.score);
 #pragma unroll
   for (int first = 0; first < Scores::kCount; first += kValues, row += kLanes) {
     Lse read{0, 0};

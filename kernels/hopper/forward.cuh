@@ -1,9 +1,9 @@
 // Attention forward in 16 bits. docs/internals/hopper.md explains the schedule.
 #pragma once
 
-#include "hopper/dropout.cuh"
 #include "hopper/forward_shared.cuh"
 #include "hopper/scoring.cuh"
+#include "variant/dropout_by_shuffle.cuh"
 
 namespace fmha::kernels::hopper {
 
@@ -31,13 +31,13 @@ class Forward {
       k_ = shared_.tiles.wait_full(cursor_);
       issue_scores();
       wait_for_scores<0>(rows, rows.keys.first);
-      RowSoftmax softmax;
-      softmax.cover(scores_, scale());
+      RowSoftmax softmax(scorer().to_log2());
+      softmax.cover(scores_);
       look_ahead(rows.has_one_step());
 
       while (true) {
         if constexpr (kDropout) draw(rows, rows.keys.first);
-        softmax.absorb_covered(scores_, scale(), weights_);
+        softmax.absorb_covered(scores_, weights_);
         drop(rows, rows.keys.first);
         const int last = rows.keys.end - 1;
         for (int block = rows.keys.first + 1; block < last; ++block) {
@@ -51,8 +51,8 @@ class Forward {
         const Slot v = multiply(!rows.has_one_step());
         rows = next_;
         wait_for_scores<1>(rows, rows.keys.first);
-        RowSoftmax begun;
-        begun.cover(scores_, scale());
+        RowSoftmax begun(scorer().to_log2());
+        begun.cover(scores_);
         end_step(rows.has_one_step(), v);
         store(softmax, finished);
         softmax = begun;
@@ -75,7 +75,7 @@ class Forward {
       FMHA_DEVICE bool has_one_step() const { return keys.end - keys.first == 1; }
     };
 
-    FMHA_DEVICE float scale() const { return params_.score.to_log2; }
+    FMHA_DEVICE HopperScorer<Type, Tile> scorer() const { return {params_.score}; }
 
     FMHA_DEVICE int row_in(const Work& work) const { return work.start + warp_ * kWarpRows; }
 
@@ -95,8 +95,8 @@ class Forward {
       wait_for_scores<1>(rows, block);
       end_step(Last, v);
       if constexpr (kDropout) draw(rows, block);
-      if (!softmax.try_absorb(scores_, scale(), weights_)) {
-        softmax.absorb_raising(scores_, scale(), weights_, output_);
+      if (!softmax.try_absorb(scores_, weights_)) {
+        softmax.absorb_raising(scores_, weights_, output_);
       }
       drop(rows, block);
     }
@@ -146,31 +146,32 @@ class Forward {
       }
     }
 
+    FMHA_DEVICE auto locate(const Work& work, int key) const {
+      return coordinates_of<false>(work, {work.head, row_in(work), key});
+    }
+
     FMHA_DEVICE void adjust_scores(const Work& work, int key) {
-      const ScoreChanges& scoring = params_.score;
-      if (scoring.inward != 0) cap(scores_, scoring);
-      if (Shared::copies_bias(params_)) {
+      const auto read_tile = [&](auto visit) {
         const Slot slot = shared_.tiles.wait_full(cursor_);
         const auto bias =
             shared_.template tile<typename Shared::BiasTile>(slot).from_row(warp_ * kWarpRows);
-        add_bias<Type, false>(scores_, scoring,
-                              [&](int step) { return matrix_row(bias, lane_index(), step); });
+        read_bias_tile<Type, false, kKeys>(
+            visit, [&](int step) { return matrix_row(bias, lane_index(), step); });
         shared_.tiles.release_after_loads(slot);
-      } else {
-        add_uncopied_bias<Type, false>(scores_, scoring, work, work.head, row_in(work), key);
-      }
+      };
+      scorer().adjust(
+          scores_, [&] { return locate(work, key); }, Shared::copies_bias(params_), read_tile);
     }
 
     FMHA_DEVICE void draw(const Rows& rows, int block) {
       const Work& work = shared_.queue[rows.place];
-      dropped_.draw(params_, shared_.dropout_key, work.sequence, work.head, row_in(work),
-                    block * kKeys);
+      dropped_.draw(params_.dropout, shared_.dropout_key, locate(work, block * kKeys));
       dropped_.pin();
     }
 
     FMHA_DEVICE void drop(const Rows& rows, int block) {
       if constexpr (kGeneral) {
-        if (!has_dropout(params_)) return;
+        if (!params_.dropout.is_on()) return;
         draw(rows, block);
       }
       if constexpr (kGeneral || kDropout) dropped_.clear(weights_);
@@ -183,7 +184,7 @@ class Forward {
 
     FMHA_DEVICE void store(const RowSoftmax& softmax, Queue::Place place) {
       Lse lse[2];
-      softmax.finish(output_, scale(), lse);
+      softmax.finish(output_, lse);
       shared_.store(params_, place, output_, lse, [&](auto send) {
         send(round_to<Type>(output_, kGeneral || kDropout ? params_.dropout.rescale : 1));
       });
@@ -198,7 +199,7 @@ class Forward {
     Slot v_;
     Rows next_;  // the rows in `queries_`
     typename Shared::Queries queries_;
-    Dropped<kGeneral || kDropout ? kKeys : 64, false> dropped_;
+    DropMask<kGeneral || kDropout ? kKeys : 64, false> dropped_;
     Accumulator<kKeys> scores_;
     Fragment<kKeys> weights_;
     typename Shared::Output output_{};

@@ -144,6 +144,7 @@ class KeyPass {
 
    private:
     static FMHA_DEVICE Turns turns() { return Turns(Group); }
+    FMHA_DEVICE HopperScorer<Type, Tile> scorer() const { return {params_.score}; }
     FMHA_DEVICE int key_in(const Work& work) const { return work.start + warp_ * kWarpRows; }
 
     // 0 is Q, and 1 is dO.
@@ -163,7 +164,7 @@ class KeyPass {
       }
     }
 
-    // P times a cap's derivative would underflow fp16 long before dS does, so it is passed on
+    // P times the score's derivative would underflow fp16 long before dS does, so it is passed on
     // larger.
     static constexpr float kLift = Type == Element::kFp16 ? 4096 : 1;
 
@@ -234,35 +235,32 @@ class KeyPass {
 
     FMHA_DEVICE void weigh(const Work& work, const Sweep& sweep, bool masked,
                            Accumulator<kRows>& p) {
-      const ScoreChanges& scoring = params_.score;
       const int row = sweep.block * kRows;
-      const bool capped = kGeneral && scoring.inward != 0;
-      const bool drops = kGeneral && has_dropout(params_);
-      Dropped<kRows, true> dropped;
-      if (drops)
-        dropped.draw(params_, dropout_key_, work.sequence, work.head + sweep.head, row,
-                     key_in(work));
+      const auto locate = [&] {
+        return coordinates_of<true>(work, {work.head + sweep.head, row, key_in(work)});
+      };
+      const bool drops = kGeneral && params_.dropout.is_on();
+      DropMask<kRows, true> dropped;
+      if (drops) dropped.draw(params_.dropout, dropout_key_, locate());
       const ColumnValues<kRows> offsets = finish_product(p);
 
-      CapSlopes<kRows> slopes;
-      if (capped) {
-        cap(p, scoring);
-        slopes.note(p);
-      }
-      if constexpr (kGeneral) add_any_bias(work, work.head + sweep.head, row, p);
+      const auto derivative =
+          scorer().adjust(p, locate, copies_bias(params_), [&](auto visit) { read_bias(visit); });
       if (masked) {
         if (uniform(work.far) != 0) {
-          renormalise_rows<Tile, true>(p, params_, work, work.head + sweep.head, row);
+          renormalise_rows<true>(p, params_, scorer().to_natural(), work, work.head + sweep.head,
+                                 row);
         }
         hide(p, work.band.transposed(), key_in(work), row, -kInfinity);
       }
 #pragma unroll
-      for (int i = 0; i < p.kCount; ++i) p[i] = fast_exp2(fused(p[i], scoring.to_log2, offsets[i]));
+      for (int i = 0; i < p.kCount; ++i)
+        p[i] = fast_exp2(fused(p[i], scorer().to_log2(), offsets[i]));
       left_ = round_to<Type>(p);
 
       Fragment<kRows> passed = left_;
-      if (capped) {
-        slopes.apply(p);
+      if (scorer().has_derivative()) {
+        scorer().chain(derivative, p);
         passed = round_to<Type>(p, kLift);
       }
       if (drops) {
@@ -279,22 +277,18 @@ class KeyPass {
       barriers_.weights.full(at).arrive();
     }
 
-    FMHA_DEVICE void add_any_bias(const Work& work, int head, int row, Accumulator<kRows>& p) {
-      if (copies_bias(params_)) {
-        const Cursor<2> at = barriers_.bias.wait_full(bias_cursor_);
-        const auto bias = Biases::template tile<BiasTile>(tiles_.bias, at);
-        add_bias<Type, true>(p, params_.score, [&](int step) {
-          return matrix_column(bias, warp_, lane_index(), step);
-        });
-        barriers_.bias.release_after_loads(at);
-      } else {
-        add_uncopied_bias<Type, true>(p, params_.score, work, head, row, key_in(work));
-      }
+    template <class Visit>
+    FMHA_DEVICE void read_bias(Visit visit) {
+      const Cursor<2> at = barriers_.bias.wait_full(bias_cursor_);
+      const auto bias = Biases::template tile<BiasTile>(tiles_.bias, at);
+      read_bias_tile<Type, true, kRows>(
+          visit, [&](int step) { return matrix_column(bias, warp_, lane_index(), step); });
+      barriers_.bias.release_after_loads(at);
     }
 
     FMHA_DEVICE void differentiate(Accumulator<kRows>& dp) {
       const ColumnValues<kRows> deltas = finish_product(dp);
-      const float lower = params_.score.inward != 0 ? 1 / kLift : 1;
+      const float lower = scorer().has_derivative() ? 1 / kLift : 1;
       const Cursor<2> at = barriers_.weights.wait_full(weights_cursor_);
 #pragma unroll
       for (int i = 0; i < left_.kCount; i += 4) {

@@ -44,7 +44,7 @@ class NarrowForward {
     FMHA_DEVICE void run() {
       for (Queue::Place place; shared_.queue.wait(place).job != Job::kEnd; place.next()) {
         shared_.take_queries(queries_, cursor_, place, warp_);
-        Softmax<Type> softmax;
+        Softmax<Type> softmax(scale_);
         Output output{};
         attend(shared_.queue[place], softmax, output);
         store(softmax, output, place);
@@ -89,9 +89,8 @@ class NarrowForward {
           hide(scores, work.band, row_in(work), (first + step) * kKeys, -kInfinity);
         }
         Weights weights;
-        if (covers || !softmax.try_absorb(scores, scale_, weights)) {
-          const bool rose =
-              softmax.absorb_raising(scores, scale_, weights, output, params_.top_log2);
+        if (covers || !softmax.try_absorb(scores, weights)) {
+          const bool rose = softmax.absorb_raising(scores, weights, output, params_.top_log2);
           covers = step > 0 && !all_lanes(!rose);
           if (covers) due = step + 1;
         }
@@ -141,7 +140,7 @@ class NarrowForward {
 
     FMHA_DEVICE void store(const Softmax<Type>& softmax, Output& output, Queue::Place place) const {
       Lse lse[2];
-      softmax.finish(output, scale_, lse, shared_.narrow.output_scales[warp_]);
+      softmax.finish(output, lse, shared_.narrow.output_scales[warp_]);
       shared_.store(params_, place, output, lse, [&](auto send) {
         if (params_.narrow_output != 0) {
           send(round_to_codes<Type>(output));

@@ -40,10 +40,15 @@ class Parts {
 
   template <int Columns>
   FMHA_DEVICE void add_up(Accumulator<Columns>& sums, int offset = 0) const {
+    constexpr int kCount = Accumulator<Columns>::kCount;
+    constexpr int kRound = kCount < 128 ? kCount : 64;  // or the loads leave no register free
     sums = {};
+#pragma unroll
+    for (int first = 0; first < kCount; first += kRound) {
 #pragma unroll 1
-    for (int part = 0; part < work_.parts; ++part) {
-      add<Accumulator<Columns>::kCount>(sums.values, at(part, offset), {1, 1});
+      for (int part = 0; part < work_.parts; ++part) {
+        add<kRound>(&sums[first], at(part, offset + first), {1, 1});
+      }
     }
   }
 

@@ -2,13 +2,13 @@
 // docs/internals/hopper.md explains the schedule.
 #pragma once
 
-#include "hopper/dropout.cuh"
 #include "hopper/feed.cuh"
 #include "hopper/parts.cuh"
 #include "hopper/roles.cuh"
 #include "hopper/scoring.cuh"
 #include "hopper/wgmma.cuh"
 #include "hopper/widening.cuh"
+#include "variant/dropout_by_shuffle.cuh"
 
 namespace fmha::kernels::hopper {
 
@@ -140,6 +140,7 @@ class QueryPass {
       return {warp_ / kGroupWarps, Tile.query_slots > 3 || !copies_bias(params_)};
     }
 
+    FMHA_DEVICE HopperScorer<Type, Tile> scorer() const { return {params_.score}; }
     FMHA_DEVICE int row_in(const Work& work) const { return work.start + warp_ * kWarpRows; }
 
     template <class Loaded>
@@ -234,14 +235,14 @@ class QueryPass {
                                    Accumulator<kKeys>& dp) const {
       if (masked) {
         if (!kNarrow && statistics_.far) {
-          renormalise_rows<Tile, false>(p, params_, work, work.head, row_in(work));
+          renormalise_rows<false>(p, params_, scorer().to_natural(), work, work.head, row_in(work));
         }
         hide(p, work.band, row_in(work), key, -kInfinity);
       }
 #pragma unroll
       for (int i = 0; i < p.kCount; ++i) {
         const int half = p.half_of(i);
-        dp[i] = fast_exp2(fused(p[i], kNarrow ? to_log2_ : params_.score.to_log2,
+        dp[i] = fast_exp2(fused(p[i], kNarrow ? to_log2_ : scorer().to_log2(),
                                 statistics_.offset[half])) *
                 (dp[i] + statistics_.delta[half]);
       }
@@ -249,45 +250,36 @@ class QueryPass {
 
     FMHA_DEVICE void differentiate_any(const Work& work, int key, bool masked,
                                        Accumulator<kKeys>& p, Accumulator<kKeys>& dp) {
-      const ScoreChanges& scoring = params_.score;
-      if (has_dropout(params_)) {
-        Dropped<kKeys, false> dropped;
-        dropped.draw(params_, dropout_key_, work.sequence, work.head, row_in(work), key);
-#pragma unroll
-        for (int i = 0; i < dp.kCount; ++i) dp[i] = dropped[i] ? 0 : dp[i];
+      const auto locate = [&] {
+        return coordinates_of<false>(work, {work.head, row_in(work), key});
+      };
+      if (params_.dropout.is_on()) {
+        DropMask<kKeys, false> dropped;
+        dropped.draw(params_.dropout, dropout_key_, locate());
+        dropped.clear(dp);
       }
       wait_for<0>(p);
-      CapSlopes<kKeys> slopes;
-      if (scoring.inward != 0) {
-        cap(p, scoring);
-        slopes.note(p);
-      }
+      Slot slot;
+      const auto bias = [&] { return tile<BiasTile>(slot).from_row(warp_ * kWarpRows); };
+      const auto derivative = scorer().adjust(p, locate, copies_bias(params_), [&](auto visit) {
+        slot = barriers_.swept.wait_full(cursor_);
+        read_bias_tile<Type, false, kKeys>(
+            visit, [&](int step) { return matrix_row(bias(), lane_index(), step); });
+      });
+      differentiate(work, key, masked, p, dp);
       if (copies_bias(params_)) {
-        const Slot slot = barriers_.swept.wait_full(cursor_);
-        const auto bias = tile<BiasTile>(slot).from_row(warp_ * kWarpRows);
-        add_bias<Type, false>(p, scoring,
-                              [&](int step) { return matrix_row(bias, lane_index(), step); });
-        differentiate(work, key, masked, p, dp);
         if (params_.dbias_columns > 0) {
           Origin origin = queries_at(work, work.head, row_in(work));
           origin.column = key;
-          send_rows(params_.dbias, origin, bias, round_to<Type>(dp, params_.dropout.rescale));
+          send_rows(params_.dbias, origin, bias(), round_to<Type>(dp, params_.dropout.rescale));
           wait_for_stores_to_read();
         }
         barriers_.swept.release_after_loads(slot);
-      } else {
-        add_uncopied_bias<Type, false>(p, scoring, work, work.head, row_in(work), key);
-        differentiate(work, key, masked, p, dp);
-        if (params_.dbias_columns > 0) {
-          for_own_entries<false, kKeys>(params_.dbias_rows, work, work.head, row_in(work), key,
-                                        params_.dbias_columns,
-                                        [&](int i, uint16_t* entry, bool exists) {
-                                          if (exists)
-                                            *entry = pack<Type>(dp[i] * params_.dropout.rescale, 0);
-                                        });
-        }
+      } else if (params_.dbias_columns > 0) {
+        store_entries<Type>(params_.dbias_rows, locate(), params_.dbias_columns, dp,
+                            params_.dropout.rescale);
       }
-      if (scoring.inward != 0) slopes.apply(dp);
+      scorer().chain(derivative, dp);
     }
 
     const BackwardParams& params_;

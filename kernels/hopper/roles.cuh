@@ -3,8 +3,8 @@
 
 #include <type_traits>
 
-#include "hopper/dropout.cuh"
 #include "hopper/queue.cuh"
+#include "variant/dropout_by_shuffle.cuh"
 
 namespace fmha::kernels::hopper {
 

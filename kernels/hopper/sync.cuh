@@ -31,10 +31,6 @@ FMHA_DEVICE bool elect_one() {
   return elected != 0;
 }
 
-// lane_index(), but opaque to ptxas. It would otherwise work out what follows from it once, before
-// a main loop, and then spill that.
-FMHA_DEVICE int fresh_lane() { return __shfl_sync(kWholeWarp, lane_index(), lane_index()); }
-
 // An mbarrier, by its address in shared memory.
 struct Barrier {
   uint32_t address;

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "portable/backward_ends.cuh"
-#include "portable/dropout.cuh"
 #include "portable/scoring.cuh"
+#include "variant/dropout.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -28,7 +28,7 @@ class PortableBackward {
   using DqPart = typename Ends::DqPart;
   using Scores = typename ScorePart::Matrix;
   using Strip = Accumulator<ScorePart::kColumns>;
-  using Bits = KeepBits<ScorePart::kRows, ScorePart::kColumns>;
+  using Bits = SharedDropMask<ScorePart::kRows, ScorePart::kColumns>;
   using Statistics = typename Ends::Statistics;
 
   static FMHA_DEVICE KeyTile k() { return {shared_base()}; }
@@ -83,6 +83,7 @@ class PortableBackward {
       : params_(params), place_(own_place()), warp_(warp_index()) {}
 
   FMHA_DEVICE typename Ends::Sources inputs() const { return {params_}; }
+  FMHA_DEVICE PortableScorer<Type, Shape> scorer() const { return {params_.score}; }
 
   template <class Stored>
   static FMHA_DEVICE auto own_keys(const Place& place, const Stored& tensor, int columns) {
@@ -173,7 +174,8 @@ class PortableBackward {
 
     const int row = step.block * kRows + part.row;
     const int key = afresh(place_.tile) * kKeys + part.column;
-    if (kGeneral && has_dropout(params_)) bits().draw(params_, place_, step.head, row, key);
+    if (kGeneral && params_.dropout.is_on())
+      bits().draw(coordinates_of(place_, {step.head, row, key}));
     FMHA_UNROLL
     for (int strip = 0; strip < Scores::kStrips; ++strip) {
       const auto weights =
@@ -189,12 +191,10 @@ class PortableBackward {
   FMHA_DEVICE auto differentiate(Strip& scores, Strip& dp, const Statistics (&statistics)[kHalves],
                                  int head, int strip, int row, int key) const {
     const Band& band = place_.sequence.band;
-    const bool dropout = kGeneral && has_dropout(params_);
-    Strip slope{};
-    if constexpr (kGeneral) {
-      scale_scores(params_, inputs().score_scale(), scores, slope);
-      add_bias<Type>(params_, place_, head, row, key, scores);
-    }
+    const bool dropout = kGeneral && params_.dropout.is_on();
+    const auto where = coordinates_of(place_, {head, row, key});
+    const auto derivative =
+        adjust_scores<Type, Shape>(params_, inputs().product_unit(), scores, where);
     const bool near =
         all_lanes(!Ends::has_far_lse(statistics[0]) && !Ends::has_far_lse(statistics[kHalves - 1]));
     if (!near || !band.shows_whole(row, 16, key, ScorePart::kColumns)) {
@@ -206,29 +206,19 @@ class PortableBackward {
       FMHA_UNROLL
       for (int i = 0; i < dp.kCount; ++i) dp[i] *= unit;
     }
-    if (dropout) {
-      FMHA_UNROLL
-      for (int i = 0; i < dp.kCount; ++i)
-        dp[i] *= bits().keeps(strip, i) ? params_.dropout.rescale : 0;
-    }
-    const float scale = kGeneral ? kLog2E : params_.score.scale * kLog2E;
+    if (dropout) bits().clear_and_rescale(strip, dp);
     FMHA_UNROLL
     for (int i = 0; i < dp.kCount; ++i) {
       const Statistics& own = statistics[dp.half_of(i)];
-      scores[i] = fast_exp2(fused(scores[i], scale, -own[0]));
+      scores[i] = fast_exp2(fused(scores[i], scorer().to_log2(), -own[0]));
       dp[i] = scores[i] * (dp[i] - own[1]);
     }
     auto weights = round_to<Type>(scores);
-    if (dropout) bits().drop(strip, weights);
+    if (dropout) bits().clear(strip, weights);
     if (kGeneral && params_.dbias.data != nullptr) {
-      for_own_entries<ScorePart::kColumns>(
-          params_.dbias, place_, head, row, key,
-          [&](int i, uint16_t& dbias) { dbias = static_cast<uint16_t>(pack<Type>(dp[i], 0)); });
+      store_entries<Type>(params_.dbias, where, band.columns, dp);
     }
-    if (kGeneral && params_.score.inward != 0) {
-      FMHA_UNROLL
-      for (int i = 0; i < dp.kCount; ++i) dp[i] *= slope[i];
-    }
+    scorer().chain(derivative, dp);
     return weights;
   }
 
@@ -243,12 +233,14 @@ class PortableBackward {
       FMHA_UNROLL
       for (int i = 0; i < scores.kCount; ++i) {
         if (scores.half_of(i) != half) continue;
-        scores[i] = renormalise(scores[i], kGeneral ? 1 : params_.score.scale, again);
+        scores[i] = renormalise(scores[i], scorer().to_natural(), again);
       }
     }
   }
 
-  FMHA_DEVICE Bits bits() const { return Bits(q(kStages).address + warp_ * Bits::kBytes); }
+  FMHA_DEVICE Bits bits() const {
+    return {params_.dropout, q(kStages).address + warp_ * Bits::kBytes};
+  }
 
   // Half the warps make dK and half dV, so that each has one large part and reads a third less.
   FMHA_DEVICE bool makes_dk() const { return warp_ < kTeamWarps; }

@@ -166,9 +166,9 @@ class PortableEnds {
         far[half] = is_far(lse[half]);
       }
       const auto score = [&](Accumulator<16>& scores, int key) {
-        Accumulator<16> slope;
-        scale_scores(params, inputs.score_scale(), scores, slope);
-        if constexpr (kGeneral) add_bias<Type>(params, place, place.head, row, key, scores);
+        adjust_scores<Type, Shape>(params, inputs.product_unit(), scores,
+                                   coordinates_of(place, {place.head, row, key}));
+        scores.scale_by(PortableScorer<Type, Shape>{params.score}.to_natural());
       };
       Lse again[kHalves];
       sum_far_rows<Type, kDim>(

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "common/softmax.cuh"
-#include "portable/dropout.cuh"
 #include "portable/product.cuh"
 #include "portable/scoring.cuh"
 #include "portable/widening.cuh"
+#include "variant/dropout.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -22,7 +22,7 @@ class PortableForward {
   static constexpr int kHeld = Shape.held;
   static_assert(Shape.rows == 16 * kStrips * Shape.warps, "each warp needs a multiple of 16 rows");
   static_assert(kHeld % 16 == 0 && kHeld <= kDim, "depth is a multiple of 16 up to the head dim");
-  using Bits = KeepBits<kWarpRows, kKeys>;
+  using Bits = SharedDropMask<kWarpRows, kKeys>;
 
  public:
   using Arguments = typename Feed::Arguments;
@@ -40,7 +40,11 @@ class PortableForward {
 
  private:
   FMHA_DEVICE explicit PortableForward(const Arguments& params)
-      : params_(params), warp_(warp_index()) {}
+      : params_(params), warp_(warp_index()) {
+    const Softmax<Type, kGeneral> empty(PortableScorer<Type, Shape>{params.score}.to_log2());
+    FMHA_UNROLL
+    for (auto& softmax : softmax_) softmax = empty;
+  }
 
   FMHA_DEVICE Inputs<kWidens> inputs() const { return {params_}; }
 
@@ -77,26 +81,22 @@ class PortableForward {
 
   FMHA_DEVICE void weigh(const Place& place, Sums<kWarpRows, kKeys>& scores, int key, bool masked,
                          bool first, Fragment<kKeys> (&weights)[kStrips]) {
-    const float scale = kGeneral ? kLog2E : params_.score.scale * kLog2E;
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       Accumulator<kKeys>& own = scores.strips[strip];
       const int row = first_row(place) + 16 * strip;
-      if constexpr (kGeneral) {
-        Accumulator<kKeys> slope;
-        scale_scores(params_, inputs().score_scale(), own, slope);
-        add_bias<Type>(params_, place, place.head, row, key, own);
-      }
+      adjust_scores<Type, Shape>(params_, inputs().product_unit(), own,
+                                 coordinates_of(place, {place.head, row, key}));
       if (masked) hide(own, place.sequence.band, afresh(row), key, -kInfinity);
-      if (first || !softmax_[strip].try_absorb(own, scale, weights[strip])) {
-        softmax_[strip].absorb_raising(own, scale, weights[strip], output_.strips[strip]);
+      if (first || !softmax_[strip].try_absorb(own, weights[strip])) {
+        softmax_[strip].absorb_raising(own, weights[strip], output_.strips[strip]);
       }
     }
-    if (kGeneral && has_dropout(params_)) {
-      const Bits bits(shared_base() + Feed::kBytes + warp_ * Bits::kBytes);
-      bits.draw(params_, place, place.head, first_row(place), key);
+    if (kGeneral && params_.dropout.is_on()) {
+      const Bits bits(params_.dropout, shared_base() + Feed::kBytes + warp_ * Bits::kBytes);
+      bits.draw(coordinates_of(place, {place.head, first_row(place), key}));
       FMHA_UNROLL
-      for (int strip = 0; strip < kStrips; ++strip) bits.drop(strip, weights[strip]);
+      for (int strip = 0; strip < kStrips; ++strip) bits.clear(strip, weights[strip]);
     }
   }
 
@@ -108,7 +108,7 @@ class PortableForward {
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       Lse lse[kHalves];
-      softmax_[strip].finish(output_.strips[strip], kLog2E, lse);
+      softmax_[strip].finish(output_.strips[strip], lse);
       if (!narrow) {
         write_strip(own_rows(), 16 * strip, round_to<Type>(output_.strips[strip], factor));
       } else if constexpr (kWidens) {

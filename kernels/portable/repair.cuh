@@ -4,9 +4,9 @@
 // computes those rows again, with dS in fp32.
 #pragma once
 
-#include "portable/dropout.cuh"
 #include "portable/scoring.cuh"
 #include "schedule/counter.cuh"
+#include "variant/dropout.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -30,7 +30,7 @@ class Repair {
   static constexpr int kColumns = 128;                  // at a time
   static constexpr int kPairs = kColumns / 2 / kLanes;  // of a lane, in a row
   using Scores = Accumulator<16>;
-  using Bits = KeepBits<16, 16>;
+  using Bits = SharedDropMask<16, 16>;
   static constexpr int kScoreBytes = sizeof(float) * 16 * 16;
 
  public:
@@ -102,12 +102,16 @@ class Repair {
     Scores ds = dot_rows<kType>(
         d_o,
         ValueRows{place_.keys(params_.v, kv_head, params_.value_dim).from(key), params_.v.column});
-    Scores slope{};
-    scale_scores(params_, params_.score.scale, scores, slope);
-    add_bias<kType>(params_, place_, head, row, key, scores);
+    const Scorer<kType, kScoreChanges, Accuracy::kFull> scorer{params_.score};
+    const auto where = coordinates_of(place_, {head, row, key});
+    const auto derivative = scorer.adjust(scores, [&] { return where; });
+    scores.scale_by(scorer.to_natural());
     hide(scores, place_.sequence.band, row, key, -kInfinity);
-    const Bits bits(shared_ + kScoreBytes);
-    if (has_dropout(params_)) bits.draw(params_, place_, head, row, key);
+    if (params_.dropout.is_on()) {
+      const Bits bits(params_.dropout, shared_ + kScoreBytes);
+      bits.draw(where);
+      bits.clear_and_rescale(0, ds);
+    }
 
     Lse lse[kHalves];
     float delta[kHalves];
@@ -123,10 +127,9 @@ class Repair {
     FMHA_UNROLL
     for (int i = 0; i < ds.kCount; ++i) {
       const int half = ds.half_of(i);
-      if (has_dropout(params_)) ds[i] *= bits.keeps(0, i) ? params_.dropout.rescale : 0;
       ds[i] = fast_exp2(lse[half].normalise(scores[i]) * kLog2E) * (ds[i] - delta[half]);
-      if (params_.score.inward != 0) ds[i] *= slope[i];
     }
+    scorer.chain(derivative, ds);
     return ds;
   }
 

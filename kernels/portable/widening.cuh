@@ -30,10 +30,8 @@ struct Inputs {
     return Widens && params.scales != nullptr ? params.scales[which] : 1;
   }
 
-  // Takes a product of stored Q and K to the score.
-  FMHA_DEVICE float score_scale() const {
-    return params.score.scale * scale(FMHA_SCALE_Q) * scale(FMHA_SCALE_K);
-  }
+  // Takes a product of stored Q and K to the true one.
+  FMHA_DEVICE float product_unit() const { return scale(FMHA_SCALE_Q) * scale(FMHA_SCALE_K); }
 
  private:
   static FMHA_DEVICE decltype(auto) typed(const Tensor& tensor, Element type) {

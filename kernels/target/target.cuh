@@ -16,6 +16,29 @@ inline namespace FMHA_TARGET {
 FMHA_DEVICE int lane_index() { return static_cast<int>(thread_index() % kLanes); }
 FMHA_DEVICE int warp_index() { return uniform(static_cast<int>(thread_index() / kLanes)); }
 
+// lane_index(), but opaque to ptxas. It would otherwise work out what follows from it once, before
+// a main loop, and then spill that.
+FMHA_DEVICE int fresh_lane() {
+#ifdef __CUDACC__
+  return __shfl_sync(kWholeWarp, lane_index(), lane_index());
+#else
+  return lane_index();
+#endif
+}
+
+// A value of an input, or 0. A branch would make each load wait for the one before.
+FMHA_DEVICE uint32_t read_if(bool exists, const uint16_t* entry) {
+#ifdef __CUDACC__
+  uint32_t value = 0;
+  asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.nc.u16 %0, [%1]; }"
+      : "+r"(value)
+      : "l"(entry), "r"(int{exists}));
+  return value;
+#else
+  return exists ? *entry : 0;
+#endif
+}
+
 // A store for inner loops. NVRTC would widen each address to 64 bits, and ptxas would then move
 // other values to uniform registers, which lengthens backward's loop by up to 4%.
 FMHA_DEVICE void write_shared(uint32_t word, uint32_t address) {

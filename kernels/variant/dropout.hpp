@@ -1,4 +1,5 @@
-// The dropout mask of docs/reference/features.md.
+// The definition of dropout's mask, as docs/reference/features.md gives it. One Philox draw covers
+// a group of four queries by a group of four keys. A query's slot picks the word, a key's the byte.
 #pragma once
 
 #include "common/philox.hpp"
@@ -7,7 +8,9 @@
 namespace fmha::kernels {
 
 struct Dropout {
-  uint32_t thresholds;  // the 256ths that are dropped, in each byte; 0 is no dropout
+  static constexpr uint32_t kTopBits = 0x80808080;
+
+  uint32_t thresholds;  // the 256ths that are dropped, in each byte
   float rescale;        // 1 over the keep probability
   uint64_t seed, offset;
   const uint64_t* state;  // replaces seed and offset unless null
@@ -34,6 +37,45 @@ struct Dropout {
 
   void bind(const fmha_buffers& buffers) {
     if (in_memory != 0) state = buffers.drop_state;
+  }
+
+  FMHA_HOST_DEVICE bool is_on() const { return thresholds != 0; }
+
+  struct Stream {
+    uint64_t seed, offset;
+
+    FMHA_HOST_DEVICE PhiloxWords draw(uint64_t position) const {
+      return philox(seed, position, offset);
+    }
+  };
+
+  FMHA_HOST_DEVICE Stream stream() const {
+    return {state != nullptr ? state[0] : seed, state != nullptr ? state[1] : offset};
+  }
+
+  // Queries and keys 2 g, 2 g + 1, 2 g + 8 and 2 g + 9 of every 16 are the slots of one group.
+  static FMHA_HOST_DEVICE uint32_t group_of(uint32_t index) {
+    return index / 16 * 4 + index % 8 / 2;
+  }
+  static FMHA_HOST_DEVICE uint32_t slot_of(uint32_t index) {
+    return index % 2 + index % 16 / 8 * 2;
+  }
+
+  // Of a draw in the stream. The next group of keys has the next position.
+  FMHA_HOST_DEVICE uint64_t position(int sequence, int head, uint32_t query_group,
+                                     uint32_t key_group) const {
+    const uint64_t matrix = static_cast<uint32_t>(sequence * heads + head);
+    return past(matrix * query_groups + query_group) + key_group;
+  }
+
+  // How many positions some groups of queries take.
+  FMHA_HOST_DEVICE uint64_t past(uint64_t groups) const { return groups * key_groups; }
+
+  // Sets the top bit of each byte of `word` whose score is dropped: those that the threshold would
+  // take past 255.
+  FMHA_HOST_DEVICE uint32_t dropped_in(uint32_t word) const {
+    const uint32_t low = (word & ~kTopBits) + (thresholds & ~kTopBits);
+    return ((word & thresholds) | (low & (word | thresholds))) & kTopBits;
   }
 };
 

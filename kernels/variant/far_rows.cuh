@@ -5,6 +5,7 @@
 
 #include "common/lse.hpp"
 #include "common/rows.cuh"
+#include "common/softmax.cuh"
 #include "variant/mask.cuh"
 
 namespace fmha::kernels {
@@ -15,9 +16,9 @@ inline namespace FMHA_TARGET {
 template <Element Type, int HeadDim, class Source, class Score>
 FMHA_DEVICE void sum_rows(const Source& q, const Source& k, const Band& band, int row, Score score,
                           Lse (&lse)[kHalves]) {
-  float peaks[kHalves];
-  float sums[kHalves] = {};
-  for (float& peak : peaks) peak = -__FLT_MAX__;
+  Softmax<Type, true> softmax(kLog2E);
+  Fragment<16> weights;  // neither of these is wanted
+  Accumulator<16> output{};
   constexpr bool kHolds = HeadDim <= 128;  // Q, in registers
   const auto queries = read_left < kHolds ? HeadDim : 16 > (q.from(row), 0);
   const Blocks blocks = band.reached(row, 16, 16);
@@ -31,20 +32,9 @@ FMHA_DEVICE void sum_rows(const Source& q, const Source& k, const Band& band, in
     }
     score(scores, key);
     hide(scores, band, row, key, -kInfinity);
-    FMHA_UNROLL
-    for (int i = 0; i < scores.kCount; ++i) {
-      const int half = scores.half_of(i);
-      const float lesser = fast_exp2(-__builtin_fabsf(scores[i] - peaks[half]) * kLog2E);
-      sums[half] = scores[i] > peaks[half] ? fused(sums[half], lesser, 1) : sums[half] + lesser;
-      peaks[half] = fast_max(peaks[half], scores[i]);
-    }
+    softmax.absorb_raising(scores, weights, output);
   }
-  FMHA_UNROLL
-  for (int half = 0; half < kHalves; ++half) {
-    const float peak = row_max(peaks[half]);
-    const float sum = row_sum(sums[half] * fast_exp2((peaks[half] - peak) * kLog2E));
-    lse[half] = {peak, fast_log2(fast_max(sum, 1)) * kLn2};
-  }
+  softmax.finish(output, lse);
 }
 
 // For a warp's 16 rows from `row` on, with the `given` LSE of the lane's own. Afterwards a weight

@@ -1,7 +1,7 @@
 // A mask, applied to a warp's scores.
 #pragma once
 
-#include "common/fragment.cuh"
+#include "variant/coordinates.cuh"
 #include "variant/mask.hpp"
 
 namespace fmha::kernels {
@@ -36,6 +36,17 @@ FMHA_DEVICE void hide(Accumulator<Columns>& scores, const Band& band, int row, i
         scores[own / kRun * 4 + 2 * half + own % kRun] = hidden;
     }
   }
+}
+
+// The same where rows are not neighbours.
+template <int Columns>
+FMHA_DEVICE void hide(Accumulator<Columns>& scores, const Band& band,
+                      const PackedCoordinates& where, float hidden) {
+  for_own_anchors<Columns>(where, lane_index(), [&](Cell anchor, auto for_scores) {
+    for_scores([&](int i, int down, int across) {
+      if (!band.sees(anchor.query + down, anchor.key + across)) scores[i] = hidden;
+    });
+  });
 }
 
 }  // namespace FMHA_TARGET

@@ -1,9 +1,15 @@
-// The changes to a score, from the product q . k to the softmax.
+// Every change to a score between the product q . k and the softmax: its parameters, which plans
+// fill in on the host, and its arithmetic, which every mainloop calls.
 #pragma once
 
 #include "common/element.hpp"
 #include "variant/features.hpp"
 #include "variant/mask.hpp"
+
+#ifdef FMHA_HAS_TARGET
+#include "variant/coordinates.cuh"
+#include "variant/derivative.cuh"
+#endif
 
 namespace fmha::kernels {
 
@@ -65,5 +71,102 @@ struct ScoreChanges {
     if (bias_kind == FMHA_ALIBI) slopes = buffers.alibi_slopes;
   }
 };
+
+#ifdef FMHA_HAS_TARGET
+inline namespace FMHA_TARGET {
+
+// The hooks of a kernel that takes the changes in `Features`, each by a run-time branch. `Type` is
+// the bias's. All callers round alike, since no product is left for a compiler to fuse.
+template <Element Type, uint32_t Features, Accuracy Level>
+struct Scorer {
+  const ScoreChanges& changes;
+
+  // These take an adjusted score to a power of 2, and of e. They are negative only for a negative
+  // scale with no `Features`.
+  FMHA_DEVICE float to_log2() const { return Features == 0 ? changes.scale_log2 : changes.to_log2; }
+  FMHA_DEVICE float to_natural() const {
+    if constexpr (Features == 0) return changes.scale;
+    return changes.affine != 0 ? 1 : changes.unit;
+  }
+
+  // Adjusts a warp's products, and gives what backward must keep for `chain`. locate() gives their
+  // coordinates, and is called only where they matter. If `tiled`, the kernel has loaded the bias,
+  // and read_tile(visit) calls visit(index, bias) for each of the lane's scores.
+  template <int Columns, class Locate, class ReadTile>
+  FMHA_DEVICE Derivative<Columns, Level> adjust(Accumulator<Columns>& x, Locate locate, bool tiled,
+                                                ReadTile read_tile) const {
+    Derivative<Columns, Level> derivative;
+    if (has_cap()) {
+      FMHA_UNROLL
+      for (float& value : x.values) value = tanh_of<Level>(value * changes.inward);
+      derivative.set([&](int i) { return x[i] * x[i]; });
+    }
+    if constexpr (Features != 0) {
+      const auto add = [&](int i, float bias) { x[i] = fused(x[i], changes.unit, bias); };
+      if (tiled) {
+        read_tile(add);
+      } else if (changes.affine != 0) {
+        const auto where = locate();
+        if (changes.bias_kind == FMHA_ELEMENTWISE_BIAS) {
+          read_bias<Columns>(where, add);
+        } else {
+          add_alibi(x, where);
+        }
+      }
+    }
+    return derivative;
+  }
+
+  template <int Columns, class Locate>
+  FMHA_DEVICE Derivative<Columns, Level> adjust(Accumulator<Columns>& x, Locate locate) const {
+    return adjust(x, locate, false, [](auto /*visit*/) {});
+  }
+
+  // Whether `chain` does anything.
+  FMHA_DEVICE bool has_derivative() const { return has_cap(); }
+
+  // Takes the gradient of the final scores, which is also dbias, to that of scale q . k.
+  template <int Columns>
+  FMHA_DEVICE void chain(const Derivative<Columns, Level>& derivative,
+                         Accumulator<Columns>& gradient) const {
+    if (has_derivative()) derivative.multiply(gradient);
+  }
+
+ private:
+  FMHA_DEVICE bool has_cap() const {
+    return (Features & FMHA_FEATURE_SOFT_CAP) != 0 && changes.inward != 0;
+  }
+
+  template <int Columns, class Coordinates, class Visit>
+  FMHA_DEVICE void read_bias(const Coordinates& where, Visit visit) const {
+    for_own_entries<Columns>(changes.bias, where, where.sequence.keys,
+                             [&](int i, const uint16_t* entry, bool exists) {
+                               visit(i, unpack<Type>(read_if(exists, entry))[0]);
+                             });
+  }
+
+  // With no slopes this only scales. kFast spares each score a conversion, and rounds twice past a
+  // distance of 2^24.
+  template <int Columns, class Coordinates>
+  FMHA_DEVICE void add_alibi(Accumulator<Columns>& x, const Coordinates& where) const {
+    const SequenceView& sequence = where.sequence;
+    const int shift = changes.alibi_shifted != 0 ? sequence.keys - sequence.queries : 0;
+    for_own_anchors<Columns>(where, afresh(lane_index()), [&](Cell anchor, auto for_scores) {
+      const float slope = changes.slopes == nullptr
+                              ? 0
+                              : changes.slopes[sequence.index * changes.slope_stride + anchor.head];
+      const int first = anchor.query + shift - anchor.key;
+      for_scores([&](int i, int down, int across) {
+        const float distance = Level == Accuracy::kFast
+                                   ? static_cast<float>(first) + static_cast<float>(down - across)
+                                   : static_cast<float>(first + (down - across));
+        x[i] = fused(-slope, __builtin_fabsf(distance), x[i] * changes.unit);
+      });
+    });
+  }
+};
+
+}  // namespace FMHA_TARGET
+#endif
 
 }  // namespace fmha::kernels

@@ -1,12 +1,13 @@
-// The dropout mask of docs/reference/features.md, in registers. A draw covers 4 queries by 4 keys.
-// Lanes 4 apart each hold half of those scores, so they share out the draws and swap the bits.
+// The fastest way to draw the mask of variant/dropout.hpp, in registers, for NVIDIA's fragments
+// alone. Lanes 4 apart each hold half of a draw's scores, so they share out the draws and swap the
+// bits.
 #pragma once
 
-#include "common/fragment.cuh"
-#include "common/philox.hpp"
-#include "hopper/params.hpp"
+#include "variant/coordinates.cuh"
+#include "variant/dropout.hpp"
 
-namespace fmha::kernels::hopper {
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
 
 // Lives in shared memory. Given only the seed, ptxas works out the round keys again for each draw.
 struct alignas(16) DropoutKey {
@@ -14,36 +15,34 @@ struct alignas(16) DropoutKey {
   uint64_t offset;
 
   FMHA_DEVICE void init(const Dropout& dropout) {
-    const uint64_t seed = dropout.state != nullptr ? dropout.state[0] : dropout.seed;
-    offset = dropout.state != nullptr ? dropout.state[1] : dropout.offset;
+    const Dropout::Stream stream = dropout.stream();
+    offset = stream.offset;
 #pragma unroll
     for (int round = 0; round < kPhiloxRounds; ++round) {
-      rounds[round] = philox_round_key(seed, round);
+      rounds[round] = philox_round_key(stream.seed, round);
     }
   }
 };
 
 // Of a warp's scores: 16 queries by Columns keys or, if Transposed, 16 keys by Columns queries.
 template <int Columns, bool Transposed>
-class Dropped {
+class DropMask {
   static_assert(Columns % 64 == 0);
   using Scores = Accumulator<Columns>;
 
  public:
-  // The scores start at `query` and `key`, both multiples of 16.
-  FMHA_DEVICE void draw(const Params& params, const DropoutKey& secret, int sequence, int head,
-                        int query, int key) {
-    const Dropout& dropout = params.dropout;
+  // The corner's query and key are multiples of 16.
+  FMHA_DEVICE void draw(const Dropout& dropout, const DropoutKey& secret,
+                        const TileCoordinates<Transposed>& where) {
+    const Cell& corner = where.corner;
     const int lane = afresh(lane_index());
     const uint32_t odd = lane / 4 % 2;
     const uint32_t down = lane / 8;
     const uint32_t along = lane % 4 + 8 * odd;
-    const uint64_t matrix = static_cast<uint32_t>(sequence * params.heads + head);
-    const uint64_t first =
-        (matrix * dropout.query_groups + (query / 4U + (Transposed ? along : down))) *
-            dropout.key_groups +
-        (key / 4U + (Transposed ? down : along));
-    const uint64_t per_16_columns = Transposed ? uint64_t{4} * dropout.key_groups : 4;
+    const uint64_t first = dropout.position(where.sequence.index, corner.head,
+                                            corner.query / 4U + (Transposed ? along : down),
+                                            corner.key / 4U + (Transposed ? down : along));
+    const uint64_t per_16_columns = Transposed ? dropout.past(4) : 4;
 
     PhiloxWords draws[Columns / 32];
 #pragma unroll
@@ -64,7 +63,7 @@ class Dropped {
         const PhiloxWords& bytes = draws[2 * word + draw];
 #pragma unroll
         for (int slot = 0; slot < 4; ++slot) {
-          own = (own >> 1 & ~kTopBits) | (carries(bytes[slot], dropout.thresholds) & kTopBits);
+          own = (own >> 1 & ~Dropout::kTopBits) | dropout.dropped_in(bytes[slot]);
         }
       }
       const uint32_t other = __shfl_xor_sync(kWholeWarp, own, 4);
@@ -105,15 +104,13 @@ class Dropped {
     for (int i = 0; i < weights.kCount; ++i) weights.pairs[i] &= ~halves(i);
   }
 
- private:
-  static constexpr uint32_t kTopBits = 0x80808080;
-  static constexpr uint32_t kEvenBits = 0x55555555;
-
-  // The top bit of each byte says whether that byte of a + b would pass 255.
-  static FMHA_DEVICE uint32_t carries(uint32_t a, uint32_t b) {
-    const uint32_t low = (a & ~kTopBits) + (b & ~kTopBits);
-    return (a & b) | (low & (a | b));
+  FMHA_DEVICE void clear(Scores& values) const {
+#pragma unroll
+    for (int i = 0; i < values.kCount; ++i) values[i] = (*this)[i] ? 0 : values[i];
   }
+
+ private:
+  static constexpr uint32_t kEvenBits = 0x55555555;
 
   static FMHA_DEVICE constexpr int position_of(int index) {
     const int group = index / 8 % 4;
@@ -126,6 +123,5 @@ class Dropped {
   uint32_t bits_[Columns / 64] = {};
 };
 
-FMHA_DEVICE bool has_dropout(const Params& params) { return params.dropout.thresholds != 0; }
-
-}  // namespace fmha::kernels::hopper
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels

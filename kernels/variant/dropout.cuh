@@ -1,0 +1,101 @@
+// Two ways for a warp to draw the mask of variant/dropout.hpp, which suit any layout of fragments.
+#pragma once
+
+#include "variant/coordinates.cuh"
+#include "variant/dropout.hpp"
+
+namespace fmha::kernels {
+inline namespace FMHA_TARGET {
+
+// is_dropped(index) counts as the values of an Accumulator do.
+template <int Keys, class IsDropped>
+FMHA_DEVICE void clear_dropped(Fragment<Keys>& weights, IsDropped is_dropped) {
+  FMHA_UNROLL
+  for (int i = 0; i < weights.kCount; ++i) {
+    weights.pairs[i] &=
+        (is_dropped(2 * i) ? 0 : 0xffffU) | (is_dropped(2 * i + 1) ? 0 : 0xffff0000U);
+  }
+}
+
+// Of a warp's scores, TileRows queries by Keys. The lanes share out the draws and pass the bits
+// through shared memory, so that no draw is wasted.
+template <int TileRows, int Keys>
+class SharedDropMask {
+  static constexpr int kKeyGroups = Keys / 4;
+  static constexpr int kDraws = TileRows / 4 * kKeyGroups;
+
+ public:
+  static constexpr int kBytes = kDraws * sizeof(uint16_t);
+
+  FMHA_DEVICE SharedDropMask(const Dropout& dropout, uint32_t address)
+      : dropout_(dropout), address_(address) {}
+
+  // The corner's query and key are multiples of 16. A barrier must lie between the last use of the
+  // bits before and this.
+  FMHA_DEVICE void draw(const TileCoordinates<false>& where) const {
+    const Cell& corner = where.corner;
+    const Dropout::Stream stream = dropout_.stream();
+    const uint64_t first =
+        dropout_.position(where.sequence.index, corner.head, corner.query / 4U, corner.key / 4U);
+    for (uint32_t draw = lane_index(); draw < kDraws; draw += kLanes) {
+      const PhiloxWords words =
+          stream.draw(first + dropout_.past(draw / kKeyGroups) + draw % kKeyGroups);
+      uint32_t bits = 0;  // a byte for each key slot, with a bit for each query slot
+      FMHA_UNROLL
+      for (int slot = 0; slot < 4; ++slot) bits |= dropout_.dropped_in(words[slot]) >> (7 - slot);
+      shared_at<uint16_t>(address_ + 2 * draw) = static_cast<uint16_t>(bits | bits >> 12);
+    }
+    sync_warp();
+  }
+
+  // These take one of the warp's strips of 16 queries.
+  FMHA_DEVICE void clear(int strip, Fragment<Keys>& weights) const {
+    clear_dropped(weights, [&](int index) { return is_dropped(strip, index); });
+  }
+
+  FMHA_DEVICE void clear_and_rescale(int strip, Accumulator<Keys>& values) const {
+    FMHA_UNROLL
+    for (int i = 0; i < values.kCount; ++i)
+      values[i] *= is_dropped(strip, i) ? 0 : dropout_.rescale;
+  }
+
+ private:
+  FMHA_DEVICE bool is_dropped(int strip, int index) const {
+    using Scores = Accumulator<Keys>;
+    const uint32_t row = lane_row() | 8 * Scores::half_of(index);
+    const uint32_t column = lane_column() | Scores::column_of(index) % 16;
+    const uint32_t draw = (4 * strip + Dropout::group_of(row)) * kKeyGroups +
+                          Scores::column_of(index) / 16 * 4 + Dropout::group_of(column);
+    const uint32_t key_slot = Dropout::slot_of(column);
+    const uint32_t bit = key_slot % 2 * 8 + key_slot / 2 * 4 + Dropout::slot_of(row);
+    return (shared_at<uint16_t>(address_ + 2 * draw) >> bit & 1) != 0;
+  }
+
+  const Dropout& dropout_;
+  uint32_t address_;
+};
+
+// Each lane draws for itself, where rows are not neighbours. The two keys of a pair share a draw.
+template <int Keys>
+FMHA_DEVICE void draw_and_clear(const Dropout& dropout, const PackedCoordinates& where,
+                                Fragment<Keys>& weights) {
+  const Dropout::Stream stream = dropout.stream();
+  uint32_t dropped[Fragment<Keys>::kCount];  // from the byte of the pair's first key on
+  FMHA_UNROLL
+  for (int i = 0; i < weights.kCount; ++i) {
+    const Cell anchor = where.anchor(PackedCoordinates::anchor_of(2 * i), lane_index());
+    const uint32_t key = anchor.key + PackedCoordinates::across(2 * i);
+    const PhiloxWords words =
+        stream.draw(dropout.position(where.sequence.index, anchor.head,
+                                     Dropout::group_of(anchor.query), Dropout::group_of(key)));
+    const uint32_t slot = Dropout::slot_of(anchor.query);
+    const uint32_t word =
+        slot < 2 ? (slot == 0 ? words[0] : words[1]) : (slot == 2 ? words[2] : words[3]);
+    dropped[i] = dropout.dropped_in(word) >> 8 * Dropout::slot_of(key);
+  }
+  clear_dropped(weights,
+                [&](int index) { return (dropped[index / 2] >> index % 2 * 8 & 0x80) != 0; });
+}
+
+}  // namespace FMHA_TARGET
+}  // namespace fmha::kernels
