@@ -1,5 +1,17 @@
 # Precompiled library headers, for the code whose own speed does not matter.
 
+# For code that only handles text: optimising it doubles its build time and shortens no run.
+add_library(fmha_quick_build INTERFACE)
+target_compile_options(fmha_quick_build INTERFACE $<$<CONFIG:Release>:-Og>)
+
+# Adds such sources to a target whose others are optimised, and whose libraries are named already.
+function(fmha_add_quick_sources target)
+  add_library(${target}_quick OBJECT ${ARGN})
+  get_target_property(libraries ${target} LINK_LIBRARIES)
+  target_link_libraries(${target}_quick PRIVATE fmha_quick_build ${libraries})
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_quick>)
+endfunction()
+
 function(fmha_targets_below result directory)
   get_directory_property(targets DIRECTORY "${directory}" BUILDSYSTEM_TARGETS)
   get_directory_property(children DIRECTORY "${directory}" SUBDIRECTORIES)

@@ -34,5 +34,6 @@ set_source_files_properties(cudnn/scaling.cu PROPERTIES
   INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(fmha_backends
   PRIVATE fmha::cudnn_headers CUDA::cudart_static ${CMAKE_DL_LIBS})
-# As quick to compile as -O0, which would also keep unused functions that call more of cuDNN.
-set_source_files_properties(cudnn/graph.cpp PROPERTIES COMPILE_OPTIONS -Og)
+# As quick to compile as -O0, which would also keep unused functions that call more of cuDNN. The
+# standard library of C++17 is much quicker to instantiate.
+set_source_files_properties(cudnn/graph.cpp PROPERTIES COMPILE_OPTIONS "-Og;-std=c++17")

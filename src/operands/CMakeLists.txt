@@ -14,3 +14,5 @@ add_library(fmha_operands STATIC
 target_link_libraries(fmha_operands
   PUBLIC fmha_interface fmha_problem fmha_reference fmha_tensors
   PRIVATE fmt::fmt-header-only)
+# It hands whole rows to the other libraries, so more would only lengthen the build.
+target_compile_options(fmha_operands PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -1,7 +1,3 @@
-# For code that only handles text: optimising it doubles its build time and shortens no run.
-add_library(fmha_quick_build INTERFACE)
-target_compile_options(fmha_quick_build INTERFACE $<$<CONFIG:Release>:-Og>)
-
 add_library(fmha_problem STATIC
   borrowed_flags.cpp
   bounds.cpp

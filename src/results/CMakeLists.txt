@@ -19,4 +19,4 @@ target_link_libraries(fmha_results
   PUBLIC fmha_problem
   PRIVATE fmha_quick_build fmt::fmt-header-only nlohmann_json::nlohmann_json)
 # The one text that can be tens of megabytes long.
-set_source_files_properties(document.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(document.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)

@@ -17,3 +17,5 @@ add_library(fmha_run STATIC
 target_link_libraries(fmha_run
   PUBLIC fmha_backends fmha_measure fmha_operands fmha_problem fmha_validate
   PRIVATE fmha_results fmha::re2 fmt::fmt-header-only)
+# It only arranges work, so more would only lengthen the build.
+target_compile_options(fmha_run PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -8,13 +8,8 @@ add_library(fmha_tensors STATIC
   hard_inputs.cpp
   padding.cpp
   place.cpp
-  safetensors.cpp
-  safetensors_header.cpp
-  tensor.cpp
-  tensor_file.cpp)
+  tensor.cpp)
 target_link_libraries(fmha_tensors
   PUBLIC fmha_device fmha_problem
   PRIVATE Eigen3::Eigen fmt::fmt-header-only nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
-# These only handle text; see fmha_quick_build.
-set_source_files_properties(safetensors_header.cpp tensor_file.cpp
-  PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-Og>;$<$<BOOL:${FMHA_SANITIZE}>:-O0>")
+fmha_add_quick_sources(fmha_tensors safetensors.cpp safetensors_header.cpp tensor_file.cpp)

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <span>
 #include <vector>
 
 namespace fmha::cudnn {
@@ -11,7 +10,7 @@ namespace fmha::cudnn {
 class Constants {
  public:
   // Copies to the current GPU, and returns the copy once any stream can read it.
-  void* add(std::span<const std::byte> bytes);
+  void* add(const void* data, std::size_t bytes);
 
  private:
   struct Free {

@@ -94,7 +94,7 @@ Scaling::Scaling(const fmha_problem& p, Constants& constants)
       backward_(p.direction == FMHA_BACKWARD),
       weight_scale_(weight_scale_of(p)) {
   const std::array<Factors, kTensors> unmeasured = {};
-  factors_ = static_cast<Factors*>(constants.add(std::as_bytes(std::span(unmeasured))));
+  factors_ = static_cast<Factors*>(constants.add(&unmeasured, sizeof unmeasured));
   if (!backward_) return;
   gradients_ = {Gradient{0, p.b, p.h, p.s, p.d, p.dq}, Gradient{0, p.b, p.h_k, p.s_k, p.d, p.dk},
                 Gradient{0, p.b, p.h_k, p.s_k, p.d_v, p.dv}};

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <span>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -127,13 +126,13 @@ class Tensors {
 
   template <class Integer>
   Tensor constant(const std::vector<Integer>& values) {
-    return array<Integer>(bind(constants_.add(std::as_bytes(std::span(values)))),
-                          std::ssize(values));
+    return array<Integer>(bind(constants_.add(values.data(), values.size() * sizeof values[0])),
+                          static_cast<std::int64_t>(values.size()));
   }
 
  private:
   std::int64_t bind(void* place) {
-    const std::int64_t uid = kFirstConstant + std::ssize(bound_);
+    const std::int64_t uid = kFirstConstant + static_cast<std::int64_t>(bound_.size());
     bound_[uid] = place;
     return uid;
   }
