@@ -12,6 +12,7 @@ include(cmake/Sanitize.cmake)
 include(cmake/Unity.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cudnn.cmake)
+include(cmake/Embed.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(reference)

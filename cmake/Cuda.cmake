@@ -51,6 +51,8 @@ find_package(CUDAToolkit REQUIRED)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_EXTENSIONS OFF)
+include("${CMAKE_CURRENT_LIST_DIR}/NvccFlags.cmake")
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${FMHA_NO_SPECIAL_MATH}>")
 if(CMAKE_VERSION VERSION_LESS 3.25.2)
   # Debian 12's CMake is one patch too old to know nvcc's flag.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

@@ -48,6 +48,11 @@ install(DIRECTORY docs TYPE DOC)
 # Where Debian looks for a package's licence.
 install(FILES LICENSE RENAME copyright DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/fmha-bench)
 
+if((FMHA_FIRST_USE AND NOT FMHA_PRECOMPILE STREQUAL "all") OR NOT FMHA_EMULATE STREQUAL "all")
+  cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  configure_file(cmake/PrecompileAll.cmake.in PrecompileAll.cmake @ONLY)
+  set(CPACK_INSTALL_SCRIPTS ${PROJECT_BINARY_DIR}/PrecompileAll.cmake)
+endif()
 set(CPACK_GENERATOR TGZ DEB)
 set(CPACK_PACKAGE_FILE_NAME fmha_bench-${PROJECT_VERSION}-${gpu}-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -23,6 +23,9 @@ add_library(fmha_kernels STATIC
   emulator/instructions.cpp
   hopper/tilings.cpp
   hopper/work_plan.cpp
+  jit/cache.cpp
+  jit/first_use.cpp
+  jit/nvrtc.cpp
   portable/plans.cpp
   portable/repair_plan.cpp
   portable/setup.cpp
@@ -32,21 +35,40 @@ add_library(fmha_kernels STATIC
   schedule/host_lengths.cpp
   schedule/scheduler.cpp)
 target_include_directories(fmha_kernels PRIVATE .)
-target_link_libraries(fmha_kernels PUBLIC fmha_interface PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(fmha_kernels PUBLIC fmha_interface PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+# -O3 takes longer to compile, and plans have no loop that it helps.
+target_compile_options(fmha_kernels PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O2>)
 list(JOIN FMHA_KERNEL_ARCHITECTURES " " names)
 set_source_files_properties(dispatch/architecture.cpp PROPERTIES
   COMPILE_DEFINITIONS "FMHA_KERNEL_ARCHITECTURES=\"${names}\"")
 
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.cuh *.hpp *.h *.in)
+fmha_embed(fmha_kernels HEADER jit/sources.hpp FUNCTION fmha::kernels::jit::kernel_sources
+  ROOTS ${CMAKE_CURRENT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR} FILES ${headers})
+
 set(FMHA_INSTANCES "${PROJECT_SOURCE_DIR}/configs/instances.json" CACHE FILEPATH
     "The list of kernel instances to build")
 include(Instances.cmake)
+include(Selection.cmake)
+
+if(nvrtc_library)
+  cmake_path(REMOVE_FILENAME nvrtc_library OUTPUT_VARIABLE nvrtc_directory)
+endif()
+set_source_files_properties(jit/nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS
+  "FMHA_NVRTC_DIRECTORY=\"${nvrtc_directory}\";$<$<BOOL:${FMHA_CUDA}>:FMHA_WITH_CUDA>")
 
 foreach(lanes 32 64)
-  fmha_generate_instances(sources emu${lanes} cpp emu${lanes})
-  # -O2 would compile for twice as long, and the emulator spends its time elsewhere.
-  set_source_files_properties(${sources} PROPERTIES
-    COMPILE_DEFINITIONS FMHA_EMULATED_LANES=${lanes} COMPILE_OPTIONS "-O1;-fno-strict-aliasing")
-  target_sources(fmha_kernels PRIVATE ${sources})
+  fmha_generate_instances(sources emu${lanes} cpp emu${lanes} ONLY "${FMHA_EMULATE}")
+  if(sources)
+    set(target fmha_emu${lanes}_instances)
+    add_library(${target} OBJECT ${sources})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+    target_include_directories(${target} PRIVATE . include)
+    target_compile_definitions(${target} PRIVATE FMHA_EMULATED_LANES=${lanes})
+    # -O2 would compile for twice as long, and the emulator spends its time elsewhere.
+    target_compile_options(${target} PRIVATE -O1 -fno-strict-aliasing)
+    target_sources(fmha_kernels PRIVATE $<TARGET_OBJECTS:${target}>)
+  endif()
 endforeach()
 
 if(FMHA_HIP)
@@ -68,9 +90,22 @@ elseif(FMHA_CUDA)
     portable/tma_plan.cpp
     runtime/gpu_machine.cpp)
   target_link_libraries(fmha_kernels PRIVATE CUDA::cudart_static)
+  # They give the parts of their families the same names.
+  set_source_files_properties(hopper/backward_plan.cpp hopper/forward_plan.cpp PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON)
 
   fmha_architecture_names(architectures ${FMHA_CUDA_ARCHITECTURES})
-  fmha_generate_instances(sources gpu cu ${architectures})
+  if(FMHA_FIRST_USE)
+    set(selection ONLY "${FMHA_PRECOMPILE}" DEFERRED deferred)
+  endif()
+  fmha_generate_instances(sources gpu cu ${architectures} ${selection})
+  # For scripts/check-kernels --built.
+  file(CONFIGURE OUTPUT instances/gpu/precompiled CONTENT "${sources}" @ONLY)
+  if(deferred)
+    set(FMHA_FIRST_USE ON PARENT_SCOPE)
+    target_sources(fmha_kernels PRIVATE ${deferred})
+    set_source_files_properties(${deferred} PROPERTIES COMPILE_OPTIONS -w)
+  endif()
   foreach(source IN LISTS sources)
     get_source_file_property(own "${source}" FMHA_ARCHITECTURES)
     list(TRANSFORM own REPLACE "sm_(.*)" "-gencode=arch=compute_\\1,code=sm_\\1")
@@ -82,13 +117,14 @@ elseif(FMHA_CUDA)
     set_target_properties(fmha_cuda_instances PROPERTIES
       CUDA_ARCHITECTURES OFF CUDA_COMPILER_LAUNCHER "${launcher}")
     target_include_directories(fmha_cuda_instances PRIVATE . include)
-    target_compile_options(fmha_cuda_instances PRIVATE
-      -Xptxas=-v ${FMHA_NO_SPECIAL_MATH} ${FMHA_INSTANCE_FLAGS})
+    target_compile_options(fmha_cuda_instances PRIVATE -Xptxas=-v ${FMHA_INSTANCE_FLAGS})
     target_sources(fmha_kernels PRIVATE $<TARGET_OBJECTS:fmha_cuda_instances>)
   endif()
 else()
   target_sources(fmha_kernels PRIVATE dispatch/absent.cpp)
 endif()
+
+fmha_check_selection()
 
 if(FMHA_SANITIZE)
   return()

@@ -5,10 +5,11 @@ import unittest
 from machine import ROOT, Machine
 
 
-def chosen(machine: Machine, asked: str = "") -> str:
+def chosen(machine: Machine, asked: str = "", dev: str = "") -> str:
     script = 'source "$0"; echo "$preset ${build##*/}"'
     library = ROOT / "scripts/lib/build.sh"
-    return machine.run("bash", "-euo", "pipefail", "-c", script, library, FMHA_PRESET=asked)[1]
+    words = ["bash", "-euo", "pipefail", "-c", script, str(library)]
+    return machine.run(*words, FMHA_PRESET=asked, FMHA_DEV=dev)[1]
 
 
 class Preset(unittest.TestCase):
@@ -26,6 +27,9 @@ class Preset(unittest.TestCase):
     def test_the_environment_overrides_the_machine(self) -> None:
         self.assertEqual(chosen(Machine(amd="gfx90a"), "cpu"), "cpu build-cpu")
         self.assertIn("FMHA_PRESET=rocm is no preset", chosen(Machine(amd="gfx90a"), "rocm"))
+
+    def test_naming_instances_takes_a_directory_of_its_own(self) -> None:
+        self.assertEqual(chosen(Machine(nvidia="9.0"), dev="hopper_fwd"), "dev build-dev")
 
 
 if __name__ == "__main__":

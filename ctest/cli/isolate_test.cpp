@@ -131,6 +131,19 @@ TEST(Watchdog, ByDefaultCatchesAHungKernelSoonAndNeverTheReference) {
   EXPECT_TRUE(watchdog.complaint());
 }
 
+TEST(Watchdog, ChargesNobodyForAKernelsFirstUse) {
+  const isolate::Order order;
+  const isolate::Backends backends = {fmha_native_backend()};
+  isolate::Watchdog watchdog(1.0, order, backends);
+  watchdog.begin_turn({"native", ""});
+  watchdog.begin_stage(isolate::kCompilingStage);
+  watchdog.charge(1e3);
+  watchdog.begin_stage("plan");
+  EXPECT_FALSE(watchdog.complaint());
+  watchdog.charge(2);
+  EXPECT_TRUE(watchdog.complaint());
+}
+
 TEST(Watchdog, TheDefaultLeavesRoomForLongWork) {
   Problem problem;
   problem.direction = Direction::kBackward;

@@ -39,6 +39,9 @@ if(FMHA_CUDA)
   target_compile_definitions(fmha_gpu_tests PRIVATE FMHA_WITH_FAULTY_KERNELS)
   target_link_libraries(fmha_gpu_tests PRIVATE fmha_tampered CUDA::cudart_static)
 endif()
+if(FMHA_FIRST_USE)
+  target_compile_definitions(fmha_gpu_tests PRIVATE FMHA_FIRST_USE)
+endif()
 set_target_properties(fmha_gpu_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # One test to ctest: a process for each case would spend most of its time starting CUDA.

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "device/facts.hpp"
+#include "dispatch/backend.hpp"
 #include "problem/flags.hpp"
 #include "problem/text.hpp"
 #include "program_test.hpp"
@@ -34,19 +35,35 @@ class Compiled : public ::testing::Test {
     return directory_ / name;
   }
 
-  static std::string output_of(const std::string& arguments) {
+  static std::string output_of(const std::string& arguments,
+                               const cli::Backends& backends = program_backends()) {
     const std::string line = "fmha_bench " + arguments;
     const CaseScope scope(line);
     const auto words = split(line, ' ');
     std::ostringstream out;
-    EXPECT_EQ(cli::run({words.begin(), words.end()}, program_backends(), {out, out}), 0)
-        << out.str();
+    EXPECT_EQ(cli::run({words.begin(), words.end()}, backends, {out, out}), 0) << out.str();
     return out.str();
   }
 
  private:
   fs::path directory_ = fmt::format("{}fmha_compiled_{}", ::testing::TempDir(), getpid());
 };
+
+#ifdef FMHA_FIRST_USE
+TEST_F(Compiled, InstancesPassWhenCompiledAtFirstUse) {
+  static constexpr fmha_backend kDeferred =
+      kernels::make_backend<kernels::gpu_machine, kernels::deferred_instances>("native",
+                                                                               FMHA_DEVICE_MEMORY);
+  const std::string problems[] = {"fwd -s=300", "bwd -s=300", "fwd -s=1 -s_k=2k -num_splits=4",
+                                  "bwd -s=300 -vlayout=c"};
+  for (const std::string& problem : problems) {
+    EXPECT_THAT(output_of(problem + " -b=1 -h=2 -d=64 -backend=native", {&kDeferred}),
+                HasSubstr("1 pass"));
+  }
+  EXPECT_GE(std::distance(fs::directory_iterator(std::getenv("FMHA_CACHE_DIR")), {}),
+            std::ssize(problems));
+}
+#endif
 
 TEST_F(Compiled, TheDefaultSetPasses) {
   EXPECT_THAT(output_of("stress -specs=default"), HasSubstr("8 PASS, 0 FAIL, 0 SKIP"));

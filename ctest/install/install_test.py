@@ -49,6 +49,8 @@ class Installed(InScratch):
 
     def pack(self, generator: str, pattern: str) -> Path:
         config = BUILD / "CPackConfig.cmake"
+        if "CPACK_INSTALL_SCRIPTS" in config.read_text():
+            self.skipTest("packing would rebuild with FMHA_PRECOMPILE=all under the other tests")
         # With the Makefile generators, CPack would first build everything.
         quick = "CPACK_CMAKE_GENERATOR=Ninja"
         cpack = CMAKE.with_name("cpack")

@@ -1,13 +1,15 @@
 // The native backend of a build with no GPU code.
 #include "dispatch/compiled.hpp"
 #include "fmha/boundary.hpp"
+#include "runtime/machine.hpp"
 
 namespace {
 
+constexpr const char* kNoKernels =
+    "this build has no GPU kernels; install the CUDA toolkit or HIP, and build again";
+
 fmha_status probe(fmha_message* message) {
-  return fmha::backends::report(
-      FMHA_UNAVAILABLE,
-      "this build has no GPU kernels; install the CUDA toolkit or HIP, and build again", message);
+  return fmha::backends::report(FMHA_UNAVAILABLE, kNoKernels, message);
 }
 
 fmha_status prepare(const fmha_problem* /*problem*/, const fmha_options* /*options*/,
@@ -29,4 +31,9 @@ const fmha_backend* fmha_native_backend() {
 
 const fmha_backend* fmha::kernels::native_with(const std::vector<Compiled>& /*kernels*/) {
   return fmha_native_backend();
+}
+
+const void* fmha::kernels::load_function(const std::string& /*binary*/,
+                                         const std::string& /*name*/) {
+  throw backends::Unavailable(kNoKernels);
 }

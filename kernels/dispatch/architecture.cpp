@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "fmha/boundary.hpp"
+#include "jit/first_use.hpp"
 
 namespace fmha::kernels {
 namespace {
@@ -25,7 +26,7 @@ std::string_view code_for(std::string_view codes, std::string_view gpu) {
     if (is_code_for(code, gpu)) found = code;
     codes.remove_prefix(std::min(code.size() + 1, codes.size()));
   }
-  return found;
+  return std::string(found);
 }
 
 }  // namespace
@@ -34,7 +35,15 @@ bool runs_on(const Instance& instance, const std::string& gpu) {
   return !code_for(instance.architectures, gpu).empty();
 }
 
+const Instance& ready_for(const Instance& instance, const std::string& gpu) {
+  if (instance.source == nullptr) return instance;
+  return jit::compiled(instance, std::string(code_for(instance.architectures, gpu)));
+}
+
 std::string why_no_code_for(const std::string& gpu) {
+  if (gpu.starts_with("emu")) {
+    return "this build has no code for " + gpu + "; configure it with -DFMHA_EMULATE=all";
+  }
   const std::string code(code_for(FMHA_KERNEL_ARCHITECTURES, gpu));
   if (code.empty()) {
     return "there are no kernels for " + gpu +

@@ -9,6 +9,9 @@ namespace fmha::kernels {
 
 bool runs_on(const Instance& instance, const std::string& gpu);
 
+// The instance, compiled for the GPU if the build left that to its first use.
+const Instance& ready_for(const Instance& instance, const std::string& gpu);
+
 // Why a build has no instance that runs on a GPU, such as "sm_75", and the way out.
 std::string why_no_code_for(const std::string& gpu);
 

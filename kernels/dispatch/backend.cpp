@@ -1,6 +1,7 @@
 #include "dispatch/backend.hpp"
 
 #include "cache/prelude.hpp"
+#include "dispatch/architecture.hpp"
 #include "dispatch/choice.hpp"
 #include "schedule/host_lengths.hpp"
 
@@ -97,7 +98,8 @@ fmha_status prepare(const Machine& machine, Instances instances, const fmha_prob
     const fmha_problem problem = listed ? schedule::with_device_lengths(given) : given;
     gpu.limited = options.sm_count > 0 && options.sm_count < gpu.sm_count;
     if (gpu.limited) gpu.sm_count = options.sm_count;
-    const Instance& instance = choose(instances, problem, options.kernel, gpu);
+    const Instance& instance =
+        ready_for(choose(instances, problem, options.kernel, gpu), gpu.architecture);
     const int registers = gpu.machine->registers(instance.main);  // which loads it
     Workspace workspace;
     std::unique_ptr<Plan> made = cache::plan_with_prelude(instance, problem, gpu, workspace);

@@ -6,11 +6,15 @@
 #include "runtime/kernel.hpp"
 
 // A compiler that is called at run time makes no host code, so there an instance is only a constant
-// to read its Demands from.
-#ifdef FMHA_AT_RUN_TIME
+// to read its Demands from. In dispatch/deferred.cu.in it has no device code.
+#if defined(FMHA_AT_RUN_TIME)
 #define FMHA_INSTANCE constexpr Instance
 #define FMHA_FAMILY(family) nullptr
 #define FMHA_ENTRY(kernel) nullptr
+#elif defined(FMHA_DEFERRED)
+#define FMHA_INSTANCE constexpr Instance
+#define FMHA_FAMILY(family) (family)
+#define FMHA_ENTRY(kernel) #kernel
 #else
 #define FMHA_INSTANCE extern const Instance
 #define FMHA_FAMILY(family) (family)
@@ -40,6 +44,9 @@ struct Instance : Description {
   Kernel before = {};  // other launches of the same call, where the family has them
   Kernel after = {};
   int part_bytes = 0;  // of workspace, for each part of a tile that several blocks share
+
+  // Of one that is compiled at first use. Until then each kernel's `function` is its name.
+  const char* source = nullptr;
 };
 
 }  // namespace fmha::kernels

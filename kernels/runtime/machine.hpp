@@ -58,7 +58,7 @@ class Machine {
 
 const Machine& gpu_machine();  // only in a build with GPU code
 
-// Likewise. The handle of a kernel in a binary, which stays loaded. Throws std::runtime_error.
+// The handle of a kernel in a binary, which stays loaded. Throws std::runtime_error.
 const void* load_function(const std::string& binary, const std::string& name);
 
 }  // namespace fmha::kernels

@@ -26,13 +26,15 @@ use_preset() {
   preset=$1
   case $preset in
     default) build=$root/build ;;
-    cpu | hip | sanitize) build=$root/build-$preset ;;
-    *) die "FMHA_PRESET=$preset is no preset; use default, hip, cpu or sanitize" ;;
+    dev | cpu | hip | sanitize) build=$root/build-$preset ;;
+    *) die "FMHA_PRESET=$preset is no preset; use default, dev, hip, cpu or sanitize" ;;
   esac
 }
 
 if [[ -n ${FMHA_PRESET:-} ]]; then
   use_preset "$FMHA_PRESET"
+elif [[ -n ${FMHA_DEV:-} ]]; then
+  use_preset dev
 elif [[ -n $(rocm_program hipcc) ]] && (($(rank_of amd_gpus) > $(rank_of nvidia_gpus))); then
   use_preset hip
 else
@@ -50,7 +52,17 @@ cache_is_ours() {
 }
 
 configure() {
-  if cache_is_ours && [[ -f $build/build.ninja || -f $build/Makefile ]]; then return 0; fi
+  local name value asked=() changed=
+  for name in FMHA_PRECOMPILE FMHA_EMULATE; do
+    value=${!name:-${FMHA_DEV:-}}
+    [[ -n $value ]] || continue
+    asked+=("-D$name=$value")
+    grep -qsxF "$name:STRING=$value" "$build/CMakeCache.txt" || changed=1
+  done
+  if cache_is_ours && [[ -f $build/build.ninja || -f $build/Makefile ]]; then
+    [[ -z $changed ]] || cmake "${asked[@]}" "$build" || die "CMake could not configure $build"
+    return 0
+  fi
   need_compiler_and_libraries
   need_build_tool
   if [[ $preset == sanitize ]]; then try_packages clang-14 libclang-rt-14-dev libomp-14-dev llvm-14; fi
@@ -60,7 +72,8 @@ configure() {
       "$build"/_deps/*-subbuild
     if have ninja && [[ -z ${CMAKE_GENERATOR:-} ]]; then options+=(-G Ninja); fi
   fi
-  cmake -S "$root" --preset "$preset" "${options[@]}" || die "CMake could not configure $build"
+  cmake -S "$root" --preset "$preset" "${options[@]}" "${asked[@]}" ||
+    die "CMake could not configure $build"
 }
 
 # Runs a command once the tree is configured. Scripts that start together take turns.

@@ -7,15 +7,16 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "compile/cache.hpp"
 #include "compile/compiler.hpp"
 #include "compile/source.hpp"
+#include "jit/cache.hpp"
 #include "plugins/subprocess.hpp"
 #include "problem/text.hpp"
 
 namespace fmha::compile {
 namespace {
 
+using kernels::jit::Cache;
 using Clock = std::chrono::steady_clock;
 
 constexpr int kMostCompilingSeconds = 300;
@@ -24,18 +25,11 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// The first error, and the line of source that both compilers print under it.
 std::string cause_in(const Finished& compiler) {
-  const auto lines = split(compiler.output, '\n');
-  const auto error = std::ranges::find_if(lines, [](std::string_view line) {
-    return line.find("error") != std::string_view::npos ||
-           line.find("fatal") != std::string_view::npos;
-  });
-  if (error == lines.end()) {
-    return fmt::format("the compiler ended with status {}; it may take {} s for a spec",
-                       compiler.status, kMostCompilingSeconds);
-  }
-  return fmt::format("does not compile: {}\n{}", *error, error + 1 < lines.end() ? error[1] : "");
+  const std::string error = kernels::jit::first_error(compiler.output);
+  if (!error.empty()) return "does not compile: " + error;
+  return fmt::format("the compiler ended with status {}; it may take {} s for a spec",
+                     compiler.status, kMostCompilingSeconds);
 }
 
 std::unique_ptr<Compiler> open_compiler(const Architecture& architecture) {
@@ -47,11 +41,7 @@ std::unique_ptr<Compiler> open_compiler(const Architecture& architecture) {
 class Builder {
  public:
   explicit Builder(const Architecture& architecture)
-      : architecture_(architecture), compiler_(open_compiler(architecture)) {
-    std::string headers;
-    for (const auto& [name, text] : kernel_headers()) headers.append(name).append(text);
-    headers_ = digest(headers);
-  }
+      : architecture_(architecture), compiler_(open_compiler(architecture)) {}
 
   Build build(const Spec& spec) {
     const Clock::time_point start = Clock::now();
@@ -81,7 +71,7 @@ class Builder {
   void compile(Build& build) {
     const Spec& spec = build.spec;
     const std::string source = source_of(spec);
-    const std::string key = fmt::format("{}\n{}\n{}", compiler_->identity(spec), headers_, source);
+    const std::string key = Cache::key(compiler_->identity(spec), source);
     std::optional<std::string> output = cache_.find(key);
     build.state = output ? Build::State::kCached : Build::State::kBuilt;
     Finished run;
@@ -101,14 +91,9 @@ class Builder {
   }
 
   void keep(const std::string& key, const std::string& output) {
-    try {
-      cache_.store(key, output);
-    } catch (const std::system_error& error) {
-      const std::lock_guard lock(mutex_);
-      cache_fault_ =
-          fmt::format("builds cannot be kept in {}: {}; name a directory in FMHA_CACHE_DIR",
-                      cache_.directory().string(), error.code().message());
-    }
+    const std::string fault = cache_.store(key, output);
+    const std::lock_guard lock(mutex_);
+    if (!fault.empty()) cache_fault_ = fault;
   }
 
   void check_fit(const Build& build) const {
@@ -120,7 +105,6 @@ class Builder {
 
   const Architecture& architecture_;
   std::unique_ptr<Compiler> compiler_;
-  std::string headers_;  // their digest
   Cache cache_;
   std::mutex mutex_;
   std::string cache_fault_;

@@ -2,19 +2,16 @@
 
 #include <iosfwd>
 #include <memory>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "compile/architecture.hpp"
 #include "compile/spec.hpp"
+#include "jit/nvrtc.hpp"
 
 namespace fmha::compile {
 
-class NoCompiler : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+using kernels::jit::NoCompiler;
 
 // A compiler for one architecture. It runs as a process, so that its crash costs one spec.
 class Compiler {

@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "compile/compiler.hpp"
-#include "compile/source.hpp"
+#include "jit/sources.hpp"
 #include "plugins/subprocess.hpp"
 #include "problem/flags.hpp"
 
@@ -59,7 +59,7 @@ class Driver final : public Compiler {
       throw std::system_error(errno, std::generic_category(), pattern);
     }
     directory_ = pattern;
-    for (const auto& [name, text] : kernel_headers()) write(name, text);
+    for (const auto& [name, text] : kernels::jit::kernel_sources()) write(name, text);
   }
 
   void write(std::string_view name, std::string_view text) const {

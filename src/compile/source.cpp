@@ -4,18 +4,13 @@
 
 #include <climits>
 
+#include "jit/nvrtc.hpp"
+#include "jit/sources.hpp"
+
 namespace fmha::compile {
 namespace {
 
 constexpr std::string_view kElements[] = {"kFp16", "kBf16", "kE4m3", "kE5m2"};
-
-constexpr const char* kEpilogue = R"(
-#include "runtime/demands.hpp"
-extern "C" {{
-__attribute__((device, used)) fmha::kernels::Demands fmha_demands =
-    fmha::kernels::demands_of(fmha::kernels::{}_instance);
-}}
-)";
 
 std::string tile_fields(const Spec& spec) {
   std::string text;
@@ -38,27 +33,12 @@ std::string source_of(const Spec& spec) {
                          {"tile_fields", tile_fields(spec)},
                          {"tile_tma", spec.design->switched_on == "tma" ? "1" : "0"},
                          {"tile_value_dim", std::to_string(spec["value_dim"])}};
-  std::string text(embedded_files().at(fmt::format("kernels/{}", spec.design->source)));
+  std::string text(kernels::jit::kernel_sources().at(spec.design->source));
   for (std::size_t open = text.find('@'); open != std::string::npos; open = text.find('@', open)) {
     const std::size_t length = text.find('@', open + 1) - open - 1;
     text.replace(open, length + 2, values.at(text.substr(open + 1, length)));
   }
-  return "#define FMHA_AT_RUN_TIME\n" + text + fmt::format(kEpilogue, spec.name);
-}
-
-const Files& kernel_headers() {
-  static const Files headers = [] {
-    Files all;
-    for (const auto& [path, text] : embedded_files()) {
-      for (const std::string_view directory : {"kernels/include/", "kernels/"}) {
-        if (!path.starts_with(directory)) continue;
-        all[path.substr(directory.size())] = text;
-        break;
-      }
-    }
-    return all;
-  }();
-  return headers;
+  return kernels::jit::translation_unit(spec.name, text);
 }
 
 }  // namespace fmha::compile

@@ -2,15 +2,11 @@
 
 #include <string>
 
-#include "compile/embedded.hpp"
 #include "compile/spec.hpp"
 
 namespace fmha::compile {
 
 // The translation unit of a spec: the template that the build fills in for its own instances.
 std::string source_of(const Spec& spec);
-
-// What it may include, by the names that it uses.
-const Files& kernel_headers();
 
 }  // namespace fmha::compile

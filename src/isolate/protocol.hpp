@@ -53,6 +53,9 @@ struct Order {
   Lineup lineup;
 };
 
+// The stage while `native` compiles a kernel at its first use, which is nobody's time.
+inline constexpr const char* kCompilingStage = "compiling a kernel";
+
 struct Progress {
   std::string stage;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "jit/first_use.hpp"
 #include "plugins/plugins.hpp"
 
 namespace fmha::isolate {
@@ -32,6 +33,9 @@ class Server {
 
   Reply operator()(const Order& order) {
     if (lineup_ != order.lineup) line_up(order.lineup);
+    const kernels::jit::Listener listener([this](bool compiling) {
+      channel_.send(encode_reply(Progress{compiling ? kCompilingStage : stage_}));
+    });
     std::vector<Result> results = runner_->run(order.problem);
     return Outcome{std::move(results), runner_->gpu_lost()};
   }
@@ -48,6 +52,7 @@ class Server {
     RunOptions options = lineup.options;
     options.on_suspect = [this](const Suspect& suspect) { channel_.send(encode_reply(suspect)); };
     options.on_stage = [this](const std::string& stage) {
+      stage_ = stage;
       channel_.send(encode_reply(Progress{stage}));
     };
     if (runner_) {
@@ -62,6 +67,7 @@ class Server {
   Backends known_;
   std::optional<Lineup> lineup_;
   std::optional<Runner> runner_;
+  std::string stage_;
 };
 
 }  // namespace

@@ -56,7 +56,7 @@ void Watchdog::begin_turn(const Suspect& suspect) {
 void Watchdog::begin_stage(const std::string& stage) { stage_ = stage; }
 
 void Watchdog::charge(double seconds) {
-  if (!stage_.empty()) spent_[account()] += seconds;
+  if (!stage_.empty() && stage_ != kCompilingStage) spent_[account()] += seconds;
 }
 
 std::optional<std::string> Watchdog::complaint() const {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "compile/cache.hpp"
+#include "jit/cache.hpp"
 #include "plugins/identity.hpp"
 #include "plugins/plugins.hpp"
 #include "problem/text.hpp"
@@ -21,7 +21,7 @@ void note_revision(Context& context, const std::string& backend, std::string_vie
   if (contents.empty()) return;
   std::string& revision = context.revisions[backend];
   revision += fmt::format("{}{} {}", revision.empty() ? "" : ", ", kind,
-                          compile::digest(contents).substr(0, kDigits));
+                          kernels::jit::digest(contents).substr(0, kDigits));
 }
 
 void adopt_tuning(const tuning::Table& table, const std::optional<DeviceFacts>& gpu,

@@ -8,7 +8,7 @@
 #include <ctime>
 #include <system_error>
 
-#include "compile/cache.hpp"
+#include "jit/cache.hpp"
 #include "plugins/identity.hpp"
 #include "problem/text.hpp"
 #include "program/errors.hpp"
@@ -72,7 +72,7 @@ RunRecord describe_run(const Context& context, const Settings& settings, const B
                           .atol = options.atol},
                 .kernel_filter = options.kernel_filter.value_or(""),
                 .sources = context.sources,
-                .build = compile::digest(plugins::executable_identity())};
+                .build = kernels::jit::digest(plugins::executable_identity())};
   for (const fmha_backend* backend : backends) {
     std::string version = supervisor.probe(*backend).note;
     if (const auto revision = context.revisions.find(backend->name);
