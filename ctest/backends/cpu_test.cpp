@@ -8,7 +8,7 @@
 
 #include "backends/cpu/dropout.hpp"
 #include "backends/registry.hpp"
-#include "brute_force.hpp"
+#include "exact.hpp"
 #include "trial.hpp"
 
 namespace fmha::test {
@@ -44,7 +44,7 @@ void expect_within_rounding(const char* name, fmha_type type, const Tensor& got,
 void expect_matches_brute_force(Trial trial) {
   SCOPED_TRACE(describe(trial.c));
   run_both(trial);
-  const Answer want = brute_force(trial);
+  const Answer want = exact_answer(trial);
   expect_within_rounding("o", trial.c.type, trial.o, want.o);
   expect_within_rounding("dq", trial.c.type, trial.dq, want.dq);
   expect_within_rounding("dk", trial.c.type, trial.dk, want.dk);
@@ -241,7 +241,7 @@ TEST(CpuBackend, TakesNegativeZeroTinyAndLargeScales) {
 TEST(CpuBackend, AScaleBeyondFloatPicksTheBestKey) {
   Trial trial({.s = 20, .s_k = 200, .scale = 1e300});
   trial.run(*cpu_backend(), FMHA_FORWARD);
-  EXPECT_EQ(trial.o.values(), brute_force(trial).o.value);
+  EXPECT_EQ(trial.o.values(), exact_answer(trial).o.value);
 }
 
 TEST(CpuBackend, StaysFiniteWhenEveryScoreIsFarFromZero) {
@@ -265,13 +265,13 @@ TEST(CpuBackend, ASingleKeyPassesTheGradientToVAlone) {
 TEST(CpuBackend, RoundsWeightsToTheInputTypeAsAGpuKernelDoes) {
   Trial trial = nearly_equal_keys();
   trial.run(*cpu_backend(), FMHA_FORWARD);
-  EXPECT_NEAR(brute_force(trial).o.value[0], 0x1p-11, 1e-8);
+  EXPECT_NEAR(exact_answer(trial).o.value[0], 0x1p-11, 1e-8);
   EXPECT_THAT(trial.o.values(), Each(0.0));
 }
 
 TEST(CpuBackend, NeverReadsKeysThatNoRowSees) {
   Trial trial({.s = 40, .s_k = 400, .right = 0});
-  const Answer want = brute_force(trial);
+  const Answer want = exact_answer(trial);
   const auto hidden = trial.c.s * trial.c.d;
   for (Tensor* input : {&trial.k, &trial.v}) {
     std::fill(input->codes().begin() + hidden, input->codes().end(), 0x7fff);

@@ -1,17 +1,21 @@
+add_library(fmha_brute_force STATIC brute_force.cpp sample.cpp)
+target_include_directories(fmha_brute_force PUBLIC .)
+target_link_libraries(fmha_brute_force
+  PUBLIC fmha_reference_host PRIVATE Eigen3::Eigen fmt::fmt-header-only)
+
 add_library(fmha_twin_tests OBJECT
-  sample.cpp twin_test.cpp emulator/emulator.cpp "${PROJECT_SOURCE_DIR}/kernels/emulator/fiber.cpp")
+  twin_test.cpp emulator/emulator.cpp "${PROJECT_SOURCE_DIR}/kernels/emulator/fiber.cpp")
 target_include_directories(fmha_twin_tests PUBLIC emulator PRIVATE "${PROJECT_SOURCE_DIR}/kernels")
 target_link_libraries(fmha_twin_tests
-  PUBLIC fmha_reference_host Eigen3::Eigen fmt::fmt-header-only GTest::gmock_main ${CMAKE_DL_LIBS})
+  PUBLIC fmha_brute_force Eigen3::Eigen fmt::fmt-header-only GTest::gmock_main ${CMAKE_DL_LIBS})
 # The twin is written for nvcc: it has unroll pragmas, and casts its memory.
 set_source_files_properties(emulator/twin.cpp
   PROPERTIES COMPILE_OPTIONS "-O2;-Wno-unknown-pragmas;-fno-strict-aliasing")
 
 add_executable(fmha_reference_tests
-  brute_force.cpp figures.cpp simulated_kernel.cpp emulator/twin.cpp
+  figures.cpp formulas.cpp simulate.cpp emulator/twin.cpp
   dropout_test.cpp eight_bit_test.cpp envelope_test.cpp huge_bias_test.cpp values_test.cpp)
-set_source_files_properties(simulated_kernel.cpp PROPERTIES COMPILE_OPTIONS -O2)
-target_link_libraries(fmha_reference_tests PRIVATE fmha_twin_tests)
+target_link_libraries(fmha_reference_tests PRIVATE fmha_simulated_kernel fmha_twin_tests)
 gtest_discover_tests(fmha_reference_tests DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit)
 
 # The twin as it is built for AMD.

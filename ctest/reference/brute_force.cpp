@@ -1,300 +1,100 @@
 #include "brute_force.hpp"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
-#include <numbers>
-#include <utility>
 
 namespace fmha::reference::testing {
 namespace {
 
-constexpr double kE = 0x1p-24;
-constexpr double kTau = 0x1p-11;
-
-double sq(double x) { return x * x; }
-double drift(Index n) { return sq(kE * (4 + static_cast<double>(n) / 16)); }
-
-// Padding is NaN, and does not count.
-double mean_square(const Grid& grid) {
+double dot_product(const Part& part, const Grid& a, Index i, const Grid& b, Index j) {
+  const Index query = part.query_row(i) * a.columns, key = part.key_row(j) * b.columns;
   double sum = 0;
-  double count = 0;
-  for (const double x : grid.values) {
-    if (std::isnan(x)) continue;
-    sum += sq(x);
-    ++count;
-  }
-  return count > 0 ? sum / count : 0;
+  for (Index c = 0; c < a.columns; ++c) sum += a.values[query + c] * b.values[key + c];
+  return sum;
 }
 
-struct Dot {
-  double value = 0, magnitude = 0;
-};
-
-struct Score {
-  Index key = 0;
-  double value = 0, tanh = 0, keep = 0;
-  double product_error = 0, error = 0;
-  double p = 0, dp = 0, vdp = 0;
-};
-
-class BruteForce {
- public:
-  BruteForce(const Sample& sample, Magnitude magnitude)
-      : x_(sample),
-        magnitude_(magnitude),
-        rounding_(sq(x_.element == Element::kFp16 ? 0x1p-11 : 0x1p-8) / 3),
-        floor_(sq(x_.element == Element::kFp16 ? 0x1p-25 : 0x1p-126) / 3),
-        rescale_(256.0 / (256 - x_.drop_256ths)),
-        altered_(x_.soft_cap > 0 || x_.bias_owner != Owner::kNone || !x_.slopes.empty()),
-        value_(x_.zeros()),
-        variance_(x_.zeros()),
-        share_(x_.zeros()),
-        coherent_(x_.zeros()),
-        row_errors_(value_[kLse]) {}
-
-  Answer solve() {
-    for (const Part& part : x_.parts()) {
-      for (Index i = 0; i < part.queries; ++i) {
-        const std::vector<Score> row = softmax(part, i);
-        output(part, i, row);
-        gradients(part, i, row);
-      }
-      add_share(part);
-      if (part.ends_group()) finish_group(part);
-    }
-    Outputs sigma = x_.zeros();
-    for (const Which which : kAll) to_sigma(which, sigma[which]);
-    return {value_, sigma};
+Score score_of(const Part& part, Index i, Index j) {
+  const Sample& x = part.x;
+  Score score = {.key = j, .bias = part.bias(i, j) - part.slope() * part.distance(i, j)};
+  score.value = score.bias;
+  if (std::isinf(score.bias)) return score;
+  score.product = dot_product(part, x.q, i, x.k, j);
+  const double scaled = x.scale * score.product;
+  if (x.soft_cap > 0) {
+    score.tanh = std::tanh(scaled / x.soft_cap);
+    score.cap_slope = std::pow(std::cosh(scaled / x.soft_cap), -2);
   }
+  score.value += x.soft_cap > 0 ? x.soft_cap * score.tanh : scaled;
+  score.keep = part.keeps(i, j) ? 256.0 / (256 - x.drop_256ths) : 0;
+  score.dp = score.keep * dot_product(part, x.d_o, i, x.v, j);
+  return score;
+}
 
- private:
-  Index query_terms(const Part& part) const { return part.queries * x_.h / x_.h_k; }
-  double last(double value, Index n) const { return (rounding_ + drift(n)) * sq(value) + floor_; }
-  double vp(double p, double error) const { return (rounding_ + std::min(sq(error), 1.0)) * sq(p); }
-
-  // L
-  double row_error(const Part& part, Index i) const { return part.of_query(row_errors_, i, 0); }
-
-  Dot dot(const Part& part, const Grid& a, Index i, const Grid& b, Index j) const {
-    Dot result;
-    double a_energy = 0;
-    double b_energy = 0;
-    for (Index c = 0; c < a.columns; ++c) {
-      result.value += part.of_query(a, i, c) * part.of_key(b, j, c);
-      result.magnitude += std::abs(part.of_query(a, i, c) * part.of_key(b, j, c));
-      a_energy += sq(part.of_query(a, i, c));
-      b_energy += sq(part.of_key(b, j, c));
+void add_row(const Part& part, Index i, Exact& exact) {
+  const Sample& x = part.x;
+  const auto add = [&](Which which, Index to, double weight, double mass, const Grid& grid,
+                       Index from) {
+    for (Index c = 0; c < grid.columns; ++c) {
+      const double factor = grid.values[from * grid.columns + c];
+      exact.value[which].values[to * grid.columns + c] += weight * factor;
+      exact.mass[which].values[to * grid.columns + c] += mass * std::abs(factor);
     }
-    if (magnitude_ == Magnitude::kRowLengths) result.magnitude = std::sqrt(a_energy * b_energy);
-    return result;
-  }
+  };
+  auto [scores, lse, delta] = softmax_of(part, i);
+  std::erase_if(scores, [](const Score& score) { return score.value == -HUGE_VAL; });
+  part.of_query(exact.value[kLse], i, 0) = lse;
 
-  Score score(const Part& part, Index i, Index j) const {
-    const double bias = part.bias(i, j) - part.slope() * part.distance(i, j);
-    const Dot qk = dot(part, x_.q, i, x_.k, j);
-    const Dot dp = dot(part, x_.d_o, i, x_.v, j);
-    Score result = {.key = j, .value = bias};
-    if (std::isinf(bias)) return result;
-    result.product_error = kE * std::abs(x_.scale) *
-                           (4 * qk.magnitude + static_cast<double>(x_.d) / 16 * std::abs(qk.value));
-    result.tanh = x_.soft_cap > 0 ? std::tanh(x_.scale * qk.value / x_.soft_cap) : 0;
-    result.value += x_.soft_cap > 0 ? x_.soft_cap * result.tanh : x_.scale * qk.value;
-    result.error =
-        result.product_error + 4 * kE * std::abs(bias) + kTau * x_.soft_cap * std::abs(result.tanh);
-    result.keep = part.keeps(i, j) ? rescale_ : 0;
-    result.dp = result.keep * dp.value;
-    result.vdp = sq(4 * kE * result.keep * dp.magnitude);
-    return result;
+  // A weight below the normal range is rounded as coarsely as the smallest normal one.
+  const double least = x.element == Element::kFp16 ? 0x1p-14 : 0x1p-126;
+  const Index query = part.query_row(i);
+  for (const Score& score : scores) {
+    const double weight = score.p * score.keep, mass = (score.p + least) * score.keep;
+    add(kO, query, weight, mass, x.v, part.key_row(score.key));
+    add(kDv, part.key_row(score.key), weight, mass, x.d_o, query);
   }
-
-  std::vector<Score> softmax(const Part& part, Index i) {
-    std::vector<Score> row;
-    long double total = 0;  // wide enough for exp with no offset
-    for (Index j = 0; j < part.keys; ++j) {
-      if (!part.sees(i, j)) continue;
-      row.push_back(score(part, i, j));
-      total += expl(row.back().value);
+  double delta_mass = 0;
+  for (Index c = 0; c < x.d_v; ++c) {
+    delta_mass += std::abs(part.of_query(x.d_o, i, c)) * part.of_query(exact.mass[kO], i, c);
+  }
+  for (const Score& score : scores) {
+    const double ds = score.p * (score.dp - delta);
+    const double ds_mass = std::abs(ds) + score.p * delta_mass;
+    if (x.bias_owner != Owner::kNone) {
+      part.of_query(exact.value[kDbias], i, score.key) = ds;
+      part.of_query(exact.mass[kDbias], i, score.key) = ds_mass + least;
     }
-    const auto lse = static_cast<double>(logl(total));
-    part.of_query(value_[kLse], i, 0) = lse;
-    if (total == 0) return row;
-
-    double error = 0;
-    double top = 0;
-    for (Score& each : row) {
-      each.p = static_cast<double>(expl(each.value) / total);
-      error += each.p * each.error;
-      top = std::max(top, each.p);
-    }
-    part.of_query(row_errors_, i, 0) =
-        std::sqrt(sq(error) + sq(2 * kE) * (sq(lse) + sq(std::log(0x1p15 / top))));
-    part.of_query(variance_[kLse], i, 0) = sq(row_error(part, i)) + drift(part.keys);
-    const double weight = 1 / (rounding_ + sq(row_error(part, i)));
-    group_error_ += weight * row_error(part, i);
-    group_weight_ += weight;
-    return row;
+    const double weight = x.scale * ds * score.cap_slope;
+    const double mass = std::abs(x.scale) * (ds_mass * score.cap_slope + least);
+    add(kDq, query, weight, mass, x.k, part.key_row(score.key));
+    add(kDk, part.key_row(score.key), weight, mass, x.q, query);
   }
-
-  void output(const Part& part, Index i, const std::vector<Score>& row) {
-    double top = 0;
-    for (const Score& each : row) top = std::max(top, each.p);
-    const double rho = std::abs(round_to(x_.element, rescale_) / rescale_ - 1);
-    for (Index c = 0; c < x_.d_v; ++c) {
-      double& value = part.of_query(value_[kO], i, c);
-      double& variance = part.of_query(variance_[kO], i, c);
-      for (const Score& each : row) {
-        const double v = each.keep * part.of_key(x_.v, each.key, c);
-        value += each.p * v;
-        variance += (vp(each.p, each.error) + floor_ * sq(top)) * sq(v);
-      }
-      variance +=
-          last(value, part.keys) + sq(((altered_ ? row_error(part, i) : 0) + rho * top) * value);
-    }
-  }
-
-  void gradients(const Part& part, Index i, const std::vector<Score>& row) {
-    const double scale = x_.scale;
-    double delta = 0;
-    double vd = 0;
-    double top = 0;
-    for (const Score& each : row) {
-      top = std::max(top, each.p);
-      delta += each.p * each.dp;
-      vd += each.p * each.vdp;
-    }
-    const double delta_drift = (std::sqrt(drift(part.keys + x_.d_v)) +
-                                (x_.drop_256ths > 0 ? std::sqrt(3 * rounding_) * top : 0)) *
-                               delta;
-    vd += sq(delta_drift) + rounding_ * top * sq(delta);
-    double terms = 0;
-    for (Index c = 0; c < x_.d_v; ++c) {
-      vd += sq(part.of_query(x_.d_o, i, c)) * part.of_query(variance_[kO], i, c);
-      terms += sq(part.of_query(x_.d_o, i, c) * part.of_query(value_[kO], i, c));
-    }
-    const double common =
-        delta_drift + std::copysign(std::sqrt(rounding_ * std::min(sq(4 * delta), terms)), delta);
-
-    std::vector<double> mean_key(x_.d);
-    for (const auto& [j, value, t, keep, product_error, error, p, dp, vdp] : row) {
-      const double g = dp - delta;
-      const double vp = this->vp(p, error + (altered_ ? row_error(part, i) : 0));
-      const double vz = (2 * vp + floor_) * (sq(g) + vd) + sq(p) * vdp;
-      if (x_.bias_owner != Owner::kNone) {
-        part.of_query(value_[kDbias], i, j) = p * g;
-        const double unscaling = scale == 0 ? 1 : std::max(1 / sq(scale), 1.0);
-        part.of_query(variance_[kDbias], i, j) =
-            vz + sq(p) * vd + sq(rescale_) * floor_ * unscaling;
-      }
-      const double f =
-          t == 0 ? 0
-                 : std::min(2 * kTau * sq(t) + 2 * std::abs(t) * product_error / x_.soft_cap, 1.0);
-      const double steepest = 1 - sq(t) + f;
-      const double ds = scale * p * g * (1 - sq(t));
-      const double vds = sq(scale) * (sq(steepest) * vz + sq(f * p) * (sq(g) + vd)) +
-                         sq(rescale_) * floor_ * std::max(sq(scale), 1.0);
-      const double lost_p = std::min(p, std::sqrt(3 * floor_));
-      const double spacing = 2 * std::sqrt(3 * floor_);
-      const double off = std::max({std::abs(std::remainder(p, spacing)),
-                                   std::abs(std::remainder(p * keep, spacing)), spacing / 8});
-      const double most_lost = rescale_ * std::sqrt(3 * floor_) * std::max(std::abs(scale), 1.0);
-      const double lost_ds =
-          scale * lost_p * g * (1 - sq(t)) + std::clamp(ds, -most_lost, most_lost);
-      for (Index c = 0; c < x_.d; ++c) {
-        const double k = part.of_key(x_.k, j, c);
-        const double q = part.of_query(x_.q, i, c);
-        part.of_query(value_[kDq], i, c) += ds * k;
-        part.of_query(variance_[kDq], i, c) += vds * sq(k);
-        mean_key[c] += steepest * p * k;
-        part.of_key(share_[kDk], j, c) += ds * q;
-        part.of_key(variance_[kDk], j, c) += (vds + sq(scale * steepest * p) * vd) * sq(q);
-        part.of_key(coherent_[kDk], j, c) +=
-            (scale * p * (steepest * common + f * g) + lost_ds / 4) * q;
-      }
-      for (Index c = 0; c < x_.d_v; ++c) {
-        const double d_o = keep * part.of_query(x_.d_o, i, c);
-        part.of_key(share_[kDv], j, c) += p * d_o;
-        part.of_key(variance_[kDv], j, c) += (vp + sq(off)) * sq(d_o);
-        part.of_key(coherent_[kDv], j, c) += lost_p / 4 * d_o;
-      }
-    }
-    for (Index c = 0; c < x_.d; ++c) {
-      const double dq = part.of_query(value_[kDq], i, c);
-      part.of_query(variance_[kDq], i, c) +=
-          vd * sq(scale * mean_key[c]) + last(dq, part.keys) + sq(row_error(part, i) * dq);
-    }
-  }
-
-  template <class Visit>
-  void for_each_key_element(const Part& part, Visit visit) {
-    for (const Which which : {kDk, kDv}) {
-      for (Index j = 0; j < part.keys; ++j) {
-        for (Index c = 0; c < value_[which].columns; ++c) visit(which, j, c);
-      }
-    }
-  }
-
-  void add_share(const Part& part) {
-    for_each_key_element(part, [&](Which which, Index j, Index c) {
-      const double share = std::exchange(part.of_key(share_[which], j, c), 0);
-      part.of_key(value_[which], j, c) += share;
-      if (x_.h > x_.h_k) part.of_key(variance_[which], j, c) += last(share, query_terms(part));
-    });
-  }
-
-  void finish_group(const Part& part) {
-    const double typical = group_weight_ > 0 ? group_error_ / group_weight_ : 0;
-    group_error_ = group_weight_ = 0;
-    for_each_key_element(part, [&](Which which, Index j, Index c) {
-      const double value = part.of_key(value_[which], j, c);
-      double& variance = part.of_key(variance_[which], j, c);
-      variance += last(value, query_terms(part)) + sq(typical * value);
-      variance += sq(part.of_key(coherent_[which], j, c));
-    });
-  }
-
-  // Off a lattice.
-  double flatness() const {
-    const double variance =
-        sq(x_.scale) * static_cast<double>(x_.d) * mean_square(x_.q) * mean_square(x_.k);
-    return std::exp(-sq(std::numbers::pi) * variance / (6 * rounding_));
-  }
-
-  void to_sigma(Which which, Grid& sigma) const {
-    const bool by_key = which == kDk || which == kDv;
-    const Index heads = by_key ? x_.h_k : x_.h;
-    // With no query heads, nothing above has touched dK and dV.
-    const double least = by_key && x_.h == 0 ? std::sqrt(floor_) : 0;
-    const double ties = which == kDv ? std::sqrt(1 + 2 * flatness()) : 1;
-    std::ranges::fill(sigma.values, HUGE_VAL);
-    for (const Sequence& own : x_.all_sequences()) {
-      const Index count = (by_key ? own.keys : own.queries) * sigma.columns;
-      for (Index head = own.batch * heads; head < (own.batch + 1) * heads; ++head) {
-        const Index first =
-            (head * sigma.rows + (by_key ? own.first_key : own.first_query)) * sigma.columns;
-        for (Index n = first; n < first + count; ++n) {
-          sigma.values[n] =
-              ties * std::max<double>({std::sqrt(variance_[which].values[n]), least, FLT_MIN});
-        }
-      }
-    }
-  }
-
-  const Sample& x_;
-  Magnitude magnitude_;
-  double rounding_, floor_, rescale_;
-  bool altered_;
-  Outputs value_, variance_;
-  Outputs share_;     // the current head's, of dK and dV
-  Outputs coherent_;  // the errors of dK and dV that all rows have in common
-  Grid row_errors_;
-  double group_error_ = 0, group_weight_ = 0;
-};
+}
 
 }  // namespace
 
-Answer brute_force(const Sample& sample, Magnitude magnitude) {
-  return BruteForce(sample, magnitude).solve();
+Softmax softmax_of(const Part& part, Index i) {
+  Softmax row = {.scores = {}, .lse = -HUGE_VAL};
+  double top = -HUGE_VAL;
+  for (Index j = 0; j < part.keys; ++j) {
+    if (part.sees(i, j)) top = std::max(top, row.scores.emplace_back(score_of(part, i, j)).value);
+  }
+  if (top == -HUGE_VAL) return row;
+  double total = 0;
+  for (Score& score : row.scores) total += score.p = std::exp(score.value - top);
+  for (Score& score : row.scores) {
+    score.p /= total;
+    row.delta += score.p * score.dp;
+  }
+  row.lse = top + std::log(total);
+  return row;
+}
+
+Exact brute_force(const Sample& sample) {
+  Exact exact = {sample.zeros(), sample.zeros()};
+  for (const Part& part : sample.parts()) {
+    for (Index i = 0; i < part.queries; ++i) add_row(part, i, exact);
+  }
+  return exact;
 }
 
 }  // namespace fmha::reference::testing

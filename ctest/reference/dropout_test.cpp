@@ -140,7 +140,7 @@ TEST(ReferenceDropout, DoesNotRepeatPastTwoToThe32Positions) {
     std::copy_n(grid->values.begin(), 32, grid->values.begin() + 32);
   }
   const Answer got = solve(sample);
-  const Answer want = brute_force(sample);
+  const Exact want = brute_force(sample);
   for (const Which which : kAll) EXPECT_LT(distance(got.value[which], want.value[which]), 1e-11);
   for (Index i = 0; i < 32; ++i) {
     EXPECT_GT(std::abs(got.value[kO](0, i, 0) - got.value[kO](0, 32 + i, 0)), 1e-9);

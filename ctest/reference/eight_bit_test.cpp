@@ -5,8 +5,7 @@
 
 #include "brute_force.hpp"
 #include "figures.hpp"
-#include "simulated_kernel.hpp"
-#include "tensor_core.hpp"
+#include "simulate.hpp"
 
 namespace fmha::reference::testing {
 namespace {
@@ -15,19 +14,21 @@ namespace {
 Kernel coarsest(const Sample& x, const Answer& want) {
   const double largest = largest_of(x.narrow);
   const double rescale = 256.0 / (256 - x.drop_256ths);
-  return {.given = &want.value,
-          .top_code = static_cast<float>(x.weight_range > 0 ? largest / x.weight_range : 1),
-          .one_code =
-              static_cast<float>(std::min(112 / rescale, largest / std::max(x.weight_range, 1.0))),
-          .ds_range = want.ds_range};
+  return {
+      .design = {.top_code = static_cast<float>(x.weight_range > 0 ? largest / x.weight_range : 1),
+                 .one_code = static_cast<float>(
+                     std::min(112 / rescale, largest / std::max(x.weight_range, 1.0))),
+                 .ds_range = want.ds_range},
+      .given = &want.value};
 }
 
 // It has FlashAttention-3's top weight of 256, and the order of cuDNN's backward.
 Kernel finer(const Sample& x, const Answer& want) {
   Kernel kernel = coarsest(x, want);
-  kernel.rounds_each_head = kernel.scales_ds_first = kernel.rescales_first = true;
-  kernel.tanh = Tanh::kElevenBits;
-  kernel.top_code = kernel.one_code = static_cast<float>(256 - x.drop_256ths);
+  kernel.design.rounds_each_head = kernel.design.scales_ds_first = kernel.design.rescales_first =
+      true;
+  kernel.design.tanh = Tanh::kElevenBits;
+  kernel.design.top_code = kernel.design.one_code = static_cast<float>(256 - x.drop_256ths);
   return kernel;
 }
 
@@ -36,11 +37,11 @@ enum class Rule { kElements, kStatistics, kForwardElements };
 void expect_honest_kernels_pass(const Sample& sample, Rule rule) {
   const Answer want = solve(sample);
   const std::array kernels = {coarsest(sample, want), finer(sample, want),
-                              Kernel{.given = &want.value, .widens = true}};
+                              Kernel{.design = {.widens = true}, .given = &want.value}};
   for (const Kernel& kernel : kernels) {
     const Outputs got = simulate(sample, kernel);
     for (const Which which : kAll) {
-      if (rule == Rule::kForwardElements && which > kLse && !kernel.widens) continue;
+      if (rule == Rule::kForwardElements && which > kLse && !kernel.design.widens) continue;
       SCOPED_TRACE(sample.describe() + " " + kNames[which] + " of kernel " +
                    std::to_string(&kernel - kernels.data()));
       const Errors errors = judge(sample, got, want, which);
@@ -87,7 +88,7 @@ TEST_P(ReferenceEightBit, ValuesAreThoseOfTheScaledCodes) {
   for (const Shape& shape : random_featured_shapes(31, 40, 12)) {
     const Sample sample(eight(shape));
     const Answer got = solve(sample);
-    const Answer want = brute_force(true_values(sample), Magnitude::kRowLengths);
+    const Exact want = brute_force(true_values(sample));
     for (const Which which : kAll) {
       EXPECT_LT(distance(got.value[which], want.value[which]), 1e-11)
           << sample.describe() << " " << kNames[which];
@@ -224,7 +225,7 @@ TEST_P(ReferenceEightBit, LseShowsAScaleThatIsOnePercentOffAndACountedPaddingKey
                 .max,
             kMaxZ);
   EXPECT_GT(errors_with(
-                sample, [](Kernel& x) { x.counts_padding_key = true; }, kLse)
+                sample, [](Kernel& x) { x.flaw = Flaw::kCountedPaddingKey; }, kLse)
                 .max,
             kMaxZ);
 }
@@ -233,7 +234,7 @@ TEST_P(ReferenceEightBit, GainCatchesTruncatedWeights) {
   const Sample sample(eight({.s = 512, .s_k = 512, .d = 16, .scale = 0.25}));
   for (const Which which : {kO, kDq}) {
     EXPECT_GT(errors_with(
-                  sample, [](Kernel& x) { x.truncates_weights = true; }, which)
+                  sample, [](Kernel& x) { x.flaw = Flaw::kTruncatedWeights; }, which)
                   .gain,
               kMaxGain)
         << kNames[which];
@@ -243,8 +244,8 @@ TEST_P(ReferenceEightBit, GainCatchesTruncatedWeights) {
 TEST_P(ReferenceEightBit, CatchesWeightsThatUnderflowMoreThanTheyMay) {
   const Sample sample(usual());
   const auto too_low = [](Kernel& x) {
-    x.levels_weights = false;
-    x.top_code = x.one_code = GetParam() == Narrow::kE4m3 ? 0x1p-5F : 0x1p-13F;
+    x.design.levels_weights = false;
+    x.design.top_code = x.design.one_code = GetParam() == Narrow::kE4m3 ? 0x1p-5F : 0x1p-13F;
   };
   for (const Which which : {kO, kDv}) {
     EXPECT_GT(errors_with(sample, too_low, which).rms, kMaxRms) << kNames[which];
@@ -261,8 +262,8 @@ TEST(ReferenceShortSum, OneThatRunsOverManyBlocksIsCaught) {
   const Shape shape = {.s = 8, .s_k = 8192, .d = 128, .d_v = 32, .scale = 0.088};
   const Sample sample(narrowed(shape, Narrow::kE4m3), Fill::kUniform);
   const auto worst = [&](void (*change)(Kernel&)) { return errors_with(sample, change, kO).max; };
-  EXPECT_LT(worst([](Kernel& x) { x.summed_keys = 256; }), kMaxZ);
-  EXPECT_GT(worst([](Kernel& x) { x.summed_keys = 2048; }), kMaxZ);
+  EXPECT_LT(worst([](Kernel& x) { x.design.summed_keys = 256; }), kMaxZ);
+  EXPECT_GT(worst([](Kernel& x) { x.design.summed_keys = 2048; }), kMaxZ);
 }
 
 // The first key has nine tenths of the attention.
@@ -278,18 +279,20 @@ TEST(ReferenceUnderflow, OfAllThatFollowsAHeavyKeyIsCaught) {
   const auto worst = [&](void (*change)(Kernel&)) { return errors_with(sample, change, kO).max; };
   EXPECT_LT(worst([](Kernel&) {}), kMaxZ);
   EXPECT_GT(worst([](Kernel& x) {
-              x.levels_weights = false;
-              x.top_code = 8;
+              x.design.levels_weights = false;
+              x.design.top_code = 8;
             }),
             kMaxZ);
 }
 
 TEST(ReferenceShortSum, DropsWhatLiesThirteenBitsBelowTheAccumulator) {
-  const TensorCore core(Narrow::kE4m3);
-  const auto term = [](Index) { return Factors{1, 0.75}; };
-  EXPECT_EQ(core.add(2048, 0, 32, term), 2072);
-  EXPECT_EQ(core.add(4096, 0, 32, term), 4112);
-  EXPECT_EQ(core.add(8192, 0, 32, term), 8192);
+  namespace simulated = selftest::simulated;
+  const simulated::Adder core = {.tensor_core = true, .fp8 = &simulated::kE4m3};
+  simulated::Matrix ones(32, 3);
+  std::ranges::fill(ones.values, 1);
+  std::array<float, 3> sums = {2048, 4096, 8192};
+  core.add(sums.data(), std::vector(32, 0.75F).data(), ones, {0, 32});
+  EXPECT_THAT(sums, ::testing::ElementsAre(2072, 4112, 8192));
 }
 
 // With one key LSE is the score. The worst are those whose sum strays far and comes back.

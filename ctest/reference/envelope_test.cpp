@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "brute_force.hpp"
 #include "figures.hpp"
-#include "simulated_kernel.hpp"
+#include "formulas.hpp"
+#include "simulate.hpp"
 
 namespace fmha::reference::testing {
 namespace {
@@ -12,12 +12,12 @@ namespace {
 void expect_honest_kernels_pass(const Sample& sample, bool zero_mean) {
   const Answer want = solve(sample);
   std::vector<Kernel> kernels = {
-      {.rounds_each_head = true, .scales_ds_first = true, .rescales_first = true},
-      {.staleness = 15, .tanh = Tanh::kElevenBits}};
+      {{.rounds_each_head = true, .scales_ds_first = true, .rescales_first = true}},
+      {{.staleness = 15, .tanh = Tanh::kElevenBits}}};
   if (sample.soft_cap == 0) kernels.push_back({.given = &want.value});
   if (sample.soft_cap > 0) {
-    kernels.push_back({.tanh = Tanh::kAlwaysLarge, .given = &want.value});
-    kernels.push_back({.tanh = Tanh::kAlwaysSmall});
+    kernels.push_back({.design = {.tanh = Tanh::kAlwaysLarge}, .given = &want.value});
+    kernels.push_back({.design = {.tanh = Tanh::kAlwaysSmall}});
   }
   for (const Kernel& kernel : kernels) {
     const Outputs got = simulate(sample, kernel);
@@ -37,7 +37,7 @@ void expect_sigma_follows_the_formulas(const Sample& sample,
                                        Magnitude magnitude = Magnitude::kRowLengths,
                                        double slack = 1e-4) {
   const Answer got = solve(sample);
-  const Answer want = brute_force(sample, magnitude);
+  const Answer want = by_formulas(sample, magnitude);
   for (const Which which : kAll) {
     if (which == kLse && magnitude == Magnitude::kProduct) continue;  // it has nothing else
     const Ratios range = ratios(got.sigma[which], want.sigma[which]);
@@ -50,7 +50,7 @@ void expect_sigma_follows_the_formulas(const Sample& sample,
 void expect_sigma_is_near_the_formulas(const Sample& sample, Magnitude magnitude, double slack) {
   SCOPED_TRACE(sample.describe());
   const Answer got = solve(sample);
-  const Answer want = brute_force(sample, magnitude);
+  const Answer want = by_formulas(sample, magnitude);
   for (const Which which : {kO, kDq, kDk, kDv, kDbias}) {
     for (std::size_t n = 0; n < want.sigma[which].values.size(); ++n) {
       const double sigma = want.sigma[which].values[n];
@@ -178,13 +178,13 @@ TEST_P(ReferenceEnvelope, CatchesAScaleThatIsOnePercentOff) {
 
 TEST_P(ReferenceEnvelope, CatchesOneCountedPaddingKeyInLse) {
   const Sample sample({.element = GetParam(), .s = 8, .s_k = 3328, .d = 128, .scale = 0.088});
-  const Outputs got = simulate(sample, {.counts_padding_key = true});
+  const Outputs got = simulate(sample, {.flaw = Flaw::kCountedPaddingKey});
   EXPECT_GT(judge(sample, got, solve(sample), kLse).max, kMaxZ);
 }
 
 TEST_P(ReferenceEnvelope, CatchesASixteenBitAccumulator) {
   const Sample sample(shape());
-  const Outputs got = simulate(sample, {.narrow_accumulators = true});
+  const Outputs got = simulate(sample, {.flaw = Flaw::kNarrowOutputSum});
   EXPECT_GT(judge(sample, got, solve(sample), kO).rms, kMaxRms);
 }
 
@@ -294,7 +294,7 @@ TEST_P(ReferenceEnvelope, CatchesTheSlopeOfAnotherHeadInEveryTensor) {
 
 TEST_P(ReferenceEnvelope, CatchesAMissingRescale) {
   for (const unsigned features : {kDropout, kEveryFeature}) {
-    expect_caught(Sample(with_features(shape(), features)), {.omits_rescale = true},
+    expect_caught(Sample(with_features(shape(), features)), {.flaw = Flaw::kNoDropoutGain},
                   {kO, kDq, kDk, kDv});
   }
 }
@@ -302,7 +302,7 @@ TEST_P(ReferenceEnvelope, CatchesAMissingRescale) {
 TEST_P(ReferenceEnvelope, GainCatchesAMissingRescaleAtTheLeastDropout) {
   Sample sample(shape());
   sample.drop_256ths = 1;
-  const Outputs got = simulate(sample, {.omits_rescale = true});
+  const Outputs got = simulate(sample, {.flaw = Flaw::kNoDropoutGain});
   const Answer want = solve(sample);
   for (const Which which : {kO, kDq, kDk, kDv}) {
     EXPECT_GT(judge(sample, got, want, which).gain, kMaxGain) << kNames[which];
@@ -311,7 +311,7 @@ TEST_P(ReferenceEnvelope, GainCatchesAMissingRescaleAtTheLeastDropout) {
 
 TEST_P(ReferenceEnvelope, CatchesAMissingCapDerivative) {
   for (const unsigned features : {kCap, kEveryFeature}) {
-    expect_caught(Sample(with_features(shape(), features)), {.omits_cap_derivative = true},
+    expect_caught(Sample(with_features(shape(), features)), {.flaw = Flaw::kNoCapSlope},
                   {kDq, kDk});
   }
 }

@@ -28,7 +28,7 @@ Outputs unbiased(bool keeps_scores) {
   constexpr double kVanishing = 0x1p-100;
   Sample sample = biased_by(0);
   if (!keeps_scores) sample.scale *= kVanishing;
-  Outputs outputs = brute_force(sample, Magnitude::kRowLengths).value;
+  Outputs outputs = brute_force(sample).value;
   for (const Which which : {kDq, kDk}) {
     for (double& value : outputs[which].values) value /= keeps_scores ? 1 : kVanishing;
   }

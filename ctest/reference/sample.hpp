@@ -114,14 +114,20 @@ struct Part : Sequence {
   double distance(Index i, Index j) const;
   bool keeps(Index i, Index j) const;
 
+  // Rows of a grid, counted through all its heads.
+  Index query_row(Index i) const { return (batch * x.h + head) * x.s + first_query + i; }
+  Index key_row(Index j) const {
+    return (batch * x.h_k + head / (x.h / x.h_k)) * x.s_k + first_key + j;
+  }
+
   template <class AnyGrid>
   decltype(auto) of_query(AnyGrid& grid, Index i, Index c) const {
-    return grid(batch * x.h + head, first_query + i, c);
+    return grid(0, query_row(i), c);
   }
 
   template <class AnyGrid>
   decltype(auto) of_key(AnyGrid& grid, Index j, Index c) const {
-    return grid(batch * x.h_k + head / (x.h / x.h_k), first_key + j, c);
+    return grid(0, key_row(j), c);
   }
 
   bool ends_group() const { return (head + 1) % (x.h / x.h_k) == 0; }

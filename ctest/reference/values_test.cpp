@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "brute_force.hpp"
+#include "formulas.hpp"
 #include "reference/portable.hpp"
 
 namespace fmha::reference::testing {
@@ -13,7 +13,7 @@ namespace {
 void expect_brute_force_values(const Sample& sample) {
   SCOPED_TRACE(sample.describe());
   const Answer got = solve(sample);
-  const Answer want = brute_force(sample);
+  const Answer want = by_formulas(sample);
   for (const Which which : kAll) {
     EXPECT_LT(distance(got.value[which], want.value[which]), 1e-11) << kNames[which];
     for (std::size_t n = 0; n < want.sigma[which].values.size(); ++n) {

@@ -1,12 +1,15 @@
-add_library(fmha_selftest STATIC
-  launch_buffers.cpp
-  rivals.cpp
-  simulated/backward.cpp
-  simulated/block.cpp
-  simulated/forward.cpp)
+# Apart, so that the reference's tests can link it with no GPU runtime.
+add_library(fmha_simulated_kernel STATIC
+  simulated/backward.cpp simulated/forward.cpp simulated/numbers.cpp simulated/scores.cpp)
+target_include_directories(fmha_simulated_kernel PUBLIC ..)
+target_link_libraries(fmha_simulated_kernel PUBLIC fmha_interface PRIVATE OpenMP::OpenMP_CXX)
+
+add_library(fmha_selftest STATIC launch_buffers.cpp rivals.cpp)
 target_link_libraries(fmha_selftest
   PUBLIC fmha_results fmha_run
-  PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+  PRIVATE fmha_simulated_kernel fmt::fmt-header-only nlohmann_json::nlohmann_json
+          OpenMP::OpenMP_CXX)
 # These only arrange work and handle text.
 fmha_add_quick_sources(fmha_selftest
-  cache_faults.cpp faults.cpp planted.cpp report.cpp scenes.cpp selftest.cpp tampered.cpp)
+  cache_faults.cpp faults.cpp planted.cpp report.cpp scenes.cpp selftest.cpp simulated/kernel.cpp
+  tampered.cpp)

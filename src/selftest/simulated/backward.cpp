@@ -1,191 +1,161 @@
-// Two sweeps, as in kernels that have no atomics: one over tiles of queries for delta, dQ and
-// dbias, and then one over tiles of keys for dK and dV.
+// A tile of queries at a time: each row gives its dQ and dbias, and then each key takes the tile's
+// share of its dK and dV.
 #include <numbers>
 #include <numeric>
 
-#include "selftest/simulated/block.hpp"
+#include "selftest/simulated/scores.hpp"
 
-namespace fmha::selftest {
+namespace fmha::selftest::simulated {
 namespace {
 
-using cpu::Floats;
-
-struct BackwardJob : Job {
-  BackwardJob(const fmha_problem& given, const fmha_buffers& buffers, Flaw flaw)
-      : Job(given, buffers, flaw),
-        d_o{buffers.d_o, {problem.input_type, problem.d_o, problem.d_v}},
-        scale(static_cast<float>(problem.scale)),
-        ds_scale(static_cast<float>(pass.scales.d_o * pass.scales.v)),
-        delta(std::make_unique<float[]>(problem.b * problem.h * problem.s)) {}
-
-  cpu::Sink sink(void* data, fmha_strides strides, std::int64_t columns) const {
-    return {data, {pass.wide_type, strides, columns}};
-  }
-
-  float from_ds(double factor) const { return static_cast<float>(ds_scale * factor); }
-
-  cpu::Source d_o;
-  float scale;
-  float ds_scale;                  // of the codes that dS is made from
-  std::unique_ptr<float[]> delta;  // rowsum(dO * O), dense as LSE
-};
-
-// A block's rounded P and dS, and its dbias.
-class Gradients {
+// Until a gradient is rounded, it is in codes.
+class GroupGradients {
  public:
-  explicit Gradients(const BackwardJob& job)
-      : job_(job),
-        scores_(job),
-        d_o_(kTile, job.problem.d_v),
-        v_(job.problem.d_v, kTile),
-        ds_(kTile, kTile),
-        dbias_(kTile, kTile) {}
-
-  void compute(const cpu::Block& block) {
-    const cpu::Pass& pass = job_.pass;
-    scores_.compute(block);
-    job_.d_o.read(block.query_head(), block.queries, d_o_.view());
-    pass.v.read(block.sequence.key_head(block.head / pass.group), block.keys, v_.transposed());
-    cpu::multiply({kTile, kTile, job_.problem.d_v}, d_o_.view(), v_, ds_);
-    const std::int64_t first = pass.row_index(block.query_head(), block.queries.begin);
-    for (std::int64_t row = 0; row < block.queries.size(); ++row) {
-      weigh(row, pass.buffers.lse[first + row], job_.delta[first + row]);
+  GroupGradients(const Setup& setup, const Keys& keys)
+      : math_(setup),
+        design_(setup.design),
+        keys_(keys),
+        k_transposed_(keys.k.transposed()),
+        v_transposed_(keys.v.transposed()),
+        ds_format_(math_.weights_fp8 != nullptr ? *math_.weights_fp8 : *math_.wide),
+        p_(keys.k.rows, kTile),
+        ds_(keys.k.rows, kTile),
+        result_{{}, {}, Matrix(keys.k.rows, keys.k.columns), Matrix(keys.k.rows, keys.v.columns)} {
+    if (math_.weights_fp8 == nullptr) return;
+    if (!math_.has(Flaw::kUnscaledWeights)) one_code_ = design_.one_code;
+    const double range = design_.ds_range / math_.d_o / math_.v *
+                         (design_.scales_ds_first ? std::abs(math_.product_scale) : 1);
+    if (std::isinf(range)) {
+      ds_format_ = {ds_format_.fraction_bits, FLT_MIN, FLT_MAX, true};
+    } else if (range > 0) {
+      ds_code_ = static_cast<float>(ds_format_.largest / range);
     }
   }
 
-  cpu::Tile& p() { return scores_.tile(); }
-  const cpu::Tile& ds() const { return ds_; }
-  const cpu::Tile& dbias() const { return dbias_; }
-
- private:
-  void weigh(std::int64_t row, float lse, float delta) {
-    const Flaw flaw = job_.flaw;
-    const fmha_type type = job_.problem.input_type;
-    const float origin = lse == -cpu::kInfinity ? 0 : lse * std::numbers::log2e_v<float>;
-    update_row(p(), row, [&](Floats score, std::int64_t lane) {
-      const Floats weight = cpu::exp2(cpu::at_most(score - origin, Floats{}));
-      const Floats kept = scores_.kept(row, lane);
-      Floats dp = cpu::load(ds_.row(row) + lane);
-      if (flaw != Flaw::kUndroppedDp) dp *= kept * job_.pass.drop_gain;
-      Floats ds = weight * (dp - delta);
-      cpu::store(ds, dbias_.row(row) + lane);
-      if (flaw != Flaw::kNoCapSlope) ds *= scores_.cap_slope(row, lane);
-      cpu::store(convert_scaled(type, ds, 0, flaw == Flaw::kTruncatedDs), ds_.row(row) + lane);
-      return convert_scaled(type, weight * kept, flaw == Flaw::kUnscaledWeights ? 1 : kWeightLevel,
-                            false);
-    });
+  void add_head(const Queries& queries, const Forward& given, bool rounds_its_share) {
+    result_.dq.emplace_back(queries.q.rows, queries.q.columns);
+    result_.dbias.emplace_back(queries.bias ? queries.q.rows : 0, keys_.k.rows);
+    if (!rounds_its_share) return sweep(queries, given, result_.dk, result_.dv);
+    Matrix dk(result_.dk.rows, result_.dk.columns), dv(result_.dv.rows, result_.dv.columns);
+    sweep(queries, given, dk, dv);
+    for (const auto& [share, sum] : {std::pair(&dk, &result_.dk), {&dv, &result_.dv}}) {
+      for (std::size_t n = 0; n < sum->values.size(); ++n) {
+        sum->values[n] += math_.wide->round(share->values[n]);
+      }
+    }
   }
 
-  const BackwardJob& job_;
-  Scores scores_;
-  cpu::Tile d_o_, v_, ds_, dbias_;
-};
-
-class QueryWorker {
- public:
-  explicit QueryWorker(const BackwardJob& job)
-      : job_(job),
-        problem_(job.problem),
-        gradients_(job),
-        dq_(job, problem_.d, false),
-        o_(kTile, problem_.d_v),
-        d_o_(kTile, problem_.d_v) {}
-
-  void run(std::int64_t index) {
-    const Job::Task task = job_.query_task(index);
-    if (task.rows.size() <= 0) return;
-    const fmha_buffers& buffers = job_.pass.buffers;
-    const cpu::Head head = task.sequence.query_head(task.head);
-    const cpu::Sink dbias = job_.sink(buffers.dbias, problem_.dbias, problem_.bias_columns);
-    find_delta(head, task.rows);
-    if (problem_.write_dbias != 0 && job_.flaw != Flaw::kHiddenDbiasUnwritten) {
-      float zero = 0;
-      dbias.write(head, task.rows, {&zero, 0, 0});
-    }
-    dq_.tile().fill(0);
-    for (const cpu::Block& block : job_.blocks_of_queries(task)) {
-      gradients_.compute(block);
-      dq_.add(gradients_.ds().view(), job_.pass.k,
-              task.sequence.key_head(task.head / job_.pass.group), block.keys);
-      if (problem_.write_dbias == 0) continue;
-      dbias.write(head, task.rows, block.keys, gradients_.dbias().view(),
-                  job_.from_ds(job_.flaw == Flaw::kScaledDbias ? job_.scale : 1));
-    }
-    job_.sink(buffers.dq, problem_.dq, problem_.d)
-        .write(head, task.rows, dq_.tile().view(), job_.from_ds(job_.scale * job_.pass.scales.k));
+  Backward finish() && {
+    const auto unscaled = static_cast<float>(math_.has(Flaw::kUnscaledDk) ? math_.scale : 1);
+    round_all(result_.dk.values, from_ds(math_.k) / unscaled);
+    round_all(result_.dv.values, math_.late_rescale() * static_cast<float>(math_.d_o) / one_code_);
+    return std::move(result_);
   }
 
  private:
-  void find_delta(cpu::Head head, cpu::Range rows) {
-    const cpu::Source o = {job_.pass.buffers.o, {problem_.output_type, problem_.o, problem_.d_v}};
-    o.read(head, rows, o_.view(), static_cast<float>(job_.pass.scales.o / job_.pass.scales.v));
-    job_.d_o.read(head, rows, d_o_.view());
-    for (std::int64_t row = 0; row < rows.size(); ++row) {
-      job_.delta[job_.pass.row_index(head, rows.begin + row)] =
-          std::inner_product(o_.row(row), o_.row(row + 1), d_o_.row(row), 0.0F);
+  void round_all(std::span<float> values, float factor) const {
+    for (float& x : values) x = math_.wide->round(double{x} * factor);
+  }
+
+  // What turns a sum over dS into the gradient of the tensor with that scale.
+  float from_ds(double own_scale) const {
+    return (design_.scales_ds_first ? 1 : math_.product_scale) *
+           static_cast<float>(math_.d_o * math_.v / own_scale / ds_code_);
+  }
+
+  float round_ds(float x) const {
+    return ds_format_.round(x * ds_code_,
+                            math_.has(Flaw::kTruncatedDs) || math_.has(Flaw::kTruncatedWeights));
+  }
+
+  void sweep(const Queries& queries, const Forward& given, Matrix& dk, Matrix& dv) {
+    const Index count = queries.q.rows;
+    const Index end = count - (math_.has(Flaw::kSkippedQueryTile) ? kTile : 0);
+    const Adder adder = math_.adder(math_.has(Flaw::kNarrowKeySums));
+#pragma omp parallel if (is_large(queries, keys_))
+    {
+      Scores scores(math_, k_transposed_, queries);
+      for (Index first = 0; first < count; first += kTile) {
+        const Range tile = cpu::tile_at(first, kTile, count);
+#pragma omp for
+        for (Index i = tile.begin; i < tile.end; ++i) add_row(queries, given, i, scores);
+        if (first >= end) continue;
+#pragma omp for schedule(dynamic, kTile)
+        for (Index j = 0; j < dk.rows; ++j) {
+          take_column(adder, ds_.row(j), queries.q, tile, dk.row(j));
+          take_column(adder, p_.row(j), queries.d_o, tile, dv.row(j));
+        }
+      }
     }
   }
 
-  const BackwardJob& job_;
-  const fmha_problem& problem_;
-  Gradients gradients_;
-  Accumulator dq_;
-  cpu::Tile o_, d_o_;
-};
-
-class KeyWorker {
- public:
-  explicit KeyWorker(const BackwardJob& job)
-      : job_(job),
-        problem_(job.problem),
-        gradients_(job),
-        dk_(job, problem_.d, job.flaw == Flaw::kNarrowKeySums),
-        dv_(job, problem_.d_v, job.flaw == Flaw::kNarrowKeySums) {}
-
-  void run(std::int64_t index) {
-    const Job::Task task = job_.key_task(index);
-    if (task.rows.size() <= 0) return;
-    dk_.tile().fill(0);
-    dv_.tile().fill(0);
-    for (std::int64_t member = 0; member < job_.pass.group; ++member) {
-      add_head(task, task.head * job_.pass.group + member);
-    }
-    const fmha_buffers& buffers = job_.pass.buffers;
-    const cpu::Head head = task.sequence.key_head(task.head);
-    job_.sink(buffers.dk, problem_.dk, problem_.d)
-        .write(
-            head, task.rows, dk_.tile().view(),
-            job_.from_ds((job_.flaw == Flaw::kUnscaledDk ? 1 : job_.scale) * job_.pass.scales.q));
-    job_.sink(buffers.dv, problem_.dv, problem_.d_v)
-        .write(head, task.rows, dv_.tile().view(),
-               static_cast<float>(job_.pass.drop_gain * job_.pass.scales.d_o));
+  // Leaves the column at zero for the next tile.
+  static void take_column(const Adder& adder, float* column, const Matrix& operand, Range tile,
+                          float* sums) {
+    if (std::all_of(column, column + tile.size(), [](float x) { return x == 0; })) return;
+    adder.add(sums, column, operand, tile);
+    std::fill_n(column, kTile, 0);
   }
 
- private:
-  void add_head(const Job::Task& task, std::int64_t head) {
-    const cpu::Range seeing = task.sequence.band.queries_seeing(task.rows);
-    const std::int64_t end = seeing.end - (job_.flaw == Flaw::kSkippedQueryTile ? kTile : 0);
-    for (std::int64_t query = seeing.begin; query < end; query += kTile) {
-      const cpu::Block block = {task.sequence, head, cpu::tile_at(query, kTile, seeing.end),
-                                task.rows};
-      gradients_.compute(block);
-      dk_.add(gradients_.ds().transposed(), job_.pass.q, block.query_head(), block.queries);
-      dv_.add(gradients_.p().transposed(), job_.d_o, block.query_head(), block.queries);
-    }
+  float delta_of(const float* d_o, const float* o) const {
+    return std::inner_product(
+        d_o, d_o + keys_.v.columns, o, 0.0F, std::plus(), [&](float gradient, float output) {
+          return gradient * static_cast<float>(math_.stored_output(output) / math_.v);
+        });
   }
 
-  const BackwardJob& job_;
-  const fmha_problem& problem_;
-  Gradients gradients_;
-  Accumulator dk_, dv_;
+  void add_row(const Queries& queries, const Forward& given, Index i, Scores& scores) {
+    const float offset = *given.lse.row(i) * std::numbers::log2e_v<float>;
+    if (std::isinf(offset)) return;
+    scores.compute(i);
+    const Range keys = scores.visited;
+    const float delta = delta_of(queries.d_o.row(i), given.o.row(i));
+    std::vector<float> ds(keys_.k.rows);  // dP at first
+    math_.adder().add(ds.data(), queries.d_o.row(i), v_transposed_, {0, v_transposed_.rows}, keys);
+    const bool rounds_p = design_.rounds_p_for_ds && !design_.scales_ds_first;
+    const float early_scale = design_.scales_ds_first ? math_.product_scale : 1;
+    for (Index j = keys.begin; j < keys.end; ++j) {
+      const float p = flushing_exp2(scores.log_weight(j, offset));
+      const float gain = math_.has(Flaw::kUndroppedDp) ? 1 : scores.kept[j] * math_.rescale;
+      const float of_score =
+          (rounds_p ? math_.round_weight(p * one_code_) / one_code_ : p) * (gain * ds[j] - delta);
+      p_.row(j)[i % kTile] = math_.drop(p * one_code_, scores.kept[j]);
+      ds_.row(j)[i % kTile] = ds[j] = round_ds(of_score * scores.cap_slope[j] * early_scale);
+      if (queries.bias) result_.dbias.back().row(i)[j] = dbias_of(of_score);
+    }
+    float* const dq = result_.dq.back().row(i);
+    math_.adder().add(dq, ds.data() + keys.begin, keys_.k, keys);
+    round_all(std::span(dq, queries.q.columns), from_ds(math_.q));
+  }
+
+  float dbias_of(float of_score) const {
+    const float scale = math_.product_scale;
+    if (design_.scales_ds_first && scale != 0) {
+      of_score = round_ds(of_score * scale) / scale / ds_code_;
+    }
+    const double wrongly = math_.has(Flaw::kScaledDbias) ? math_.scale : 1;
+    return math_.wide->round(of_score * wrongly * math_.d_o * math_.v);
+  }
+
+  Arithmetic math_;
+  Design design_;
+  const Keys& keys_;
+  Matrix k_transposed_, v_transposed_;
+  Format ds_format_;
+  float one_code_ = 1, ds_code_ = 1;  // what P and dS are multiplied by before they are rounded
+  Matrix p_, ds_;                     // of the current tile, with a row for each key
+  Backward result_;
 };
 
 }  // namespace
 
-void simulate_backward(const fmha_problem& problem, const fmha_buffers& buffers, Flaw flaw) {
-  const BackwardJob job(problem, buffers, flaw);
-  cpu::run_tasks<QueryWorker>(job, job.query_tasks());
-  cpu::run_tasks<KeyWorker>(job, job.key_tasks());
+Backward backward(const Setup& setup, const Keys& keys, std::span<const Queries> group,
+                  std::span<const Forward> given) {
+  GroupGradients gradients(setup, keys);
+  for (std::size_t head = 0; head < group.size(); ++head) {
+    gradients.add_head(group[head], given[head], setup.design.rounds_each_head && group.size() > 1);
+  }
+  return std::move(gradients).finish();
 }
 
-}  // namespace fmha::selftest
+}  // namespace fmha::selftest::simulated

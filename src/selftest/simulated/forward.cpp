@@ -1,149 +1,159 @@
-#include <array>
-#include <cmath>
 #include <numbers>
 
-#include "selftest/simulated/block.hpp"
+#include "selftest/simulated/scores.hpp"
 
-namespace fmha::selftest {
+namespace fmha::selftest::simulated {
 namespace {
 
-using cpu::Floats;
-using cpu::kInfinity;
+// Over some of a row's keys. The weights are relative to 2^offset.
+struct Partial {
+  std::vector<float> output;
+  float offset = -FLT_MAX, total = 0;
+};
 
-class ForwardWorker {
+class ForwardRow {
  public:
-  explicit ForwardWorker(const Job& job)
-      : job_(job),
-        type_(job.problem.input_type),
-        scores_(job),
-        output_(job, job.problem.d_v, has(Flaw::kNarrowOutputSum)),
-        whole_output_(kTile, job.problem.d_v) {}
+  ForwardRow(const Arithmetic& math, const Keys& keys, const Matrix& k_transposed,
+             const Queries& queries)
+      : math_(math),
+        v_(keys.v),
+        keys_(keys.k.rows),
+        scores_(math, k_transposed, queries),
+        weights_(v_.rows) {}
 
-  void run(std::int64_t index) {
-    const Job::Task task = job_.query_task(index);
-    if (task.rows.size() <= 0) return;
-    const std::int64_t splits = std::max(job_.problem.num_splits, 1);
-    const std::int64_t length = cpu::round_up(cpu::tile_count(task.sequence.keys, splits), kTile);
-    // A key past the end is loaded as zeros, so it has a score of 0 and adds nothing to O.
-    whole_softmax_.fill(has(Flaw::kCountedPaddingKey) ? Softmax{0, 1} : Softmax{});
-    whole_output_.fill(0);
-    for (std::int64_t split = 0; split < splits; ++split) {
-      attend(task, {split * length, (split + 1) * length});
-      if (has(Flaw::kDroppedSplit) && split == splits / 2) continue;
-      for (std::int64_t row = 0; row < task.rows.size(); ++row) combine(row);
+  void run(Index i, Forward& result) {
+    scores_.compute(i);
+    Partial whole{std::vector<float>(v_.columns)};
+    const Index length = cpu::round_up(cpu::tile_count(keys_, math_.splits), kTile);
+    for (Index split = 0; split < math_.splits; ++split) {
+      if (math_.has(Flaw::kDroppedSplit) && split == math_.splits / 2) continue;
+      combine(attend(i, {split * length, (split + 1) * length}), whole);
     }
-    finish(task);
+    finish(whole, result.o.row(i));
+    *result.lse.row(i) = lse_of(whole);
   }
 
  private:
-  struct Softmax {
-    float maximum = -kInfinity, sum = 0;
-  };
+  Partial attend(Index i, Range split) {
+    Partial sum{std::vector<float>(v_.columns)};
+    // A key past the end is loaded as zeros, so it has a score of 0 and adds nothing to O.
+    if (math_.has(Flaw::kCountedPaddingKey) && split.begin == 0) {
+      sum.offset = 0;
+      sum.total = 1;
+    }
+    const Index step = math_.weights_fp8 != nullptr ? math_.design.summed_keys : kMmaTerms;
+    const Range visited = {std::max(split.begin, scores_.visited.begin),
+                           std::min(split.end, scores_.visited.end)};
+    for (Index first = visited.begin / step * step; first < visited.end; first += step) {
+      absorb(i, {std::max(first, visited.begin), std::min(first + step, visited.end)}, sum);
+    }
+    return sum;
+  }
 
-  bool has(Flaw flaw) const { return job_.flaw == flaw; }
+  void absorb(Index i, Range block, Partial& sum) {
+    float top = -FLT_MAX;
+    for (Index j = block.begin; j < block.end; ++j) top = std::max(top, scores_.log_weight(j, 0));
+    if (top > sum.offset + math_.design.staleness) {
+      const float correction = flushing_exp2(sum.offset - top);
+      sum.offset = top;
+      sum.total *= correction;
+      const bool in_last_tile = cpu::round_up(block.end, kTile) >= keys_;
+      if (!math_.has(Flaw::kMissedRescale) || !in_last_tile) {
+        for (float& x : sum.output) x *= correction;
+      }
+    }
+    const bool sums_kept = math_.has(Flaw::kSumAfterDropout);
+    for (Index j = block.begin; j < block.end; ++j) {
+      weights_[j] = flushing_exp2(scores_.log_weight(j, sum.offset));
+      sum.total += sums_kept ? weights_[j] * scores_.kept[j] : weights_[j];
+    }
+    const float code = code_of_one(block, top, sum);
+    for (Index j = block.begin; j < block.end; ++j) {
+      weights_[j] = math_.drop(weights_[j] * code, scores_.kept[j]);
+    }
+    add_values(&weights_[block.begin], value_rows(i, block), code, sum.output);
+  }
 
-  // One split of the keys.
-  void attend(const Job::Task& task, cpu::Range keys) {
-    softmax_.fill({});
-    output_.tile().fill(0);
-    for (const cpu::Block& block : job_.blocks_of_queries(task)) {
-      if (block.keys.begin < keys.begin || block.keys.begin >= keys.end) continue;
-      scores_.compute(block);
-      const bool rescales = !has(Flaw::kMissedRescale) || block.keys.end < task.sequence.keys;
-      for (std::int64_t row = 0; row < kTile; ++row) absorb(row, rescales);
-      output_.add(scores_.tile().view(), job_.pass.v,
-                  task.sequence.key_head(task.head / job_.pass.group), value_rows(block));
+  // In fp8 a block's weights have a scale of their own.
+  float code_of_one(Range block, float top, const Partial& sum) const {
+    if (math_.weights_fp8 == nullptr) return 1;
+    const float code = math_.design.top_code;
+    if (!math_.design.levels_weights || sum.total == 0) return code;
+    const float most = std::min(static_cast<float>(block.end) / sum.total,
+                                256 / math_.rescale / code / flushing_exp2(top - sum.offset));
+    return std::ldexp(code, std::max(std::ilogb(most), 0));
+  }
+
+  Range value_rows(Index i, Range block) const {
+    // A race that one tile of the whole launch loses: its V has not yet replaced the one before.
+    if (math_.has(Flaw::kStaleStage) && i / kTile == 3 && block.begin / kTile == 2) {
+      return {block.begin - kTile, block.end - kTile};
+    }
+    const bool reads_padding = math_.has(Flaw::kPaddingTimesZero) && block.end == keys_;
+    return {block.begin, reads_padding ? v_.rows : block.end};
+  }
+
+  // In fp8 a block's sum starts from zero.
+  void add_values(const float* weights, Range rows, float code, std::vector<float>& output) const {
+    const Adder adder = math_.adder(math_.has(Flaw::kNarrowOutputSum));
+    if (math_.weights_fp8 == nullptr) return adder.add(output.data(), weights, v_, rows);
+    std::vector<float> own(output.size());
+    adder.add(own.data(), weights, v_, rows);
+    for (std::size_t c = 0; c < own.size(); ++c) output[c] += own[c] / code;
+  }
+
+  void combine(const Partial& own, Partial& whole) const {
+    const float top = std::max(whole.offset, own.offset);
+    const auto share = [&](const Partial& one) {
+      if (math_.has(Flaw::kEmptySplitNan) && top == -FLT_MAX) return NAN;  // exp2(-inf - -inf)
+      return math_.has(Flaw::kUnscaledSplits) ? 1 : flushing_exp2(one.offset - top);
+    };
+    const float kept = share(whole), added = share(own);
+    whole.offset = top;
+    whole.total = whole.total * kept + own.total * added;
+    for (Index c = 0; c < v_.columns; ++c) {
+      whole.output[c] = whole.output[c] * kept + own.output[c] * added;
     }
   }
 
-  void combine(std::int64_t row) {
-    Softmax& whole = whole_softmax_[row];
-    const Softmax own = softmax_[row];
-    const float top = std::max(whole.maximum, own.maximum);
-    const float origin = top == -kInfinity && !has(Flaw::kEmptySplitNan) ? 0 : top;
-    const float kept = has(Flaw::kUnscaledSplits) ? 1 : std::exp2(whole.maximum - origin);
-    const float share = has(Flaw::kUnscaledSplits) ? 1 : std::exp2(own.maximum - origin);
-    whole = {top, whole.sum * kept + own.sum * share};
-    update_row(whole_output_, row, [&](Floats x, std::int64_t lane) {
-      return x * kept + cpu::load(output_.tile().row(row) + lane) * share;
-    });
-  }
-
-  // Turns a row of scores into rounded weights.
-  void absorb(std::int64_t row, bool rescales_output) {
-    auto& [maximum, sum] = softmax_[row];
-    const float* const scores = scores_.tile().row(row);
-    const float top = std::max(maximum, *std::max_element(scores, scores + kTile));
-    const float origin = top == -kInfinity ? 0 : top;
-    const float correction = std::exp2(maximum - origin);
-    Floats sums{};
-    update_row(scores_.tile(), row, [&](Floats score, std::int64_t lane) {
-      const Floats weight = cpu::exp2(score - origin);
-      const Floats kept = weight * scores_.kept(row, lane);
-      sums += has(Flaw::kSumAfterDropout) ? kept : weight;
-      return convert_scaled(type_, kept, kWeightLevel, has(Flaw::kTruncatedWeights));
-    });
-    maximum = top;
-    sum *= correction;
-    for (std::int64_t lane = 0; lane < cpu::kLanes; ++lane) sum += sums[lane];
-    if (!rescales_output) return;
-    update_row(output_.tile(), row, [&](Floats x, std::int64_t) { return x * correction; });
-  }
-
-  cpu::Range value_rows(const cpu::Block& block) const {
-    const cpu::Range keys = block.keys;
-    // A race that one block of the whole launch loses: its V has not yet replaced the one before.
-    if (has(Flaw::kStaleStage) && block.queries.begin == 3 * kTile && keys.begin == 2 * kTile) {
-      return {keys.begin - kTile, keys.end - kTile};
+  void finish(const Partial& whole, float* o) const {
+    if (whole.total == 0 && !math_.has(Flaw::kZeroOverZero)) return;
+    for (Index c = 0; c < v_.columns; ++c) {
+      const float code = whole.output[c] / whole.total * math_.late_rescale();
+      o[c] = static_cast<float>(
+          math_.stored_output(code * math_.v, math_.has(Flaw::kTruncatedOutput)));
     }
-    if (!has(Flaw::kPaddingTimesZero)) return keys;
-    return cpu::tile_at(keys.begin, kTile, job_.problem.s_k - block.sequence.first_key);
   }
 
-  void finish(const Job::Task& task) {
-    const cpu::Scales& scales = job_.pass.scales;
-    const auto gain = static_cast<float>((has(Flaw::kNoDropoutGain) ? 1 : job_.pass.drop_gain) *
-                                         scales.v / scales.o);
-    const fmha_type type = job_.problem.output_type;
-    for (std::int64_t row = 0; row < task.rows.size(); ++row) {
-      const float sum = whole_softmax_[row].sum;
-      const float inverse = sum == 0 && !has(Flaw::kZeroOverZero) ? 0 : gain / sum;
-      update_row(whole_output_, row, [&](Floats x, std::int64_t) {
-        return convert(type, x * inverse, has(Flaw::kTruncatedOutput));
-      });
-    }
-    const cpu::Head head = task.sequence.query_head(task.head);
-    const cpu::Sink o = {job_.pass.buffers.o, {type, job_.problem.o, job_.problem.d_v}};
-    o.write(head, task.rows, whole_output_.view());
-
-    if (job_.problem.write_lse == 0) return;
-    float* const lse = job_.pass.buffers.lse + job_.pass.row_index(head, task.rows.begin);
-    for (std::int64_t row = 0; row < task.rows.size(); ++row)
-      lse[row] = lse_of(whole_softmax_[row]);
-  }
-
-  float lse_of(Softmax row) const {
-    if (row.sum == 0) return has(Flaw::kPositiveEmptyLse) ? kInfinity : -kInfinity;
-    const float in_base_2 =
-        row.maximum + std::log2(row.sum * (has(Flaw::kWeightScaleInLse) ? kWeightLevel : 1));
-    if (has(Flaw::kLseInBase2)) return in_base_2;
+  float lse_of(const Partial& whole) const {
+    if (whole.total == 0) return math_.has(Flaw::kPositiveEmptyLse) ? INFINITY : -INFINITY;
+    const float left_in = math_.has(Flaw::kWeightScaleInLse) ? math_.design.top_code : 1;
+    const float in_base_2 = whole.offset + std::log2(whole.total * left_in);
+    if (math_.has(Flaw::kLseInBase2)) return in_base_2;
     const float lse = in_base_2 * std::numbers::ln2_v<float>;
-    return has(Flaw::kNarrowLse) ? cpu::nearest(job_.pass.wide_type, lse) : lse;
+    return math_.has(Flaw::kNarrowLse) ? math_.wide->round(lse) : lse;
   }
 
-  const Job& job_;
-  fmha_type type_;
+  const Arithmetic& math_;
+  const Matrix& v_;
+  Index keys_;
   Scores scores_;
-  Accumulator output_;  // of the current split
-  cpu::Tile whole_output_;
-  std::array<Softmax, kTile> softmax_, whole_softmax_;
+  std::vector<float> weights_;  // 0 for V's padding
 };
 
 }  // namespace
 
-void simulate_forward(const fmha_problem& problem, const fmha_buffers& buffers, Flaw flaw) {
-  const Job job(problem, buffers, flaw);
-  cpu::run_tasks<ForwardWorker>(job, job.query_tasks());
+Forward forward(const Setup& setup, const Keys& keys, const Queries& queries) {
+  const Arithmetic math(setup);
+  const Matrix k_transposed = keys.k.transposed();
+  Forward result{Matrix(queries.q.rows, keys.v.columns), Matrix(queries.q.rows, 1)};
+#pragma omp parallel if (is_large(queries, keys))
+  {
+    ForwardRow row(math, keys, k_transposed, queries);
+#pragma omp for schedule(dynamic, kMmaTerms)
+    for (Index i = 0; i < queries.q.rows; ++i) row.run(i, result);
+  }
+  return result;
 }
 
-}  // namespace fmha::selftest
+}  // namespace fmha::selftest::simulated

@@ -1,4 +1,4 @@
-// What a trial should give, score by score from docs/reference/features.md.
+// What a trial should give, by brute force.
 #pragma once
 
 #include <vector>
@@ -7,8 +7,7 @@
 
 namespace fmha::test {
 
-// Beside each exact value, the sum of its terms' sizes: rounding every term to relative precision u
-// moves the value by at most u times that.
+// As in reference/brute_force.hpp.
 struct Exact {
   std::vector<double> value, mass;
 };
@@ -19,6 +18,6 @@ struct Answer {
   std::vector<double> lse;
 };
 
-Answer brute_force(const Trial& trial);
+Answer exact_answer(const Trial& trial);
 
 }  // namespace fmha::test

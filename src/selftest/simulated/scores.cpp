@@ -1,0 +1,84 @@
+#include "selftest/simulated/scores.hpp"
+
+#include <numbers>
+
+namespace fmha::selftest::simulated {
+namespace {
+
+constexpr float kLog2e = std::numbers::log2e_v<float>;
+
+float approximate_tanh(Tanh kind, float x) {
+  constexpr Format kElevenBits = {10, 0x1p-126, 1, true};
+  const double exact = std::tanh(double{x});
+  if (kind == Tanh::kElevenBits) return kElevenBits.round(exact);
+  if (kind == Tanh::kAccurate) return static_cast<float>(exact);
+  return static_cast<float>(exact * (kind == Tanh::kAlwaysLarge ? 1 + 0x1p-11 : 1 - 0x1p-11));
+}
+
+}  // namespace
+
+Arithmetic::Arithmetic(const Setup& setup)
+    : Setup(setup),
+      weights_fp8(design.widens ? nullptr : fp8),
+      product_scale(static_cast<float>(scale * q * k)),
+      rescale(has(Flaw::kNoDropoutGain) ? 1 : 256.0F / static_cast<float>(256 - drop_256ths)) {}
+
+double Arithmetic::stored_output(double value, bool truncating) const {
+  if (!fp8_output) return wide->round(value, truncating);
+  return fp8->round(static_cast<float>(value) / static_cast<float>(o), truncating) * o;
+}
+
+Scores::Scores(const Arithmetic& math, const Matrix& k_transposed, const Queries& queries)
+    : kept(k_transposed.columns, 1),
+      cap_slope(kept.size(), 1),
+      math_(math),
+      k_transposed_(k_transposed),
+      queries_(queries),
+      altered_(math.soft_cap > 0 || queries.bias || queries.slope != 0),
+      to_log2_(altered_ ? kLog2e : std::max(std::abs(math.product_scale) * kLog2e, FLT_MIN)),
+      values_(kept.size()),
+      bias_(kept.size()) {}
+
+void Scores::compute(Index i) {
+  const Range seen = queries_.visible(i);
+  const Index keys = k_transposed_.columns;
+  visited = {seen.begin / kTile * kTile, std::min(cpu::round_up(seen.end, kTile), keys)};
+  float hidden = -INFINITY;
+  if (math_.has(Flaw::kFiniteMask) || math_.has(Flaw::kMaskBeforeCap)) {
+    visited = {0, keys};
+    const auto score = static_cast<float>(math_.has(Flaw::kFiniteMask) ? -5e4 : -math_.soft_cap);
+    hidden = score * kLog2e / to_log2_;
+  }
+  std::fill(values_.begin() + visited.begin, values_.begin() + visited.end, hidden);
+  if (seen.size() <= 0) return;
+
+  std::fill(values_.begin() + seen.begin, values_.begin() + seen.end, 0);
+  math_.adder().add(values_.data(), queries_.q.row(i), k_transposed_, {0, k_transposed_.rows},
+                    seen);
+  if (altered_) {
+    alter(i, seen);
+  } else if (math_.product_scale <= 0) {
+    for (Index j = seen.begin; j < seen.end; ++j) values_[j] *= math_.product_scale < 0 ? -1 : 0;
+  }
+  for (Index j = seen.begin; math_.has(Flaw::kNarrowScores) && j < seen.end; ++j) {
+    values_[j] = math_.wide->round(values_[j]);
+  }
+  if (queries_.kept) queries_.kept(i, seen, kept.data());
+}
+
+void Scores::alter(Index i, Range keys) {
+  const auto cap = static_cast<float>(math_.soft_cap);
+  if (queries_.bias) queries_.bias(i, keys, bias_.data());
+  for (Index j = keys.begin; j < keys.end; ++j) {
+    float x = values_[j] * math_.product_scale;
+    if (cap > 0) {
+      const float t = approximate_tanh(math_.design.tanh, x / cap);
+      x = cap * t;
+      cap_slope[j] = math_.has(Flaw::kNoCapSlope) ? 1 : 1 - t * t;
+    }
+    const auto distance = static_cast<float>(std::abs(i + queries_.alibi_shift - j));
+    values_[j] = x + bias_[j] - queries_.slope * distance;
+  }
+}
+
+}  // namespace fmha::selftest::simulated
