@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 SEARCHED = [ROOT / "src", ROOT / "kernels", ROOT / "kernels/include", ROOT]
+FAMILIES = ["hopper", "portable", "decode", "cache", "variant", "schedule"]
 
 
 class Include(NamedTuple):
@@ -69,6 +70,12 @@ class Layers(unittest.TestCase):
 
     def test_the_kernels_include_nothing_from_outside(self) -> None:
         self.assertEqual({one.header.split("/")[0] for one in between("kernels/", "")}, {"kernels"})
+
+    def test_no_family_includes_dispatch(self) -> None:
+        for family in FAMILIES:
+            with self.subTest(family):
+                self.assertTrue((ROOT / "kernels" / family).is_dir())
+                self.assertEqual(between(f"kernels/{family}/", "kernels/dispatch/"), [])
 
 
 if __name__ == "__main__":
