@@ -1,6 +1,8 @@
 #include "jit/first_use.hpp"
 
+#include <algorithm>
 #include <cstdio>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
