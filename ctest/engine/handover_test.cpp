@@ -218,9 +218,10 @@ TEST_F(PackedViews, AChangedViewAndAWritePastTheBufferAreNamed) {
 
 TEST_F(PackedViews, ARememberedLseIsWrong) {
   problem.lse = true;
+  const std::int64_t rows = problem.b * problem.h * problem.s;
   std::vector<float> first;
   after_each_launch([&](const Launch& launch) {
-    if (launch.number == 0) first.assign(launch.buffers.lse, launch.buffers.lse + 2 * 4 * 70);
+    if (launch.number == 0) first.assign(launch.buffers.lse, launch.buffers.lse + rows);
     std::ranges::copy(first, launch.buffers.lse);
   });
   expect(Status::kFail, HasSubstr("lse["));

@@ -14,7 +14,7 @@ endfunction()
 
 fmha_add_host_tests(ReportedFault.cpu unit Cpu/*)
 if(FMHA_SANITIZE)
-  fmha_add_host_tests(emu emu *.SmallCase/*:*WithoutGuardBands/*)
+  fmha_add_host_tests(emu emu *.SmallCase/*:*WithoutGuardBands/*:Cpu/Library.*:Emu32/Library.Bad*)
   return()
 endif()
 fmha_add_host_tests(emu32 emu Emu32/*)

@@ -74,7 +74,9 @@ LengthRuns parse_runs(std::string_view text, char separator = ':') {
 }  // namespace
 
 bool is_length_list(std::string_view text) {
-  return text.find_first_of(":xX") != std::string_view::npos;
+  const std::size_t times = text.find_first_of("xX", 1);  // at either end it is a slip in a size
+  return text.find(':') != std::string_view::npos ||
+         (times != std::string_view::npos && times + 1 < text.size());
 }
 
 std::vector<std::int64_t> parse_lengths(std::string_view text) { return parse_runs(text).expand(); }

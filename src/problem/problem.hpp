@@ -129,9 +129,9 @@ struct Problem {
   std::optional<Layout> load_axes = {};  // of the file's tensors; empty where their shapes decide
   std::string load_ignore = {};          // a comma list of the file's tensors
   std::vector<Lack> lacks = {};          // the fields of these flags stay at their defaults
+  Packing qkv_packed = Packing::kNone;
   LengthsIn lengths = LengthsIn::kAuto;
   std::int64_t max_s = 0, max_s_k = 0, max_total_k = 0;  // 0 is tight; see length_bounds()
-  Packing qkv_packed = Packing::kNone;
   std::int64_t align = kUsualAlignment;
 
   bool operator==(const Problem&) const = default;
