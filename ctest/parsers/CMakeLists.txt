@@ -22,4 +22,4 @@ set(src ${PROJECT_SOURCE_DIR}/src)
 set_property(SOURCE ${src}/sweep/axes.cpp ${src}/sweep/flags.cpp ${src}/sweep/suite.cpp
   ${src}/sweep/sweep.cpp ${src}/tensors/safetensors_header.cpp
   ${src}/results/document.cpp ${src}/results/saved_problem.cpp
-  TARGET_DIRECTORY fmha_sweep fmha_results fmha_tensors APPEND PROPERTY COMPILE_OPTIONS ${coverage})
+  TARGET_DIRECTORY fmha_job fmha_results fmha_tensors APPEND PROPERTY COMPILE_OPTIONS ${coverage})

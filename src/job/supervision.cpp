@@ -1,6 +1,5 @@
 #include "job/supervision.hpp"
 
-#include <fmt/chrono.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -15,6 +14,16 @@
 #include "program/version.hpp"
 
 namespace fmha {
+namespace {
+
+std::string utc_now() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  char text[sizeof "2000-01-01T00:00:00Z"];
+  return {text, std::strftime(text, sizeof text, "%FT%TZ", gmtime_r(&now, &parts))};
+}
+
+}  // namespace
 
 Settings read_check_settings(const Context& context) {
   Settings settings = read_settings(context.flags);
@@ -49,7 +58,7 @@ RunRecord describe_run(const Context& context, const Settings& settings, const B
   const bool host = on_host(backends) || !gpu;
   RunRecord run{.version = kVersion,
                 .commit = kCommit,
-                .date = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr))),
+                .date = utc_now(),
                 .command = context.command,
                 .device = host ? host_facts() : *gpu,
                 .backends = {},

@@ -37,9 +37,9 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles, std::uint32_t a
   const int step = 16 / backends::bytes_of(kernel.input_type);  // keeps rows aligned to 16 bytes
   const auto narrower = [&](int dim, int steps) { return std::max(dim - steps * step, step); };
   const struct {
-    std::uint32_t needs;
+    std::uint64_t needs;
     std::string flags;
-    std::uint32_t ability = 0;
+    std::uint64_t ability = 0;
   } cases[] = {
       {0, fmt::format("-s={} -s_k={} -lse=1", tiles * rows + 5, tiles * keys + 19)},
       {0, fmt::format("-b=2 -h=2 -h_k=1 -mask=2 -iperm=0 -operm=0 -d={} -d_v={}",

@@ -10,7 +10,7 @@ foreach(path IN LISTS suite_files)
 endforeach()
 configure_file(built_in.cpp.in built_in.cpp @ONLY)
 
-add_library(fmha_sweep STATIC
+target_sources(fmha_job PRIVATE
   axes.cpp
   example_77.cpp
   file_arguments.cpp
@@ -24,6 +24,3 @@ add_library(fmha_sweep STATIC
   suite.cpp
   sweep.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/built_in.cpp)
-target_link_libraries(fmha_sweep
-  PUBLIC fmha_compile fmha_fuzz fmha_results fmha_run
-  PRIVATE fmha_quick_build fmt::fmt-header-only nlohmann_json::nlohmann_json)
