@@ -86,7 +86,7 @@ elseif(FMHA_CUDA)
     hopper/forward_plan.cpp
     hopper/key_copy.cu
     hopper/persistent_plan.cpp
-    hopper/tensor_map.cpp
+    sm90/tensor_map.cpp
     portable/tma_plan.cpp
     runtime/gpu_machine.cpp)
   target_link_libraries(fmha_kernels PRIVATE CUDA::cudart_static)
@@ -109,6 +109,9 @@ elseif(FMHA_CUDA)
   foreach(source IN LISTS sources)
     get_source_file_property(own "${source}" FMHA_ARCHITECTURES)
     list(TRANSFORM own REPLACE "sm_(.*)" "-gencode=arch=compute_\\1,code=sm_\\1")
+    if(source MATCHES schedule_table)
+      list(APPEND own --use_fast_math)  # its floats are estimates, and each launch waits for it
+    endif()
     set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "${own}")
   endforeach()
   if(sources)

@@ -27,15 +27,17 @@ struct Walk {
   static void run(const void* params) {
     const auto& [launched, source] = *static_cast<const Walk*>(params);
     const WorkList& list = launched->list;
-    const int tickets = source->start(list);
-    for (int ticket = 0; ticket < tickets; ++ticket) {
+    source->start(list);
+    for (int ticket = 0; ticket < source->tickets(); ++ticket) {
       source->open(list, ticket);
-      for (int run = 0; run < source->kRuns; ++run) {
-        for (int position = source->runs[run].next; position < source->runs[run].end; ++position) {
-          Work work{};
-          if (source->describe(list, run, position, work) && lane_index() == 0)
-            launched->work.push_back({work, source->gate, source->reuse});
+      sync_warp();
+      while (source->has_work()) {
+        Work work{};
+        if (source->describe_next(list, work)) {
+          source->link(list, work);
+          if (lane_index() == 0) launched->work.push_back({work, source->gate, source->reuse});
         }
+        sync_warp();
       }
       sync_warp();
     }
@@ -43,7 +45,6 @@ struct Walk {
 
   static void through(Launched& launched) {
     WorkSource<Kind> source{};
-    source.init(launched.list);
     const Walk walk{&launched, &source};
     emulator::run({run, &walk, 1, kLanes, kLanes, 0});
   }

@@ -139,6 +139,7 @@ class Mover {
 
 FMHA_DEVICE void move_rows(const cache::MoveParams& params) {
   if (params.rows.has_table()) wait_for_earlier_kernel();
+  let_next_kernel_start();
   int chunk = block_index();
   FMHA_ROLLED
   for (int i = 0; i < params.move_count; ++i) {

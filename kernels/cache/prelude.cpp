@@ -68,6 +68,7 @@ class MoveLaunch {
     }
     scheduler_.run(buffers, {&params.rows}, stream, starts, counts_.in(buffers));
     scheduler_.launch(mover_, params.blocks, &params, stream);
+    rest.follows_mover = params.blocks > 0;
   }
 
  private:

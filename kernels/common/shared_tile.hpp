@@ -34,4 +34,7 @@ struct SharedTile {
   }
 };
 
+// The length of a ragged tensor map's row axis. sm90/tensor_map.cpp explains it.
+inline constexpr int kRaggedRows = 1 << 30;
+
 }  // namespace fmha::kernels

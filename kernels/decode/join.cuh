@@ -79,7 +79,7 @@ class Join {
 
   // For the second launch: every `stride`th run of rows. Several teams may share a row.
   FMHA_DEVICE void join_runs(int run, int stride) const {
-    const int sharing = params_.teams_per_row;
+    const int sharing = decode::teams_per_row(kTeams, job_.splits);
     const int run_rows = kTeams / sharing;
     FMHA_ROLLED
     for (; run * run_rows < job_.rows; run += stride) {

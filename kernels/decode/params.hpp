@@ -16,6 +16,13 @@ inline constexpr int kFanIn = 16;  // the most partial results that are joined a
 // A row of a partial result is its normalised output, then its Lse, padded to 16 bytes.
 FMHA_HOST_DEVICE constexpr int partial_floats(int head_dim) { return head_dim + 4; }
 
+// In the second launch, so many of a block's `teams` share a row that each reads few of its splits.
+FMHA_HOST_DEVICE constexpr int teams_per_row(int teams, int splits) {
+  int sharing = 1;
+  while (sharing < teams && sharing * kFanIn < splits) sharing *= 2;
+  return sharing;
+}
+
 // K or V. Strides count bytes.
 struct Source {
   const char* data;
@@ -34,7 +41,6 @@ struct Params : portable::Params {
 
   // For that launch.
   int* positions;     // of the split that leaves each partial
-  int teams_per_row;  // a power of two
   Divisor runs_per_split;
 };
 

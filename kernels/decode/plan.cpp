@@ -1,11 +1,11 @@
 #include <algorithm>
-#include <bit>
 #include <string>
 
 #include "decode/families.hpp"
 #include "decode/params.hpp"
 #include "decode/tiling.hpp"
 #include "portable/setup.hpp"
+#include "runtime/knob.hpp"
 
 namespace fmha::kernels::decode {
 namespace {
@@ -64,14 +64,18 @@ bool excels(const fmha_problem& problem) {
 
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
   const Bounds bounds(problem);
-  return estimate(tiling_of(instance, problem, bounds, gpu), bounds);
+  // A block that has its SM to itself leaves that idle while it starts and ends, and for one strip
+  // of rows its further warps gain nothing.
+  constexpr double kLoneTime = 1.05;
+  const schedule::Tiling tiling = tiling_of(instance, problem, bounds, gpu);
+  return estimate(tiling, bounds).time * (tiling.workers <= gpu.sm_count && most_rows(instance, problem, bounds) <= kStripRows ? kLoneTime : 1);
 }
 
 // A table costs a launch. It can gain nothing where the batch is one sequence, or where even the
 // longest has so few keys that it ends about as soon with no more than its even share of the
 // blocks.
 bool does_without_table(const schedule::Tiling& tiling, const Bounds& bounds) {
-  const float kBriefTime = 8;
+  const float kBriefTime = KNOB("D_BRIEF", 24);
   const Band longest = bounds.longest();
   const int64_t tiles = int64_t{bounds.sequences} * tiling.heads * tiling.tiles(longest);
   if (bounds.sequences == 1 && tiling.tiles(longest) == 1) return true;
@@ -154,11 +158,9 @@ class DecodePlan final : public Plan {
     machine_.load(instance.after);
     positions_ = workspace.reserve<int>(planned.partials);
     const int teams = teams_of(instance);
-    params_.teams_per_row =
-        std::min(static_cast<int>(std::bit_ceil<unsigned>(ceil_div(splits, kFanIn))), teams);
-    const int runs = ceil_div(rows, teams / params_.teams_per_row);
-    params_.runs_per_split =
-        Divisor(ceil_div(runs, scheduler_.has_table() ? std::min(splits, 4) : splits));
+    if (scheduler_.has_table()) splits = std::max(estimate(tiling_, bounds).splits, 2);
+    const int runs = ceil_div(rows, teams / teams_per_row(teams, splits));
+    params_.runs_per_split = Divisor(ceil_div(runs, splits));
     combine_blocks_ = std::min(planned.partials * params_.runs_per_split.value(),
                                gpu.sm_count * (gpu.limited ? 1 : 8));
   }

@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "decode/params.hpp"
+#include "runtime/knob.hpp"
 
 namespace fmha::kernels::decode {
 namespace {
 
 constexpr float kBytesPerSm = 24'000;  // its share of the memory's rate
-constexpr float kCopyTime = 0.5F;      // of a block of keys
+constexpr float kCopyTime = 0.6F;      // of a block of keys
 constexpr float kWideningTime = 0.7F;
 constexpr float kSliceTime = 0.3F;  // for a warp's strip and 16 keys, at d = 128
 constexpr float kSharedSmTime =
@@ -43,12 +44,12 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
   const int rows = packed_rows(instance, problem, schedule::Likely(bounds).band.rows);
   const int slices = ceil_div(ceil_div(rows, kStripRows) * instance.keys, instance.rows);
   const float lone_step =
-      kCopyTime + (backends::is_narrow(problem.input_type) ? kWideningTime : 0) +
+      KNOB("D_COPY", kCopyTime) + (backends::is_narrow(problem.input_type) ? kWideningTime : 0) +
       kSliceTime * real(slices * (128 + instance.head_dim)) / 256 / real(instance.speed);
   const int64_t step_bytes =
       instance.keys * (problem.d + problem.d_v) * backends::bytes_of(problem.input_type);
-  const float step = std::max(real(step_bytes * per_sm) / kBytesPerSm,
-                              lone_step * (per_sm > 1 ? kSharedSmTime : 1));
+  const float paired_step = lone_step * (per_sm > 1 ? kSharedSmTime : 1);
+  const float step = std::max(real(step_bytes * per_sm) / kBytesPerSm, paired_step);
   const int workers = per_sm * gpu.sm_count;
   const bool forced = problem.num_splits > 0;
   return {.size = instance.rows,
@@ -59,6 +60,7 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
           .workers = workers,
           .costs = {.step = step,
                     .lone_step = lone_step,
+.paired_step = paired_step,
                     .tile = kTileTime,
                     .split = kPartialTime * real(per_sm * ceil_div(rows, teams_of(instance))),
                     .combine = kCombineTime / kFanIn,
@@ -67,12 +69,13 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
           .most_splits = forced ? problem.num_splits : workers,
           .forced_splits = forced,
           .equal_splits = true,
-          .most_partials = forced ? kMaxLength : static_cast<int>(3) * workers,
-          .grain = 1};
+          .most_partials = forced ? kMaxLength : static_cast<int>(KNOB("D_PARTIALS", 4)) * workers,
+          .grain = KNOB("D_GRAIN", 0.5)};
 }
 
 bool needs_second_launch(const Instance& instance, int rows, int splits) {
-  return splits > 1 && own_combine_time(instance, rows, splits) > kSecondLaunchTime;
+  return splits > 1 &&
+         own_combine_time(instance, rows, splits) > KNOB("D_SECOND", kSecondLaunchTime);
 }
 
 }  // namespace fmha::kernels::decode

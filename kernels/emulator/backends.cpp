@@ -10,7 +10,7 @@ class EmulatedMachine final : public Machine {
   explicit EmulatedMachine(int lanes) : lanes_(lanes) {}
 
   // The count of SMs only shapes the order of tiles.
-  Gpu current_gpu() const override { return {this, "emu" + std::to_string(lanes_), 8}; }
+  Gpu current_gpu() const override { return {this, "emu" + std::to_string(lanes_), 8, lanes_}; }
 
   CommonKernels common() const override { return lanes_ == 32 ? emu32_common() : emu64_common(); }
 

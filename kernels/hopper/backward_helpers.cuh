@@ -68,7 +68,7 @@ class BackwardLoader {
   }
 
   FMHA_DEVICE void load_rows(const Work& work, const Sweep& sweep) {
-    if (sweep.left == 1) shared_.queue.ask_for_more();
+    shared_.queue.note_step(work, sweep.left);
     const Origin origin = queries_at(work, work.head + sweep.head, sweep.block * Tile.rows);
     const int bias_bytes = Shared::copies_bias(params_) ? Shared::BiasTile::kBytes : 0;
     const auto at =

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "hopper/tma.cuh"
+#include "hopper/params.hpp"
+#include "sm90/tma.cuh"
 
 namespace fmha::kernels::hopper {
 

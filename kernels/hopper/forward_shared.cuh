@@ -133,7 +133,7 @@ class ForwardLoader {
       const int end = work.block + work.steps;
 #pragma unroll 1
       for (int block = work.block; block < end; ++block) {
-        if (block == end - 1) shared_.queue.ask_for_more();
+        shared_.queue.note_step(work, end - block);
         load<typename Shared::KeyTile>(params_.k, keys_at(work, block * Tile.keys));
         if constexpr (Shared::kNarrow) {
           const int64_t slab = work.record + block * (Tile.keys / kSlabKeys);

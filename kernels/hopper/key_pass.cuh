@@ -74,7 +74,7 @@ class KeyPass {
         Sweep sweep(work);
 #pragma unroll 1
         do {
-          if (sweep.left == 1) queue.ask_for_more();
+          queue.note_step(work, sweep.left);
           load_rows(work, sweep);
           if (sweep.left == work.steps) load_keys(keys_at(work, work.start));
         } while (sweep.advance(params_.swept_heads));

@@ -84,7 +84,7 @@ class NarrowSweep {
         Sweep sweep(work);
 #pragma unroll 1
         do {
-          if (sweep.left == 1) queue.ask_for_more();
+          queue.note_step(work, sweep.left);
           load_rows(work, sweep);
           if (sweep.left == work.steps) load_keys(keys_at(work, work.start));
           load_copies(work, sweep);

@@ -1,7 +1,6 @@
 // What the host and the Hopper kernels agree on: tile shapes and launch parameters.
 #pragma once
 
-#include <cuda.h>
 #include <vector_types.h>
 
 #include <cstdint>
@@ -9,10 +8,13 @@
 #include "common/lse.hpp"
 #include "common/shared_tile.hpp"
 #include "hopper/work.hpp"
+#include "sm90/params.hpp"
 #include "variant/dropout.hpp"
 #include "variant/score.hpp"
 
 namespace fmha::kernels::hopper {
+
+using namespace sm90;  // NOLINT(google-build-using-namespace): the family is written in it
 
 struct ForwardTile {
   int head_dim = 0;
@@ -65,13 +67,6 @@ FMHA_HOST_DEVICE constexpr uint32_t score_changes_of(BackwardTile tile) {
 FMHA_HOST_DEVICE constexpr uint32_t score_changes_of(TwoPassTile tile) {
   return tile.general != 0 ? kScoreChanges : 0;
 }
-
-// Its axes are column, row, sequence, head and one that has a single place.
-struct TensorMap {
-  CUtensorMap descriptor;
-  int batch_step;  // along the sequence axis
-  int last;        // the place on the last axis
-};
 
 // Rows of a tensor for code that reads it without the copy engine. Strides count elements.
 struct RowPointer {

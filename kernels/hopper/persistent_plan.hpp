@@ -2,7 +2,7 @@
 #pragma once
 
 #include "hopper/params.hpp"
-#include "hopper/tensor_map.hpp"
+#include "sm90/tensor_map.hpp"
 #include "hopper/work_plan.hpp"
 #include "runtime/family.hpp"
 

@@ -90,7 +90,7 @@ class QueryPass {
       const auto rows = [&] { return queries_at(work, work.head, work.start); };
 #pragma unroll 1
       for (int step = 0; step < work.steps; ++step) {
-        if (step == work.steps - 1) queue.ask_for_more();
+        queue.note_step(work, work.steps - step);
         const int key = (work.block + step) * kKeys;
         const Swept& swept = barriers.swept;
         swept.template load<ValueTile, kTwoPassBox>(tiles.swept, cursor, params.v,

@@ -47,10 +47,23 @@ FMHA_DEVICE void mark_far(const WorkList& list, const Work& work) {
                : "memory");
 }
 
-// For a whole warp: the next of `total` tickets.
+// For a whole warp: the next of `total` tickets of an open counter. The last closes it.
 FMHA_DEVICE int claim(schedule::Counter& counter, int total) {
-  return uniform(lane_index() == 0 ? draw_ticket<false>(counter, total) : 0);
+  uint64_t word = 0;
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; @p atom.relaxed.gpu.global.add.u64 %0, [%1], 1; }"
+               : "+l"(word)
+               : "l"(&counter), "r"(afresh(lane_index()))
+               : "memory");
+  const int ticket = uniform(static_cast<int>(word - kCounterZero));
+  if (ticket == total - 1) close_counter(counter);
+  return ticket;
 }
+
+// The queue's warp starts on its first work while another sets up the barriers.
+inline constexpr int kSetupBarrier = 3;  // Turns have 1 and 2
+
+FMHA_DEVICE void announce_setup() { asm volatile("bar.arrive %0, 64;" ::"n"(kSetupBarrier) : "memory"); }
+FMHA_DEVICE void wait_for_setup() { asm volatile("bar.sync %0, 64;" ::"n"(kSetupBarrier) : "memory"); }
 
 // Lives in shared memory. One warp draws tickets, makes their work, waits at its gates and hands it
 // to all the others. Work waits only for that of earlier tickets, which running blocks have drawn,
@@ -70,39 +83,27 @@ class Queue {
   // One lane calls `prefetch` with each work, as soon as it is known.
   template <int Warps, Design Kind, class Prefetch>
   FMHA_DEVICE void serve(const WorkList& list, WorkSource<Kind>& source, Prefetch prefetch) {
-    // Nothing waits for forward's tiles, so each block has the ticket of its number for a start.
-    constexpr bool kDeals = Kind == Design::kForward || Kind == Design::kFp8Forward;
-    const int dealt = kDeals ? static_cast<int>(gridDim.x) : 0;
-    const int tickets = source.start(list);
-    const auto draw = [&](bool first) {
-      if (tickets <= dealt) return tickets;
-      schedule::Counter& counter = list.counters[list.ticket_counters];
-      const int total = tickets - dealt + static_cast<int>(gridDim.x);  // each draws one too many
-      if (first && lane_index() == 0) open_counter(counter, total);
-      return first && kDeals ? block_index() : dealt + claim(counter, total);
-    };
-
+    source.start(list);
     Place cursor;
 #pragma unroll 1
-    for (int ticket = kDeals && tickets <= dealt ? block_index() : draw(true); ticket < tickets;
-         ticket = draw(false)) {
-      source.open(list, ticket);
+    while (draw_more(list, source)) {
+__syncwarp();
 #pragma unroll 1
-      for (int run = 0; run < source.kRuns; ++run) {
-#pragma unroll 1
-        for (int position = source.runs[run].next; position < source.runs[run].end; ++position) {
-          Place next = cursor;
-          const Place at = ring_.wait_empty(next);
-          if (!source.describe(list, run, position, work_[at.slot()])) continue;
-          __syncwarp();
-          if (elect_one()) prefetch(work_[at.slot()]);
-          hand_over<Warps>(list, source, at);
-          wanted().wait(at.count & 1);
-          cursor = next;
-        }
-      }
+do {
+      Place next = cursor;
+      if (cursor.count >= kSlots) ring_.wait_empty(next);
+      Work& work = work_[cursor.slot()];
+      if (!source.describe_next(list, work)) continue;
       __syncwarp();
-    }
+      if (elect_one()) prefetch(work);
+      __syncwarp();
+      source.link(list, work);
+      if (cursor.count == 0) wait_for_setup();
+      hand_over<Warps>(list, source, cursor);
+      wanted().wait(cursor.next().count & 1);
+      __syncwarp();
+} while (Kind == Design::kOnePass && source.has_work());    }
+    if (cursor.count == 0) wait_for_setup();
     const Place at = ring_.wait_empty(cursor);
     Work& end = work_[at.slot()];
     end.job = Job::kEnd;
@@ -111,8 +112,13 @@ class Queue {
     ring_.full(at).arrive();
   }
 
-  // The loader calls this once for each work, near its end: claiming late keeps the load even.
+  // The loader calls this once for each work.
   FMHA_DEVICE void ask_for_more() const { wanted().arrive(); }
+
+  // For a tile it does so by this call at each step, of which `left` are not yet loaded.
+  FMHA_DEVICE void note_step(const Work& work, int left) const {
+    if (left == work.asks_at) ask_for_more();
+  }
 
   FMHA_DEVICE const Work& wait(Place at) const {
     ring_.wait_at(at);
@@ -126,6 +132,26 @@ class Queue {
 
  private:
   FMHA_DEVICE Barrier wanted() const { return {shared_address(&wanted_)}; }
+
+  // False after the last ticket. Nothing waits for forward's tiles, so there each block has the
+  // ticket of its number for a start.
+  template <Design Kind>
+  static FMHA_DEVICE bool draw_more(const WorkList& list, WorkSource<Kind>& source) {
+    constexpr bool kDeals = Kind == Design::kForward || Kind == Design::kFp8Forward;
+    const int blocks = static_cast<int>(gridDim.x);
+    const int dealt = kDeals ? blocks : 0;
+    const bool is_first = !source.has_begun();
+    int ticket = is_first ? block_index() : source.tickets();
+    if (source.tickets() > dealt) {
+      schedule::Counter& counter = list.counters[afresh(list.ticket_counters)];
+      const int total = source.tickets() - dealt + blocks;  // each block draws one too many
+      if (is_first && lane_index() == 0) open_counter(counter, total);
+      if (!kDeals || !is_first) ticket = dealt + claim(counter, total);
+    }
+    if (ticket >= source.tickets()) return false;
+    source.open(list, ticket);
+    return true;
+  }
 
   template <int Warps, Design Kind>
   FMHA_DEVICE void hand_over(const WorkList& list, const WorkSource<Kind>& source, Place at) {

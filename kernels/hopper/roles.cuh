@@ -20,16 +20,23 @@ FMHA_DEVICE void run_block(const Arguments& params) {
   constexpr bool kThree = Kernel::kThreads == 4 * kGroupThreads;
   auto& shared = shared_storage<typename Kernel::Shared>();
   const int warp = warp_index();
-  if (threadIdx.x == 0) shared.init();
-  if (threadIdx.x == kLanes) shared.dropout_key.init(params.dropout);
-  if (threadIdx.x == kQueueWarp * kLanes) shared.source.init(params.list);
-  if (threadIdx.x == 2 * kLanes) {
-    prefetch_map(params.q);
-    prefetch_map(params.k);
-    if constexpr (!std::is_same_v<Arguments, NarrowParams>) prefetch_map(params.v);
+  const int consumer = warp - kGroupWarps;
+  if (consumer == 0) {
+    if (elect_one()) shared.init();
+    fence_barrier_init();
+    __syncwarp();
+    announce_setup();
+  } else if (consumer == 1) {
+    if (elect_one()) shared.dropout_key.init(params.dropout);
+  } else if (consumer == 2) {
+    if (elect_one()) {
+      prefetch_map(params.q);
+      prefetch_map(params.k);
+      if constexpr (!std::is_same_v<Arguments, NarrowParams>) prefetch_map(params.v);
+    }
   }
-  fence_barrier_init();
-  sync_block();
+  __syncwarp();
+  if (warp != kQueueWarp) asm volatile("bar.sync 0, %0;" ::"n"(Kernel::kThreads - kLanes) : "memory");
 
   if (warp < kGroupWarps) {
     give_up_registers<kThree ? 32 : 24>();

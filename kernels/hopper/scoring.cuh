@@ -1,7 +1,8 @@
 // The Hopper kernels' use of variant/score.hpp.
 #pragma once
 
-#include "hopper/shared_tile.cuh"
+#include "hopper/params.hpp"
+#include "sm90/shared_tile.cuh"
 
 namespace fmha::kernels::hopper {
 

@@ -4,6 +4,7 @@
 
 #include "common/shared_tile.hpp"
 #include "hopper/work_plan.hpp"
+#include "runtime/knob.hpp"
 
 namespace fmha::kernels::hopper {
 namespace {
@@ -19,15 +20,15 @@ Tiling products(const Instance& instance, const Gpu& gpu, Over over, int size, i
   constexpr double kMultipliesPerCycle = 2048;
   constexpr float kFloatsPerCycle = 10;  // between one SM and L2
   const auto step = static_cast<float>(size * block * depth / kMultipliesPerCycle / instance.speed);
-  const float split = static_cast<float>(size * columns) / kFloatsPerCycle;
+  const float split = static_cast<float>(size * columns) / kFloatsPerCycle * KNOB("K_SPLIT", 1);
   return {.over = over,
           .size = size,
           .block = Divisor(block),
           .workers = gpu.sm_count,
-          .costs = {step, step, static_cast<float>(tile_cycles), split, split, 0},
+          .costs = {step, step, step, static_cast<float>(tile_cycles), split, split, KNOB("K_ARRIVAL", 1000)},
           .most_splits = kMostSplits,
           .most_partials = 2 * gpu.sm_count,
-          .grain = 1.05};
+          .grain = KNOB("K_GRAIN", 1.05)};
 }
 
 // A tile of every query head, with those of a KV head together.
@@ -44,12 +45,13 @@ Tilings forward(Design design, const Instance& instance, const fmha_problem& pro
                                    0.2 * instance.rows * instance.value_dim)};
   give_to_query_heads(tilings.main, problem);
   if (problem.num_splits == 1) tilings.main.most_splits = 1;
-  tilings.cycles = estimate(tilings.main, bounds) + kColdSteps * tilings.main.costs.step;
+  tilings.cycles = estimate(tilings.main, bounds).time + kColdSteps * tilings.main.costs.step;
   if (design == Design::kFp8Forward) {
     tilings.side = {.over = Over::kSeenKeys,
                     .size = kStripBytes / instance.value_dim,
                     .block = Divisor(instance.keys),
                     .heads = static_cast<int>(problem.h_k),
+                    .all_blocks = 1,
                     .in_order = true,
                     .workers = gpu.sm_count};
   }
@@ -60,7 +62,8 @@ Tilings forward(Design design, const Instance& instance, const fmha_problem& pro
 // they are divided into equal shares, each of which is a split of the tile. Gives the time.
 double sweep_heads(Tiling& keys, const fmha_problem& problem, const Bounds& bounds,
                    int64_t bytes_per_row) {
-  const int64_t kCachedBytes = static_cast<int64_t>(8) << 20;  // several shares are in flight
+  const int64_t kCachedBytes = static_cast<int64_t>(KNOB("K_CACHED", 8))
+                               << 20;  // several shares are in flight
   constexpr double kUncachedTime = 1.12;
   const Likely likely(bounds);
   const auto group = static_cast<int>(problem.h / problem.h_k);
@@ -83,8 +86,8 @@ double sweep_heads(Tiling& keys, const fmha_problem& problem, const Bounds& boun
   const Tiling whole = sweeping(group);
   const bool one_wave =
       int64_t{likely.sequences} * whole.heads * whole.tiles(likely.band) <= keys.workers;
-  const double whole_time = estimate(whole, bounds);
-  const double shared_time = cached < group ? estimate(sweeping(cached), bounds) : HUGE_VAL;
+  const double whole_time = estimate(whole, bounds).time;
+  const double shared_time = cached < group ? estimate(sweeping(cached), bounds).time : HUGE_VAL;
   const double penalty = cached == group || one_wave ? 1 : kUncachedTime;
   keys = shared_time < whole_time * penalty ? sweeping(cached) : whole;
   return std::min(shared_time, whole_time * penalty);
@@ -157,12 +160,15 @@ Tilings two_pass(const Instance& instance, const fmha_problem& problem, const Bo
   give_to_query_heads(queries, problem);
   queries.never_empty = true;  // keys that no row sees still need a record, for their hidden step
   queries.ends_launch = false;
+  queries.costs.arrival = tilings.main.costs.arrival = KNOB("K_ARRIVAL2", 5000);
   if (problem.write_dbias != 0) {
     queries.all_blocks =
         std::max(ceil_div(static_cast<int>(problem.bias_columns), instance.keys), 1);
   }
-  tilings.cycles = estimate(queries, bounds) +
-                   sweep_heads(tilings.main, problem, bounds, fp8 ? both * 3 / 2 : both);
+  // The second pass fills the first one's last wave.
+  const schedule::Estimate first = estimate(queries, bounds);
+  const double second = sweep_heads(tilings.main, problem, bounds, fp8 ? both * 3 / 2 : both);
+  tilings.cycles = std::max<double>(first.even + second, first.time);
   return tilings;
 }
 

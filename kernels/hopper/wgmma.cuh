@@ -3,7 +3,8 @@
 
 #include <type_traits>
 
-#include "hopper/shared_tile.cuh"
+#include "hopper/params.hpp"
+#include "sm90/shared_tile.cuh"
 #include "hopper/wgmma_instruction.cuh"
 
 namespace fmha::kernels::hopper {

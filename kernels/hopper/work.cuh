@@ -1,7 +1,8 @@
 // From a Work to its rows and steps.
 #pragma once
 
-#include "hopper/tma.cuh"
+#include "hopper/params.hpp"
+#include "sm90/tma.cuh"
 
 namespace fmha::kernels::hopper {
 

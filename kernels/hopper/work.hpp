@@ -41,9 +41,6 @@ enum class Design : uint8_t {
 inline constexpr int kMain = 0;
 inline constexpr int kSide = 1;
 
-// The length of a ragged tensor map's row axis. tensor_map.cpp explains it.
-inline constexpr int kRaggedRows = 1 << 30;
-
 // A sequence's rows.
 struct Span {
   int first;  // in the tensor
@@ -93,7 +90,8 @@ struct alignas(16) Work {
 
   int gate;        // the index of its counter
   int16_t weight;  // by which it raises or passes that
-  int16_t far;     // the gate's bit, once the work has passed
+  int8_t far;      // the gate's bit, once the work has passed
+  int8_t asks_at;  // the loader asks for the next work when this many steps are left
   int frees;       // the counter at which the next user of its place in a ring waits, or kNoCounter
 };
 

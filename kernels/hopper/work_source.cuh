@@ -2,6 +2,7 @@
 // the gates and the rings.
 #pragma once
 
+#include "common/shared_tile.hpp"
 #include "hopper/work.hpp"
 #include "target/target.cuh"
 
@@ -14,98 +15,115 @@ class WorkSource {
   using Words = Vector<int, 4>;
   static constexpr int kSchedules = Kind == Design::kForward ? 1 : 2;
 
- public:
   // Some positions of one schedule.
   struct Run {
     int next;
     int end;
   };
+  static constexpr int kLateWaves = 3;
+  static constexpr int kNotBegun = -1;
   static constexpr int kRuns = Kind == Design::kOnePass ? 3 : 1;
 
-  // For one thread, before the block's first barrier.
-  FMHA_DEVICE void init(const WorkList& list) {
+ public:
+  FMHA_DEVICE void start(const WorkList& list) {
     FMHA_UNROLL
-    for (int i = 0; i < kSchedules; ++i) {
-      segments_[i] = list.schedules[i].uniform;
-      totals_[i] = list.schedules[i].uniform_totals;
-    }
-  }
-
-  // Gives the count of tickets.
-  FMHA_DEVICE int start(const WorkList& list) {
+    for (int i = 0; i < kRuns; ++i) runs_[i] = {0, kNotBegun};
+    FMHA_UNROLL
+    for (int i = 0; i < kSchedules; ++i) segments_[i] = list.schedules[i].uniform;
+    schedule::Totals main = list.schedules[kMain].uniform_totals;
+    int side = list.schedules[kSide].uniform_totals.positions;
     if (__builtin_expect(list.has_table(), 0)) {
       wait_for_earlier_kernel();
-      if (lane_index() < kSchedules) totals_[lane_index()] = *list.schedules[lane_index()].totals;
-      sync_warp();
+      main = *list.schedules[kMain].totals;
+      if constexpr (kBackward) side = list.schedules[kSide].totals->positions;
     }
-    const int tiles = totals_[kMain].positions;
-    if constexpr (Kind == Design::kTwoPass) return totals_[kSide].positions + tiles;
+    counts_ = {main.positions, side, main.tiles, main.span};
+    int tickets = main.positions;
+    if constexpr (Kind == Design::kTwoPass) tickets += side_count();
     if constexpr (Kind == Design::kOnePass) {
-      return smaller(lead(list), side_count()) + tiles + side_count() -
-             trailing(list, side_count());
+      tickets = tickets + smaller(lead(list), side_count()) + side_count() - trailing(list, side_count());
     }
-    return tiles;
+    tickets_ = tickets;
+  }
+
+  FMHA_DEVICE int tickets() const { return tickets_; }
+  FMHA_DEVICE bool has_begun() const { return runs_[0].end != kNotBegun; }
+
+  // Whether any of the last ticket's positions are left.
+  FMHA_DEVICE bool has_work() const {
+    bool has = false;
+    FMHA_UNROLL
+    for (int i = 0; i < kRuns; ++i) has |= runs_[i].next < runs_[i].end;
+    return has;
   }
 
   // In the one-pass backward a ticket stands for some preprocessing, some postprocessing and a
   // tile, in that order. The first two keep a fixed distance from the tile's own rows.
   FMHA_DEVICE void open(const WorkList& list, int ticket) {
     if constexpr (Kind != Design::kOnePass) {
-      runs[0] = {ticket, ticket + 1};
+      runs_[0] = {ticket, ticket + 1};
     } else {
-      runs[0] = runs[1] = runs[2] = {0, 0};
+      runs_[0] = runs_[1] = runs_[2] = {0, 0};
       sync_warp();
       const int position = ticket - smaller(lead(list), side_count());
       if (position < 0) {
-        runs[0] = {ticket, ticket + 1};
-      } else if (position >= totals_[kMain].positions) {
-        const int own = trailing(list, side_count()) + position - totals_[kMain].positions;
-        runs[1] = {own, own + 1};
+        runs_[0] = {ticket, ticket + 1};
+      } else if (position >= counts_.main) {
+        const int own = trailing(list, side_count()) + position - counts_.main;
+        runs_[1] = {own, own + 1};
       } else {
         fetch(list, kMain, position);
         const Run own = rows_beside(list, position);
-        runs[0] = {own.next + lead(list), smaller(own.end + lead(list), side_count())};
-        runs[1] = {trailing(list, own.next), trailing(list, own.end)};
-        runs[2] = {position, position + 1};
+        runs_[0] = {own.next + lead(list), smaller(own.end + lead(list), side_count())};
+        runs_[1] = {trailing(list, own.next), trailing(list, own.end)};
+        runs_[2] = {position, position + 1};
       }
     }
   }
 
-  // False where the position is padding.
-  FMHA_DEVICE bool describe(const WorkList& list, int run, int position, Work& work) {
-    sync_warp();  // some fields are written twice, so no lane may lag
+  // Takes the next position. False where that is padding, or there is none.
+  FMHA_DEVICE bool describe_next(const WorkList& list, Work& work) {
+    sync_warp();
+    int run = 0;
+    FMHA_UNROLL
+    for (int i = 0; i < kRuns - 1; ++i) run += run == i && runs_[i].next >= runs_[i].end ? 1 : 0;
+    int position = runs_[run].next;
+    if (kRuns > 1 && position >= runs_[run].end) return false;
+    sync_warp();  // all lanes write, and some fields twice, so none may lag
+    runs_[run].next = position + 1;
     Job job = Job::kQueries;
     if constexpr (Kind == Design::kOnePass) {
       job = run == 0 ? Job::kPreprocess : (run == 1 ? Job::kPostprocess : Job::kKeys);
-    } else if (Kind == Design::kTwoPass && position >= totals_[kSide].positions) {
+    } else if (Kind == Design::kTwoPass && position >= counts_.side) {
       job = Job::kKeys;
-      position -= totals_[kSide].positions;
+      position -= counts_.side;
     }
     const int which = kBackward && job != Job::kKeys ? kSide : kMain;
     fetch(list, which, position);
     work.job = job;
-    if (!place(list, which, position, work)) return false;
-    forget_registers();
-    if constexpr (Kind == Design::kFp8Forward) link_strips(list, work);
-    if constexpr (kBackward) link_records(list, work);
-    return true;
+    // Asking early hides the making of the next work. Asking late keeps the last waves even.
+    constexpr int kEarly = Kind == Design::kTwoPass ? 6 : 2;
+    const bool is_late = which == kMain && position + kLateWaves * list.schedules[kMain].tiling.workers >= counts_.main;
+    work.asks_at = is_late || tickets_ <= kLateWaves * list.schedules[kMain].tiling.workers ? 1 : kEarly;
+    return place(list, which, position, work);
   }
 
-  Run runs[kRuns];
+  // Adds its places in the workspace, and its gates.
+  FMHA_DEVICE void link(const WorkList& list, Work& work) {
+    if constexpr (Kind == Design::kFp8Forward) link_strips(list, work);
+    if constexpr (kBackward) link_records(list, work);
+  }
 
-  // Of the work that was described last.
-  Gate gate;
-  Gate reuse;  // opens when its place in a ring is free
 
  private:
   static FMHA_DEVICE void forget_registers() { asm volatile("" ::: "memory"); }
 
-  FMHA_DEVICE int side_count() const { return totals_[kSide].positions; }
-  FMHA_DEVICE int lead(const WorkList& list) const { return list.lead + totals_[kMain].span; }
+  FMHA_DEVICE int side_count() const { return counts_.side; }
+  FMHA_DEVICE int lead(const WorkList& list) const { return list.lead + counts_.span; }
 
   // How much postprocessing is due by the tile that lies beside this position.
   FMHA_DEVICE int trailing(const WorkList& list, int position) const {
-    const int lag = list.lag + (list.has_table() ? totals_[kMain].span : 0);
+    const int lag = list.lag + (list.has_table() ? counts_.span : 0);
     return smaller(larger(position - lag, 0), list.held_from);
   }
 
@@ -158,10 +176,12 @@ class WorkSource {
     work.partial = tile.partial + (Kind == Design::kTwoPass && over_keys ? list.side_partials : 0);
     forget_registers();
 
-    const Blocks blocks = own.tiling.blocks(segment.sequence.band, tile.tile);
-    const schedule::StepRange steps(tile, segment.splits, blocks.count() * own.tiling.repeats);
+    const Band& band = segment.sequence.band;
+    const Blocks blocks = kBackward ? own.tiling.blocks(band, tile.tile) : band.touched(work.start, own.tiling.size, own.tiling.block);
+    const schedule::StepRange steps(tile, segment.splits, blocks.count() * (over_keys ? list.swept.value() : 1));
     if (tile.split >= steps.splits) return false;
     work.steps = steps.count;
+    if (steps.count < work.asks_at) work.asks_at = static_cast<int8_t>(steps.count);
     work.parts = steps.splits;
     work.block = over_keys ? blocks.end - 1 - steps.first / list.swept : blocks.first + steps.first;
     if constexpr (kBackward) work.skipped = over_keys ? steps.first % list.swept : 0;
@@ -172,6 +192,16 @@ class WorkSource {
     }
     forget_registers();
 
+    if constexpr (kBackward) {
+      work.records = larger(ceil_div(segment.sequence.band.rows, list.record_rows), 1);
+    }
+    if (Kind == Design::kOnePass && !over_keys) {
+      work.block = tile.tile * kEndRecords;
+      work.steps = smaller(work.records - work.block, kEndRecords);
+    }
+    if constexpr (Kind == Design::kOnePass) {
+      work.sums = first_tile(kSide, work, list.schedules[kSide].tiling.heads, work.head) % list.sum_ring * kEndRecords;
+    }
     const schedule::Sequence& sequence = segment.sequence;
     const auto span = [&](int first, int count) {
       return list.has_table() ? Span{first, first + count, kRaggedRows - count} : Span{};
@@ -201,10 +231,8 @@ class WorkSource {
 
   FMHA_DEVICE void link_records(const WorkList& list, Work& work) {
     const schedule::Tiling& side = list.schedules[kSide].tiling;
-    const int record_rows = list.record_rows.value();
-    work.records = larger((work.band.rows + record_rows - 1) / list.record_rows, 1);
     work.record = first_tile(kSide, work, side.heads, 0) *
-                      ((side.size + record_rows - 1) / list.record_rows) +
+                      ceil_div(side.size, list.record_rows) +
                   work.head * work.records;
     work.gate = gate.index = (work.sequence * side.heads + work.head) / list.swept;
     const int of_side = segments_[kSide].tiles * list.swept.value() * kTileWeight;
@@ -231,10 +259,7 @@ class WorkSource {
     const schedule::Tiling& side = list.schedules[kSide].tiling;
     const int first = first_tile(kSide, work, side.heads, work.head);
     const int ring = list.sum_ring.value();
-    work.sums = first % list.sum_ring * kEndRecords;
     if (work.job == Job::kKeys) return;
-    work.block = work.start / list.record_rows;
-    work.steps = smaller(work.records - work.block, kEndRecords);
     const int own = first + work.block / kEndRecords;
     if (work.job == Job::kPreprocess && own >= ring) {
       reuse = {list.sum_counters + own - ring, kCouriers * kTileWeight,
@@ -258,11 +283,21 @@ class WorkSource {
     work.partial = list.side_partials + own % list.share_ring * list.shares;
     reuse = {list.share_counters + own - ring, own >= ring ? kBackwardWarps * kTileWeight : 0,
              (kBackwardWarps + list.shares) * kTileWeight};
-    if (own + ring < totals_[kMain].tiles * kv_heads) work.frees = list.share_counters + own;
+    if (own + ring < counts_.tiles * kv_heads) work.frees = list.share_counters + own;
   }
 
   schedule::Segment segments_[kSchedules];
-  schedule::Totals totals_[kSchedules];
+  struct {
+    int main, side;  // positions
+    int tiles, span;  // of kMain
+  } counts_;
+  Run runs_[kRuns];
+  int tickets_;
+
+ public:
+  // Of the work that was linked last.
+  Gate gate;
+  Gate reuse;  // opens when its place in a ring is free
 };
 
 }  // namespace fmha::kernels::hopper

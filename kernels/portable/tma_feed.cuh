@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hopper/tma.cuh"
+#include "sm90/tma.cuh"
 #include "portable/place.cuh"
 #include "portable/tma_params.hpp"
 
@@ -14,8 +14,8 @@ class TmaFeed {
   static constexpr int kSlots = 4;
   static constexpr int kAhead = 2;
   static_assert(Shape.general == 0, "the ring is set up once for a block");
-  using Ring = hopper::Ring<kSlots>;
-  using Slot = hopper::Cursor<kSlots>;
+  using Ring = sm90::Ring<kSlots>;
+  using Slot = sm90::Cursor<kSlots>;
 
  public:
   using Arguments = portable::TmaParams;
@@ -26,9 +26,9 @@ class TmaFeed {
 
   static FMHA_DEVICE void warm_up(const Arguments& params) {
     if (thread_index() != 0) return;
-    hopper::prefetch_map(params.q_map);
-    hopper::prefetch_map(params.k_map);
-    hopper::prefetch_map(params.v_map);
+    sm90::prefetch_map(params.q_map);
+    sm90::prefetch_map(params.k_map);
+    sm90::prefetch_map(params.v_map);
   }
 
   FMHA_DEVICE TmaFeed(const Arguments& params, const Place& place, Blocks blocks)
@@ -38,12 +38,12 @@ class TmaFeed {
         blocks_(blocks) {
     if (thread_index() == 0) {
       ring().init(1, Shape.warps);
-      hopper::fence_barrier_init();
-      const hopper::Barrier first = ring().full({0});
+      sm90::fence_barrier_init();
+      const sm90::Barrier first = ring().full({0});
       first.expect(QueryTile::kBytes + KeyTile::kBytes);
-      hopper::load_tile(queries(), params.q_map, {batch_, place.head, 0, place.tile * Shape.rows},
+      sm90::load_tile(queries(), params.q_map, {batch_, place.head, 0, place.tile * Shape.rows},
                         first);
-      hopper::load_tile(tile_at({0}), params.k_map, origin_of(blocks.first), first);
+      sm90::load_tile(tile_at({0}), params.k_map, origin_of(blocks.first), first);
       load(params.v_map, blocks.first, {1});
     }
     sync_block();
@@ -64,16 +64,16 @@ class TmaFeed {
     return {shared_base() + QueryTile::kBytes + slot.slot() * KeyTile::kBytes};
   }
 
-  FMHA_DEVICE hopper::Origin origin_of(int block) const {
+  FMHA_DEVICE sm90::Origin origin_of(int block) const {
     return {batch_, head_, 0, block * Shape.keys};
   }
 
-  FMHA_DEVICE void load(const hopper::TensorMap& map, int block, Slot slot) const {
+  FMHA_DEVICE void load(const sm90::TensorMap& map, int block, Slot slot) const {
     ring().full(slot).expect(KeyTile::kBytes);
-    hopper::load_tile(tile_at(slot), map, origin_of(block), ring().full(slot));
+    sm90::load_tile(tile_at(slot), map, origin_of(block), ring().full(slot));
   }
 
-  FMHA_DEVICE KeyTile take(const hopper::TensorMap& map, int block, int which) const {
+  FMHA_DEVICE KeyTile take(const sm90::TensorMap& map, int block, int which) const {
     const uint32_t number = 2 * (block - blocks_.first) + which;
     ring().empty(slot_of(number - 1)).arrive_for_warp_if(number > 0);
     if (thread_index() == 0 && block + 1 < blocks_.end) {

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "hopper/params.hpp"
+#include "sm90/params.hpp"
 #include "portable/params.hpp"
 
 namespace fmha::kernels::portable {
 
 struct TmaParams : Params {
-  hopper::TensorMap q_map, k_map, v_map;
+  sm90::TensorMap q_map, k_map, v_map;
 };
 
 }  // namespace fmha::kernels::portable

@@ -1,4 +1,4 @@
-#include "hopper/tensor_map.hpp"
+#include "sm90/tensor_map.hpp"
 #include "portable/families.hpp"
 #include "portable/setup.hpp"
 #include "portable/tma_params.hpp"
@@ -17,9 +17,9 @@ class TmaForwardPlan final : public RowPlan {
     // An empty tensor can have no map, and then no block loads anything.
     if (problem.b > 0 && problem.s > 0 && problem.s_k > 0) {
       const Shapes shapes(problem);
-      params.q_map = hopper::make_tensor_map(buffers.q, shapes.q, instance.rows, false);
-      params.k_map = hopper::make_tensor_map(buffers.k, shapes.k, instance.keys, false);
-      params.v_map = hopper::make_tensor_map(buffers.v, shapes.v, instance.keys, false);
+      params.q_map = sm90::make_tensor_map(buffers.q, shapes.q, instance.rows, false);
+      params.k_map = sm90::make_tensor_map(buffers.k, shapes.k, instance.keys, false);
+      params.v_map = sm90::make_tensor_map(buffers.v, shapes.v, instance.keys, false);
     }
     run_forward(buffers, params, stream);
   }

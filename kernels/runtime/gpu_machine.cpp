@@ -36,6 +36,7 @@ int current_device() {
 struct Device {
   std::string architecture;
   int sm_count;
+  int lanes;
   bool starts_kernels_early;
 };
 
@@ -44,7 +45,7 @@ Device query(int device) {
   hipDeviceProp_t properties{};
   check<backends::Unavailable>(hipGetDeviceProperties(&properties, device), "no usable GPU");
   const char* name = properties.gcnArchName;  // such as gfx90a:sramecc+:xnack-
-  return {std::string(name, std::strcspn(name, ":")), properties.multiProcessorCount, false};
+  return {std::string(name, std::strcspn(name, ":")), properties.multiProcessorCount, properties.warpSize, false};
 }
 
 hipFunction_t handle_of(const Kernel& kernel) {
@@ -61,7 +62,7 @@ Device query(int device) {
   };
   const int major = attribute(cudaDevAttrComputeCapabilityMajor);
   return {"sm_" + std::to_string(10 * major + attribute(cudaDevAttrComputeCapabilityMinor)),
-          attribute(cudaDevAttrMultiProcessorCount), major >= 9};
+          attribute(cudaDevAttrMultiProcessorCount), attribute(cudaDevAttrWarpSize), major >= 9};
 }
 
 void grant_shared_memory(const Kernel& kernel) {
@@ -88,7 +89,7 @@ class GpuMachine final : public Machine {
  public:
   Gpu current_gpu() const override {
     const Device& device = current();
-    return {this, device.architecture, device.sm_count};
+    return {this, device.architecture, device.sm_count, device.lanes};
   }
 
   CommonKernels common() const override { return gpu_common(); }

@@ -14,6 +14,7 @@ struct Gpu {
   const Machine* machine;
   std::string architecture;  // "sm_90", "gfx90a", "emu32"
   int sm_count;              // that a kernel may use
+  int lanes = 32;            // of a warp
   bool limited = false;      // the caller has set that count
 };
 

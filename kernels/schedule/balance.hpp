@@ -49,10 +49,12 @@ struct Load {
   float total;
   float tiles_before;
   float tiles;
+  float dearest;  // the highest mean cost of a segment's tiles
 };
 
 class Balancer {
   static constexpr float kWorthwhile = 0.015F;  // a smaller gain is within the model's error
+  static constexpr float kMostTurns = 8;
   static constexpr float kRounding = 1e-3F;
 
   struct Choice {
@@ -110,10 +112,12 @@ class Balancer {
     const int full = (count_ - 1) / tiling_.workers;
     const auto rest = static_cast<float>(count_ - full * tiling_.workers);
     if (full == 0) return larger(wave_time(rest, profile_.longest), even_);
-    if (profile_.longest == profile_.shortest) {
-      return static_cast<float>(full) * mean_ + wave_time(rest, profile_.longest);
+    if (full > 2 || profile_.longest == profile_.shortest) {
+      // Unequal tiles take the workers out of step, and then there is no last wave.
+      const float in_waves = static_cast<float>(full) * mean_ + wave_time(rest, up(profile_.mean));
+      const float drift = smaller((1 - shortest / longest_) * __builtin_sqrtf(static_cast<float>(full)), 1.0F);
+      return in_waves + drift * (even_ + shortest / 2 - in_waves);
     }
-    if (full > 2) return even_ + shortest / 2;
     // Waves of falling length run back and forth over the workers, so every second one levels them.
     const float slope = (longest_ - shortest) / static_cast<float>(count_);
     const float level = even_ - rest * (shortest + slope * rest / 2) / workers_;
@@ -136,7 +140,7 @@ class Balancer {
   // With `busy` workers. Fewer than all have more of the memory's rate each.
   FMHA_HOST_DEVICE float wave_time(float busy, int steps) const {
     return costs_.tile +
-           static_cast<float>(steps) * larger(costs_.step * busy / workers_, costs_.lone_step);
+           static_cast<float>(steps) * larger(costs_.step * busy / workers_, 2 * busy > workers_ ? costs_.paired_step : costs_.lone_step);
   }
 
   // So many that the work from their longest tile on keeps all other workers busy while it runs.
@@ -160,7 +164,7 @@ class Balancer {
     }
     const bool alike =
         (cost_of(profile_.shortest) >= 0.45F * longest_ || mean_ >= 0.85F * longest_) &&
-        load_.total >= 0.85F * mean_ * load_.tiles;
+        load_.total >= 0.85F * load_.dearest * load_.tiles;
     const Choice choice = alike ? split_last_wave() : split_longest();
     return choice.time > kWorthwhile * even_ ? choice : Choice{};
   }
@@ -193,21 +197,21 @@ class Balancer {
       if (saved > best.time) best = {{up(first), count_ - up(first), ways, each}, saved};
     };
     FMHA_ROLLED
-    for (int halves = 1; halves <= 4; halves *= 2) {
+    for (int halves = 1; halves <= 6; halves += halves < 2 ? 1 : 2) {
       const int ways = smaller(down(static_cast<float>(halves) * workers_ / (2 * late)), most);
       if (ways < 2) continue;
       const int each = ceil_div(steps, ways);
       const float pieces = late * static_cast<float>(ways);
-      consider(ways, each,
-               up(pieces / workers_) == 1
-                   ? wave_time(pieces, each)
-                   : cost_of(each) + costs_.split + wave_time(pieces - workers_, each));
+      const auto waves = static_cast<float>(larger(up(pieces / workers_) - 1, 0));
+      consider(ways, each, waves * (cost_of(each) + costs_.split) + wave_time(pieces - waves * workers_, each));
     }
 
-    // Or the workers that equal splits leave idle each take several short last splits.
+    // Or the workers that equal splits leave idle each take several short last splits. Those
+    // follow their segment, so no other may be in the wave.
     const int long_ways = down(workers_ / late);
     const float idle = workers_ - late * static_cast<float>(long_ways);
-    if (tiling_.equal_splits || long_ways < 1 || long_ways >= most || idle < 1) return best;
+    if (tiling_.equal_splits || long_ways < 1 || long_ways >= most || kMostTurns * idle < late ||
+ late > static_cast<float>(count_) - first + 0.5F) return best;
     const auto turns = static_cast<float>(up(late / idle));
     const int each = up((turns * static_cast<float>(steps) + (turns - 1) * start / costs_.step) /
                         (turns * static_cast<float>(long_ways) + 1));
@@ -221,7 +225,10 @@ class Balancer {
     // last tiles catch up by themselves.
     const bool starts_late = load_.tiles_before >= workers_ && costs_.lone_step == costs_.step;
     const float left = even_ - (starts_late ? load_.before / workers_ : 0);
-    const float room = (left * tiling_.grain + costs_.split - costs_.tile) / costs_.step;
+    // Splits that wait for a second wave end late, unless they are short. This long, they all fit one.
+    const bool one_wave = tiling_.equal_splits && 2 * load_.tiles <= workers_;
+    const float grain = one_wave ? workers_ / (workers_ - load_.tiles) : tiling_.grain;
+    const float room = (left * grain + costs_.split - costs_.tile) / costs_.step;
     const int fitting = larger(up(room), 1);
     if (fitting >= profile_.longest) return {};
     const int ways = smaller(ceil_div(profile_.longest, fitting), most_ways(profile_.longest));
@@ -236,7 +243,7 @@ class Balancer {
     }
     const float added = static_cast<float>(count * (ways - 1)) *
                         (costs_.tile + 2 * costs_.split + costs_.combine) / workers_;
-    const float time = larger(cost_of(each) + costs_.split + combine_time(ways), left + added);
+    const float time = larger(cost_of(each) + costs_.split, left * grain + added) + combine_time(ways);
     return {{0, count, ways, each}, longest_ - time};
   }
 

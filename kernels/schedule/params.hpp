@@ -20,6 +20,8 @@ struct TableParams {
   Lengths lengths;
   Table tables[kMostTilings];
   int32_t *key_starts, *key_counts;  // unless null, get the keys' places when packed in order
+  int threads;
+  float row_weight;
 };
 
 // Words that travel as a launch's parameters, which needs no copy and so no wait.

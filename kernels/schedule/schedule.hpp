@@ -137,12 +137,12 @@ struct Schedule {
 // A split's share of its tile's `steps`, where splits are not dealt in turns. A tile that is
 // shorter than others has fewer splits.
 struct StepRange {
-  int first;
+  int first = 0;
   int count;
-  int splits;
+  int splits = 1;
 
   FMHA_HOST_DEVICE StepRange(const WorkTile& work, const Splits& cut, int steps)
-      : first(0), count(steps), splits(1) {
+      : count(steps) {
     if (work.splits == 1) return;
     splits = smaller(work.splits, static_cast<int>((steps + cut.steps - 1U) / cut.steps));
     first = work.split * cut.steps;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "runtime/knob.hpp"
 #include "schedule/balance.hpp"
 
 namespace fmha::kernels::schedule {
@@ -10,17 +11,16 @@ namespace {
 
 constexpr int kSamples = 9;
 
-// Gives the launch's time.
-float arrange_uniform(const Tiling& tiling, const Band& band, int sequences, int sharers,
+Estimate arrange_uniform(const Tiling& tiling, const Band& band, int sequences, int sharers,
                       Segment& segment) {
   const Profile profile = Profile::of<kSamples>(tiling, band);
   const int heads = sequences * tiling.heads;
   const float tiles = static_cast<float>(heads) * static_cast<float>(profile.tiles);
-  const Balancer balancer(tiling, profile, heads,
-                          {0, tiles * profile.mean_cost(tiling.costs), 0, tiles});
+  const float mean = profile.mean_cost(tiling.costs);
+  const Balancer balancer(tiling, profile, heads, {0, tiles * mean, 0, tiles, mean});
   segment = {};
   segment.sequence.band = band;
-  return balancer.unsplit_time() - balancer.arrange(segment, tiling.team * sharers);
+  return {balancer.unsplit_time() - balancer.arrange(segment, tiling.team * sharers), tiles * mean / static_cast<float>(tiling.workers), segment.splits.ways};
 }
 
 void check_positions(int64_t tiles, const Tiling& tiling) {
@@ -43,18 +43,21 @@ int64_t most_tiles(const Tiling& tiling, const Bounds& bounds) {
                   (rows.total * packed + bounds.sequences * (rounding + 1)) / tiling.size);
 }
 
-float estimate(const Tiling& tiling, const Bounds& bounds) {
+Estimate estimate(const Tiling& tiling, const Bounds& bounds) {
   const auto time_at = [&](float scale) {
     const Likely likely(bounds, scale);
     Segment segment;
     return arrange_uniform(tiling, likely.band, likely.sequences, 1, segment);
   };
+  if (!bounds.ragged) return time_at(1);
   // No one length may decide, since it would suit some tiles by chance.
-  return bounds.ragged ? (time_at(0.87F) + time_at(1.15F)) / 2 : time_at(1);
+  const Estimate low = time_at(0.87F);
+  const Estimate high = time_at(1.15F);
+  return {(low.time + high.time) / 2, (low.even + high.even) / 2, high.splits};
 }
 
 Scheduler::Scheduler(const Bounds& bounds, const Gpu& gpu, bool by_bounds)
-    : bounds_(bounds), machine_(*gpu.machine), has_table_(bounds.ragged && !by_bounds) {
+    : bounds_(bounds), machine_(*gpu.machine), lanes_(gpu.lanes), has_table_(bounds.ragged && !by_bounds) {
   if (has_table_) machine_.load(*machine_.common().table_maker);
 }
 
@@ -92,7 +95,9 @@ Planned Scheduler::add(const Tiling& tiling, Workspace& workspace, int sharers) 
 void Scheduler::run(const Buffers& buffers, std::initializer_list<Schedule*> schedules,
                     void* stream, int32_t* key_starts, int32_t* key_counts) const {
   if (!has_table_) return;
-  TableParams params{bounds_.lengths_in(buffers), {}, key_starts, key_counts};
+  Kernel maker = *machine_.common().table_maker;
+  maker.threads = std::min(ceil_div(bounds_.sequences, lanes_) * lanes_, maker.threads);
+  TableParams params{bounds_.lengths_in(buffers), {}, key_starts, key_counts, maker.threads, (*schedules.begin())->tiling.equal_splits ? KNOB("D_ROWS", 1) : 1};
   for (int i = 0; i < count_; ++i) {
     Schedule& schedule = *schedules.begin()[i];
     schedule.totals = places_[i].totals.in(buffers);
@@ -100,7 +105,7 @@ void Scheduler::run(const Buffers& buffers, std::initializer_list<Schedule*> sch
     schedule.owners = places_[i].owners.in(buffers);
     params.tables[i] = {schedule.tiling, schedule.totals, schedule.segments, schedule.owners};
   }
-  machine_.launch(*machine_.common().table_maker, count_, &params, stream);
+  machine_.launch(maker, count_, &params, stream, buffers.follows_mover ? Start::kEarly : Start::kAfter);
 }
 
 void Scheduler::launch(const Kernel& kernel, int blocks, const void* params, void* stream) const {

@@ -14,8 +14,14 @@ namespace fmha::kernels::schedule {
 // Of one head of all sequences, whatever their lengths.
 int64_t most_tiles(const Tiling& tiling, const Bounds& bounds);
 
-// When a launch of these tiles would end, in the unit of their costs.
-float estimate(const Tiling& tiling, const Bounds& bounds);
+// In the unit of the tiling's costs.
+struct Estimate {
+  float time;  // when a launch of these tiles would end
+  float even;  // the same if all workers ended together
+  int splits;  // of a tile that has any
+};
+
+Estimate estimate(const Tiling& tiling, const Bounds& bounds);
 
 // A schedule, but for its table's place, and the most that any lengths make of it.
 struct Planned {
@@ -55,6 +61,7 @@ class Scheduler {
 
   Bounds bounds_;
   const Machine& machine_;
+  int lanes_;  // of a warp
   bool has_table_;
   int count_ = 0;
   Place places_[kMostTilings];

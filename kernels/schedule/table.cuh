@@ -11,10 +11,11 @@ inline namespace FMHA_TARGET {
 class TableMaker {
   static constexpr int kThreads = schedule::kTableThreads;
   static constexpr int kWarps = kThreads / kLanes;
-  using Words = Vector<uint32_t, 4>;
+  using Keys = Vector<uint32_t, 4>;
+  using Words = Vector<uint32_t, 8>;
 
   struct Shared {
-    Words keys[kThreads / 4];  // to sort by; later each segment's first entry of `owners`
+    Keys keys[kThreads / 4];  // to sort by
     Words of_warps[2][kWarps];
     schedule::Sequence sorted[kThreads];
   };
@@ -33,6 +34,7 @@ class TableMaker {
     FMHA_ROLLED
     for (int first = 0; first < params.lengths.count; first += kThreads) maker.take(first);
     if (thread_index() == 0) *maker.table_.totals = maker.totals_;
+    wait_for_earlier_kernel();  // so that the next one, by waiting for this, waits for both
   }
 
  private:
@@ -46,62 +48,60 @@ class TableMaker {
     const schedule::Tiling& tiling = table_.tiling;
     const int count = smaller(params_.lengths.count - first, kThreads);
     schedule::Segment segment{};
-    segment.sequence = longest_first(admit(first + own_), count);
+    const bool exists = own_ < count;
+    segment.sequence = longest_first(exists ? params_.lengths.at(first + own_) : schedule::Sequence{}, count);
 
-    const auto profile = schedule::Profile::of<3>(tiling, segment.sequence.band);
+    auto profile = schedule::Profile::of<3>(tiling, segment.sequence.band);
     const auto tiles = static_cast<float>(profile.tiles * tiling.heads);
-    const Sums load =
-        scan<2>({{float_bits(tiles * profile.mean_cost(tiling.costs)), float_bits(tiles)}},
-                [](int /*i*/, uint32_t a, uint32_t b) { return float_bits(real(a) + real(b)); });
-    schedule::Balancer(
-        tiling, profile, tiling.heads,
-        {real(load.before[0]), real(load.total[0]), real(load.before[1]), real(load.total[1])})
+    const float mean = profile.tiles > 0 ? profile.mean_cost(tiling.costs) : 0;
+    const Band& band = segment.sequence.band;
+    const Sums sums = scan<5>({{float_bits(tiles * mean), float_bits(tiles), float_bits(mean), static_cast<uint32_t>(band.rows), static_cast<uint32_t>(band.columns)}},
+                              [](int i, uint32_t a, uint32_t b) {
+      return i < 2 ? float_bits(real(a) + real(b)) : (i == 2 ? larger(a, b) : add_rows(a, b));
+    });
+    if (!admit(segment.sequence, sums, exists)) profile = {};
+    schedule::Balancer(tiling, profile, tiling.heads,
+                       {real(sums.before[0]), real(sums.total[0]), real(sums.before[1]), real(sums.total[1]), real(sums.total[2])})
         .arrange(segment, tiling.team);
-    place(segment);
-    if (own_ < count) table_.segments[first + own_] = segment;
-    list_owners(first, count);
+    place(segment, first + own_);
+    if (exists) table_.segments[first + own_] = segment;
   }
 
   static FMHA_DEVICE float real(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
   // Overlapping sequences could have more rows together than the workspace has room for. From the
   // first that does, all are empty.
-  FMHA_DEVICE schedule::Sequence admit(int index) {
+  FMHA_DEVICE bool admit(schedule::Sequence& sequence, const Sums& sums, bool exists) {
     const schedule::Lengths& lengths = params_.lengths;
-    const bool exists = index < lengths.count;
-    schedule::Sequence sequence = exists ? lengths.at(index) : schedule::Sequence{};
-    const auto add = [](int /*i*/, uint32_t a, uint32_t b) {
-      return smaller<uint32_t>(a + b, schedule::Side::kUnlimited);
-    };
-    const Words own{
-        {static_cast<uint32_t>(sequence.band.rows), static_cast<uint32_t>(sequence.band.columns)}};
-    const Sums rows = scan<2>(own, add);
-    const uint32_t first_key = add(0, keys_, rows.before[1]);
-    if (add(0, add(0, queries_, rows.before[0]), own[0]) >
-            static_cast<uint32_t>(lengths.queries.room) ||
-        add(0, first_key, own[1]) > static_cast<uint32_t>(lengths.keys.room)) {
-      sequence.band = {};
-    }
-    queries_ = add(0, queries_, rows.total[0]);
-    keys_ = add(0, keys_, rows.total[1]);
+    const uint32_t first_query = add_rows(queries_, sums.before[3]);
+    const uint32_t first_key = add_rows(keys_, sums.before[4]);
+    const bool fits = static_cast<int>(add_rows(first_query, sequence.band.rows)) <= lengths.queries.room &&
+                      static_cast<int>(add_rows(first_key, sequence.band.columns)) <= lengths.keys.room;
+    if (!fits) sequence.band = {};
+    queries_ = add_rows(queries_, sums.total[3]);
+    keys_ = add_rows(keys_, sums.total[4]);
     if (exists && params_.key_starts != nullptr && block_index() == 0) {
-      params_.key_starts[index] = static_cast<int>(first_key);
-      params_.key_counts[index] = sequence.band.columns;
+      params_.key_starts[sequence.index] = static_cast<int>(first_key);
+      params_.key_counts[sequence.index] = sequence.band.columns;
     }
-    return sequence;
+    return fits;
+  }
+
+  static FMHA_DEVICE uint32_t add_rows(uint32_t a, uint32_t b) {
+    return smaller<uint32_t>(a + b, schedule::Side::kUnlimited);
   }
 
   // Ties keep their order, so the table, and with it every result, is the same on each run.
   FMHA_DEVICE schedule::Sequence longest_first(const schedule::Sequence& sequence,
                                                int count) const {
-    const auto size = static_cast<float>(sequence.band.rows + sequence.band.columns);
+    const auto size = static_cast<float>(sequence.band.rows) * params_.row_weight + static_cast<float>(sequence.band.columns);
     const uint32_t key = (float_bits(size) & ~(kThreads - 1U)) | (kThreads - 1U - own_);
     shared_.keys[own_ / 4][own_ % 4] = key;
     sync_block();
     if (own_ < count) {
       int rank = 0;
       for (int four = 0; 4 * four < count; ++four) {
-        const Words others = shared_.keys[four];
+        const Keys others = shared_.keys[four];
         FMHA_UNROLL
         for (int i = 0; i < 4; ++i) rank += others[i] > key ? 1 : 0;
       }
@@ -111,15 +111,16 @@ class TableMaker {
     return own_ < count ? shared_.sorted[own_] : sequence;
   }
 
-  // Sets the offsets. Segments for whose partial results there is no room go without splits.
-  FMHA_DEVICE void place(schedule::Segment& segment) {
+  // Sets the offsets and the owners. Segments for whose partial results there is no room go without splits.
+  FMHA_DEVICE void place(schedule::Segment& segment, int index) {
     const schedule::Tiling& tiling = table_.tiling;
     const auto most_partials = static_cast<uint32_t>(tiling.most_partials - totals_.partials);
     Sums sums;
+    int entries = 0;
     FMHA_ROLLED
     while (true) {
       const auto partials = static_cast<uint32_t>(segment.splits.partials());
-      const int entries = segment.tiles + ceil_div(segment.splits.later(), tiling.heads);
+      entries = segment.tiles + ceil_div(segment.splits.later(), tiling.heads);
       sums = scan<4>({{static_cast<uint32_t>(entries), static_cast<uint32_t>(segment.tiles),
                        partials, static_cast<uint32_t>(segment.span)}},
                      [](int i, uint32_t a, uint32_t b) { return i == 3 ? larger(a, b) : a + b; });
@@ -129,36 +130,19 @@ class TableMaker {
     segment.first = totals_.positions + static_cast<int>(sums.before[0]) * tiling.heads;
     segment.first_tile = totals_.tiles + static_cast<int>(sums.before[1]);
     segment.first_partial = totals_.partials + static_cast<int>(sums.before[2]);
-    shared_.keys[own_ / 4][own_ % 4] = entries_ + sums.before[0];
+    int* owners = table_.owners + entries_ + sums.before[0];
+    for (int entry = 0; entry < entries; ++entry) owners[entry] = index;
     entries_ += static_cast<int>(sums.total[0]);
     totals_ = {entries_ * tiling.heads, totals_.tiles + static_cast<int>(sums.total[1]),
                totals_.partials + static_cast<int>(sums.total[2]),
                larger(totals_.span, static_cast<int>(sums.total[3]))};
   }
 
-  // An entry belongs to the last segment that starts at or before it.
-  FMHA_DEVICE void list_owners(int first, int count) const {
-    sync_block();
-    const auto start_of = [&](int segment) {
-      return static_cast<int>(shared_.keys[segment / 4][segment % 4]);
-    };
-    FMHA_ROLLED
-    for (int entry = start_of(0) + own_; entry < entries_; entry += kThreads) {
-      int low = 0;
-      FMHA_ROLLED
-      for (int high = count; high - low > 1;) {
-        const int middle = (low + high) / 2;
-        (start_of(middle) <= entry ? low : high) = middle;
-      }
-      table_.owners[entry] = first + low;
-    }
-  }
-
   // Over the block's threads, of the first `Count` words, each by add(word, a, b).
   template <int Count, class Add>
   FMHA_DEVICE Sums scan(Words own, Add add) {
     Sums sums{{}, own};
-    FMHA_ROLLED
+    FMHA_UNROLL
     for (int lanes = 1; lanes < kLanes; lanes *= 2) {
       FMHA_UNROLL
       for (int i = 0; i < Count; ++i) {
@@ -167,11 +151,11 @@ class TableMaker {
         sums.total[i] = add(i, sums.total[i], other);
       }
     }
+    if (params_.threads == kLanes) return sums;
     Words* of_warps = shared_.of_warps[scans_++ % 2];
     if (own_ % kLanes == 0) of_warps[own_ / kLanes] = sums.total;
     sync_block();
     sums.total = {};
-    FMHA_ROLLED
     for (int warp = 0; warp * kLanes < smaller(params_.lengths.count, kThreads); ++warp) {
       const Words other = of_warps[warp];
       FMHA_UNROLL

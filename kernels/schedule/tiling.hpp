@@ -11,6 +11,7 @@ namespace fmha::kernels::schedule {
 struct Costs {
   float step = 1;       // while all workers are busy
   float lone_step = 1;  // with the memory to itself
+  float paired_step = 1;  // once more than half the workers are busy, and so share SMs
   float tile = 0;       // beyond its steps
   float split = 0;      // to leave a split's partial result in the workspace
   float combine = 0;    // to read one back
@@ -23,7 +24,7 @@ inline constexpr int kMostMingledWaves = 3;
 enum class Over : int {  // NOLINT(performance-enum-size): read as a word
   kQueries,
   kKeys,
-  kSeenKeys  // only the blocks of keys that some query sees. Each tile is one step
+  kSeenKeys  // only the blocks of keys that some query sees
 };
 
 // A tile has `size` rows along one axis of the scores, and takes `repeats` steps for every `block`
@@ -69,11 +70,10 @@ struct Tiling {
 
   // One that sees nothing has one block, wholly hidden.
   FMHA_HOST_DEVICE Blocks blocks(const Band& band, int tile) const {
-    if (all_blocks != 0) return {0, all_blocks};
     const Band own = over == Over::kKeys ? band.transposed() : band;
-    if (own.rows == 0 || over == Over::kSeenKeys) return {0, 1};
     const int first = tile * size / packed;
-    return own.touched(first, (tile * size + size - 1) / packed - first + 1, block);
+    const Blocks seen = own.touched(first, (tile * size + size - 1) / packed - first + 1, block);
+    return all_blocks != 0 || own.rows == 0 ? Blocks{0, larger(all_blocks, 1)} : seen;
   }
 
   FMHA_HOST_DEVICE int steps(const Band& band, int tile) const {

@@ -7,7 +7,7 @@
 
 namespace fmha::kernels {
 
-struct Feature {
+struct Feature {  // NOLINT(clang-analyzer-optin.performance.Padding): in the order of reading
   enum class Kind : uint8_t {
     kOther,
     kAddsToScore,  // x becomes x + t, where t does not depend on x

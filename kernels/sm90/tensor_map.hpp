@@ -1,9 +1,9 @@
 #pragma once
 
-#include "hopper/params.hpp"
+#include "sm90/params.hpp"
 #include "runtime/shapes.hpp"
 
-namespace fmha::kernels::hopper {
+namespace fmha::kernels::sm90 {
 
 // Whether a map of it can stop at the ends of sequences.
 bool can_be_ragged(const TensorShape& shape);
@@ -11,4 +11,4 @@ bool can_be_ragged(const TensorShape& shape);
 // Copies `box_rows` by one panel, swizzled as a SharedTile.
 TensorMap make_tensor_map(const void* data, const TensorShape& shape, int box_rows, bool ragged);
 
-}  // namespace fmha::kernels::hopper
+}  // namespace fmha::kernels::sm90

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "common/fragment.cuh"
-#include "hopper/params.hpp"
-#include "hopper/sync.cuh"
+#include "sm90/params.hpp"
+#include "sm90/sync.cuh"
 #include "target/narrow.cuh"
 #include "variant/mask.cuh"
 
-namespace fmha::kernels::hopper {
+namespace fmha::kernels::sm90 {
 
 // Two neighbouring 8-bit values count as one 16-bit column: in tiles, fragments, tensor maps and a
 // product's depth. Byte for byte, the 8-bit wgmma wants its factors where the 16-bit one does. So a
@@ -90,4 +90,4 @@ FMHA_DEVICE void write_transposed(SharedTile<Rows, kPanelColumns> panel, int war
   }
 }
 
-}  // namespace fmha::kernels::hopper
+}  // namespace fmha::kernels::sm90

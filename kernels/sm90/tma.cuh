@@ -2,7 +2,7 @@
 // stores write nothing. One thread calls each of these.
 #pragma once
 
-#include "hopper/shared_tile.cuh"
+#include "sm90/shared_tile.cuh"
 
 // On sm_120 the cluster's form calls into the driver. Toolkits before that card lack the other.
 #if __CUDA_ARCH__ >= 1200
@@ -11,7 +11,7 @@
 #define FMHA_OWN_SHARED "shared::cluster"
 #endif
 
-namespace fmha::kernels::hopper {
+namespace fmha::kernels::sm90 {
 
 // Where a tile starts. In a map that is not ragged, `end` is 0 and `row` is the batch entry's.
 struct Origin {
@@ -134,4 +134,4 @@ FMHA_DEVICE void send_rows(const TensorMap& map, Origin at, SharedTile<Rows, Sta
   if constexpr (First + kNow < Columns) send_rows<First + kNow>(map, at, staging, rows);
 }
 
-}  // namespace fmha::kernels::hopper
+}  // namespace fmha::kernels::sm90

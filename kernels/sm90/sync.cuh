@@ -3,7 +3,7 @@
 
 #include "target/target.cuh"
 
-namespace fmha::kernels::hopper {
+namespace fmha::kernels::sm90 {
 
 inline constexpr int kGroupThreads = 128;  // a warpgroup
 
@@ -211,4 +211,4 @@ FMHA_DEVICE void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
-}  // namespace fmha::kernels::hopper
+}  // namespace fmha::kernels::sm90

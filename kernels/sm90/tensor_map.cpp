@@ -1,4 +1,4 @@
-#include "hopper/tensor_map.hpp"
+#include "sm90/tensor_map.hpp"
 
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
@@ -8,7 +8,7 @@
 
 #include "common/shared_tile.hpp"
 
-namespace fmha::kernels::hopper {
+namespace fmha::kernels::sm90 {
 namespace {
 
 constexpr int kColumnBytes = 2;                   // so 8-bit values go in pairs
@@ -81,4 +81,4 @@ bool can_be_ragged(const TensorShape& shape) {
                                batch_rows(shape) <= kRaggedRows / shape.batch));
 }
 
-}  // namespace fmha::kernels::hopper
+}  // namespace fmha::kernels::sm90
