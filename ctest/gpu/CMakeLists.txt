@@ -34,7 +34,7 @@ add_executable(fmha_gpu_tests
 target_link_libraries(fmha_gpu_tests
   PRIVATE fmha_instance_tests fmha_restart fmha_selftest nlohmann_json::nlohmann_json)
 if(FMHA_CUDA)
-  target_sources(fmha_gpu_tests PRIVATE faulty_kernels.cu harness_test.cpp narrow_kernels.cu narrow_test.cpp)
+  target_sources(fmha_gpu_tests PRIVATE faulty_kernels.cu harness_test.cpp fp8_codes_kernels.cu fp8_codes_test.cpp)
   target_include_directories(fmha_gpu_tests PRIVATE "${PROJECT_SOURCE_DIR}/kernels")
   target_compile_definitions(fmha_gpu_tests PRIVATE FMHA_WITH_FAULTY_KERNELS)
   target_link_libraries(fmha_gpu_tests PRIVATE fmha_tampered CUDA::cudart_static)

@@ -40,13 +40,13 @@ INSTANTIATE_TEST_SUITE_P(Emu32, SplitKeys, ::testing::Values(Family{fmha_emu32_b
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Emu64, SplitKeys, ::testing::Values(Family{fmha_emu64_backend(), ""}),
                          ::testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Emu32, NarrowBackward,
+INSTANTIATE_TEST_SUITE_P(Emu32, Fp8Backward,
                          ::testing::Values(Family{fmha_emu32_backend(), "portable"}),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Emu32, WidenedForward,
                          ::testing::Values(Family{fmha_emu32_backend(), "portable"}),
                          ::testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Emu64, NarrowBackward,
+INSTANTIATE_TEST_SUITE_P(Emu64, Fp8Backward,
                          ::testing::Values(Family{fmha_emu64_backend(), "portable"}),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Emu64, WidenedForward,

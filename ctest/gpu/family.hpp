@@ -62,7 +62,7 @@ class ReportedFault : public FamilyTest {};
 class RealInputs : public FamilyTest {};
 class KvCache : public FamilyTest {};
 class SplitKeys : public FamilyTest {};
-class NarrowBackward : public FamilyTest {};
+class Fp8Backward : public FamilyTest {};
 class WidenedForward : public FamilyTest {};
 
 }  // namespace fmha::testing

@@ -191,7 +191,7 @@ TEST_P(Instance, FeaturesMixed) {
   expect_pass(cases, takes(FMHA_FEATURE_BIAS) ? Share{8, 3} : Share{2, 1});
 }
 
-// The copy engine takes a bias whose rows are a multiple of 16 bytes, and other code the rest.
+// TMA takes a bias whose rows are a multiple of 16 bytes, and other code the rest.
 TEST_P(Instance, BiasWithAlignedRows) {
   if (!takes(FMHA_FEATURE_BIAS)) GTEST_SKIP() << "it takes no bias";
   std::vector<Problem> cases;

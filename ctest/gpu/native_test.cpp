@@ -90,7 +90,7 @@ INSTANTIATE_TEST_SUITE_P(Native, Library, ::testing::ValuesIn(families_of(fmha_n
 INSTANTIATE_TEST_SUITE_P(Native, SplitKeys,
                          ::testing::Values(Family{fmha_native_backend(), "decode"}),
                          ::testing::PrintToStringParamName());
-INSTANTIATE_TEST_SUITE_P(Native, NarrowBackward,
+INSTANTIATE_TEST_SUITE_P(Native, Fp8Backward,
                          ::testing::Values(Family{fmha_native_backend(), "hopper"},
                                            Family{fmha_native_backend(), "portable"}),
                          ::testing::PrintToStringParamName());

@@ -1,6 +1,6 @@
 add_executable(fmha_kernels_tests
   architecture_test.cpp choice_test.cpp counter_test.cpp decode_test.cpp emulator_test.cpp
-  mask_test.cpp narrow_test.cpp schedule_test.cpp variant_test.cpp work_list.cpp)
+  mask_test.cpp fp8_codes_test.cpp schedule_test.cpp variant_test.cpp work_list.cpp)
 # These choose a target for device code.
 set_source_files_properties(counter_test.cpp work_list.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(fmha_kernels_tests PRIVATE "${PROJECT_SOURCE_DIR}/kernels")

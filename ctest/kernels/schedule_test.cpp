@@ -200,7 +200,7 @@ class OneBlock {
     ASSERT_LE(work.keys.first + work.band.columns, drawn_.problem.s_k);
     if (drawn_.design == Design::kFp8Forward) read_values(work);
     if (drawn_.is_backward()) take_backward(work);
-    if (work.parts > 1) leave_partial(work);
+    if (work.splits > 1) leave_partial(work);
   }
 
   void read_values(const GatedWork& work) {
@@ -262,17 +262,17 @@ class OneBlock {
 
   void leave_partial(const GatedWork& work) {
     ++splits;
-    ASSERT_LT(work.part, work.parts);
-    ASSERT_LE((work.partial + work.parts) * kBackwardWarps,
+    ASSERT_LT(work.split, work.splits);
+    ASSERT_LE((work.partial + work.splits) * kBackwardWarps,
               list_.sum_counters - list_.arrival_counters);
-    ASSERT_TRUE(partials_.emplace(work.partial + work.part, tile_of(work)).second);
+    ASSERT_TRUE(partials_.emplace(work.partial + work.split, tile_of(work)).second);
     if (drawn_.is_backward() && work.reuse.opens > 0) {
       ASSERT_EQ(freed_[work.reuse.index], work.partial);
       ++reused_partials;
     }
-    if (++arrivals_[tile_of(work)] < work.parts) return;
-    for (int part = 0; part < work.parts; ++part) {
-      ASSERT_EQ(partials_.extract(work.partial + part).mapped(), tile_of(work));
+    if (++arrivals_[tile_of(work)] < work.splits) return;
+    for (int split = 0; split < work.splits; ++split) {
+      ASSERT_EQ(partials_.extract(work.partial + split).mapped(), tile_of(work));
     }
     if (!drawn_.is_backward() || work.frees == kNoCounter) return;
     add({work.frees, 0, work.reuse.total}, kBackwardWarps * kTileWeight);
@@ -327,10 +327,10 @@ double unevenness(const fmha_problem& problem, const Buffers& buffers, int worke
   double end = 0;
   for (const Work& work : launch_of(tilings, problem, buffers, workers).work) {
     const double steps = static_cast<double>(work.steps) * costs.step;
-    const double own_end = free_at.top() + costs.tile + steps + (work.parts > 1 ? costs.split : 0);
+    const double own_end = free_at.top() + costs.tile + steps + (work.splits > 1 ? costs.split : 0);
     free_at.pop();
     free_at.push(own_end);
-    total += steps + (work.part == 0 ? costs.tile : 0);
+    total += steps + (work.split == 0 ? costs.tile : 0);
     end = std::max(end, own_end);
   }
   return end / (total / workers);

@@ -184,7 +184,7 @@ TEST_P(ReferenceEnvelope, CatchesOneCountedPaddingKeyInLse) {
 
 TEST_P(ReferenceEnvelope, CatchesASixteenBitAccumulator) {
   const Sample sample(shape());
-  const Outputs got = simulate(sample, {.flaw = Flaw::kNarrowOutputSum});
+  const Outputs got = simulate(sample, {.flaw = Flaw::kFp8OutputSum});
   EXPECT_GT(judge(sample, got, solve(sample), kO).rms, kMaxRms);
 }
 

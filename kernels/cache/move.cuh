@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache/params.hpp"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -148,7 +148,7 @@ FMHA_DEVICE void move_rows(const cache::MoveParams& params) {
         move.route == cache::Route::kAppend ? params.appended_chunks() : params.rows.positions();
     FMHA_ROLLED
     for (; chunk < chunks; chunk += params.blocks) {
-      if (is_narrow(params.type)) {
+      if (is_fp8(params.type)) {
         Mover<uint8_t>(params, move).take(chunk);
       } else {
         Mover<uint16_t>(params, move).take(chunk);

@@ -8,7 +8,7 @@ namespace fmha::kernels {
 
 enum class Element { kFp16, kBf16, kE4m3, kE5m2 };  // as fmha_type
 
-FMHA_HOST_DEVICE constexpr bool is_narrow(Element type) {
+FMHA_HOST_DEVICE constexpr bool is_fp8(Element type) {
   return type == Element::kE4m3 || type == Element::kE5m2;
 }
 

@@ -4,8 +4,8 @@
 
 namespace fmha::kernels {
 
-// From here on, a log-sum-exp in one float fixes its row's weights to no better than 2^-9. Under a
-// bias of -1e9 it has lost the logarithm of the sum altogether.
+// From here on, a log-sum-exp in one float fixes its row's probabilities to no better than 2^-9.
+// Under a bias of -1e9 it has lost the logarithm of the sum altogether.
 inline constexpr float kFarLse = 32768;
 
 FMHA_HOST_DEVICE bool is_far(float lse) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/fragment.cuh"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -34,7 +34,7 @@ struct AnyRows {
   Element type;
 
   FMHA_DEVICE AnyRows at(int64_t offset) const {
-    return {data + (is_narrow(type) ? offset : 2 * offset), stride, count, columns, type};
+    return {data + (is_fp8(type) ? offset : 2 * offset), stride, count, columns, type};
   }
 
   FMHA_DEVICE AnyRows from(int row) const {
@@ -46,9 +46,9 @@ struct AnyRows {
     return {reinterpret_cast<uint16_t*>(data), stride, count, columns};
   }
 
-  // 8-bit values come as bf16.
+  // fp8 values come as bf16.
   FMHA_DEVICE uint32_t pair(int row, int column) const {
-    if (!is_narrow(type)) return wide().pair(row, column);
+    if (!is_fp8(type)) return wide().pair(row, column);
     if (row >= count || column >= columns) return 0;
     return widen_pair(type, *reinterpret_cast<const uint16_t*>(data + row * stride + column));
   }

@@ -9,7 +9,7 @@ namespace fmha::kernels {
 inline constexpr int kPanelColumns = 64;
 
 // 16-bit values in shared memory, as a row of panels. Each is 64 columns (128 bytes) wide, under
-// the copy engine's 128-byte swizzle: the 16-byte pieces of a row are permuted by its number
+// TMA's 128-byte swizzle: the 16-byte pieces of a row are permuted by its number
 // modulo 8.
 template <int Rows, int Columns>
 struct SharedTile {

@@ -2,17 +2,17 @@
 //
 // Weights are exp2(score * scale - offset). Any offset gives the same result as long as nothing
 // overflows and the largest weight is not small, so a row keeps the maximum of its first block, and
-// raises it only when the sum of a block's weights shows that it must. An ordinary block then costs
-// no maximum, no shuffle and no rescaling of the output.
+// raises it only when the sum of a block's probabilities shows that it must. An ordinary block then
+// costs no maximum, no shuffle and no rescaling of the output.
 //
-// 8-bit weights have little range, so there a block that is covered gives its maximum the weight
-// 2^top_log2 instead of 1, and `level` lowers the offset again. A lane packs them as they lie:
-// those of columns 2 t, 2 t + 1, 2 t + 8 and 2 t + 9 share a word.
+// fp8 probabilities have little range, so there a block that is covered gives its maximum the
+// weight 2^top_log2 instead of 1, and `level` lowers the offset again. A lane packs them as they
+// lie: those of columns 2 t, 2 t + 1, 2 t + 8 and 2 t + 9 share a word.
 #pragma once
 
 #include "common/fragment.cuh"
 #include "common/lse.hpp"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -24,11 +24,11 @@ inline namespace FMHA_TARGET {
 // that before it scales. A row that is so far out has no usable offset, and every block covers it.
 template <Element Type, bool Biased = false>
 class Softmax {
-  static_assert(!(Biased && is_narrow(Type)));
+  static_assert(!(Biased && is_fp8(Type)));
 
  public:
   template <int Keys>
-  using Weights = Fragment<is_narrow(Type) ? Keys / 2 : Keys>;
+  using Probs = Fragment<is_fp8(Type) ? Keys / 2 : Keys>;
 
   Softmax() = default;
 
@@ -66,37 +66,36 @@ class Softmax {
   // Takes a block that the offsets are known to cover. Its products are rounded as the offsets
   // were, so the top weight is 1 even where that rounding is worth many powers of two.
   template <int Keys>
-  FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, Weights<Keys>& weights) {
-    add(exponentiate(scores, weights, [&](float score, int half) {
+  FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, Probs<Keys>& probs) {
+    add(exponentiate(scores, probs, [&](float score, int half) {
       return above_offset(Biased ? score : fused(score, scale_, 0), half);
     }));
   }
 
   // Takes any block, as an ordinary online softmax does. Says whether the lane's offsets rose.
   template <int Keys, int HeadDim>
-  FMHA_DEVICE bool absorb_raising(const Accumulator<Keys>& scores, Weights<Keys>& weights,
+  FMHA_DEVICE bool absorb_raising(const Accumulator<Keys>& scores, Probs<Keys>& probs,
                                   Accumulator<HeadDim>& output, float top_log2 = 0) {
     const Softmax before = *this;
     move_offsets(output, [&] { cover(scores, top_log2); });
-    absorb_covered(scores, weights);
+    absorb_covered(scores, probs);
     return offset_[0] > before.offset_[0] || offset_[kHalves - 1] > before.offset_[kHalves - 1];
   }
 
   // Tries a block with the offsets as they are, and takes it only if they will do. A row that has
   // seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum.
   template <int Keys>
-  FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, Weights<Keys>& weights) {
-    const Sums sums = exponentiate(scores, weights, [&](float score, int half) {
-      return fused(score, scale_, -offset_[half]);
-    });
+  FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, Probs<Keys>& probs) {
+    const Sums sums = exponentiate(
+        scores, probs, [&](float score, int half) { return fused(score, scale_, -offset_[half]); });
     if (__builtin_expect(!all_lanes(is_in_range(sums)), 0)) return false;
     add(sums);
     return true;
   }
 
-  // Moves the offsets by whole powers of two, so that each row's weights so far add up to between 1
-  // and 4 times 1 / `per_sum`. What underflows from then on is small beside their mean, and not
-  // just beside the largest.
+  // Moves the offsets by whole powers of two, so that each row's probabilities so far add up to
+  // between 1 and 4 times 1 / `per_sum`. What underflows from then on is small beside their mean,
+  // and not just beside the largest.
   template <int HeadDim>
   FMHA_DEVICE void level(float per_sum, Accumulator<HeadDim>& output) {
     float ratio[kHalves];
@@ -132,12 +131,12 @@ class Softmax {
   }
 
  private:
-  using Sums = Vector<float, kHalves>;  // a lane's share of the sums of one block's weights
+  using Sums = Vector<float, kHalves>;  // a lane's share of the sums of one block's probabilities
 
-  // A sum bounds each of its weights.
+  // A sum bounds each of its probabilities.
   static FMHA_DEVICE bool is_in_range(const Sums& sums) {
     constexpr float kWideLimit = 32768;  // within fp16's range
-    if constexpr (is_narrow(Type)) {
+    if constexpr (is_fp8(Type)) {
       return sums[0] <= largest_of(Type) && sums[kHalves - 1] <= largest_of(Type);
     }
     return (kHalves == 1 ? sums[0] : sums[0] + sums[kHalves - 1]) <= kWideLimit;
@@ -145,7 +144,7 @@ class Softmax {
 
   // Where scores are so large that the difference rounds by much, that must not saturate a weight.
   static FMHA_DEVICE float lowered(float offset, float by) {
-    if constexpr (!is_narrow(Type)) return offset;
+    if constexpr (!is_fp8(Type)) return offset;
     const float lower = offset - by;
     return offset - lower > by + 0x1p-6F ? fused(__builtin_fabsf(lower), 0x1p-23F, lower) : lower;
   }
@@ -179,23 +178,23 @@ class Softmax {
   }
 
   template <int Keys, class Exponent>
-  static FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, Weights<Keys>& weights,
+  static FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, Probs<Keys>& probs,
                                        Exponent exponent) {
     Sums sums{};
     FMHA_UNROLL
-    for (int i = 0; i < weights.kCount; ++i) {
+    for (int i = 0; i < probs.kCount; ++i) {
       const int half = scores.half_of(2 * i);
-      const int first = is_narrow(Type) ? i / 2 * 8 + 2 * half : 2 * i;
+      const int first = is_fp8(Type) ? i / 2 * 8 + 2 * half : 2 * i;
       const float low = fast_exp2(exponent(scores[first], half));
       const float high = fast_exp2(exponent(scores[first + 1], half));
       sums[half] = i < kHalves ? low + high : sums[half] + (low + high);
-      if constexpr (is_narrow(Type)) {
+      if constexpr (is_fp8(Type)) {
         const float third = fast_exp2(exponent(scores[first + 4], half));
         const float fourth = fast_exp2(exponent(scores[first + 5], half));
         sums[half] += third + fourth;
-        weights.pairs[i] = pack_codes<Type>(low, high, third, fourth);
+        probs.pairs[i] = pack_codes<Type>(low, high, third, fourth);
       } else {
-        weights.pairs[i] = pack<Type>(low, high);
+        probs.pairs[i] = pack<Type>(low, high);
       }
     }
     return sums;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/softmax.cuh"
-#include "decode/join.cuh"
+#include "decode/combine.cuh"
 #include "decode/stream.cuh"
 #include "decode/strip.cuh"
 #include "portable/product.cuh"
@@ -20,33 +20,34 @@ class Decode {
   static_assert(Shape.rows == decode::kStripRows * Shape.warps);
   using Stream = KeyStream<Shape, kWidens>;
   using KeyTile = typename Stream::KeyTile;
-  using Joiner = Join<Type, Shape>;
+  using Combiner = Combine<Type, Shape>;
 
  public:
   static constexpr int kThreads = Shape.warps * kLanes;
-  static constexpr int kSharedBytes = larger(Stream::kBytes, Joiner::kBytes);
-  static constexpr int kJoinBytes = Joiner::kSecondLaunchBytes;
+  static constexpr int kSharedBytes = larger(Stream::kBytes, Combiner::kBytes);
+  static constexpr int kCombineBytes = Combiner::kSecondLaunchBytes;
 
   static FMHA_DEVICE void run(const decode::Params& params) {
     for_own_tiles<true>(params.row_grid, [&](int position) {
       const DecodeJob job(params, position, Shape.rows, Shape.keys);
-      if (job.part >= job.splits) return;
+      if (job.split >= job.splits) return;
       if (params.arrivals == nullptr && job.splits > 1 && thread_index() == 0) {
-        params.positions[job.first_partial + job.part] = position;
+        params.positions[job.first_partial + job.split] = position;
       }
-      if (job.rows > 0) Decode(params, job).take_part();
+      if (job.rows > 0) Decode(params, job).take_split();
     });
   }
 
   // A tile's runs of rows go in turns to the blocks that stand for its splits.
-  static FMHA_DEVICE void join(const decode::Params& params) {
+  static FMHA_DEVICE void combine(const decode::Params& params) {
     wait_for_earlier_kernel();
     const Divisor& runs = params.runs_per_split;
     const int items = params.row_grid.schedule.partials() * runs.value();
     FMHA_ROLLED
     for (int item = block_index(); item < items; item += params.row_grid.blocks) {
       const DecodeJob job(params, params.positions[item / runs], Shape.rows, Shape.keys);
-      Joiner(params, job).join_runs(item % runs * job.splits + job.part, job.splits * runs.value());
+      Combiner(params, job)
+          .combine_runs(item % runs * job.splits + job.split, job.splits * runs.value());
     }
   }
 
@@ -67,13 +68,13 @@ class Decode {
         strip_bits_(strip_bits_for(job.rows)),
         softmax_(PortableScorer<Type, Shape>{params.score}.to_log2()) {}
 
-  FMHA_DEVICE void take_part() {
+  FMHA_DEVICE void take_split() {
     if (job_.blocks.first < job_.blocks.end) attend();
     Lse lse[kHalves];
     softmax_.finish(output_.strips[0], lse);
     sync_block();
-    Joiner::leave(warp_, output_.strips[0], lse);
-    Joiner(params_, job_).finish(strip_bits_);
+    Combiner::leave(warp_, output_.strips[0], lse);
+    Combiner(params_, job_).finish(strip_bits_);
   }
 
   FMHA_DEVICE void attend() {
@@ -98,9 +99,9 @@ class Decode {
               [&](int /*strip*/) { return &queries.pairs[depth * 8 / kLanes]; },
               window(keys, key, 0), depth);
         }
-        const Fragment<kSliceKeys> weights[] = {
+        const Fragment<kSliceKeys> probs[] = {
             weigh(strip, scores.strips[0], unit, block * Shape.keys + key, masked)};
-        add_product<Type>(output_, weights, window(values, key, 0));
+        add_product<Type>(output_, probs, window(values, key, 0));
       }
     }
   }
@@ -110,12 +111,12 @@ class Decode {
     const PackedCoordinates where = strip.coordinates(key);
     adjust_scores<Type, Shape>(params_, unit, scores, where);
     if (masked) hide(scores, job_.sequence.band, where, -kInfinity);
-    Fragment<kSliceKeys> weights;
-    if (!softmax_.try_absorb(scores, weights)) {
-      softmax_.absorb_raising(scores, weights, output_.strips[0]);
+    Fragment<kSliceKeys> probs;
+    if (!softmax_.try_absorb(scores, probs)) {
+      softmax_.absorb_raising(scores, probs, output_.strips[0]);
     }
-    if (kGeneral && params_.dropout.is_on()) draw_and_clear(params_.dropout, where, weights);
-    return weights;
+    if (kGeneral && params_.dropout.is_on()) draw_and_clear(params_.dropout, where, probs);
+    return probs;
   }
 
   const decode::Params& params_;

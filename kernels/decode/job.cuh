@@ -18,7 +18,7 @@ struct DecodeJob {
   Divisor group;
   int first_row;
   int rows;
-  int part;
+  int split;
   int splits;
   int first_partial;  // of those that the tile's splits leave
   Blocks blocks;      // of which it takes the first, and one in every `splits`
@@ -31,14 +31,14 @@ struct DecodeJob {
     kv_head = found.head;
     first_row = found.tile * tile_rows;
     rows = smaller(sequence.band.rows * group.value() - first_row, tile_rows);
-    part = found.split;
+    split = found.split;
     splits = found.splits;
     first_partial = found.partial;
 
     const int first = first_row / group;
     const int queries = (first_row + larger(rows, 1) - 1) / group - first + 1;
     blocks = sequence.band.reached(first, queries, width);
-    blocks.first += part;
+    blocks.first += split;
     unmasked = sequence.band.interior(first, queries, width);
   }
 

@@ -11,7 +11,7 @@
 namespace fmha::kernels::decode {
 
 inline constexpr int kStripRows = 16;
-inline constexpr int kFanIn = 16;  // the most partial results that are joined at once
+inline constexpr int kFanIn = 16;  // the most partial results that are combined at once
 
 // A row of a partial result is its normalised output, then its Lse, padded to 16 bytes.
 FMHA_HOST_DEVICE constexpr int partial_floats(int head_dim) { return head_dim + 4; }
@@ -40,7 +40,7 @@ struct Params : portable::Params {
   schedule::Counter* arrivals;  // by partial; null where a second launch combines the splits
 
   // For that launch.
-  int* positions;     // of the split that leaves each partial
+  int* positions;  // of the split that leaves each partial
   Divisor runs_per_split;
 };
 

@@ -68,7 +68,10 @@ double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gp
   // of rows its further warps gain nothing.
   constexpr double kLoneTime = 1.05;
   const schedule::Tiling tiling = tiling_of(instance, problem, bounds, gpu);
-  return estimate(tiling, bounds).time * (tiling.workers <= gpu.sm_count && most_rows(instance, problem, bounds) <= kStripRows ? kLoneTime : 1);
+  return estimate(tiling, bounds).time *
+         (tiling.workers <= gpu.sm_count && most_rows(instance, problem, bounds) <= kStripRows
+              ? kLoneTime
+              : 1);
 }
 
 // A table costs a launch. It can gain nothing where the batch is one sequence, or where even the

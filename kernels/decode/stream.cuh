@@ -1,10 +1,11 @@
-// Brings a part's keys and values through a ring in shared memory. Every thread finds the rows that
-// it copies by itself, so a page may have any size. Past the sequence and the head dims are zeros.
+// Brings a split's keys and values through a ring in shared memory. Every thread finds the rows
+// that it copies by itself, so a page may have any size. Past the sequence and the head dims are
+// zeros.
 #pragma once
 
 #include "common/shared_tile.hpp"
 #include "decode/job.cuh"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 #include "target/streaming.cuh"
 
 namespace fmha::kernels {
@@ -42,7 +43,7 @@ class KeyStream {
   // The next block's keys, with its values behind them. Gives up the block before.
   FMHA_DEVICE KeyTile take() {
     wait_for_groups<Shape.stages - 2>();
-    if (narrow()) widen_own_pieces();
+    if (fp8()) widen_own_pieces();
     sync_block();
     fill();
     const KeyTile keys{shared_base() + taken_};
@@ -54,7 +55,7 @@ class KeyStream {
   static FMHA_DEVICE int own_row() { return static_cast<int>(thread_index() / 8); }
   static FMHA_DEVICE int own_piece() { return static_cast<int>(thread_index() % 8); }
 
-  FMHA_DEVICE bool narrow() const { return Widens && is_narrow(params_.input_type); }
+  FMHA_DEVICE bool fp8() const { return Widens && is_fp8(params_.input_type); }
 
   static FMHA_DEVICE int key_of(int block, int pass) {
     return block * Shape.keys + pass * kPassRows + own_row();
@@ -79,7 +80,7 @@ class KeyStream {
       const RowStarts keys = starts_in(params_.keys);
       const RowStarts values = starts_in(params_.values);
       look_up(smaller(block_ + job_.splits, job_.blocks.end - 1));
-      if (narrow()) {
+      if (fp8()) {
         copy<1>(own_next_, keys, params_.keys.columns);
         copy<1>(own_next_ + KeyTile::kBytes, values, params_.values.columns);
       } else {
@@ -94,7 +95,7 @@ class KeyStream {
   }
 
   FMHA_DEVICE RowStarts starts_in(const decode::Source& source) const {
-    const int piece_offset = (narrow() ? 8 : 16) * own_piece();
+    const int piece_offset = (fp8() ? 8 : 16) * own_piece();
     const char* own = source.data + job_.kv_head * source.head + piece_offset;
     RowStarts starts;
     FMHA_UNROLL

@@ -3,7 +3,7 @@
 
 #include "decode/job.cuh"
 #include "portable/scoring.cuh"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -58,11 +58,11 @@ class PackedStrip {
     return queries;
   }
 
-  template <int Columns, Element Narrow>
+  template <int Columns, Element Fp8>
   FMHA_DEVICE Fragment<Columns> read_codes() const {
     Fragment<Columns> queries = read_pairs<Columns, uint8_t, uint16_t>();
     FMHA_UNROLL
-    for (uint32_t& pair : queries.pairs) pair = widen_pair<Narrow>(pair);
+    for (uint32_t& pair : queries.pairs) pair = widen_pair<Fp8>(pair);
     return queries;
   }
 

@@ -44,7 +44,7 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
   const int rows = packed_rows(instance, problem, schedule::Likely(bounds).band.rows);
   const int slices = ceil_div(ceil_div(rows, kStripRows) * instance.keys, instance.rows);
   const float lone_step =
-      KNOB("D_COPY", kCopyTime) + (backends::is_narrow(problem.input_type) ? kWideningTime : 0) +
+      KNOB("D_COPY", kCopyTime) + (backends::is_fp8(problem.input_type) ? kWideningTime : 0) +
       kSliceTime * real(slices * (128 + instance.head_dim)) / 256 / real(instance.speed);
   const int64_t step_bytes =
       instance.keys * (problem.d + problem.d_v) * backends::bytes_of(problem.input_type);
@@ -60,7 +60,7 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
           .workers = workers,
           .costs = {.step = step,
                     .lone_step = lone_step,
-.paired_step = paired_step,
+                    .paired_step = paired_step,
                     .tile = kTileTime,
                     .split = kPartialTime * real(per_sm * ceil_div(rows, teams_of(instance))),
                     .combine = kCombineTime / kFanIn,

@@ -22,7 +22,8 @@ using Candidates = std::vector<const Instance*>;
 // `reason` is called only on failure, since text costs more than all the rest of a plan.
 template <class Fits, class Reason>
 void narrow(Candidates& candidates, Fits fits, Reason reason) {
-  const auto end = std::remove_if(candidates.begin(), candidates.end(), [&](const Instance* one) { return !fits(*one); });
+  const auto end = std::remove_if(candidates.begin(), candidates.end(),
+                                  [&](const Instance* one) { return !fits(*one); });
   if (end == candidates.begin()) throw Unsupported(reason());
   candidates.erase(end, candidates.end());
 }

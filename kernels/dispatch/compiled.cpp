@@ -28,7 +28,7 @@ constexpr struct {
     {&portable::kTmaForwardFamily},
 #endif
     {&portable::kBackwardFamily, "_prepare", "_finish"},
-    {&decode::kFamily, "", "_join"},
+    {&decode::kFamily, "", "_combine"},
 #ifndef FMHA_WITH_HIP
     {&hopper::kForwardFamily},
     {&hopper::kBackwardFamily},
@@ -61,7 +61,7 @@ class Guest {
                  launch(0),
                  launch(1),
                  launch(2),
-                 demands.part_bytes};
+                 demands.partial_bytes};
     instance_.speed = likely_speed(instance_);
   }
   Guest(const Guest&) = delete;

@@ -121,8 +121,8 @@ class Backward {
       // Any sooner, their registers would make ptxas put off the exponentials.
       const ColumnValues<kRows> deltas(shared_.statistics[rows.slot()].deltas, quarter_);
       wait_for<0>(dp_);
-      Fragment<kRows> weights = round_to<Type>(p_);
-      if constexpr (kDropout) dropped.clear(weights);
+      Fragment<kRows> probs = round_to<Type>(p_);
+      if constexpr (kDropout) dropped.clear(probs);
       shared_.v_ring.empty(keys_).arrive_for_warp_if(last);
 #pragma unroll
       for (int i = 0; i < dp_.kCount; ++i) {
@@ -132,7 +132,7 @@ class Backward {
       Fragment<kRows> ds = round_to<Type>(dp_);
       const Cursor<2> new_ds = ds_cursor_.next();
       write_transposed(shared_.ds_at(new_ds).panel(group_), warp_, lane_index(), ds);
-      pin(weights);
+      pin(probs);
       pin(ds);
 
       // Products with both factors in shared memory leave no bandwidth for loads and stores, so
@@ -143,7 +143,7 @@ class Backward {
         issue_dq(dq, old_ds);
         outbox.wait_empty(outbox_cursor_);
       }
-      issue_gradient<First>(dv_, weights, d_o);
+      issue_gradient<First>(dv_, probs, d_o);
       issue_gradient<First>(dk_, ds, q);
       if constexpr (!First) {
         wait_for<2>(dq);
@@ -226,7 +226,7 @@ class Backward {
 
  public:
   static constexpr int kThreads = kGroupThreads + Shared::kWarps * kLanes;
-  static constexpr int kPartBytes = Ends::GradientParts::kBytes;
+  static constexpr int kPartialBytes = Ends::GradientSplits::kBytes;
 
   static FMHA_DEVICE void load(const BackwardParams& params, Shared& shared) {
     BackwardLoader<Tile>(params, shared).run();

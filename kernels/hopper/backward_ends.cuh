@@ -3,7 +3,7 @@
 
 #include "hopper/backward_shared.cuh"
 #include "hopper/half_sums.cuh"
-#include "hopper/parts.cuh"
+#include "hopper/splits.cuh"
 
 namespace fmha::kernels::hopper {
 
@@ -42,7 +42,7 @@ class BackwardEnds {
 
  public:
   using Addend = std::conditional_t<Shared::kHalfSums, Fragment<kGroupRows>, DqPiece>;
-  using GradientParts = Parts<Shared::kWarps, kDim>;
+  using GradientSplits = Splits<Shared::kWarps, kDim>;
 
   FMHA_DEVICE BackwardEnds(const BackwardParams& params, Shared& shared, Cursor<1>& outbox_cursor)
       : params_(params),
@@ -100,7 +100,7 @@ class BackwardEnds {
     const float dv_scale =
         Tile.dropout != 0 ? params_.dropout.rescale : Factors<Type>{params_}.dv();
     const float dk_scale = Factors<Type>{params_}.dk();
-    if (work.parts == 1) {
+    if (work.splits == 1) {
       post([&] { write_rows<0, kDim>(staging, round_to<kWide>(dv, dv_scale)); });
       post([&] { write_rows<0, kDim>(staging, round_to<kWide>(dk, dk_scale)); });
       return;
@@ -108,17 +108,17 @@ class BackwardEnds {
 
     // The warps of a group may not all be last, so each sends its own rows.
     const int warp = group_ * kGroupWarps + warp_;
-    const GradientParts parts(params_.list, work, warp);
-    parts.leave(dv);
-    parts.leave(dk, dv.kCount);
-    const bool is_last = parts.arrive_last();
+    const GradientSplits splits(params_.list, work, warp);
+    splits.leave(dv);
+    splits.leave(dk, dv.kCount);
+    const bool is_last = splits.arrive_last();
     post([&] {
       if (!is_last) return;
       const Origin origin = keys_at(work, work.start + warp * kWarpRows);
-      parts.add_up(dv);
+      splits.add_up(dv);
       send_rows(params_.dv, origin, staging, round_to<kWide>(dv, dv_scale));
-      parts.add_up(dk, dv.kCount);
-      parts.release();
+      splits.add_up(dk, dv.kCount);
+      splits.release();
       send_rows(params_.dk, origin, staging, round_to<kWide>(dk, dk_scale));
       wait_for_stores_to_read();
     });

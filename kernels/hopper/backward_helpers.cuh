@@ -19,9 +19,9 @@ FMHA_DEVICE void prefetch_work(const BackwardParams& params, const Work& work) {
       const Origin rows = queries_at(work, work.head, block * Tile.rows);
       prefetch_tile<Tile.head_dim>(params.o, rows);
       prefetch_tile<kColumns>(params.d_o, rows);
-      if constexpr (is_narrow(Type)) prefetch_tile<kColumns>(params.q, rows);
+      if constexpr (is_fp8(Type)) prefetch_tile<kColumns>(params.q, rows);
     }
-    if (is_narrow(Type) && work.block * Tile.rows < work.band.columns) {
+    if (is_fp8(Type) && work.block * Tile.rows < work.band.columns) {
       prefetch_tile<kColumns>(params.k, keys_at(work, work.block * Tile.rows));
       prefetch_tile<kColumns>(params.v, keys_at(work, work.block * Tile.rows));
     }
@@ -134,7 +134,7 @@ class Courier {
       });
     } while (sweep.advance(params_.swept_heads));
 
-    if (work.parts == 1) {
+    if (work.splits == 1) {
       send([&] { store_gradient(params_.dv, work); });
       send([&] { store_gradient(params_.dk, work); });
     } else {
@@ -145,7 +145,7 @@ class Courier {
     signal(params_.list, work);
   }
 
-  // A fence would make an 8-bit consumer wait for its products. So it posts after every step
+  // A fence would make an fp8 consumer wait for its products. So it posts after every step
   // without one, and the courier fences, and then announces the step's dS.
   FMHA_DEVICE void relay(bool has_ds) const {
     fence_async_proxy();

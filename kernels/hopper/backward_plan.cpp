@@ -26,7 +26,7 @@ class BackwardPlan final : public PersistentPlan {
     const uint64_t rows = work.records() * instance.rows;
     statistics_ = workspace.reserve<float>(2 * rows);
     sums_ = workspace.reserve<float>(work.sum_bytes() / sizeof(float));
-    if (!is_narrow()) {
+    if (!is_fp8()) {
       far_lse_ = workspace.reserve<Lse>(problem.b * problem.h * problem.s);
       return;
     }
@@ -72,7 +72,7 @@ class BackwardPlan final : public PersistentPlan {
   }
 
  private:
-  bool is_narrow() const { return backends::is_narrow(instance.type); }
+  bool is_fp8() const { return backends::is_fp8(instance.type); }
   bool is_two_pass() const { return design_of(instance) == Design::kTwoPass; }
 
   // All that follows from the problem alone.
@@ -84,9 +84,9 @@ class BackwardPlan final : public PersistentPlan {
     params.dbias_columns = problem.write_dbias != 0 ? static_cast<int>(problem.bias_columns) : 0;
     params.gradient_scale = scale * params.dropout.rescale;
     // In one pass of 16 bits, LSE is where the product q . k starts from, so it is in its unit.
-    params.lse_unit = is_two_pass() || is_narrow() ? std::numbers::ln2_v<float> : scale;
+    params.lse_unit = is_two_pass() || is_fp8() ? std::numbers::ln2_v<float> : scale;
     params.hidden_score = !is_two_pass() && scale < 0 ? HUGE_VALF : -HUGE_VALF;
-    params.narrow_o = backends::is_narrow(problem.output_type) ? 1 : 0;
+    params.fp8_o = backends::is_fp8(problem.output_type) ? 1 : 0;
   }
 
   portable::RepairPlan repair_;

@@ -1,7 +1,7 @@
 // The shared memory and workspace of the one-pass backward.
 #pragma once
 
-#include "hopper/feed.cuh"
+#include "hopper/pipeline.cuh"
 #include "hopper/roles.cuh"
 #include "hopper/statistics.cuh"
 
@@ -61,8 +61,8 @@ struct BackwardShared : BackwardLayout<Tile> {
   using ScoreTile = typename Layout::ScoreTile;
   using RowTile = SharedTile<Tile.rows, Tile.head_dim>;
   using BiasTile = SharedTile<Tile.rows, Tile.bias != 0 ? Tile.keys : 0>;
-  using Keys = Feed<Tile.key_stages, KeyTile::kBytes>;
-  using Rows = Feed<Tile.row_stages, RowTile::kBytes>;
+  using Keys = Pipeline<Tile.key_stages, KeyTile::kBytes>;
+  using Rows = Pipeline<Tile.row_stages, RowTile::kBytes>;
   using KeyStage = typename Keys::Slot;
   using RowStage = typename Rows::Slot;
 

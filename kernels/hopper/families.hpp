@@ -17,7 +17,7 @@ constexpr const Family* family_of(const BackwardTile& /*tile*/) { return &kBackw
 constexpr const Family* family_of(const TwoPassTile& /*tile*/) { return &kTwoPassFamily; }
 
 constexpr uint32_t features_of(Element type, const ForwardTile& tile) {
-  return kPlainFeatures | (is_narrow(type) ? FMHA_FEATURE_V_COLUMNS : 0) |
+  return kPlainFeatures | (is_fp8(type) ? FMHA_FEATURE_V_COLUMNS : 0) |
          (tile.dropout != 0 ? FMHA_FEATURE_DROPOUT : 0) |
          (tile.general != 0 ? kVariantFeatures : 0);
 }

@@ -37,7 +37,7 @@ class Forward {
 
       while (true) {
         if constexpr (kDropout) draw(rows, rows.keys.first);
-        softmax.absorb_covered(scores_, weights_);
+        softmax.absorb_covered(scores_, probs_);
         drop(rows, rows.keys.first);
         const int last = rows.keys.end - 1;
         for (int block = rows.keys.first + 1; block < last; ++block) {
@@ -95,8 +95,8 @@ class Forward {
       wait_for_scores<1>(rows, block);
       end_step(Last, v);
       if constexpr (kDropout) draw(rows, block);
-      if (!softmax.try_absorb(scores_, weights_)) {
-        softmax.absorb_raising(scores_, weights_, output_);
+      if (!softmax.try_absorb(scores_, probs_)) {
+        softmax.absorb_raising(scores_, probs_, output_);
       }
       drop(rows, block);
     }
@@ -123,13 +123,13 @@ class Forward {
     }
 
     FMHA_DEVICE void issue_output(bool add) {
-      issue_sum<Type>(output_, weights_,
+      issue_sum<Type>(output_, probs_,
                       over_rows(shared_.template tile<typename Shared::ValueTile>(v_)), add);
     }
 
     // Starts the next scores, then P V for the last ones.
     FMHA_DEVICE Slot multiply(bool add) {
-      pin(weights_);
+      pin(probs_);
       issue_scores();
       issue_output(add);
       return v_;
@@ -174,7 +174,7 @@ class Forward {
         if (!params_.dropout.is_on()) return;
         draw(rows, block);
       }
-      if constexpr (kGeneral || kDropout) dropped_.clear(weights_);
+      if constexpr (kGeneral || kDropout) dropped_.clear(probs_);
     }
 
     FMHA_DEVICE void wait_for_output(Slot v) {
@@ -201,13 +201,13 @@ class Forward {
     typename Shared::Queries queries_;
     DropMask<kGeneral || kDropout ? kKeys : 64, false> dropped_;
     Accumulator<kKeys> scores_;
-    Fragment<kKeys> weights_;
+    Fragment<kKeys> probs_;
     typename Shared::Output output_{};
   };
 
  public:
   static constexpr int kThreads = kGroupThreads + Shared::kWarps * kLanes;
-  static constexpr int kPartBytes = Shared::OutputParts::kBytes;
+  static constexpr int kPartialBytes = Shared::OutputSplits::kBytes;
 
   static FMHA_DEVICE void load(const Params& params, Shared& shared) {
     ForwardLoader<Type, Tile>(params, shared).run();

@@ -14,7 +14,7 @@ double mean_weight(const fmha_problem& problem) {
   return problem.weight_range == 0 ? 1 : std::max(largest / problem.weight_range, 1.0);
 }
 
-// The weight of a covered block's highest score: an 8-bit number, so that one key alone gives V
+// The weight of a covered block's highest score: an fp8 number, so that one key alone gives V
 // exactly, and the largest power of two where that will do.
 double top_weight(const fmha_problem& problem) {
   const double largest = largest_of(static_cast<Element>(problem.input_type));
@@ -31,10 +31,10 @@ class ForwardPlan final : public PersistentPlan {
 
   // A 16-bit kernel reads only the Params.
   void run(const Buffers& buffers, void* stream) const override {
-    NarrowParams params{};
+    Fp8Params params{};
     begin(buffers, instance.rows, instance.keys, params, stream);
     params.o = map(buffers.o, shapes.o, kWarpRows);
-    if (backends::is_narrow(instance.type)) {
+    if (backends::is_fp8(instance.type)) {
       const bool by_rows = problem.v.column == 1;
       params.values = {.data = static_cast<const unsigned char*>(buffers.v),
                        .strides = problem.v,
@@ -45,7 +45,7 @@ class ForwardPlan final : public PersistentPlan {
       params.scales = buffers.scales;
       params.top_log2 = static_cast<float>(std::log2(top_weight(problem)));
       params.mean_weight = static_cast<float>(mean_weight(problem));
-      params.narrow_output = backends::is_narrow(problem.output_type) ? 1 : 0;
+      params.fp8_output = backends::is_fp8(problem.output_type) ? 1 : 0;
     }
     work.launch(instance.main, &params, stream);
   }

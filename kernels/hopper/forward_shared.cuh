@@ -1,23 +1,23 @@
-// What the 16-bit and the 8-bit forward have in common: shared memory, the loads, and a consumer's
+// What the 16-bit and the fp8 forward have in common: shared memory, the loads, and a consumer's
 // way into and out of a tile.
 #pragma once
 
 #include "common/softmax.cuh"
-#include "hopper/feed.cuh"
-#include "hopper/parts.cuh"
+#include "hopper/pipeline.cuh"
 #include "hopper/roles.cuh"
+#include "hopper/splits.cuh"
 #include "hopper/transposer.cuh"
 #include "hopper/wgmma.cuh"
 
 namespace fmha::kernels::hopper {
 
 template <Element Type>
-using ForwardParams = std::conditional_t<is_narrow(Type), NarrowParams, Params>;
+using ForwardParams = std::conditional_t<is_fp8(Type), Fp8Params, Params>;
 
 template <Element Type, ForwardTile Tile>
 struct ForwardShared {
-  static constexpr bool kNarrow = is_narrow(Type);
-  static constexpr int kPaired = kNarrow ? 2 : 1;  // values in a column of Q's and K's tiles
+  static constexpr bool kFp8 = is_fp8(Type);
+  static constexpr int kPaired = kFp8 ? 2 : 1;  // values in a column of Q's and K's tiles
   static constexpr int kDim = Tile.head_dim / kPaired;
   static constexpr int kHeld = Tile.held / kPaired;
   static constexpr int kWarps = Tile.rows / kWarpRows;
@@ -28,19 +28,19 @@ struct ForwardShared {
   using HeldTile = SharedTile<Tile.rows, Queries::kBeforeRest>;
   using RestTile = typename Queries::Rest;
   using KeyTile = SharedTile<Tile.keys, kDim>;
-  using ValueTile = std::conditional_t<kNarrow, Slabs<Tile.keys, Tile.value_dim>,
+  using ValueTile = std::conditional_t<kFp8, Slabs<Tile.keys, Tile.value_dim>,
                                        SharedTile<Tile.keys, Tile.value_dim>>;
   using BiasTile = SharedTile<Tile.rows, Tile.general != 0 ? Tile.keys : 0>;
   using OutputTile = SharedTile<kWarpRows, Tile.staged>;
-  using Tiles = Feed<Tile.slots,
-                     larger(larger(HeldTile::kBytes, BiasTile::kBytes),
-                            larger(KeyTile::kBytes, ValueTile::kBytes)),
-                     kNarrow && HeldTile::kBytes != 0>;
+  using Tiles = Pipeline<Tile.slots,
+                         larger(larger(HeldTile::kBytes, BiasTile::kBytes),
+                                larger(KeyTile::kBytes, ValueTile::kBytes)),
+                         kFp8 && HeldTile::kBytes != 0>;
   using Slot = typename Tiles::Slot;
   using Output = Accumulator<Tile.value_dim>;
-  using OutputParts = Parts<kWarps, Output::kCount + 4>;
+  using OutputSplits = Splits<kWarps, Output::kCount + 4>;
 
-  struct Narrow {
+  struct Fp8 {
     unsigned char strips[kTransposers][kStripBytes];
     float output_scales[kWarps];
   };
@@ -51,9 +51,9 @@ struct ForwardShared {
   // V. In 8 bits it is Q, K0 V0, K1 V1, ...
   typename Tiles::Storage slots;
   unsigned char rest_and_output[2 * RestTile::kBytes + kWarps * OutputTile::kBytes];
-  [[no_unique_address]] std::conditional_t<kNarrow, Narrow, Nothing> narrow;
+  [[no_unique_address]] std::conditional_t<kFp8, Fp8, Nothing> fp8;
   Queue queue;
-  WorkSource<kNarrow ? Design::kFp8Forward : Design::kForward> source;
+  WorkSource<kFp8 ? Design::kFp8Forward : Design::kForward> source;
   DropoutKey dropout_key;
   Tiles tiles;
   Ring<1> rest_ring;  // whoever has taken one Q is done with the rest of the one before
@@ -99,7 +99,7 @@ struct ForwardShared {
     const Work& work = queue[place];
     const int warp = warp_index() - kGroupWarps;  // anew, so that nothing here is hoisted
     const int first_row = work.start + warp * kWarpRows;
-    if (work.parts == 1 || OutputParts(params.list, work, warp).join(output, lse)) {
+    if (work.splits == 1 || OutputSplits(params.list, work, warp).combine(output, lse)) {
       const OutputTile staging{shared_address(rest_and_output) + 2 * RestTile::kBytes +
                                warp * OutputTile::kBytes};
       const Origin origin = queries_at(work, work.head, first_row);
@@ -135,7 +135,7 @@ class ForwardLoader {
       for (int block = work.block; block < end; ++block) {
         shared_.queue.note_step(work, end - block);
         load<typename Shared::KeyTile>(params_.k, keys_at(work, block * Tile.keys));
-        if constexpr (Shared::kNarrow) {
+        if constexpr (Shared::kFp8) {
           const int64_t slab = work.record + block * (Tile.keys / kSlabKeys);
           shared_.tiles.template load<ValueTile>(
               shared_.slots, cursor_, params_.values.copy + slab * ValueTile::kSlabBytes);
@@ -151,7 +151,7 @@ class ForwardLoader {
         }
       }
     }
-    if constexpr (!Shared::kNarrow) {
+    if constexpr (!Shared::kFp8) {
       if (values_due) load<ValueTile>(params_.v, values);
     }
   }

@@ -1,6 +1,6 @@
-// With 8-bit inputs the one-pass backward sums dQ in fp16, which halves its traffic through shared
-// memory and L2. A power of two keeps the sums in range: a row's weights add up to 1, so none can
-// pass twice the head dim times the largest stored K, V and dO.
+// With fp8 inputs the one-pass backward sums dQ in fp16, which halves its traffic through shared
+// memory and L2. A power of two keeps the sums in range: a row's probabilities add up to 1, so none
+// can pass twice the head dim times the largest stored K, V and dO.
 #pragma once
 
 #include "hopper/widening.cuh"
@@ -72,7 +72,7 @@ class PeakSearch {
   Values k_, v_, d_o_;
 };
 
-// For a tile of keys: what to multiply its K by. It leaves the inverse for the finishing chores.
+// For a tile of keys: what to multiply its K by. It leaves the inverse for the postprocessing.
 template <Element Type, int HeadDim>
 FMHA_DEVICE float choose_sum_factor(const BackwardParams& params, const Work& work) {
   constexpr int kFraction = Type == Element::kE4m3 ? 3 : 2;
@@ -88,7 +88,7 @@ FMHA_DEVICE float choose_sum_factor(const BackwardParams& params, const Work& wo
   return __int_as_float((127 - exponent) << 23) * kRoom;
 }
 
-// For a finishing chore: what a sum of 1 stands for. All the gate's tiles have ended, so it also
+// For a postprocessing: what a sum of 1 stands for. All the gate's tiles have ended, so it also
 // closes the peaks.
 FMHA_DEVICE float take_sum_unit(const BackwardParams& params, const Work& work) {
   Peaks& peaks = peaks_of(params, work);

@@ -1,5 +1,5 @@
 #include "hopper/key_copy.hpp"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 #include "variant/mask.hpp"
 
 namespace fmha::kernels::hopper {

@@ -1,4 +1,4 @@
-// The bf16 copy of an 8-bit K that the two-pass backward multiplies for dQ.
+// The bf16 copy of an fp8 K that the two-pass backward multiplies for dQ.
 #pragma once
 
 #include "common/element.hpp"

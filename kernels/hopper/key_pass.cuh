@@ -22,10 +22,10 @@ class KeyPass {
   using QueryTile = SharedTile<kRows, kDim>;
   using GradientTile = SharedTile<kRows, kValueDim>;
   using BiasTile = SharedTile<kRows, kKeys>;
-  using Own = Feed<kStages, OwnTile::kBytes>;
-  using Queries = Feed<kRowStages, QueryTile::kBytes>;
-  using Gradients = Feed<kRowStages, GradientTile::kBytes>;
-  using Biases = Feed<2, kGeneral ? BiasTile::kBytes : 16>;
+  using Own = Pipeline<kStages, OwnTile::kBytes>;
+  using Queries = Pipeline<kRowStages, QueryTile::kBytes>;
+  using Gradients = Pipeline<kRowStages, GradientTile::kBytes>;
+  using Biases = Pipeline<2, kGeneral ? BiasTile::kBytes : 16>;
   using RowStage = Cursor<kRowStages>;
   using Statistics = typename Record<kRows>::Half;
 
@@ -39,9 +39,9 @@ class KeyPass {
     typename Queries::Storage q;
     typename Gradients::Storage d_o;
     typename Biases::Storage bias;
-    uint4 weights[2][kRows / 16][kGroupThreads];  // P as dS needs it; negative where dropped
-    Statistics offsets[kRowStages];               // come with Q
-    Statistics deltas[kRowStages];                // come with dO
+    uint4 probs[2][kRows / 16][kGroupThreads];  // P as dS needs it; negative where dropped
+    Statistics offsets[kRowStages];             // come with Q
+    Statistics deltas[kRowStages];              // come with dO
   };
 
   struct Barriers {
@@ -49,7 +49,7 @@ class KeyPass {
     Queries q;
     Gradients d_o;
     Biases bias;
-    Ring<2> weights;
+    Ring<2> probs;
 
     // Each lane that has read statistics, and each warp of the other group.
     static constexpr int kRowReaders = kGroupThreads + kGroupWarps;
@@ -59,7 +59,7 @@ class KeyPass {
       q.init(1, kRowReaders);
       d_o.init(1, kRowReaders);
       bias.init(1, kGroupWarps);
-      weights.init(kGroupThreads, kGroupThreads);
+      probs.init(kGroupThreads, kGroupThreads);
     }
   };
 
@@ -187,8 +187,9 @@ class KeyPass {
       ring<1 - Group>().release(rows_);
       if constexpr (Group == 1) flag_overflow<Type>(params_, sums[0] + sums[2]);
 
-      if (work.parts == 1 ||
-          TwoPassParts<Type, Tile>(params_.list, work, Group * kGroupWarps + warp_).join(sums)) {
+      if (work.splits == 1 ||
+          TwoPassSplits<Type, Tile>(params_.list, work, Group * kGroupWarps + warp_)
+              .combine(sums)) {
         const float factor = Group == 0 ? params_.dropout.rescale : params_.gradient_scale;
         send_rows(Group == 0 ? params_.dv : params_.dk, keys_at(work, key_in(work)),
                   own.from_row(warp_ * kWarpRows), round_to<Type>(sums, factor));
@@ -268,13 +269,13 @@ class KeyPass {
 #pragma unroll
         for (int i = 0; i < passed.kCount; ++i) passed.pairs[i] |= dropped.halves(i) & 0x80008000;
       }
-      const Cursor<2> at = barriers_.weights.wait_empty(weights_cursor_);
+      const Cursor<2> at = barriers_.probs.wait_empty(probs_cursor_);
 #pragma unroll
       for (int i = 0; i < passed.kCount; i += 4) {
         const uint32_t* pairs = &passed.pairs[i];
-        weights(at, i) = {pairs[0], pairs[1], pairs[2], pairs[3]};
+        probs(at, i) = {pairs[0], pairs[1], pairs[2], pairs[3]};
       }
-      barriers_.weights.full(at).arrive();
+      barriers_.probs.full(at).arrive();
     }
 
     template <class Visit>
@@ -289,10 +290,10 @@ class KeyPass {
     FMHA_DEVICE void differentiate(Accumulator<kRows>& dp) {
       const ColumnValues<kRows> deltas = finish_product(dp);
       const float lower = scorer().has_derivative() ? 1 / kLift : 1;
-      const Cursor<2> at = barriers_.weights.wait_full(weights_cursor_);
+      const Cursor<2> at = barriers_.probs.wait_full(probs_cursor_);
 #pragma unroll
       for (int i = 0; i < left_.kCount; i += 4) {
-        const uint4 four = weights(at, i);
+        const uint4 four = probs(at, i);
         const uint32_t pairs[] = {four.x, four.y, four.z, four.w};
 #pragma unroll
         for (int j = 0; j < 8; ++j) {
@@ -304,11 +305,11 @@ class KeyPass {
       }
       left_ = round_to<Type>(dp);
       pin(left_);
-      barriers_.weights.empty(at).arrive();
+      barriers_.probs.empty(at).arrive();
     }
 
-    FMHA_DEVICE uint4& weights(Cursor<2> at, int pair) const {
-      return tiles_.weights[at.slot()][pair / 4][threadIdx.x % kGroupThreads];
+    FMHA_DEVICE uint4& probs(Cursor<2> at, int pair) const {
+      return tiles_.probs[at.slot()][pair / 4][threadIdx.x % kGroupThreads];
     }
 
     const BackwardParams& params_;
@@ -320,7 +321,7 @@ class KeyPass {
     RowStage cursor_;
     RowStage rows_;
     Cursor<2> bias_cursor_;
-    Cursor<2> weights_cursor_;
+    Cursor<2> probs_cursor_;
     SplitFactor<kKeys, kDepth, smaller(Tile.key_held, kDepth)> own_;
     Fragment<kRows> left_;  // P or dS
   };

@@ -37,7 +37,7 @@ struct BackwardTile {
   int key_stages = 0;  // tiles of K and V
   int dropout = 0;
   int bias = 0;         // 1 takes the changes that add to a score, but not dbias
-  int wide_stages = 0;  // for 8-bit inputs: bf16 copies of Q and dO
+  int wide_stages = 0;  // for fp8 inputs: bf16 copies of Q and dO
 };
 
 // The first pass takes 128 queries through blocks of `keys`, the second its keys through blocks of
@@ -53,7 +53,7 @@ struct TwoPassTile {
   int key_stages = 0;    // second pass: tiles of K and V
   int row_stages = 0;    //   blocks of Q and dO
   int key_held = 0;      //   columns in registers, of K and of V
-  int wide_stages = 0;   //   for 8-bit inputs: bf16 copies of Q and dO
+  int wide_stages = 0;   //   for fp8 inputs: bf16 copies of Q and dO
   int general = 0;
 };
 
@@ -68,7 +68,7 @@ FMHA_HOST_DEVICE constexpr uint32_t score_changes_of(TwoPassTile tile) {
   return tile.general != 0 ? kScoreChanges : 0;
 }
 
-// Rows of a tensor for code that reads it without the copy engine. Strides count elements.
+// Rows of a tensor for code that reads it without TMA. Strides count elements.
 struct RowPointer {
   uint16_t* data;
   int64_t batch, head, row;
@@ -95,13 +95,13 @@ struct ValueCopy {
   unsigned char* copy;
 };
 
-// Of the 8-bit forward.
-struct NarrowParams : Params {
+// Of the fp8 forward.
+struct Fp8Params : Params {
   ValueCopy values;
   const float* scales;  // by fmha_scale
   float top_log2;       // of the weight that the highest score of a covered block gets
-  float mean_weight;    // the least that the softmax levels a row's weights to
-  int narrow_output;
+  float mean_weight;    // the least that the softmax levels a row's probabilities to
+  int fp8_output;
 };
 
 struct BackwardParams : Params {
@@ -118,12 +118,12 @@ struct BackwardParams : Params {
   float lse_unit;        // the statistics hold -LSE over this
   float hidden_score;    // the infinity that `to_log2` takes to -inf
 
-  // For 8-bit inputs, whose RowPointers count pairs of values.
+  // For fp8 inputs, whose RowPointers count pairs of values.
   const float* input_scales;  // by fmha_scale
   unsigned char* wide_rows;   // per record
   TensorMap wide_k;           // two passes only
   RowPointer v_rows;
-  int narrow_o;  // 0 where O is bf16
+  int fp8_o;  // 0 where O is bf16
 };
 
 }  // namespace fmha::kernels::hopper

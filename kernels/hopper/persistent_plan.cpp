@@ -13,7 +13,7 @@ bool can_copy_bias(const fmha_problem& problem) {
     return is_copyable(shape) && (problem.sequence_count == 0 || can_be_ragged(shape));
   };
   const Shapes shapes(problem);
-  // A store by the copy engine fills up its last 16 bytes.
+  // A store by TMA fills up its last 16 bytes.
   const bool copies_dbias = can_copy(shapes.dbias) && problem.bias_columns % 8 == 0;
   const bool has_dbias = problem.direction == FMHA_BACKWARD && problem.write_dbias != 0;
   return can_copy(shapes.bias) && (!has_dbias || copies_dbias);
@@ -51,7 +51,7 @@ std::string refusal(const fmha_problem& problem) {
 Design design_of(const Instance& instance) {
   if (instance.family == &kBackwardFamily) return Design::kOnePass;
   if (instance.family == &kTwoPassFamily) return Design::kTwoPass;
-  return backends::is_narrow(instance.type) ? Design::kFp8Forward : Design::kForward;
+  return backends::is_fp8(instance.type) ? Design::kFp8Forward : Design::kForward;
 }
 
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
@@ -64,8 +64,8 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
       problem(problem),
       shapes(problem),
       work(tilings_of(design_of(instance), instance, problem, schedule::Bounds(problem), gpu),
-           problem, gpu, instance.main.threads / 32 - kGroupWarps, instance.part_bytes, workspace) {
-}
+           problem, gpu, instance.main.threads / 32 - kGroupWarps, instance.partial_bytes,
+           workspace) {}
 
 void PersistentPlan::begin(const Buffers& buffers, int query_box, int key_box, Params& params,
                            void* stream) const {

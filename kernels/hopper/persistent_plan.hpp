@@ -2,9 +2,9 @@
 #pragma once
 
 #include "hopper/params.hpp"
-#include "sm90/tensor_map.hpp"
 #include "hopper/work_plan.hpp"
 #include "runtime/family.hpp"
+#include "sm90/tensor_map.hpp"
 
 namespace fmha::kernels::hopper {
 

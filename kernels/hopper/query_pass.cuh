@@ -2,10 +2,10 @@
 // docs/internals/hopper.md explains the schedule.
 #pragma once
 
-#include "hopper/feed.cuh"
-#include "hopper/parts.cuh"
+#include "hopper/pipeline.cuh"
 #include "hopper/roles.cuh"
 #include "hopper/scoring.cuh"
+#include "hopper/splits.cuh"
 #include "hopper/wgmma.cuh"
 #include "hopper/widening.cuh"
 #include "variant/dropout_by_shuffle.cuh"
@@ -14,12 +14,11 @@ namespace fmha::kernels::hopper {
 
 inline constexpr int kTwoPassWarps = 2 * kGroupWarps;
 
-// With 8-bit inputs a warpgroup of the second pass has both dK and dV.
+// With fp8 inputs a warpgroup of the second pass has both dK and dV.
 template <Element Type, TwoPassTile Tile>
-using TwoPassParts =
-    Parts<kTwoPassWarps, (is_narrow(Type) ? Tile.head_dim + Tile.value_dim
-                                          : larger(Tile.head_dim, Tile.value_dim)) /
-                             2>;
+using TwoPassSplits = Splits<kTwoPassWarps, (is_fp8(Type) ? Tile.head_dim + Tile.value_dim
+                                                          : larger(Tile.head_dim, Tile.value_dim)) /
+                                                2>;
 
 template <Element Type, TwoPassTile Tile>
 class QueryPass {
@@ -30,7 +29,7 @@ class QueryPass {
   static constexpr int kKeys = Tile.keys;
   static constexpr int kStages = Tile.query_stages;
   static constexpr bool kGeneral = Tile.general != 0;
-  static constexpr bool kNarrow = is_narrow(Type);
+  static constexpr bool kFp8 = is_fp8(Type);
   static constexpr Element kWide = kWideType<Type>;
   static_assert(Tile.query_slots >= 3, "a step holds K while it takes the next V and K");
 
@@ -40,14 +39,14 @@ class QueryPass {
   using WideKeyTile = SharedTile<kKeys, kDim>;
   using ValueTile = SharedTile<kKeys, kValueColumns>;
   using BiasTile = SharedTile<kRows, kGeneral ? kKeys : 0>;
-  using Own = Feed<kStages, QueryTile::kBytes + GradientTile::kBytes>;
-  using Swept =
-      Feed<Tile.query_slots, larger(BiasTile::kBytes, larger(KeyTile::kBytes, ValueTile::kBytes))>;
+  using Own = Pipeline<kStages, QueryTile::kBytes + GradientTile::kBytes>;
+  using Swept = Pipeline<Tile.query_slots,
+                         larger(BiasTile::kBytes, larger(KeyTile::kBytes, ValueTile::kBytes))>;
   using Slot = typename Swept::Slot;
 
-  // For 8-bit inputs, dQ multiplies a bf16 copy of K.
+  // For fp8 inputs, dQ multiplies a bf16 copy of K.
   static constexpr int kCopies = 3;
-  using Copies = Feed<kCopies, kNarrow ? WideKeyTile::kBytes : 16>;
+  using Copies = Pipeline<kCopies, kFp8 ? WideKeyTile::kBytes : 16>;
 
   static FMHA_DEVICE bool copies_bias(const Params& params) {
     return kGeneral && params.copies_bias != 0;
@@ -75,7 +74,7 @@ class QueryPass {
     FMHA_DEVICE void init() {
       own.init(1, kTwoPassWarps);
       swept.init(1, kTwoPassWarps);
-      if constexpr (kNarrow) copies.init(1, kTwoPassWarps);
+      if constexpr (kFp8) copies.init(1, kTwoPassWarps);
     }
   };
 
@@ -102,7 +101,7 @@ class QueryPass {
               tiles.own, own_cursor, params.q, rows(), GradientTile::kBytes);
           load_tile<kTwoPassBox>(tiles.d_o(at), params.d_o, rows(), barriers.own.full(at));
         }
-        if constexpr (kNarrow) {
+        if constexpr (kFp8) {
           barriers.copies.template load<WideKeyTile, kTwoPassBox>(
               tiles.copies, copy_cursor, params.wide_k, keys_at(work, key));
         }
@@ -176,7 +175,7 @@ class QueryPass {
       release_keys();
       flag_overflow<Type>(params_, dq[0] + dq[2]);
 
-      if (work.parts == 1 || TwoPassParts<Type, Tile>(params_.list, work, warp_).join(dq)) {
+      if (work.splits == 1 || TwoPassSplits<Type, Tile>(params_.list, work, warp_).combine(dq)) {
         send_rows(params_.dq, queries_at(work, work.head, row_in(work)),
                   whole_panels(tiles_.q(own)).from_row(warp_ * kWarpRows),
                   round_to<kWide>(dq, Factors<Type>{params_}.dq()));
@@ -187,7 +186,7 @@ class QueryPass {
     }
 
     FMHA_DEVICE void issue_dq(Accumulator<kDim>& dq) {
-      if constexpr (kNarrow) {
+      if constexpr (kFp8) {
         barriers_.copies.wait_at(copy_);
         issue_sum<kWide>(dq, ds_,
                          over_rows(Copies::template tile<WideKeyTile>(tiles_.copies, copy_)), true);
@@ -198,7 +197,7 @@ class QueryPass {
 
     // Those that dQ has read.
     FMHA_DEVICE void release_keys() {
-      if constexpr (kNarrow) barriers_.copies.release(copy_.next());
+      if constexpr (kFp8) barriers_.copies.release(copy_.next());
       barriers_.swept.release(k_);
     }
 
@@ -234,7 +233,7 @@ class QueryPass {
     FMHA_DEVICE void differentiate(const Work& work, int key, bool masked, Accumulator<kKeys>& p,
                                    Accumulator<kKeys>& dp) const {
       if (masked) {
-        if (!kNarrow && statistics_.far) {
+        if (!kFp8 && statistics_.far) {
           renormalise_rows<false>(p, params_, scorer().to_natural(), work, work.head, row_in(work));
         }
         hide(p, work.band, row_in(work), key, -kInfinity);
@@ -242,9 +241,9 @@ class QueryPass {
 #pragma unroll
       for (int i = 0; i < p.kCount; ++i) {
         const int half = p.half_of(i);
-        dp[i] = fast_exp2(fused(p[i], kNarrow ? to_log2_ : scorer().to_log2(),
-                                statistics_.offset[half])) *
-                (dp[i] + statistics_.delta[half]);
+        dp[i] =
+            fast_exp2(fused(p[i], kFp8 ? to_log2_ : scorer().to_log2(), statistics_.offset[half])) *
+            (dp[i] + statistics_.delta[half]);
       }
     }
 

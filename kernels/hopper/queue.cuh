@@ -50,10 +50,11 @@ FMHA_DEVICE void mark_far(const WorkList& list, const Work& work) {
 // For a whole warp: the next of `total` tickets of an open counter. The last closes it.
 FMHA_DEVICE int claim(schedule::Counter& counter, int total) {
   uint64_t word = 0;
-  asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; @p atom.relaxed.gpu.global.add.u64 %0, [%1], 1; }"
-               : "+l"(word)
-               : "l"(&counter), "r"(afresh(lane_index()))
-               : "memory");
+  asm volatile(
+      "{ .reg .pred p; setp.eq.u32 p, %2, 0; @p atom.relaxed.gpu.global.add.u64 %0, [%1], 1; }"
+      : "+l"(word)
+      : "l"(&counter), "r"(afresh(lane_index()))
+      : "memory");
   const int ticket = uniform(static_cast<int>(word - kCounterZero));
   if (ticket == total - 1) close_counter(counter);
   return ticket;
@@ -62,8 +63,12 @@ FMHA_DEVICE int claim(schedule::Counter& counter, int total) {
 // The queue's warp starts on its first work while another sets up the barriers.
 inline constexpr int kSetupBarrier = 3;  // Turns have 1 and 2
 
-FMHA_DEVICE void announce_setup() { asm volatile("bar.arrive %0, 64;" ::"n"(kSetupBarrier) : "memory"); }
-FMHA_DEVICE void wait_for_setup() { asm volatile("bar.sync %0, 64;" ::"n"(kSetupBarrier) : "memory"); }
+FMHA_DEVICE void announce_setup() {
+  asm volatile("bar.arrive %0, 64;" ::"n"(kSetupBarrier) : "memory");
+}
+FMHA_DEVICE void wait_for_setup() {
+  asm volatile("bar.sync %0, 64;" ::"n"(kSetupBarrier) : "memory");
+}
 
 // Lives in shared memory. One warp draws tickets, makes their work, waits at its gates and hands it
 // to all the others. Work waits only for that of earlier tickets, which running blocks have drawn,
@@ -87,22 +92,23 @@ class Queue {
     Place cursor;
 #pragma unroll 1
     while (draw_more(list, source)) {
-__syncwarp();
+      __syncwarp();
 #pragma unroll 1
-do {
-      Place next = cursor;
-      if (cursor.count >= kSlots) ring_.wait_empty(next);
-      Work& work = work_[cursor.slot()];
-      if (!source.describe_next(list, work)) continue;
-      __syncwarp();
-      if (elect_one()) prefetch(work);
-      __syncwarp();
-      source.link(list, work);
-      if (cursor.count == 0) wait_for_setup();
-      hand_over<Warps>(list, source, cursor);
-      wanted().wait(cursor.next().count & 1);
-      __syncwarp();
-} while (Kind == Design::kOnePass && source.has_work());    }
+      do {
+        Place next = cursor;
+        if (cursor.count >= kSlots) ring_.wait_empty(next);
+        Work& work = work_[cursor.slot()];
+        if (!source.describe_next(list, work)) continue;
+        __syncwarp();
+        if (elect_one()) prefetch(work);
+        __syncwarp();
+        source.link(list, work);
+        if (cursor.count == 0) wait_for_setup();
+        hand_over<Warps>(list, source, cursor);
+        wanted().wait(cursor.next().count & 1);
+        __syncwarp();
+      } while (Kind == Design::kOnePass && source.has_work());
+    }
     if (cursor.count == 0) wait_for_setup();
     const Place at = ring_.wait_empty(cursor);
     Work& end = work_[at.slot()];
@@ -200,8 +206,9 @@ do {
                                         const Work& work) {
     const int lane = afresh(lane_index());
     int index = kNoCounter;
-    int most = work.parts;
-    if (lane < Warps && work.parts > 1) index = list.arrival_counters + work.partial * Warps + lane;
+    int most = work.splits;
+    if (lane < Warps && work.splits > 1)
+      index = list.arrival_counters + work.partial * Warps + lane;
     if constexpr (Kind == Design::kOnePass || Kind == Design::kTwoPass) {
       if (lane == Warps) {
         index = work.frees;

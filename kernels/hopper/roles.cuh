@@ -32,11 +32,12 @@ FMHA_DEVICE void run_block(const Arguments& params) {
     if (elect_one()) {
       prefetch_map(params.q);
       prefetch_map(params.k);
-      if constexpr (!std::is_same_v<Arguments, NarrowParams>) prefetch_map(params.v);
+      if constexpr (!std::is_same_v<Arguments, Fp8Params>) prefetch_map(params.v);
     }
   }
   __syncwarp();
-  if (warp != kQueueWarp) asm volatile("bar.sync 0, %0;" ::"n"(Kernel::kThreads - kLanes) : "memory");
+  if (warp != kQueueWarp)
+    asm volatile("bar.sync 0, %0;" ::"n"(Kernel::kThreads - kLanes) : "memory");
 
   if (warp < kGroupWarps) {
     give_up_registers<kThree ? 32 : 24>();

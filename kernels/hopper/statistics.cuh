@@ -6,7 +6,7 @@
 namespace fmha::kernels::hopper {
 
 // Of a lane's two rows. A row that is past the end or sees no key, or whose offset overflows, has
-// the hidden score for its offset, which makes all its weights 0.
+// the hidden score for its offset, which makes all its probabilities 0.
 struct RowStatistics {
   float offset[2];   // -LSE over the launch's unit
   float delta[2];    // negated, and times the keep probability, which spares dropout a product per

@@ -25,7 +25,8 @@ Tiling products(const Instance& instance, const Gpu& gpu, Over over, int size, i
           .size = size,
           .block = Divisor(block),
           .workers = gpu.sm_count,
-          .costs = {step, step, step, static_cast<float>(tile_cycles), split, split, KNOB("K_ARRIVAL", 1000)},
+          .costs = {step, step, step, static_cast<float>(tile_cycles), split, split,
+                    KNOB("K_ARRIVAL", 1000)},
           .most_splits = kMostSplits,
           .most_partials = 2 * gpu.sm_count,
           .grain = KNOB("K_GRAIN", 1.05)};
@@ -114,7 +115,7 @@ Tilings one_pass(const Instance& instance, const fmha_problem& problem, const Bo
   constexpr double kRecordCycles = 5200;
   constexpr double kMemoryBytesPerCycle = 1430;
   const int d = instance.head_dim;
-  const bool fp8 = backends::is_narrow(instance.type);
+  const bool fp8 = backends::is_fp8(instance.type);
   const int end_rows = kEndRecords * instance.rows;
   Tilings tilings{Design::kOnePass,
                   products(instance, gpu, Over::kKeys, instance.keys, instance.rows,
@@ -147,7 +148,7 @@ Tilings two_pass(const Instance& instance, const fmha_problem& problem, const Bo
   const int d = instance.head_dim;
   const int both = d + instance.value_dim;
   // Products over the head dim are twice as fast in fp8, and rows also come as bf16 copies.
-  const bool fp8 = backends::is_narrow(instance.type);
+  const bool fp8 = backends::is_fp8(instance.type);
   const int score_depth = fp8 ? both / 2 : both;
   const int keys = two_pass_keys(fp8);
   Tilings tilings{Design::kTwoPass,

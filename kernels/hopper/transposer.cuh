@@ -1,7 +1,7 @@
-// Makes the 8-bit forward's copy of V, in a block's spare warps, while the others multiply.
+// Makes the fp8 forward's copy of V, in a block's spare warps, while the others multiply.
 //
 // In a slab, each 16 keys are in the order 0 1 8 9 2 3 10 11 4 5 12 13 6 7 14 15. That is how a
-// lane's weights fill a left factor if they stay in the lane.
+// lane's probabilities fill a left factor if they stay in the lane.
 #pragma once
 
 #include "hopper/queue.cuh"
@@ -34,7 +34,7 @@ class Transposer {
 
  public:
   // `staging` has kStripBytes.
-  FMHA_DEVICE Transposer(const NarrowParams& params, uint32_t staging)
+  FMHA_DEVICE Transposer(const Fp8Params& params, uint32_t staging)
       : params_(params), values_(params.values), staging_(staging) {}
 
   // Strips wait for nothing, and any running block takes them all if it must.
@@ -201,7 +201,7 @@ class Transposer {
             __byte_perm(keys[1], keys[3], 0x5410), __byte_perm(keys[1], keys[3], 0x7632)});
   }
 
-  const NarrowParams& params_;
+  const Fp8Params& params_;
   const ValueCopy& values_;
   uint32_t staging_;
 };

@@ -1,16 +1,15 @@
 // Attention backward in two passes of one launch, with no sums of dQ in global memory.
 #pragma once
 
+#include "hopper/fp8_key_pass.cuh"
 #include "hopper/key_pass.cuh"
-#include "hopper/narrow_key_pass.cuh"
 
 namespace fmha::kernels::hopper {
 
 template <Element Type, TwoPassTile Tile>
 class TwoPass {
   using First = QueryPass<Type, Tile>;
-  using Second =
-      std::conditional_t<is_narrow(Type), NarrowKeyPass<Type, Tile>, KeyPass<Type, Tile>>;
+  using Second = std::conditional_t<is_fp8(Type), Fp8KeyPass<Type, Tile>, KeyPass<Type, Tile>>;
   static constexpr int kColumns = kStoredColumns<Type, Tile.head_dim>;
   static constexpr int kValueColumns = kStoredColumns<Type, Tile.value_dim>;
   static_assert(Tile.rows % kTwoPassBox == 0 && Tile.keys % kTwoPassBox == 0,
@@ -18,7 +17,7 @@ class TwoPass {
 
  public:
   static constexpr int kThreads = kGroupThreads + kTwoPassWarps * kLanes;
-  static constexpr int kPartBytes = TwoPassParts<Type, Tile>::kBytes;
+  static constexpr int kPartialBytes = TwoPassSplits<Type, Tile>::kBytes;
 
   struct Shared {
     union {
@@ -50,7 +49,7 @@ class TwoPass {
   static FMHA_DEVICE void prefetch(const BackwardParams& params, const Work& work) {
     if (work.job == Job::kKeys) {
 #pragma unroll
-      for (int key = 0; key < two_pass_keys(is_narrow(Type)); key += kTwoPassBox) {
+      for (int key = 0; key < two_pass_keys(is_fp8(Type)); key += kTwoPassBox) {
         prefetch_tile<kColumns>(params.k, keys_at(work, work.start + key));
         prefetch_tile<kValueColumns>(params.v, keys_at(work, work.start + key));
       }
@@ -76,7 +75,7 @@ class TwoPass {
     typename First::Consumer(params, shared.first, shared.first_barriers, shared.dropout_key, warp)
         .run(shared.queue, place);
     shared.handover.full({}).arrive();
-    if constexpr (is_narrow(Type)) {
+    if constexpr (is_fp8(Type)) {
       Second::consume(params, shared.second, shared.second_barriers, shared.queue, place, warp);
     } else if (warp < kGroupWarps) {
       typename Second::template Consumer<0>(params, shared.second, shared.second_barriers,

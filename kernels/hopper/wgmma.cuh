@@ -4,8 +4,8 @@
 #include <type_traits>
 
 #include "hopper/params.hpp"
-#include "sm90/shared_tile.cuh"
 #include "hopper/wgmma_instruction.cuh"
+#include "sm90/shared_tile.cuh"
 
 namespace fmha::kernels::hopper {
 

@@ -1,4 +1,4 @@
-// One wgmma instruction, 64 x N x 16 (32 for 8-bit values), for each N that a tile may have. Inline
+// One wgmma instruction, 64 x N x 16 (32 for fp8 values), for each N that a tile may have. Inline
 // PTX needs every register spelled out, which is all that these macros do.
 #pragma once
 
@@ -47,7 +47,7 @@ inline constexpr uint32_t kTileLayout = 0x40000040;
 
 // Only the 16-bit forms have operands that transpose.
 #define FMHA_WIDE(operands) operands
-#define FMHA_NARROW(operands)
+#define FMHA_FP8(operands)
 
 #define FMHA_FROM_SHARED(C, KIND, WIDTH, N, B, HIGH, ADD, TB, A, TA, ...) \
   asm volatile("{" FMHA_DESCRIPTOR("a", A, HIGH) FMHA_BEGIN(N, KIND, B, HIGH, ADD) \
@@ -66,8 +66,8 @@ inline constexpr uint32_t kTileLayout = 0x40000040;
 #define FMHA_BY_TYPE(FORM, C, ...) \
   if constexpr (Type == Element::kFp16) FORM(C, "k16.f32.f16.f16", FMHA_WIDE, __VA_ARGS__); \
   else if constexpr (Type == Element::kBf16) FORM(C, "k16.f32.bf16.bf16", FMHA_WIDE, __VA_ARGS__); \
-  else if constexpr (Type == Element::kE4m3) FORM(C, "k32.f32.e4m3.e4m3", FMHA_NARROW, __VA_ARGS__); \
-  else FORM(C, "k32.f32.e5m2.e5m2", FMHA_NARROW, __VA_ARGS__)
+  else if constexpr (Type == Element::kE4m3) FORM(C, "k32.f32.e4m3.e4m3", FMHA_FP8, __VA_ARGS__); \
+  else FORM(C, "k32.f32.e5m2.e5m2", FMHA_FP8, __VA_ARGS__)
 
 // A fresh accumulator is only written, so that its old values need not stay in registers.
 #define FMHA_ISSUE(FORM, ...) \
@@ -78,12 +78,12 @@ inline constexpr uint32_t kTileLayout = 0x40000040;
 #define FMHA_DEFINE_WGMMA(N, ...) \
   template <Element Type, bool Fresh, bool TransposeA, bool TransposeB> \
   FMHA_DEVICE void wgmma(Accumulator<N>& d, uint32_t a, uint32_t b, bool add) { \
-    static_assert(!is_narrow(Type) || !(TransposeA || TransposeB)); \
+    static_assert(!is_fp8(Type) || !(TransposeA || TransposeB)); \
     FMHA_ISSUE(FMHA_FROM_SHARED, N, __VA_ARGS__) \
   } \
   template <Element Type, bool Fresh, bool TransposeB, uint32_t Layout = kTileLayout> \
   FMHA_DEVICE void wgmma(Accumulator<N>& d, const uint32_t* a, uint32_t b, bool add) { \
-    static_assert(!is_narrow(Type) || !TransposeB); \
+    static_assert(!is_fp8(Type) || !TransposeB); \
     FMHA_ISSUE(FMHA_FROM_REGISTERS, N, __VA_ARGS__) \
   }
 

@@ -1,19 +1,19 @@
-// The 8-bit wgmma cannot sum over a tile's rows, as the gradients' products do. So backward gives
+// The fp8 wgmma cannot sum over a tile's rows, as the gradients' products do. So backward gives
 // those bf16 copies of Q, dO and K, which are exact, and keeps P and dS in bf16.
 #pragma once
 
 #include "fmha/backend.h"
 #include "hopper/own_rows.cuh"
 #include "hopper/statistics.cuh"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 
 namespace fmha::kernels::hopper {
 
 template <Element Type>
-inline constexpr Element kWideType = is_narrow(Type) ? Element::kBf16 : Type;
+inline constexpr Element kWideType = is_fp8(Type) ? Element::kBf16 : Type;
 
 template <Element Type, int Dim>
-inline constexpr int kStoredColumns = is_narrow(Type) ? Dim / 2 : Dim;
+inline constexpr int kStoredColumns = is_fp8(Type) ? Dim / 2 : Dim;
 
 // All the room that a tile takes, for results to leave through.
 template <int Rows, int Columns>
@@ -36,7 +36,7 @@ struct Factors {
 
  private:
   FMHA_DEVICE float of(fmha_scale which) const {
-    return is_narrow(Type) ? __ldg(params.input_scales + which) : 1;
+    return is_fp8(Type) ? __ldg(params.input_scales + which) : 1;
   }
   FMHA_DEVICE float ds() const {
     return params.gradient_scale * of(FMHA_SCALE_V) * of(FMHA_SCALE_DO);
@@ -90,20 +90,20 @@ FMHA_DEVICE float2 row_products(const OwnRows<Piece, Count>& left,
   return lane < 16 ? float2{sums[0], sums[2]} : float2{sums[1], sums[3]};
 }
 
-// measure_rows for 8-bit inputs. It also writes the rows' copies, if they belong to a record.
+// measure_rows for fp8 inputs. It also writes the rows' copies, if they belong to a record.
 template <Element Type, auto Tile>
 FMHA_DEVICE RowStatistics measure_and_widen_rows(const BackwardParams& params, const Work& work,
                                                  int row) {
   constexpr int kValuePanels = Tile.value_dim / kPanelColumns;
-  const bool narrow_o = params.narrow_o != 0;
+  const bool fp8_o = params.fp8_o != 0;
   OwnRows<Codes, Tile.head_dim / kPanelColumns> q;
   OwnRows<Codes, kValuePanels> d_o_codes;
   OwnRows<Codes, kValuePanels> o_codes;
   OwnRows<Piece, kValuePanels> o;
   q.read(queries_of(params.q_rows, params.head_dim, work), row);
   d_o_codes.read(queries_of(params.d_o_rows, params.value_dim, work), row);
-  o_codes.read(queries_of(params.o_rows, narrow_o ? params.value_dim : 0, work), row);
-  o.read(queries_of(params.o_rows, narrow_o ? 0 : 2 * params.value_dim, work), row);
+  o_codes.read(queries_of(params.o_rows, fp8_o ? params.value_dim : 0, work), row);
+  o.read(queries_of(params.o_rows, fp8_o ? 0 : 2 * params.value_dim, work), row);
   float lse[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -120,7 +120,7 @@ FMHA_DEVICE RowStatistics measure_and_widen_rows(const BackwardParams& params, c
     d_o.write(base, WideRows<Tile>{0}.d_o().from_row(row % Tile.rows));
     widen_rows<Type>(q).write(base, WideRows<Tile>{0}.q().from_row(row % Tile.rows));
   }
-  if (narrow_o) o = widen_rows<Type>(o_codes);
+  if (fp8_o) o = widen_rows<Type>(o_codes);
   const float2 products = row_products(o, d_o);
   const auto offset_of = [](float natural) {
     const float offset = -natural * kLog2E;
@@ -132,7 +132,7 @@ FMHA_DEVICE RowStatistics measure_and_widen_rows(const BackwardParams& params, c
 // For inputs of any type: all that is done for a warp's 16 rows before tiles of keys take them.
 template <Element Type, auto Tile>
 FMHA_DEVICE RowStatistics prepare_rows(const BackwardParams& params, const Work& work, int row) {
-  if constexpr (is_narrow(Type)) {
+  if constexpr (is_fp8(Type)) {
     return measure_and_widen_rows<Type, Tile>(params, work, row);
   } else {
     return measure_rows<Type, Tile>(params, work, row);

@@ -19,7 +19,7 @@ inline constexpr int kTwoPassQueries = 2 * kGroupRows;
 inline constexpr int kTwoPassBox = 64;  // rows of one copy
 
 // Of a tile of the second pass.
-FMHA_HOST_DEVICE constexpr int two_pass_keys(bool narrow) { return (narrow ? 2 : 1) * kGroupRows; }
+FMHA_HOST_DEVICE constexpr int two_pass_keys(bool fp8) { return (fp8 ? 2 : 1) * kGroupRows; }
 
 // In the order in which they depend on each other.
 enum class Job : int {  // NOLINT(performance-enum-size): read as a word
@@ -75,12 +75,12 @@ struct alignas(16) Work {
   int head;     // for kKeys, the first of the query heads that it takes in turn at each block
   int start;    // the tile's first query or key
   int block;    // of the first step
-  int skipped;  // heads at that block that belong to another part
+  int skipped;  // heads at that block that belong to another split
 
   int steps;
-  int part;  // of the tile, where several blocks share it
-  int parts;
-  int partial;  // where the tile's first part leaves its sums
+  int split;  // of the tile, where several blocks share it
+  int splits;
+  int partial;  // where the tile's first split leaves its sums
 
   // In backward's workspace, for the first block of rows of `head`. In the fp8 forward's, the slab
   // of key 0.

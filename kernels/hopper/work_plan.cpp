@@ -49,7 +49,7 @@ struct Distances {
 }  // namespace
 
 WorkPlan::WorkPlan(const Tilings& tilings, const fmha_problem& problem, const Gpu& gpu, int warps,
-                   int part_bytes, Workspace& workspace, int64_t least_sum_bytes)
+                   int partial_bytes, Workspace& workspace, int64_t least_sum_bytes)
     : scheduler_(Bounds(problem), gpu) {
   const Bounds& bounds = scheduler_.bounds();
   const bool one_pass = tilings.design == Design::kOnePass;
@@ -107,7 +107,7 @@ WorkPlan::WorkPlan(const Tilings& tilings, const fmha_problem& problem, const Gp
   list_.share_ring = Divisor(std::max(share_ring, 1));
   list_.side_partials = side.partials;
   const int partials = side.partials + tiles.partials + share_ring * list_.shares;
-  partials_ = workspace.reserve(static_cast<uint64_t>(partials) * part_bytes);
+  partials_ = workspace.reserve(static_cast<uint64_t>(partials) * partial_bytes);
 
   const int gates = tilings.design == Design::kForward
                         ? 0

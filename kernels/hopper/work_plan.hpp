@@ -29,9 +29,9 @@ class WorkPlan {
   // A smaller ring of dQ's sums would save memory that nobody misses.
   static constexpr int64_t kLeastSumBytes = 160 << 20;
 
-  // A block has `warps` that multiply, and leaves `part_bytes` for a split.
+  // A block has `warps` that multiply, and leaves `partial_bytes` for a split.
   WorkPlan(const Tilings& tilings, const fmha_problem& problem, const Gpu& gpu, int warps,
-           int part_bytes, Workspace& workspace, int64_t least_sum_bytes = kLeastSumBytes);
+           int partial_bytes, Workspace& workspace, int64_t least_sum_bytes = kLeastSumBytes);
 
   // The most that any lengths need: positions of kSide, records, and the ring of sums.
   int side_positions() const { return side_positions_; }

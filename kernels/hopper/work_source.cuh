@@ -41,7 +41,8 @@ class WorkSource {
     int tickets = main.positions;
     if constexpr (Kind == Design::kTwoPass) tickets += side_count();
     if constexpr (Kind == Design::kOnePass) {
-      tickets = tickets + smaller(lead(list), side_count()) + side_count() - trailing(list, side_count());
+      tickets =
+          tickets + smaller(lead(list), side_count()) + side_count() - trailing(list, side_count());
     }
     tickets_ = tickets;
   }
@@ -103,8 +104,11 @@ class WorkSource {
     work.job = job;
     // Asking early hides the making of the next work. Asking late keeps the last waves even.
     constexpr int kEarly = Kind == Design::kTwoPass ? 6 : 2;
-    const bool is_late = which == kMain && position + kLateWaves * list.schedules[kMain].tiling.workers >= counts_.main;
-    work.asks_at = is_late || tickets_ <= kLateWaves * list.schedules[kMain].tiling.workers ? 1 : kEarly;
+    const bool is_late =
+        which == kMain &&
+        position + kLateWaves * list.schedules[kMain].tiling.workers >= counts_.main;
+    work.asks_at =
+        is_late || tickets_ <= kLateWaves * list.schedules[kMain].tiling.workers ? 1 : kEarly;
     return place(list, which, position, work);
   }
 
@@ -113,7 +117,6 @@ class WorkSource {
     if constexpr (Kind == Design::kFp8Forward) link_strips(list, work);
     if constexpr (kBackward) link_records(list, work);
   }
-
 
  private:
   static FMHA_DEVICE void forget_registers() { asm volatile("" ::: "memory"); }
@@ -172,17 +175,19 @@ class WorkSource {
     work.head = tile.head * (over_keys ? list.swept.value() : 1);
     work.kv_head = work.head / list.group;
     work.start = tile.tile * own.tiling.size;
-    work.part = tile.split;
+    work.split = tile.split;
     work.partial = tile.partial + (Kind == Design::kTwoPass && over_keys ? list.side_partials : 0);
     forget_registers();
 
     const Band& band = segment.sequence.band;
-    const Blocks blocks = kBackward ? own.tiling.blocks(band, tile.tile) : band.touched(work.start, own.tiling.size, own.tiling.block);
-    const schedule::StepRange steps(tile, segment.splits, blocks.count() * (over_keys ? list.swept.value() : 1));
+    const Blocks blocks = kBackward ? own.tiling.blocks(band, tile.tile)
+                                    : band.touched(work.start, own.tiling.size, own.tiling.block);
+    const schedule::StepRange steps(tile, segment.splits,
+                                    blocks.count() * (over_keys ? list.swept.value() : 1));
     if (tile.split >= steps.splits) return false;
     work.steps = steps.count;
     if (steps.count < work.asks_at) work.asks_at = static_cast<int8_t>(steps.count);
-    work.parts = steps.splits;
+    work.splits = steps.splits;
     work.block = over_keys ? blocks.end - 1 - steps.first / list.swept : blocks.first + steps.first;
     if constexpr (kBackward) work.skipped = over_keys ? steps.first % list.swept : 0;
     if constexpr (kSchedules > 1) {
@@ -200,7 +205,8 @@ class WorkSource {
       work.steps = smaller(work.records - work.block, kEndRecords);
     }
     if constexpr (Kind == Design::kOnePass) {
-      work.sums = first_tile(kSide, work, list.schedules[kSide].tiling.heads, work.head) % list.sum_ring * kEndRecords;
+      work.sums = first_tile(kSide, work, list.schedules[kSide].tiling.heads, work.head) %
+                  list.sum_ring * kEndRecords;
     }
     const schedule::Sequence& sequence = segment.sequence;
     const auto span = [&](int first, int count) {
@@ -231,8 +237,7 @@ class WorkSource {
 
   FMHA_DEVICE void link_records(const WorkList& list, Work& work) {
     const schedule::Tiling& side = list.schedules[kSide].tiling;
-    work.record = first_tile(kSide, work, side.heads, 0) *
-                      ceil_div(side.size, list.record_rows) +
+    work.record = first_tile(kSide, work, side.heads, 0) * ceil_div(side.size, list.record_rows) +
                   work.head * work.records;
     work.gate = gate.index = (work.sequence * side.heads + work.head) / list.swept;
     const int of_side = segments_[kSide].tiles * list.swept.value() * kTileWeight;
@@ -278,8 +283,8 @@ class WorkSource {
         first_tile(kMain, work, kv_heads, work.kv_head) +
         static_cast<int>(static_cast<unsigned>(work.start) / list.schedules[kMain].tiling.size);
     const int ring = list.share_ring.value();
-    work.parts = list.shares;
-    work.part = work.head % list.group / list.swept;
+    work.splits = list.shares;
+    work.split = work.head % list.group / list.swept;
     work.partial = list.side_partials + own % list.share_ring * list.shares;
     reuse = {list.share_counters + own - ring, own >= ring ? kBackwardWarps * kTileWeight : 0,
              (kBackwardWarps + list.shares) * kTileWeight};
@@ -288,7 +293,7 @@ class WorkSource {
 
   schedule::Segment segments_[kSchedules];
   struct {
-    int main, side;  // positions
+    int main, side;   // positions
     int tiles, span;  // of kMain
   } counts_;
   Run runs_[kRuns];

@@ -178,16 +178,16 @@ class PortableBackward {
       bits().draw(coordinates_of(place_, {step.head, row, key}));
     FMHA_UNROLL
     for (int strip = 0; strip < Scores::kStrips; ++strip) {
-      const auto weights =
+      const auto probs =
           differentiate(scores.strips[strip], dp.strips[strip], statistics.strips[strip], step.head,
                         strip, row + 16 * strip, key);
-      write_strip(window(p(), part.row, part.column), 16 * strip, weights);
+      write_strip(window(p(), part.row, part.column), 16 * strip, probs);
       write_strip(window(ds(), part.row, part.column), 16 * strip,
                   round_to<Type>(dp.strips[strip]));
     }
   }
 
-  // Gives the kept weights of a strip that starts at (row, key), and turns its dP into dS.
+  // Gives the kept probabilities of a strip that starts at (row, key), and turns its dP into dS.
   FMHA_DEVICE auto differentiate(Strip& scores, Strip& dp, const Statistics (&statistics)[kHalves],
                                  int head, int strip, int row, int key) const {
     const Band& band = place_.sequence.band;
@@ -213,13 +213,13 @@ class PortableBackward {
       scores[i] = fast_exp2(fused(scores[i], scorer().to_log2(), -own[0]));
       dp[i] = scores[i] * (dp[i] - own[1]);
     }
-    auto weights = round_to<Type>(scores);
-    if (dropout) bits().clear(strip, weights);
+    auto probs = round_to<Type>(scores);
+    if (dropout) bits().clear(strip, probs);
     if (kGeneral && params_.dbias.data != nullptr) {
       store_entries<Type>(params_.dbias, where, band.columns, dp);
     }
     scorer().chain(derivative, dp);
-    return weights;
+    return probs;
   }
 
   FMHA_DEVICE void renormalise_far_rows(Strip& scores, const Statistics (&statistics)[kHalves],

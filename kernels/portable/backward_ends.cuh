@@ -148,7 +148,7 @@ class PortableEnds {
   }
 
   // A warp takes 16 rows. One that is past the end or sees no key gets +inf, which makes all its
-  // weights 0.
+  // probabilities 0.
   static FMHA_DEVICE void write_lse(const BackwardParams& params, const Place& place,
                                     Statistics* target) {
     const Sources inputs{params};

@@ -9,7 +9,7 @@ extern const Family kForwardFamily;
 extern const Family kTmaForwardFamily;
 extern const Family kBackwardFamily;
 
-// The copy engine would bring in the NaN that may lie past a sequence.
+// TMA would bring in the NaN that may lie past a sequence.
 constexpr uint32_t features_of(Element type, const Tile& tile) {
   constexpr uint32_t kPlain = FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_DETERMINISTIC;
   constexpr uint32_t kGeneral = kPlain | kVariantFeatures | FMHA_FEATURE_V_COLUMNS |

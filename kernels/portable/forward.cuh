@@ -11,7 +11,7 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-template <Element Type, Tile Shape, class Feed>
+template <Element Type, Tile Shape, class Pipeline>
 class PortableForward {
   static constexpr int kDim = Shape.head_dim;
   static constexpr int kKeys = Shape.keys;
@@ -25,12 +25,13 @@ class PortableForward {
   using Bits = SharedDropMask<kWarpRows, kKeys>;
 
  public:
-  using Arguments = typename Feed::Arguments;
+  using Arguments = typename Pipeline::Arguments;
   static constexpr int kThreads = Shape.warps * kLanes;
-  static constexpr int kSharedBytes = Feed::kBytes + (kGeneral ? Shape.warps * Bits::kBytes : 0);
+  static constexpr int kSharedBytes =
+      Pipeline::kBytes + (kGeneral ? Shape.warps * Bits::kBytes : 0);
 
   static FMHA_DEVICE void run(const Arguments& params) {
-    Feed::warm_up(params);
+    Pipeline::warm_up(params);
     for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
       PortableForward tile(params);
       tile.attend(Place(params, params.row_grid, position));
@@ -52,35 +53,35 @@ class PortableForward {
     return place.tile * Shape.rows + warp_ * kWarpRows;
   }
 
-  FMHA_DEVICE auto own_rows() const { return window(Feed::queries(), warp_ * kWarpRows, 0); }
+  FMHA_DEVICE auto own_rows() const { return window(Pipeline::queries(), warp_ * kWarpRows, 0); }
 
   FMHA_DEVICE void attend(const Place& place) {
     const Band& band = place.sequence.band;
     const Blocks blocks = band.reached(place.tile * Shape.rows, Shape.rows, kKeys);
     if (blocks.first < blocks.end) {
-      const Feed feed(params_, place, blocks);
+      const Pipeline pipeline(params_, place, blocks);
       const Blocks unmasked = band.interior(first_row(place), kWarpRows, kKeys);
       [[maybe_unused]] Fragment<larger(kHeld, 16)> held[kStrips];
       for (int block = blocks.first; block < blocks.end; ++block) {
         Sums<kWarpRows, kKeys> scores;
         const auto queries = own_rows();
-        const auto keys = window(feed.keys(block), 0, 0);
+        const auto keys = window(pipeline.keys(block), 0, 0);
         if constexpr (kHeld > 0) {
           if (block == blocks.first) read_strips(held, queries);
           add_product<Type, Sum::kOverColumns>(scores, held, keys);
         }
         add_product<Type, kDim, Sum::kOverColumns, Sum::kOverColumns, kHeld>(scores, queries, keys);
-        const auto values = window(feed.values(block), 0, 0);
-        Fragment<kKeys> weights[kStrips];
+        const auto values = window(pipeline.values(block), 0, 0);
+        Fragment<kKeys> probs[kStrips];
         weigh(place, scores, block * kKeys, !unmasked.contains(block), block == blocks.first,
-              weights);
-        add_product<Type>(output_, weights, values);
+              probs);
+        add_product<Type>(output_, probs, values);
       }
     }
   }
 
   FMHA_DEVICE void weigh(const Place& place, Sums<kWarpRows, kKeys>& scores, int key, bool masked,
-                         bool first, Fragment<kKeys> (&weights)[kStrips]) {
+                         bool first, Fragment<kKeys> (&probs)[kStrips]) {
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       Accumulator<kKeys>& own = scores.strips[strip];
@@ -88,28 +89,28 @@ class PortableForward {
       adjust_scores<Type, Shape>(params_, inputs().product_unit(), own,
                                  coordinates_of(place, {place.head, row, key}));
       if (masked) hide(own, place.sequence.band, afresh(row), key, -kInfinity);
-      if (first || !softmax_[strip].try_absorb(own, weights[strip])) {
-        softmax_[strip].absorb_raising(own, weights[strip], output_.strips[strip]);
+      if (first || !softmax_[strip].try_absorb(own, probs[strip])) {
+        softmax_[strip].absorb_raising(own, probs[strip], output_.strips[strip]);
       }
     }
     if (kGeneral && params_.dropout.is_on()) {
-      const Bits bits(params_.dropout, shared_base() + Feed::kBytes + warp_ * Bits::kBytes);
+      const Bits bits(params_.dropout, shared_base() + Pipeline::kBytes + warp_ * Bits::kBytes);
       bits.draw(coordinates_of(place, {place.head, first_row(place), key}));
       FMHA_UNROLL
-      for (int strip = 0; strip < kStrips; ++strip) bits.clear(strip, weights[strip]);
+      for (int strip = 0; strip < kStrips; ++strip) bits.clear(strip, probs[strip]);
     }
   }
 
   // A 16-bit O leaves through the place of Q, where a warp has read only its own rows.
   FMHA_DEVICE void finish(const Place& place) {
-    const bool narrow = kWidens && is_narrow(params_.output_type);
+    const bool fp8 = kWidens && is_fp8(params_.output_type);
     const float factor = (kGeneral ? params_.dropout.rescale : 1) *
                          (inputs().scale(FMHA_SCALE_V) / inputs().scale(FMHA_SCALE_O));
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       Lse lse[kHalves];
       softmax_[strip].finish(output_.strips[strip], lse);
-      if (!narrow) {
+      if (!fp8) {
         write_strip(own_rows(), 16 * strip, round_to<Type>(output_.strips[strip], factor));
       } else if constexpr (kWidens) {
         store_codes(place.queries(inputs().o(), place.head, params_.value_dim)
@@ -124,11 +125,11 @@ class PortableForward {
         }
       }
     }
-    if (narrow) return;
+    if (fp8) return;
     sync_block();
     store<kThreads>(
         place.queries(params_.o, place.head, params_.value_dim).from(place.tile * Shape.rows),
-        Feed::queries());
+        Pipeline::queries());
   }
 
   const Arguments& params_;

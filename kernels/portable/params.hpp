@@ -19,12 +19,12 @@ struct Tile {
   int resident = 1;     // blocks that an SM's registers must hold
   int stages = 1;       // forward: of K and V; backward: of Q and dO, 1 or 2
   int general = 0;      // 1 takes every feature, by run-time branches
-  int tma = 0;          // 1 loads by the copy engine; forward only
+  int tma = 0;          // 1 loads by TMA; forward only
   int synchronous = 0;  // 1 loads nothing ahead of a single stage; forward only
   int held = 0;         // columns of Q that stay in registers; forward only
 };
 
-// Whether an instance also takes 8-bit inputs, which bf16 holds exactly.
+// Whether an instance also takes fp8 inputs, which bf16 holds exactly.
 FMHA_HOST_DEVICE constexpr bool widens(Element type, Tile tile) {
   return type == Element::kBf16 && tile.general != 0;
 }
@@ -34,7 +34,7 @@ FMHA_HOST_DEVICE constexpr uint32_t score_changes_of(Tile tile) {
   return tile.general != 0 ? kScoreChanges : 0;
 }
 
-// Strides count elements, which are bytes in a tensor of an 8-bit type.
+// Strides count elements, which are bytes in a tensor of an fp8 type.
 struct Tensor {
   uint16_t* data;
   int64_t batch, head, row, column;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "sm90/params.hpp"
 #include "portable/params.hpp"
+#include "sm90/params.hpp"
 
 namespace fmha::kernels::portable {
 

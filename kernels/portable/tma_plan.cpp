@@ -1,7 +1,7 @@
-#include "sm90/tensor_map.hpp"
 #include "portable/families.hpp"
 #include "portable/setup.hpp"
 #include "portable/tma_params.hpp"
+#include "sm90/tensor_map.hpp"
 
 namespace fmha::kernels::portable {
 namespace {

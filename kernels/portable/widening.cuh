@@ -1,4 +1,4 @@
-// What an instance that also takes 8-bit inputs does differently. It widens them to bf16 on their
+// What an instance that also takes fp8 inputs does differently. It widens them to bf16 on their
 // way to shared memory, and multiplies the stored values; the scales go on the fp32 sums.
 #pragma once
 
@@ -7,7 +7,7 @@
 #include "common/fragment.cuh"
 #include "fmha/backend.h"
 #include "portable/copy.cuh"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -49,13 +49,13 @@ FMHA_DEVICE Piece read_piece(const Rows& rows, int column) {
 }
 
 FMHA_DEVICE Piece read_piece(const AnyRows& rows, int column) {
-  if (!is_narrow(rows.type)) return read_piece(rows.wide(), column);
+  if (!is_fp8(rows.type)) return read_piece(rows.wide(), column);
   return widen(rows.type, *reinterpret_cast<const Codes*>(rows.data + column));
 }
 
 template <int Threads, int TileRows, int Columns>
 FMHA_DEVICE void start_load(SharedTile<TileRows, Columns> tile, const AnyRows& rows) {
-  if (!is_narrow(rows.type)) {
+  if (!is_fp8(rows.type)) {
     start_load<Threads>(tile, rows.wide());
     return;
   }
@@ -85,12 +85,12 @@ FMHA_DEVICE void start_value_load(Target tile, const AnyRows& rows, int64_t colu
   }
   fill_by_columns<Threads>(tile, rows.count, rows.columns, [&](int row, int column) {
     const AnyRows value = rows.at(row * rows.stride + column * column_stride);
-    return is_narrow(rows.type) ? static_cast<uint16_t>(widen_pair(rows.type, *value.data))
-                                : *value.wide().data;
+    return is_fp8(rows.type) ? static_cast<uint16_t>(widen_pair(rows.type, *value.data))
+                             : *value.wide().data;
   });
 }
 
-// Rounds the warp's 16 rows, times `factor`, to the 8-bit type of `rows`, and stores them there.
+// Rounds the warp's 16 rows, times `factor`, to the fp8 type of `rows`, and stores them there.
 template <int Columns>
 FMHA_DEVICE void store_codes(const AnyRows& rows, const Accumulator<Columns>& strip, float factor) {
   FMHA_UNROLL

@@ -10,7 +10,7 @@ struct Demands {
   unsigned features = 0;
   int threads[kLaunches] = {};
   int shared_bytes[kLaunches] = {};
-  int part_bytes = 0;
+  int partial_bytes = 0;
 };
 
 template <class Compiled>
@@ -18,7 +18,7 @@ constexpr Demands demands_of(const Compiled& one) {
   return {.features = one.features,
           .threads = {one.main.threads, one.before.threads, one.after.threads},
           .shared_bytes = {one.main.shared_bytes, one.before.shared_bytes, one.after.shared_bytes},
-          .part_bytes = one.part_bytes};
+          .partial_bytes = one.partial_bytes};
 }
 
 }  // namespace fmha::kernels

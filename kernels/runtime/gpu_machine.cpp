@@ -45,7 +45,8 @@ Device query(int device) {
   hipDeviceProp_t properties{};
   check<backends::Unavailable>(hipGetDeviceProperties(&properties, device), "no usable GPU");
   const char* name = properties.gcnArchName;  // such as gfx90a:sramecc+:xnack-
-  return {std::string(name, std::strcspn(name, ":")), properties.multiProcessorCount, properties.warpSize, false};
+  return {std::string(name, std::strcspn(name, ":")), properties.multiProcessorCount,
+          properties.warpSize, false};
 }
 
 hipFunction_t handle_of(const Kernel& kernel) {

@@ -43,7 +43,7 @@ struct Instance : Description {
   Kernel main;
   Kernel before = {};  // other launches of the same call, where the family has them
   Kernel after = {};
-  int part_bytes = 0;  // of workspace, for each part of a tile that several blocks share
+  int partial_bytes = 0;  // of workspace, for each split of a tile that several blocks share
 
   // Of one that is compiled at first use. Until then each kernel's `function` is its name.
   const char* source = nullptr;

@@ -10,7 +10,7 @@ using backends::Unsupported;
 
 struct Buffers : fmha_buffers {
   const int32_t* batches = nullptr;  // of sequences that the caller listed on the host
-  bool follows_mover = false;  // which lets the next kernel start once the lengths are final
+  bool follows_mover = false;        // which lets the next kernel start once the lengths are final
 };
 
 // One kernel made ready for one problem. It owns no device memory, and a run changes nothing in it.

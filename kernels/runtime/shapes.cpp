@@ -11,7 +11,7 @@ namespace fmha::kernels {
 namespace {
 
 bool has_rows_aligned_to(const TensorShape& shape, int elements) {
-  // The copy engine's strides are below 2^40 bytes.
+  // TMA's strides are below 2^40 bytes.
   const auto fits = [&](int64_t stride) {
     return stride >= 0 && stride % elements == 0 && stride < int64_t{1} << 39;
   };

@@ -23,7 +23,7 @@ inline fmha_strides dense(int64_t heads, int64_t rows, int64_t columns) {
   return {heads * rows * columns, rows * columns, columns, 1};
 }
 
-// Whether 16-byte copies and the copy engine can take it.
+// Whether 16-byte copies and TMA can take it.
 bool is_copyable(const TensorShape& shape);
 
 // Throws Unsupported unless copies of 8 elements can.

@@ -115,7 +115,8 @@ class Balancer {
     if (full > 2 || profile_.longest == profile_.shortest) {
       // Unequal tiles take the workers out of step, and then there is no last wave.
       const float in_waves = static_cast<float>(full) * mean_ + wave_time(rest, up(profile_.mean));
-      const float drift = smaller((1 - shortest / longest_) * __builtin_sqrtf(static_cast<float>(full)), 1.0F);
+      const float drift =
+          smaller((1 - shortest / longest_) * __builtin_sqrtf(static_cast<float>(full)), 1.0F);
       return in_waves + drift * (even_ + shortest / 2 - in_waves);
     }
     // Waves of falling length run back and forth over the workers, so every second one levels them.
@@ -139,8 +140,9 @@ class Balancer {
 
   // With `busy` workers. Fewer than all have more of the memory's rate each.
   FMHA_HOST_DEVICE float wave_time(float busy, int steps) const {
-    return costs_.tile +
-           static_cast<float>(steps) * larger(costs_.step * busy / workers_, 2 * busy > workers_ ? costs_.paired_step : costs_.lone_step);
+    return costs_.tile + static_cast<float>(steps) *
+                             larger(costs_.step * busy / workers_,
+                                    2 * busy > workers_ ? costs_.paired_step : costs_.lone_step);
   }
 
   // So many that the work from their longest tile on keeps all other workers busy while it runs.
@@ -203,7 +205,8 @@ class Balancer {
       const int each = ceil_div(steps, ways);
       const float pieces = late * static_cast<float>(ways);
       const auto waves = static_cast<float>(larger(up(pieces / workers_) - 1, 0));
-      consider(ways, each, waves * (cost_of(each) + costs_.split) + wave_time(pieces - waves * workers_, each));
+      consider(ways, each,
+               waves * (cost_of(each) + costs_.split) + wave_time(pieces - waves * workers_, each));
     }
 
     // Or the workers that equal splits leave idle each take several short last splits. Those
@@ -211,7 +214,8 @@ class Balancer {
     const int long_ways = down(workers_ / late);
     const float idle = workers_ - late * static_cast<float>(long_ways);
     if (tiling_.equal_splits || long_ways < 1 || long_ways >= most || kMostTurns * idle < late ||
- late > static_cast<float>(count_) - first + 0.5F) return best;
+        late > static_cast<float>(count_) - first + 0.5F)
+      return best;
     const auto turns = static_cast<float>(up(late / idle));
     const int each = up((turns * static_cast<float>(steps) + (turns - 1) * start / costs_.step) /
                         (turns * static_cast<float>(long_ways) + 1));
@@ -225,7 +229,8 @@ class Balancer {
     // last tiles catch up by themselves.
     const bool starts_late = load_.tiles_before >= workers_ && costs_.lone_step == costs_.step;
     const float left = even_ - (starts_late ? load_.before / workers_ : 0);
-    // Splits that wait for a second wave end late, unless they are short. This long, they all fit one.
+    // Splits that wait for a second wave end late, unless they are short. This long, they all fit
+    // one.
     const bool one_wave = tiling_.equal_splits && 2 * load_.tiles <= workers_;
     const float grain = one_wave ? workers_ / (workers_ - load_.tiles) : tiling_.grain;
     const float room = (left * grain + costs_.split - costs_.tile) / costs_.step;
@@ -243,7 +248,8 @@ class Balancer {
     }
     const float added = static_cast<float>(count * (ways - 1)) *
                         (costs_.tile + 2 * costs_.split + costs_.combine) / workers_;
-    const float time = larger(cost_of(each) + costs_.split, left * grain + added) + combine_time(ways);
+    const float time =
+        larger(cost_of(each) + costs_.split, left * grain + added) + combine_time(ways);
     return {{0, count, ways, each}, longest_ - time};
   }
 

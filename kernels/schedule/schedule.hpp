@@ -141,8 +141,7 @@ struct StepRange {
   int count;
   int splits = 1;
 
-  FMHA_HOST_DEVICE StepRange(const WorkTile& work, const Splits& cut, int steps)
-      : count(steps) {
+  FMHA_HOST_DEVICE StepRange(const WorkTile& work, const Splits& cut, int steps) : count(steps) {
     if (work.splits == 1) return;
     splits = smaller(work.splits, static_cast<int>((steps + cut.steps - 1U) / cut.steps));
     first = work.split * cut.steps;

@@ -12,7 +12,7 @@ namespace {
 constexpr int kSamples = 9;
 
 Estimate arrange_uniform(const Tiling& tiling, const Band& band, int sequences, int sharers,
-                      Segment& segment) {
+                         Segment& segment) {
   const Profile profile = Profile::of<kSamples>(tiling, band);
   const int heads = sequences * tiling.heads;
   const float tiles = static_cast<float>(heads) * static_cast<float>(profile.tiles);
@@ -20,7 +20,8 @@ Estimate arrange_uniform(const Tiling& tiling, const Band& band, int sequences, 
   const Balancer balancer(tiling, profile, heads, {0, tiles * mean, 0, tiles, mean});
   segment = {};
   segment.sequence.band = band;
-  return {balancer.unsplit_time() - balancer.arrange(segment, tiling.team * sharers), tiles * mean / static_cast<float>(tiling.workers), segment.splits.ways};
+  return {balancer.unsplit_time() - balancer.arrange(segment, tiling.team * sharers),
+          tiles * mean / static_cast<float>(tiling.workers), segment.splits.ways};
 }
 
 void check_positions(int64_t tiles, const Tiling& tiling) {
@@ -57,7 +58,10 @@ Estimate estimate(const Tiling& tiling, const Bounds& bounds) {
 }
 
 Scheduler::Scheduler(const Bounds& bounds, const Gpu& gpu, bool by_bounds)
-    : bounds_(bounds), machine_(*gpu.machine), lanes_(gpu.lanes), has_table_(bounds.ragged && !by_bounds) {
+    : bounds_(bounds),
+      machine_(*gpu.machine),
+      lanes_(gpu.lanes),
+      has_table_(bounds.ragged && !by_bounds) {
   if (has_table_) machine_.load(*machine_.common().table_maker);
 }
 
@@ -97,7 +101,12 @@ void Scheduler::run(const Buffers& buffers, std::initializer_list<Schedule*> sch
   if (!has_table_) return;
   Kernel maker = *machine_.common().table_maker;
   maker.threads = std::min(ceil_div(bounds_.sequences, lanes_) * lanes_, maker.threads);
-  TableParams params{bounds_.lengths_in(buffers), {}, key_starts, key_counts, maker.threads, (*schedules.begin())->tiling.equal_splits ? KNOB("D_ROWS", 1) : 1};
+  TableParams params{bounds_.lengths_in(buffers),
+                     {},
+                     key_starts,
+                     key_counts,
+                     maker.threads,
+                     (*schedules.begin())->tiling.equal_splits ? KNOB("D_ROWS", 1) : 1};
   for (int i = 0; i < count_; ++i) {
     Schedule& schedule = *schedules.begin()[i];
     schedule.totals = places_[i].totals.in(buffers);
@@ -105,7 +114,8 @@ void Scheduler::run(const Buffers& buffers, std::initializer_list<Schedule*> sch
     schedule.owners = places_[i].owners.in(buffers);
     params.tables[i] = {schedule.tiling, schedule.totals, schedule.segments, schedule.owners};
   }
-  machine_.launch(maker, count_, &params, stream, buffers.follows_mover ? Start::kEarly : Start::kAfter);
+  machine_.launch(maker, count_, &params, stream,
+                  buffers.follows_mover ? Start::kEarly : Start::kAfter);
 }
 
 void Scheduler::launch(const Kernel& kernel, int blocks, const void* params, void* stream) const {

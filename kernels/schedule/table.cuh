@@ -3,7 +3,7 @@
 
 #include "schedule/balance.hpp"
 #include "schedule/params.hpp"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -49,19 +49,23 @@ class TableMaker {
     const int count = smaller(params_.lengths.count - first, kThreads);
     schedule::Segment segment{};
     const bool exists = own_ < count;
-    segment.sequence = longest_first(exists ? params_.lengths.at(first + own_) : schedule::Sequence{}, count);
+    segment.sequence =
+        longest_first(exists ? params_.lengths.at(first + own_) : schedule::Sequence{}, count);
 
     auto profile = schedule::Profile::of<3>(tiling, segment.sequence.band);
     const auto tiles = static_cast<float>(profile.tiles * tiling.heads);
     const float mean = profile.tiles > 0 ? profile.mean_cost(tiling.costs) : 0;
     const Band& band = segment.sequence.band;
-    const Sums sums = scan<5>({{float_bits(tiles * mean), float_bits(tiles), float_bits(mean), static_cast<uint32_t>(band.rows), static_cast<uint32_t>(band.columns)}},
-                              [](int i, uint32_t a, uint32_t b) {
-      return i < 2 ? float_bits(real(a) + real(b)) : (i == 2 ? larger(a, b) : add_rows(a, b));
-    });
+    const Sums sums = scan<5>(
+        {{float_bits(tiles * mean), float_bits(tiles), float_bits(mean),
+          static_cast<uint32_t>(band.rows), static_cast<uint32_t>(band.columns)}},
+        [](int i, uint32_t a, uint32_t b) {
+          return i < 2 ? float_bits(real(a) + real(b)) : (i == 2 ? larger(a, b) : add_rows(a, b));
+        });
     if (!admit(segment.sequence, sums, exists)) profile = {};
     schedule::Balancer(tiling, profile, tiling.heads,
-                       {real(sums.before[0]), real(sums.total[0]), real(sums.before[1]), real(sums.total[1]), real(sums.total[2])})
+                       {real(sums.before[0]), real(sums.total[0]), real(sums.before[1]),
+                        real(sums.total[1]), real(sums.total[2])})
         .arrange(segment, tiling.team);
     place(segment, first + own_);
     if (exists) table_.segments[first + own_] = segment;
@@ -75,8 +79,9 @@ class TableMaker {
     const schedule::Lengths& lengths = params_.lengths;
     const uint32_t first_query = add_rows(queries_, sums.before[3]);
     const uint32_t first_key = add_rows(keys_, sums.before[4]);
-    const bool fits = static_cast<int>(add_rows(first_query, sequence.band.rows)) <= lengths.queries.room &&
-                      static_cast<int>(add_rows(first_key, sequence.band.columns)) <= lengths.keys.room;
+    const bool fits =
+        static_cast<int>(add_rows(first_query, sequence.band.rows)) <= lengths.queries.room &&
+        static_cast<int>(add_rows(first_key, sequence.band.columns)) <= lengths.keys.room;
     if (!fits) sequence.band = {};
     queries_ = add_rows(queries_, sums.total[3]);
     keys_ = add_rows(keys_, sums.total[4]);
@@ -94,7 +99,8 @@ class TableMaker {
   // Ties keep their order, so the table, and with it every result, is the same on each run.
   FMHA_DEVICE schedule::Sequence longest_first(const schedule::Sequence& sequence,
                                                int count) const {
-    const auto size = static_cast<float>(sequence.band.rows) * params_.row_weight + static_cast<float>(sequence.band.columns);
+    const auto size = static_cast<float>(sequence.band.rows) * params_.row_weight +
+                      static_cast<float>(sequence.band.columns);
     const uint32_t key = (float_bits(size) & ~(kThreads - 1U)) | (kThreads - 1U - own_);
     shared_.keys[own_ / 4][own_ % 4] = key;
     sync_block();
@@ -111,7 +117,8 @@ class TableMaker {
     return own_ < count ? shared_.sorted[own_] : sequence;
   }
 
-  // Sets the offsets and the owners. Segments for whose partial results there is no room go without splits.
+  // Sets the offsets and the owners. Segments for whose partial results there is no room go without
+  // splits.
   FMHA_DEVICE void place(schedule::Segment& segment, int index) {
     const schedule::Tiling& tiling = table_.tiling;
     const auto most_partials = static_cast<uint32_t>(tiling.most_partials - totals_.partials);

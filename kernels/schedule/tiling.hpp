@@ -9,13 +9,13 @@ namespace fmha::kernels::schedule {
 
 // Times of one worker, in any one unit.
 struct Costs {
-  float step = 1;       // while all workers are busy
-  float lone_step = 1;  // with the memory to itself
+  float step = 1;         // while all workers are busy
+  float lone_step = 1;    // with the memory to itself
   float paired_step = 1;  // once more than half the workers are busy, and so share SMs
-  float tile = 0;       // beyond its steps
-  float split = 0;      // to leave a split's partial result in the workspace
-  float combine = 0;    // to read one back
-  float arrival = 0;    // once for a tile that has splits
+  float tile = 0;         // beyond its steps
+  float split = 0;        // to leave a split's partial result in the workspace
+  float combine = 0;      // to read one back
+  float arrival = 0;      // once for a tile that has splits
 };
 
 // The heads whose tiles are mingled have no more than this many for each worker, and one head.

@@ -4,27 +4,27 @@
 #include "common/fragment.cuh"
 #include "sm90/params.hpp"
 #include "sm90/sync.cuh"
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 #include "variant/mask.cuh"
 
 namespace fmha::kernels::sm90 {
 
-// Two neighbouring 8-bit values count as one 16-bit column: in tiles, fragments, tensor maps and a
-// product's depth. Byte for byte, the 8-bit wgmma wants its factors where the 16-bit one does. So a
+// Two neighbouring fp8 values count as one 16-bit column: in tiles, fragments, tensor maps and a
+// product's depth. Byte for byte, the fp8 wgmma wants its factors where the 16-bit one does. So a
 // lane holds values 4 t to 4 t + 3 of every 16, where an accumulator has 2 t, 2 t + 1, 2 t + 8 and
 // 2 t + 9, for t = lane % 4.
 template <int Rows, int Columns>
-using NarrowTile = SharedTile<Rows, Columns / 2>;
+using Fp8Tile = SharedTile<Rows, Columns / 2>;
 
 template <int Columns>
-using NarrowFragment = Fragment<Columns / 2>;
+using Fp8Fragment = Fragment<Columns / 2>;
 
-// Rounds to 8 bits, and moves each value to the lane that a NarrowFragment has it in.
+// Rounds to 8 bits, and moves each value to the lane that a Fp8Fragment has it in.
 template <Element Type, int Columns>
-FMHA_DEVICE NarrowFragment<Columns> round_to_codes(const Accumulator<Columns>& source) {
+FMHA_DEVICE Fp8Fragment<Columns> round_to_codes(const Accumulator<Columns>& source) {
   const int lane = fresh_lane();
   const int giver = lane / 4 * 4 + lane % 2 * 2;
-  NarrowFragment<Columns> rounded;
+  Fp8Fragment<Columns> rounded;
 #pragma unroll
   for (int i = 0; i < rounded.kCount; ++i) {
     const float* own = &source.values[i / 2 * 8 + i % 2 * 2];

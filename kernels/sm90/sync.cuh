@@ -76,7 +76,7 @@ struct Barrier {
   }
 };
 
-// Orders this thread's accesses to shared memory before the copy engine's and tensor cores'.
+// Orders this thread's accesses to shared memory before TMA's and tensor cores'.
 FMHA_DEVICE void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -159,7 +159,7 @@ class Ring {
   uint64_t empty_[Slots];
 };
 
-// Orders ordinary accesses to global memory against the copy engine's.
+// Orders ordinary accesses to global memory against TMA's.
 FMHA_DEVICE void fence_global_async_proxy() {
   asm volatile("fence.proxy.async.global;" ::: "memory");
 }

@@ -11,7 +11,7 @@
 namespace fmha::kernels::sm90 {
 namespace {
 
-constexpr int kColumnBytes = 2;                   // so 8-bit values go in pairs
+constexpr int kColumnBytes = 2;                   // so fp8 values go in pairs
 constexpr int64_t kWrapBytes = int64_t{1} << 34;  // times kRaggedRows, this is 2^64
 
 // Asking the runtime for it keeps the driver out of the link.

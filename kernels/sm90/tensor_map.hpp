@@ -1,7 +1,7 @@
 #pragma once
 
-#include "sm90/params.hpp"
 #include "runtime/shapes.hpp"
+#include "sm90/params.hpp"
 
 namespace fmha::kernels::sm90 {
 

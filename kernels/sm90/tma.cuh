@@ -1,4 +1,4 @@
-// The copy engine. A tensor map's box is one panel wide; outside the tensor, loads read zeros and
+// TMA. A tensor map's box is one panel wide; outside the tensor, loads read zeros and
 // stores write nothing. One thread calls each of these.
 #pragma once
 

@@ -9,11 +9,10 @@ inline namespace FMHA_TARGET {
 
 // is_dropped(index) counts as the values of an Accumulator do.
 template <int Keys, class IsDropped>
-FMHA_DEVICE void clear_dropped(Fragment<Keys>& weights, IsDropped is_dropped) {
+FMHA_DEVICE void clear_dropped(Fragment<Keys>& probs, IsDropped is_dropped) {
   FMHA_UNROLL
-  for (int i = 0; i < weights.kCount; ++i) {
-    weights.pairs[i] &=
-        (is_dropped(2 * i) ? 0 : 0xffffU) | (is_dropped(2 * i + 1) ? 0 : 0xffff0000U);
+  for (int i = 0; i < probs.kCount; ++i) {
+    probs.pairs[i] &= (is_dropped(2 * i) ? 0 : 0xffffU) | (is_dropped(2 * i + 1) ? 0 : 0xffff0000U);
   }
 }
 
@@ -49,8 +48,8 @@ class SharedDropMask {
   }
 
   // These take one of the warp's strips of 16 queries.
-  FMHA_DEVICE void clear(int strip, Fragment<Keys>& weights) const {
-    clear_dropped(weights, [&](int index) { return is_dropped(strip, index); });
+  FMHA_DEVICE void clear(int strip, Fragment<Keys>& probs) const {
+    clear_dropped(probs, [&](int index) { return is_dropped(strip, index); });
   }
 
   FMHA_DEVICE void clear_and_rescale(int strip, Accumulator<Keys>& values) const {
@@ -78,11 +77,11 @@ class SharedDropMask {
 // Each lane draws for itself, where rows are not neighbours. The two keys of a pair share a draw.
 template <int Keys>
 FMHA_DEVICE void draw_and_clear(const Dropout& dropout, const PackedCoordinates& where,
-                                Fragment<Keys>& weights) {
+                                Fragment<Keys>& probs) {
   const Dropout::Stream stream = dropout.stream();
   uint32_t dropped[Fragment<Keys>::kCount];  // from the byte of the pair's first key on
   FMHA_UNROLL
-  for (int i = 0; i < weights.kCount; ++i) {
+  for (int i = 0; i < probs.kCount; ++i) {
     const Cell anchor = where.anchor(PackedCoordinates::anchor_of(2 * i), lane_index());
     const uint32_t key = anchor.key + PackedCoordinates::across(2 * i);
     const PhiloxWords words =
@@ -93,7 +92,7 @@ FMHA_DEVICE void draw_and_clear(const Dropout& dropout, const PackedCoordinates&
         slot < 2 ? (slot == 0 ? words[0] : words[1]) : (slot == 2 ? words[2] : words[3]);
     dropped[i] = dropout.dropped_in(word) >> 8 * Dropout::slot_of(key);
   }
-  clear_dropped(weights,
+  clear_dropped(probs,
                 [&](int index) { return (dropped[index / 2] >> index % 2 * 8 & 0x80) != 0; });
 }
 

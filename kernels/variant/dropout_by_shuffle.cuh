@@ -99,9 +99,9 @@ class DropMask {
     return spread;
   }
 
-  FMHA_DEVICE void clear(Fragment<Columns>& weights) const {
+  FMHA_DEVICE void clear(Fragment<Columns>& probs) const {
 #pragma unroll
-    for (int i = 0; i < weights.kCount; ++i) weights.pairs[i] &= ~halves(i);
+    for (int i = 0; i < probs.kCount; ++i) probs.pairs[i] &= ~halves(i);
   }
 
   FMHA_DEVICE void clear(Scores& values) const {

@@ -17,7 +17,7 @@ template <Element Type, int HeadDim, class Source, class Score>
 FMHA_DEVICE void sum_rows(const Source& q, const Source& k, const Band& band, int row, Score score,
                           Lse (&lse)[kHalves]) {
   Softmax<Type, true> softmax(kLog2E);
-  Fragment<16> weights;  // neither of these is wanted
+  Fragment<16> probs;  // neither of these is wanted
   Accumulator<16> output{};
   constexpr bool kHolds = HeadDim <= 128;  // Q, in registers
   const auto queries = read_left < kHolds ? HeadDim : 16 > (q.from(row), 0);
@@ -32,7 +32,7 @@ FMHA_DEVICE void sum_rows(const Source& q, const Source& k, const Band& band, in
     }
     score(scores, key);
     hide(scores, band, row, key, -kInfinity);
-    softmax.absorb_raising(scores, weights, output);
+    softmax.absorb_raising(scores, probs, output);
   }
   softmax.finish(output, lse);
 }

@@ -68,7 +68,7 @@ inline constexpr Feature kFeatureTable[] = {
     {FMHA_FEATURE_APPEND, "append", 'r', "-s_knew and -rotary_dim", "-s_knew or -rotary_dim",
      Feature::Kind::kOther, Feature::Directions::kForward,
      [](const fmha_problem& p) { return p.new_keys > 0 || p.rotary_dim > 0; }},
-    {FMHA_FEATURE_WIDENS, "fp8", '8', "also 8-bit inputs", "8-bit inputs", Feature::Kind::kOther,
+    {FMHA_FEATURE_WIDENS, "fp8", '8', "also fp8 inputs", "fp8 inputs", Feature::Kind::kOther,
      Feature::Directions::kBoth, nullptr}};
 
 // The bits of those that `holds` is true of.

@@ -10,8 +10,7 @@ template <Output Which>
 class Gradients {
  public:
   static constexpr bool kFromDs = Which != Output::kDv;  // if not, the weights are P
-  static constexpr Common kCommon =
-      Which == Output::kDq ? Common::kNarrowThatCancels : Common::kNarrow;
+  static constexpr Common kCommon = Which == Output::kDq ? Common::kFp8ThatCancels : Common::kFp8;
 
   struct Storage {
     Weights weights;

@@ -123,7 +123,7 @@ __device__ __forceinline__ void accumulate(Weights& weights, const Rows& operand
     if constexpr (Kind == Common::kSquares) {
       add_step(weights.common, step, rows, squared, sums.common);
     } else {
-      add_step<Kind == Common::kNarrowThatCancels>(weights.common, step, rows, narrow, sums.common);
+      add_step<Kind == Common::kFp8ThatCancels>(weights.common, step, rows, narrow, sums.common);
     }
   }
 }

@@ -118,6 +118,6 @@ struct Accumulators {
 
 // What `common` sums of the operand. In P K the terms may cancel to far less than their own
 // rounding, with no larger part of sigma to hide that.
-enum class Common { kNarrow, kNarrowThatCancels, kSquares };
+enum class Common { kFp8, kFp8ThatCancels, kSquares };
 
 }  // namespace fmha::reference::gpu

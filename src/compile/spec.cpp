@@ -61,7 +61,7 @@ const Design* take_design(Fields& fields) {
 }
 
 int fallback_of(const Size& size, const Spec& spec) {
-  return size.fallback(spec.sizes, backends::is_narrow(spec.type));
+  return size.fallback(spec.sizes, backends::is_fp8(spec.type));
 }
 
 std::string name_of(const Spec& spec) {
@@ -120,7 +120,7 @@ std::string_view type_name(fmha_type type) { return kTypes[type].substr(0, 4); }
 
 std::string why_impossible(const Spec& spec) {
   const Design& design = *spec.design;
-  if (backends::is_narrow(spec.type) && design.family != "hopper") {
+  if (backends::is_fp8(spec.type) && design.family != "hopper") {
     return R"(only hopper has 8-bit kernels; here bf16 with "general": 1 takes 8-bit inputs)";
   }
   for (const Size& size : design.sizes) {

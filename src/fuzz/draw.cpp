@@ -78,7 +78,7 @@ void draw_traits(Draft& draft, const fmha_kernel_info& able, int attempt, Dice& 
     if (dice.chance(odds) && takes(able, trait) && !is_rival) draft.traits.insert(trait);
   };
   for (const TraitInfo& info : all_traits()) consider(info.trait, info.odds * boldness);
-  if (backends::is_narrow(able.input_type)) draft.traits.insert(Trait::kFp8);
+  if (backends::is_fp8(able.input_type)) draft.traits.insert(Trait::kFp8);
   // These mostly come together in use.
   if (draft.uses(Trait::kRope)) consider(Trait::kAppend, 0.5 * boldness);
   if (draft.uses(Trait::kAppend)) consider(Trait::kRope, 0.4 * boldness);

@@ -26,7 +26,7 @@ std::int64_t draw_head_dim(std::int64_t most, std::int64_t step, Dice& dice) {
 
 // A kernel for 8-bit inputs alone is likely to need rows of whole 16-byte pieces.
 void draw_head_dims(Draft& draft, std::int64_t most, Dice& dice) {
-  const bool coarse = backends::is_narrow(draft.kernel.input_type) && dice.chance(0.8);
+  const bool coarse = backends::is_fp8(draft.kernel.input_type) && dice.chance(0.8);
   const std::int64_t step = coarse ? 2 * kDimStep : kDimStep;
   draft.put("d", draw_head_dim(std::min<std::int64_t>(draft.kernel.d, most), step, dice));
   if (draft.kernel.d_v < draft.kernel.d || dice.chance(0.3)) {

@@ -89,7 +89,7 @@ Traits traits_of(const Problem& problem, int sm_count) {
 }
 
 bool takes(const fmha_kernel_info& kernel, Trait trait) {
-  if (trait == Trait::kFp8 && backends::is_narrow(kernel.input_type)) return true;
+  if (trait == Trait::kFp8 && backends::is_fp8(kernel.input_type)) return true;
   const TraitInfo& info = info_of(trait);
   return info.direction.value_or(kernel.direction) == kernel.direction &&
          (kernel.feature_bits & info.feature) == info.feature;

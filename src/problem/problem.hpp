@@ -79,7 +79,7 @@ struct Lack {
 };
 
 // One case's problem flags under their own names, with every "-1: as ..." default resolved.
-struct Problem {
+struct Problem {  // NOLINT(clang-analyzer-optin.performance.Padding): in the order of the flags
   Direction direction = Direction::kForward;
   std::int64_t b = 2;
   std::int64_t h = 8;

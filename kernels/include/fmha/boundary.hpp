@@ -56,12 +56,12 @@ void write_sized(Struct* given, Struct own) {
   std::memcpy(given, &own, std::min(given->struct_size, sizeof own));
 }
 
-constexpr bool is_narrow(fmha_type type) { return type == FMHA_E4M3 || type == FMHA_E5M2; }
-constexpr int bytes_of(fmha_type type) { return is_narrow(type) ? 1 : 2; }
-constexpr fmha_type wide_type(fmha_type input) { return is_narrow(input) ? FMHA_BF16 : input; }
+constexpr bool is_fp8(fmha_type type) { return type == FMHA_E4M3 || type == FMHA_E5M2; }
+constexpr int bytes_of(fmha_type type) { return is_fp8(type) ? 1 : 2; }
+constexpr fmha_type wide_type(fmha_type input) { return is_fp8(input) ? FMHA_BF16 : input; }
 
 constexpr bool takes_type(fmha_type own, uint32_t feature_bits, fmha_type input) {
-  return own == input || (is_narrow(input) && (feature_bits & FMHA_FEATURE_WIDENS) != 0);
+  return own == input || (is_fp8(input) && (feature_bits & FMHA_FEATURE_WIDENS) != 0);
 }
 
 constexpr bool takes_type(const fmha_kernel_info& kernel, fmha_type input) {

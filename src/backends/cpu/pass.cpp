@@ -12,7 +12,7 @@ namespace fmha::cpu {
 namespace {
 
 Scales scales_of(const fmha_problem& problem, const float* given) {
-  if (!backends::is_narrow(problem.input_type)) return {};
+  if (!backends::is_fp8(problem.input_type)) return {};
   if (given == nullptr) throw std::invalid_argument("8-bit inputs need their scales");
   return {given[FMHA_SCALE_Q], given[FMHA_SCALE_K], given[FMHA_SCALE_V], given[FMHA_SCALE_O],
           given[FMHA_SCALE_DO]};

@@ -62,12 +62,12 @@ void for_each_register(fmha_strides strides, Head head, Range rows, Range column
 }  // namespace
 
 float nearest(fmha_type type, float x) {
-  return backends::is_narrow(type) ? values_of_codes(type)[nearest_code(type, x)]
-                                   : round_to(type, splat(x))[0];
+  return backends::is_fp8(type) ? values_of_codes(type)[nearest_code(type, x)]
+                                : round_to(type, splat(x))[0];
 }
 
 void Source::read(Head head, Range rows, Range columns, View to, float factor) const {
-  if (backends::is_narrow(format.type)) {
+  if (backends::is_fp8(format.type)) {
     const auto* codes = static_cast<const std::uint8_t*>(data);
     const float* values = values_of_codes(format.type).data();
     return for_each_element(format.strides, head, rows, columns,
@@ -86,7 +86,7 @@ void Source::read(Head head, Range rows, Range columns, View to, float factor) c
 }
 
 void Sink::write(Head head, Range rows, Range columns, View from, float factor) const {
-  if (backends::is_narrow(format.type)) {
+  if (backends::is_fp8(format.type)) {
     auto* codes = static_cast<std::uint8_t*>(data);
     return for_each_element(format.strides, head, rows, columns,
                             [&](std::int64_t offset, std::int64_t i, std::int64_t j) {

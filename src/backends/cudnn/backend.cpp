@@ -22,7 +22,7 @@ std::string library_version() { return version_text(library_version_number()); }
 struct Plan {
   explicit Plan(const fmha_problem& problem)
       : graph(problem), name(fmt::format("cudnn_{}_{}", library_version(), graph.engine_name())) {
-    if (problem.direction == FMHA_BACKWARD && backends::is_narrow(problem.input_type)) {
+    if (problem.direction == FMHA_BACKWARD && backends::is_fp8(problem.input_type)) {
       name += "_8_bit_gradients";
     }
   }

@@ -94,7 +94,7 @@ void Graph::State::bind(const fmha_buffers& given) {
 Graph::Graph(const fmha_problem& problem) : state_(std::make_unique<State>()) {
   fe::graph::Graph& graph = state_->graph;
   const Scaling* scaling = nullptr;
-  if (backends::is_narrow(problem.input_type)) {
+  if (backends::is_fp8(problem.input_type)) {
     scaling = &state_->scaling.emplace(problem, state_->constants);
     state_->launches_due = scaling->first_launches();
   }

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 
 namespace fmha::cudnn {
 namespace {

@@ -201,7 +201,7 @@ void check_support(const fmha_problem& problem, const fmha_options& options,
   check_tensors(problem, sequences);
   check_sequences(problem, sequences, platform);
   check_scores(problem);
-  if (backends::is_narrow(problem.input_type)) check_narrow(problem, sequences, platform);
+  if (backends::is_fp8(problem.input_type)) check_narrow(problem, sequences, platform);
 }
 
 DiagonalBand diagonal_band(const fmha_problem& p) {

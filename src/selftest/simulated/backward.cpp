@@ -71,7 +71,7 @@ class GroupGradients {
   void sweep(const Queries& queries, const Forward& given, Matrix& dk, Matrix& dv) {
     const Index count = queries.q.rows;
     const Index end = count - (math_.has(Flaw::kSkippedQueryTile) ? kTile : 0);
-    const Adder adder = math_.adder(math_.has(Flaw::kNarrowKeySums));
+    const Adder adder = math_.adder(math_.has(Flaw::kFp8KeySums));
 #pragma omp parallel if (is_large(queries, keys_))
     {
       Scores scores(math_, k_transposed_, queries);

@@ -6,14 +6,14 @@ namespace fmha::selftest {
 enum class Flaw {
   kNone,
 
-  kNarrowScores,
+  kFp8Scores,
   kFiniteMask,
   kMaskBeforeCap,
   kOneMaskForAllHeads,
 
   kCountedPaddingKey,
   kMissedRescale,
-  kNarrowOutputSum,
+  kFp8OutputSum,
   kTruncatedOutput,
   kTruncatedWeights,
   kStaleStage,
@@ -22,14 +22,14 @@ enum class Flaw {
   kNoDropoutGain,
   kZeroOverZero,
   kLseInBase2,
-  kNarrowLse,
+  kFp8Lse,
   kPositiveEmptyLse,
   kWeightScaleInLse,
   kDroppedSplit,
   kUnscaledSplits,
   kEmptySplitNan,
 
-  kNarrowKeySums,
+  kFp8KeySums,
   kTruncatedDs,
   kSkippedQueryTile,
   kUnscaledDk,

@@ -95,7 +95,7 @@ class ForwardRow {
 
   // In fp8 a block's sum starts from zero.
   void add_values(const float* weights, Range rows, float code, std::vector<float>& output) const {
-    const Adder adder = math_.adder(math_.has(Flaw::kNarrowOutputSum));
+    const Adder adder = math_.adder(math_.has(Flaw::kFp8OutputSum));
     if (math_.weights_fp8 == nullptr) return adder.add(output.data(), weights, v_, rows);
     std::vector<float> own(output.size());
     adder.add(own.data(), weights, v_, rows);
@@ -131,7 +131,7 @@ class ForwardRow {
     const float in_base_2 = whole.offset + std::log2(whole.total * left_in);
     if (math_.has(Flaw::kLseInBase2)) return in_base_2;
     const float lse = in_base_2 * std::numbers::ln2_v<float>;
-    return math_.has(Flaw::kNarrowLse) ? math_.wide->round(lse) : lse;
+    return math_.has(Flaw::kFp8Lse) ? math_.wide->round(lse) : lse;
   }
 
   const Arithmetic& math_;

@@ -39,21 +39,20 @@ class SimulatedLaunch {
         buffers_(buffers),
         sequences_(problem),
         pass_(problem_, sequences_, buffers, 1),
-        setup_{
-            .wide = kFormats[pass_.wide_type],
-            .fp8 = backends::is_narrow(problem.input_type) ? kFormats[problem.input_type] : nullptr,
-            .fp8_output = backends::is_narrow(problem.output_type),
-            .q = pass_.scales.q,
-            .k = pass_.scales.k,
-            .v = pass_.scales.v,
-            .o = pass_.scales.o,
-            .d_o = pass_.scales.d_o,
-            .scale = problem.scale,
-            .soft_cap = problem.soft_cap,
-            .drop_256ths = problem.drop_256ths,
-            .splits = std::max(problem.num_splits, 1),
-            .design = kPreciseDesign,
-            .flaw = flaw} {
+        setup_{.wide = kFormats[pass_.wide_type],
+               .fp8 = backends::is_fp8(problem.input_type) ? kFormats[problem.input_type] : nullptr,
+               .fp8_output = backends::is_fp8(problem.output_type),
+               .q = pass_.scales.q,
+               .k = pass_.scales.k,
+               .v = pass_.scales.v,
+               .o = pass_.scales.o,
+               .d_o = pass_.scales.d_o,
+               .scale = problem.scale,
+               .soft_cap = problem.soft_cap,
+               .drop_256ths = problem.drop_256ths,
+               .splits = std::max(problem.num_splits, 1),
+               .design = kPreciseDesign,
+               .flaw = flaw} {
     problem_.direction = FMHA_BACKWARD;  // the dropout mask then has a row for each query
   }
 

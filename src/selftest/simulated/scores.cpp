@@ -60,7 +60,7 @@ void Scores::compute(Index i) {
   } else if (math_.product_scale <= 0) {
     for (Index j = seen.begin; j < seen.end; ++j) values_[j] *= math_.product_scale < 0 ? -1 : 0;
   }
-  for (Index j = seen.begin; math_.has(Flaw::kNarrowScores) && j < seen.end; ++j) {
+  for (Index j = seen.begin; math_.has(Flaw::kFp8Scores) && j < seen.end; ++j) {
     values_[j] = math_.wide->round(values_[j]);
   }
   if (queries_.kept) queries_.kept(i, seen, kept.data());

@@ -1,6 +1,6 @@
-// Joins partial results: first those of a block's warps, then those of a tile's splits. A few small
-// ones are joined by the last block to arrive, and others by a second launch. The order is fixed,
-// so the result has the same bits on every run.
+// Combines partial results: first those of a block's warps, then those of a tile's splits. A few
+// small ones are combined by the last block to arrive, and others by a second launch. The order is
+// fixed, so the result has the same bits on every run.
 #pragma once
 
 #include <cfloat>
@@ -16,7 +16,7 @@ inline namespace FMHA_TARGET {
 
 // A thread takes four columns of a row, so the block's threads form teams of one row each.
 template <Element Type, Tile Shape>
-class Join {
+class Combine {
   static constexpr int kTeamThreads = Shape.head_dim / 4;
   static constexpr int kTeams = Shape.warps * kLanes / kTeamThreads;
   static constexpr int kRowFloats = decode::partial_floats(Shape.head_dim);
@@ -33,7 +33,7 @@ class Join {
   static constexpr int kBytes = Shape.rows * kRowBytes;
   static constexpr int kSecondLaunchBytes = kTeams * kRowBytes;
 
-  FMHA_DEVICE Join(const decode::Params& params, const DecodeJob& job)
+  FMHA_DEVICE Combine(const decode::Params& params, const DecodeJob& job)
       : params_(params),
         job_(job),
         team_(thread() / kTeamThreads),
@@ -66,7 +66,7 @@ class Join {
       if (job_.splits == 1) {
         write(own, row);
       } else {
-        float* values = partial_row(row, job_.part);
+        float* values = partial_row(row, job_.split);
         *reinterpret_cast<Vector<float, 4>*>(values + column_) = own.output;
         if (column_ == 0) *reinterpret_cast<Lse*>(values + Shape.head_dim) = own.lse;
       }
@@ -78,7 +78,7 @@ class Join {
   }
 
   // For the second launch: every `stride`th run of rows. Several teams may share a row.
-  FMHA_DEVICE void join_runs(int run, int stride) const {
+  FMHA_DEVICE void combine_runs(int run, int stride) const {
     const int sharing = decode::teams_per_row(kTeams, job_.splits);
     const int run_rows = kTeams / sharing;
     FMHA_ROLLED
@@ -176,7 +176,7 @@ class Join {
     for (int i = 0; i < 4; ++i) o[i] *= factor;
     const PackedRow row = job_.row(packed_row);
     const int64_t offset = job_.offset_in(params_.o, row) + column_;
-    if (kWidens && is_narrow(params_.output_type)) {
+    if (kWidens && is_fp8(params_.output_type)) {
       reinterpret_cast<uint32_t*>(params_.o.data)[offset / 4] =
           pack_codes(params_.output_type, o[0], o[1], o[2], o[3]);
     } else {

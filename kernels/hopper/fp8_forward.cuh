@@ -1,6 +1,6 @@
 // Attention forward in 8 bits. docs/internals/hopper.md explains the schedule.
 //
-// The 8-bit wgmma cuts every product off 13 bits below the accumulator's leading one, so a long sum
+// The fp8 wgmma cuts every product off 13 bits below the accumulator's leading one, so a long sum
 // loses more and more of its terms: 131,072 ones add up to 16,384. So each block's P V starts from
 // zero, and is added to the output in fp32.
 #pragma once
@@ -10,7 +10,7 @@
 namespace fmha::kernels::hopper {
 
 template <Element Type, ForwardTile Tile>
-class NarrowForward {
+class Fp8Forward {
  public:
   using Shared = ForwardShared<Type, Tile>;
 
@@ -19,7 +19,7 @@ class NarrowForward {
   static_assert(Tile.general == 0 && Tile.dropout == 0);
   using Slot = typename Shared::Slot;
   using Output = typename Shared::Output;
-  using Weights = typename Softmax<Type>::template Weights<kKeys>;
+  using Probs = typename Softmax<Type>::template Probs<kKeys>;
 
   // P V is made this many columns at a time, in the registers that the scores have left.
   static constexpr int kChunk = 64;
@@ -29,7 +29,7 @@ class NarrowForward {
   // Its products and its softmax follow each other, and run under those of the other warpgroups.
   class Consumer {
    public:
-    FMHA_DEVICE Consumer(const NarrowParams& params, Shared& shared, int warp)
+    FMHA_DEVICE Consumer(const Fp8Params& params, Shared& shared, int warp)
         : params_(params), shared_(shared), warp_(warp) {
       constexpr float kLeast = 1e-30F;  // 0 would turn a hidden score into NaN
       const float scale = params.score.scale_log2 * __ldg(params.scales + FMHA_SCALE_Q) *
@@ -37,7 +37,7 @@ class NarrowForward {
       scale_ = bits_float(uniform(static_cast<int>(float_bits(fast_max(scale, kLeast)))));
       const float output_scale =
           __fdividef(__ldg(params.scales + FMHA_SCALE_V), __ldg(params.scales + FMHA_SCALE_O));
-      if (elect_one()) shared.narrow.output_scales[warp] = output_scale;
+      if (elect_one()) shared.fp8.output_scales[warp] = output_scale;
       __syncwarp();
     }
 
@@ -88,13 +88,13 @@ class NarrowForward {
         if (!unmasked.contains(step)) {
           hide(scores, work.band, row_in(work), (first + step) * kKeys, -kInfinity);
         }
-        Weights weights;
-        if (covers || !softmax.try_absorb(scores, weights)) {
-          const bool rose = softmax.absorb_raising(scores, weights, output, params_.top_log2);
+        Probs probs;
+        if (covers || !softmax.try_absorb(scores, probs)) {
+          const bool rose = softmax.absorb_raising(scores, probs, output, params_.top_log2);
           covers = step > 0 && !all_lanes(!rose);
           if (covers) due = step + 1;
         }
-        add_values(weights, v, output);
+        add_values(probs, v, output);
       }
       pass_by(work.block + work.steps - end);
     }
@@ -108,14 +108,14 @@ class NarrowForward {
       }
     }
 
-    FMHA_DEVICE void add_values(Weights& weights, Slot v, Output& output) const {
+    FMHA_DEVICE void add_values(Probs& probs, Slot v, Output& output) const {
       const auto values = shared_.template tile<typename Shared::ValueTile>(v);
       Accumulator<kChunk> sums[kInFlight];
-      pin(weights);
+      pin(probs);
       // Last keys first: a model's heaviest are its first, and would cut short all that follow.
 #pragma unroll
       for (int chunk = 0; chunk < kInFlight; ++chunk) {
-        issue_product<Type, Order::kBackwards>(sums[chunk], weights,
+        issue_product<Type, Order::kBackwards>(sums[chunk], probs,
                                                values.from_column(chunk * kChunk));
       }
 #pragma unroll
@@ -133,16 +133,16 @@ class NarrowForward {
         const bool never = params_.heads < 0;
         pin(output);
         issue_steps<Type, false, Order::kBackwards>(
-            sum, weights, values.from_column((chunk + kInFlight) * kChunk), never);
+            sum, probs, values.from_column((chunk + kInFlight) * kChunk), never);
       }
       shared_.tiles.release(v);
     }
 
     FMHA_DEVICE void store(const Softmax<Type>& softmax, Output& output, Queue::Place place) const {
       Lse lse[2];
-      softmax.finish(output, lse, shared_.narrow.output_scales[warp_]);
+      softmax.finish(output, lse, shared_.fp8.output_scales[warp_]);
       shared_.store(params_, place, output, lse, [&](auto send) {
-        if (params_.narrow_output != 0) {
+        if (params_.fp8_output != 0) {
           send(round_to_codes<Type>(output));
         } else {
           send(round_to<Element::kBf16>(output));
@@ -150,7 +150,7 @@ class NarrowForward {
       });
     }
 
-    const NarrowParams& params_;
+    const Fp8Params& params_;
     Shared& shared_;
     int warp_;
     float scale_;
@@ -160,9 +160,9 @@ class NarrowForward {
 
  public:
   static constexpr int kThreads = kGroupThreads + Shared::kWarps * kLanes;
-  static constexpr int kPartBytes = Shared::OutputParts::kBytes;
+  static constexpr int kPartialBytes = Shared::OutputSplits::kBytes;
 
-  static FMHA_DEVICE void load(const NarrowParams& params, Shared& shared) {
+  static FMHA_DEVICE void load(const Fp8Params& params, Shared& shared) {
     ForwardLoader<Type, Tile>(params, shared).run();
   }
 
@@ -171,12 +171,12 @@ class NarrowForward {
     prefetch_tile<Shared::kDim>(params.k, keys_at(work, work.block * kKeys));
   }
 
-  static FMHA_DEVICE void help(const NarrowParams& params, Shared& shared, int helper) {
+  static FMHA_DEVICE void help(const Fp8Params& params, Shared& shared, int helper) {
     if (elect_one()) prefetch_map(params.o);
-    Transposer<Tile.value_dim>(params, shared_address(shared.narrow.strips[helper])).run();
+    Transposer<Tile.value_dim>(params, shared_address(shared.fp8.strips[helper])).run();
   }
 
-  static FMHA_DEVICE void consume(const NarrowParams& params, Shared& shared, int warp) {
+  static FMHA_DEVICE void consume(const Fp8Params& params, Shared& shared, int warp) {
     Consumer(params, shared, warp).run();
   }
 };

@@ -40,7 +40,7 @@ class KeyRows {
 
 // Brings forward its tiles by the block's own copies. V loads under Q K, and the next K under P V.
 template <Element Type, Tile Shape>
-class CopyFeed {
+class CopyPipeline {
  public:
   using Arguments = Params;
   using QueryTile = SharedTile<Shape.rows, Shape.head_dim>;
@@ -51,7 +51,7 @@ class CopyFeed {
   static FMHA_DEVICE void warm_up(const Params& /*params*/) {}
 
   // Starts on Q and the first K. `blocks` is not empty.
-  FMHA_DEVICE CopyFeed(const Params& params, const Place& place, Blocks blocks)
+  FMHA_DEVICE CopyPipeline(const Params& params, const Place& place, Blocks blocks)
       : rows_(params, place), end_(blocks.end) {
     rows_.start_queries(params, place, queries());
     rows_.start_keys(k_tile(), blocks.first);

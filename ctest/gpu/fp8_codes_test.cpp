@@ -1,6 +1,6 @@
 // The GPU's conversions of the 8-bit types, against the formats' definition.
-#include "../kernels/narrow_cases.hpp"
-#include "narrow_kernels.hpp"
+#include "../kernels/fp8_codes_cases.hpp"
+#include "fp8_codes_kernels.hpp"
 #include "support.hpp"
 
 namespace fmha::testing {
@@ -8,7 +8,7 @@ namespace {
 
 using kernels::Element;
 
-class NarrowOnGpu : public NativeTest, public ::testing::WithParamInterface<Element> {
+class Fp8OnGpu : public NativeTest, public ::testing::WithParamInterface<Element> {
  protected:
   template <class Out, class In>
   static std::vector<Out> convert(decltype(widen_on_gpu) kernel, const std::vector<In>& inputs) {
@@ -24,7 +24,7 @@ class NarrowOnGpu : public NativeTest, public ::testing::WithParamInterface<Elem
   }
 };
 
-TEST_P(NarrowOnGpu, EveryCodeWidensExactlyInEveryPlace) {
+TEST_P(Fp8OnGpu, EveryCodeWidensExactlyInEveryPlace) {
   std::vector<kernels::Vector<uint32_t, 2>> codes(256);
   for (uint32_t first = 0; first < 256; ++first) {
     codes[first] = {{kernels::four_codes(first), kernels::four_codes(first + 4)}};
@@ -41,7 +41,7 @@ TEST_P(NarrowOnGpu, EveryCodeWidensExactlyInEveryPlace) {
   }
 }
 
-TEST_P(NarrowOnGpu, RoundsToNearestEvenAndSaturates) {
+TEST_P(Fp8OnGpu, RoundsToNearestEvenAndSaturates) {
   const auto cases = kernels::rounding_cases(GetParam());
   std::vector<float> values(cases.size());
   for (size_t i = 0; i < cases.size(); ++i) values[i] = cases[i].value;
@@ -51,7 +51,7 @@ TEST_P(NarrowOnGpu, RoundsToNearestEvenAndSaturates) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Both, NarrowOnGpu, ::testing::Values(Element::kE4m3, Element::kE5m2));
+INSTANTIATE_TEST_SUITE_P(Both, Fp8OnGpu, ::testing::Values(Element::kE4m3, Element::kE5m2));
 
 }  // namespace
 }  // namespace fmha::testing

@@ -1,8 +1,8 @@
-// A tile of 128 keys on its way through blocks of 8-bit rows: what both backward kernels do for dK
+// A tile of 128 keys on its way through blocks of fp8 rows: what both backward kernels do for dK
 // and dV. docs/internals/hopper.md explains the schedule.
 #pragma once
 
-#include "hopper/feed.cuh"
+#include "hopper/pipeline.cuh"
 #include "hopper/queue.cuh"
 #include "hopper/wgmma.cuh"
 #include "hopper/widening.cuh"
@@ -17,7 +17,7 @@ FMHA_DEVICE uint32_t multiply_bf16(uint32_t left, uint32_t right) {
 
 // KeyBox is the rows of one copy of K or V.
 template <Element Type, auto Tile, int KeyBox>
-class NarrowSweep {
+class Fp8Sweep {
   static constexpr int kDim = Tile.head_dim;
   static constexpr int kValueDim = Tile.value_dim;
   static constexpr int kRows = Tile.rows;
@@ -26,15 +26,15 @@ class NarrowSweep {
   static constexpr Element kWide = Element::kBf16;
   static_assert(kRows == kGroupRows);
 
-  using KeyTile = NarrowTile<kKeys, kDim>;
-  using ValueTile = NarrowTile<kKeys, kValueDim>;
-  using QueryTile = NarrowTile<kRows, kDim>;
-  using GradientTile = NarrowTile<kRows, kValueDim>;
+  using KeyTile = Fp8Tile<kKeys, kDim>;
+  using ValueTile = Fp8Tile<kKeys, kValueDim>;
+  using QueryTile = Fp8Tile<kRows, kDim>;
+  using GradientTile = Fp8Tile<kRows, kValueDim>;
   using Wide = WideRows<Tile>;
   using Statistics = Record<kRows>;
-  using Keys = Feed<Tile.key_stages, KeyTile::kBytes + ValueTile::kBytes>;
-  using Rows = Feed<Tile.row_stages, QueryTile::kBytes + GradientTile::kBytes>;
-  using Copies = Feed<Tile.wide_stages, Wide::kBytes>;
+  using Keys = Pipeline<Tile.key_stages, KeyTile::kBytes + ValueTile::kBytes>;
+  using Rows = Pipeline<Tile.row_stages, QueryTile::kBytes + GradientTile::kBytes>;
+  using Copies = Pipeline<Tile.wide_stages, Wide::kBytes>;
 
  public:
   struct Tiles {
@@ -184,20 +184,20 @@ class NarrowSweep {
       const ColumnValues<kRows> deltas(statistics().deltas, lane_index() % 4);
 #pragma unroll
       for (int i = 0; i < scores.kCount; ++i) scores[i] = fast_exp2(scores[i]);
-      Fragment<kRows> weights = round_to<kWide>(scores);
-      pin(weights);
+      Fragment<kRows> probs = round_to<kWide>(scores);
+      pin(probs);
 
       Accumulator<kRows> dp;
 #pragma unroll
       for (int i = 0; i < dp.kCount; ++i) dp[i] = deltas[i];
       pin(dp);
-      uint32_t signs = 0;  // of most weights; the last may run under dP
+      uint32_t signs = 0;  // of most probabilities; the last may run under dP
 #pragma unroll
-      for (int i = 0; i < weights.kCount * 3 / 4; ++i) signs |= weights.pairs[i];
+      for (int i = 0; i < probs.kCount * 3 / 4; ++i) signs |= probs.pairs[i];
       turns_.take_after(signs >> 31);
       issue_sum<Type>(dp, over_columns(tiles_.v(keys_).from_row(group_ * kGroupRows)),
                       over_columns(tiles_.d_o(rows_)));
-      issue_gradient<First>(dv, weights, tiles_.wide(copies_).d_o());
+      issue_gradient<First>(dv, probs, tiles_.wide(copies_).d_o());
       turns_.pass();
 
       // The last rows stay, for scores that go unused: a product under a branch is serialised.
@@ -210,8 +210,7 @@ class NarrowSweep {
 
       Fragment<kRows> ds = round_to<kWide>(dp);
 #pragma unroll
-      for (int i = 0; i < ds.kCount; ++i)
-        ds.pairs[i] = multiply_bf16(ds.pairs[i], weights.pairs[i]);
+      for (int i = 0; i < ds.kCount; ++i) ds.pairs[i] = multiply_bf16(ds.pairs[i], probs.pairs[i]);
       pin(ds);
       return ds;
     }

@@ -1,17 +1,17 @@
-// The conversions that targets with no 8-bit instructions use, against the formats' definition.
+// The conversions that targets with no fp8 instructions use, against the formats' definition.
 #define FMHA_EMULATED_LANES 32
-#include "target/narrow.cuh"
+#include "target/fp8.cuh"
 
 #include <gtest/gtest.h>
 
-#include "narrow_cases.hpp"
+#include "fp8_codes_cases.hpp"
 
 namespace fmha::kernels {
 namespace {
 
-class NarrowType : public ::testing::TestWithParam<Element> {};
+class Fp8Type : public ::testing::TestWithParam<Element> {};
 
-TEST_P(NarrowType, EveryCodeWidensExactlyInEveryPlace) {
+TEST_P(Fp8Type, EveryCodeWidensExactlyInEveryPlace) {
   for (uint32_t first = 0; first < 256; ++first) {
     const Piece wide = widen(GetParam(), Codes{{four_codes(first), four_codes(first + 4)}});
     for (uint32_t place = 0; place < 8; ++place) {
@@ -23,14 +23,14 @@ TEST_P(NarrowType, EveryCodeWidensExactlyInEveryPlace) {
   }
 }
 
-TEST_P(NarrowType, RoundsToNearestEvenAndSaturates) {
+TEST_P(Fp8Type, RoundsToNearestEvenAndSaturates) {
   for (const auto [value, code] : rounding_cases(GetParam())) {
     EXPECT_EQ(pack_codes(GetParam(), value, 0, 0, value), code | code << 24) << value;
     EXPECT_EQ(pack_codes(GetParam(), 0, value), code << 8) << value;
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Both, NarrowType, ::testing::Values(Element::kE4m3, Element::kE5m2));
+INSTANTIATE_TEST_SUITE_P(Both, Fp8Type, ::testing::Values(Element::kE4m3, Element::kE5m2));
 
 }  // namespace
 }  // namespace fmha::kernels

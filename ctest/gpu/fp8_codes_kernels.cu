@@ -1,5 +1,5 @@
-#include "narrow_kernels.hpp"
-#include "target/narrow.cuh"
+#include "fp8_codes_kernels.hpp"
+#include "target/fp8.cuh"
 
 namespace fmha::testing {
 namespace {

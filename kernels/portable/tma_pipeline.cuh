@@ -1,16 +1,16 @@
 #pragma once
 
-#include "sm90/tma.cuh"
 #include "portable/place.cuh"
 #include "portable/tma_params.hpp"
+#include "sm90/tma.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-// A CopyFeed that uses the copy engine. K and V take turns in a ring, which the first thread fills
+// A CopyPipeline that uses TMA. K and V take turns in a ring, which the first thread fills
 // two tiles ahead, so the warps meet at no barrier and may drift a tile apart.
 template <Tile Shape>
-class TmaFeed {
+class TmaPipeline {
   static constexpr int kSlots = 4;
   static constexpr int kAhead = 2;
   static_assert(Shape.general == 0, "the ring is set up once for a block");
@@ -31,7 +31,7 @@ class TmaFeed {
     sm90::prefetch_map(params.v_map);
   }
 
-  FMHA_DEVICE TmaFeed(const Arguments& params, const Place& place, Blocks blocks)
+  FMHA_DEVICE TmaPipeline(const Arguments& params, const Place& place, Blocks blocks)
       : params_(params),
         batch_(place.sequence.batch),
         head_(place.head / params.group_size),
@@ -42,7 +42,7 @@ class TmaFeed {
       const sm90::Barrier first = ring().full({0});
       first.expect(QueryTile::kBytes + KeyTile::kBytes);
       sm90::load_tile(queries(), params.q_map, {batch_, place.head, 0, place.tile * Shape.rows},
-                        first);
+                      first);
       sm90::load_tile(tile_at({0}), params.k_map, origin_of(blocks.first), first);
       load(params.v_map, blocks.first, {1});
     }

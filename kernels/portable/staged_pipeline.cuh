@@ -1,15 +1,15 @@
 #pragma once
 
-#include "portable/copy_feed.cuh"
+#include "portable/copy_pipeline.cuh"
 #include "target/streaming.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-// A CopyFeed with a ring of stages, each for one block's K and V. All but the one in use are on
+// A CopyPipeline with a ring of stages, each for one block's K and V. All but the one in use are on
 // their way, so with a single stage the loads are synchronous.
 template <Element Type, Tile Shape>
-class StagedFeed {
+class StagedPipeline {
   static constexpr int kAhead = Shape.stages - 1;
   static_assert(kAhead >= 0);
 
@@ -21,7 +21,7 @@ class StagedFeed {
 
   static FMHA_DEVICE void warm_up(const Params& /*params*/) {}
 
-  FMHA_DEVICE StagedFeed(const Params& params, const Place& place, Blocks blocks)
+  FMHA_DEVICE StagedPipeline(const Params& params, const Place& place, Blocks blocks)
       : rows_(params, place), blocks_(blocks) {
     rows_.start_queries(params, place, queries());
     FMHA_UNROLL

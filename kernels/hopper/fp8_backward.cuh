@@ -1,15 +1,15 @@
-// Attention backward in one pass, for 8-bit inputs. docs/internals/hopper.md explains the schedule.
+// Attention backward in one pass, for fp8 inputs. docs/internals/hopper.md explains the schedule.
 #pragma once
 
 #include "hopper/backward_ends.cuh"
 #include "hopper/backward_helpers.cuh"
-#include "hopper/narrow_sweep.cuh"
+#include "hopper/fp8_sweep.cuh"
 
 namespace fmha::kernels::hopper {
 
 template <Element Type, BackwardTile Tile>
-class NarrowBackward {
-  using Keys = NarrowSweep<Type, Tile, Tile.keys>;
+class Fp8Backward {
+  using Keys = Fp8Sweep<Type, Tile, Tile.keys>;
   using Layout = BackwardLayout<Tile>;
   using ScoreTile = typename Layout::ScoreTile;
   static_assert(Tile.head_dim == 2 * kPanelColumns, "each warpgroup makes one panel of dQ");
@@ -111,7 +111,7 @@ class NarrowBackward {
 
  public:
   static constexpr int kThreads = kGroupThreads + Layout::kWarps * kLanes;
-  static constexpr int kPartBytes = Ends::GradientParts::kBytes;
+  static constexpr int kPartialBytes = Ends::GradientSplits::kBytes;
 
   static FMHA_DEVICE void load(const BackwardParams& params, Shared& shared) {
     typename Keys::Loader loader(params, shared.tiles, shared.barriers);

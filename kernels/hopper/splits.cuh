@@ -1,4 +1,4 @@
-// Joins the parts of a tile that several blocks have shared. Each warp leaves its sums in the
+// Combines the splits of a tile that several blocks have shared. Each warp leaves its sums in the
 // workspace. The last to do so adds them all, in a fixed order, so nobody waits and the result has
 // the same bits on every run.
 #pragma once
@@ -12,28 +12,28 @@ namespace fmha::kernels::hopper {
 
 // `Floats` is what each lane of each of the block's `Warps` consumers may leave.
 template <int Warps, int Floats>
-class Parts {
+class Splits {
  public:
   static constexpr int kBytes = sizeof(float) * Warps * kLanes * Floats;
 
-  FMHA_DEVICE Parts(const WorkList& list, const Work& work, int warp)
+  FMHA_DEVICE Splits(const WorkList& list, const Work& work, int warp)
       : list_(list),
         work_(work),
         arrivals_(list.counters[list.arrival_counters + work.partial * Warps + warp]),
-        first_(static_cast<float4*>(list.partials) + work.partial * kPartStride +
+        first_(static_cast<float4*>(list.partials) + work.partial * kSplitStride +
                warp * kWarpStride + fresh_lane()) {}
 
   // Leaves the sums, from the lane's float `offset` on.
   template <int Columns>
   FMHA_DEVICE void leave(const Accumulator<Columns>& sums, int offset = 0) const {
-    float4* own = at(work_.part, offset);
+    float4* own = at(work_.split, offset);
 #pragma unroll
     for (int i = 0; i < sums.kCount; i += 4) {
       own[size_t{kLanes} / 4 * i] = {sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
     }
   }
 
-  FMHA_DEVICE bool arrive_last() const { return count_in(arrivals_, work_.parts); }
+  FMHA_DEVICE bool arrive_last() const { return count_in(arrivals_, work_.splits); }
 
   // In backward, once the last to arrive has added up.
   FMHA_DEVICE void release() const { free_place(list_, work_); }
@@ -46,15 +46,15 @@ class Parts {
 #pragma unroll
     for (int first = 0; first < kCount; first += kRound) {
 #pragma unroll 1
-      for (int part = 0; part < work_.parts; ++part) {
-        add<kRound>(&sums[first], at(part, offset + first), {1, 1});
+      for (int split = 0; split < work_.splits; ++split) {
+        add<kRound>(&sums[first], at(split, offset + first), {1, 1});
       }
     }
   }
 
   // True if `sums` are now the whole tile's.
   template <int Columns>
-  FMHA_DEVICE bool join(Accumulator<Columns>& sums) const {
+  FMHA_DEVICE bool combine(Accumulator<Columns>& sums) const {
     leave(sums);
     if (!arrive_last()) return false;
     add_up(sums);
@@ -62,22 +62,22 @@ class Parts {
     return true;
   }
 
-  // The same for a normalised output, where each part weighs as much as its sum of exponentials.
+  // The same for a normalised output, where each split weighs as much as its sum of exponentials.
   template <int Columns>
-  FMHA_DEVICE bool join(Accumulator<Columns>& output, Lse (&lse)[2]) const {
+  FMHA_DEVICE bool combine(Accumulator<Columns>& output, Lse (&lse)[2]) const {
     constexpr int kLse = Accumulator<Columns>::kCount;
     leave(output);
-    *at(work_.part, kLse) = {lse[0].offset, lse[1].offset, lse[0].log_sum, lse[1].log_sum};
+    *at(work_.split, kLse) = {lse[0].offset, lse[1].offset, lse[0].log_sum, lse[1].log_sum};
     if (!arrive_last()) return false;
 
     float2 highest = {-FLT_MAX, -FLT_MAX};
 #pragma unroll 1
-    for (int part = 0; part < work_.parts; ++part) {
-      const float4 own = __ldcg(at(part, kLse));
+    for (int split = 0; split < work_.splits; ++split) {
+      const float4 own = __ldcg(at(split, kLse));
       highest = {fast_max(highest.x, own.x), fast_max(highest.y, own.y)};
     }
-    const auto weights_of = [&](int part) {
-      const float4 own = __ldcg(at(part, kLse));
+    const auto weights_of = [&](int split) {
+      const float4 own = __ldcg(at(split, kLse));
       return float2{fast_exp2(Lse{own.x, own.z}.under(highest.x) * kLog2E),
                     fast_exp2(Lse{own.y, own.w}.under(highest.y) * kLog2E)};
     };
@@ -89,9 +89,9 @@ class Parts {
     for (int first = 0; first < kLse; first += kRound) {
       sums[0] = sums[1] = 0;
 #pragma unroll 1
-      for (int part = 0; part < work_.parts; ++part) {
-        const float2 weights = weights_of(part);
-        add<kRound>(&output[first], at(part, first), weights);
+      for (int split = 0; split < work_.splits; ++split) {
+        const float2 weights = weights_of(split);
+        add<kRound>(&output[first], at(split, first), weights);
         sums[0] += weights.x;
         sums[1] += weights.y;
       }
@@ -105,10 +105,10 @@ class Parts {
 
  private:
   static constexpr int64_t kWarpStride = kLanes * Floats / 4;
-  static constexpr int64_t kPartStride = Warps * kWarpStride;
+  static constexpr int64_t kSplitStride = Warps * kWarpStride;
 
-  FMHA_DEVICE float4* at(int part, int offset) const {
-    return first_ + part * kPartStride + int64_t{kLanes} / 4 * offset;
+  FMHA_DEVICE float4* at(int split, int offset) const {
+    return first_ + split * kSplitStride + int64_t{kLanes} / 4 * offset;
   }
 
   template <int Count>

@@ -1,4 +1,4 @@
-// What conversions of the 8-bit types must give, from the formats' definition.
+// What conversions of the fp8 types must give, from the formats' definition.
 #pragma once
 
 #include <cmath>

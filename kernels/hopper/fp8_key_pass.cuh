@@ -1,15 +1,15 @@
-// The second pass of the two-pass backward, for 8-bit inputs. A block of rows comes in both widths,
-// so a tile has 128 keys: with 64, L2 could not feed it.
+// The second pass of the two-pass backward, for fp8 inputs. A block of rows comes in both widths,
+// so a tile has 128 keys: with 64, L2 could not pipeline it.
 #pragma once
 
-#include "hopper/narrow_sweep.cuh"
+#include "hopper/fp8_sweep.cuh"
 #include "hopper/query_pass.cuh"
 
 namespace fmha::kernels::hopper {
 
 template <Element Type, TwoPassTile Tile>
-struct NarrowKeyPass : NarrowSweep<Type, Tile, kTwoPassBox> {
-  using Keys = NarrowSweep<Type, Tile, kTwoPassBox>;
+struct Fp8KeyPass : Fp8Sweep<Type, Tile, kTwoPassBox> {
+  using Keys = Fp8Sweep<Type, Tile, kTwoPassBox>;
 
   static FMHA_DEVICE void consume(const BackwardParams& params, typename Keys::Tiles& tiles,
                                   typename Keys::Barriers& barriers, const Queue& queue,
@@ -38,14 +38,14 @@ struct NarrowKeyPass : NarrowSweep<Type, Tile, kTwoPassBox> {
   template <class Staging>
   static FMHA_DEVICE void send_gradients(const BackwardParams& params, const Work& work, int warp,
                                          typename Keys::Group& keys, Staging staging) {
-    if (work.parts > 1) {
-      const TwoPassParts<Type, Tile> parts(params.list, work, warp);
-      parts.leave(keys.dv);
-      parts.leave(keys.dk, keys.dv.kCount);
-      if (!parts.arrive_last()) return;
-      parts.add_up(keys.dv);
-      parts.add_up(keys.dk, keys.dv.kCount);
-      parts.release();
+    if (work.splits > 1) {
+      const TwoPassSplits<Type, Tile> splits(params.list, work, warp);
+      splits.leave(keys.dv);
+      splits.leave(keys.dk, keys.dv.kCount);
+      if (!splits.arrive_last()) return;
+      splits.add_up(keys.dv);
+      splits.add_up(keys.dk, keys.dv.kCount);
+      splits.release();
     }
     const Factors<Type> factors{params};
     const Origin origin = keys_at(work, keys.key_in(work));

@@ -11,7 +11,7 @@ namespace fmha::kernels::hopper {
 // racecheck follows plain bulk copies, and sees a lane's loads ordered before one only if that lane
 // arrives by itself. So where both meet in a slot, the barriers count lanes and not warps.
 template <int Slots, int SlotBytes, bool CountsLanes = false>
-struct Feed : Ring<Slots> {
+struct Pipeline : Ring<Slots> {
   using Slot = Cursor<Slots>;
   using Storage = unsigned char[Slots][SlotBytes];
 

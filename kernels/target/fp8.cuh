@@ -1,4 +1,4 @@
-// Between the 8-bit types and wider ones. Widening is exact, and keeps NaN and e5m2's infinities.
+// Between the fp8 types and wider ones. Widening is exact, and keeps NaN and e5m2's infinities.
 // Rounding is to nearest even and saturates, infinities too; NaN becomes 0x7f. The first value of
 // several is always in the lowest bits.
 #pragma once
@@ -12,7 +12,7 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-using Codes = Vector<uint32_t, 2>;  // eight 8-bit values
+using Codes = Vector<uint32_t, 2>;  // eight fp8 values
 
 FMHA_DEVICE uint32_t float_bits(float value) { return __builtin_bit_cast(uint32_t, value); }
 FMHA_DEVICE float bits_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
@@ -31,7 +31,7 @@ FMHA_DEVICE uint32_t high_half(uint32_t word) {
 // Widens the two codes in the low half of `codes`.
 template <Element Type>
 FMHA_DEVICE Vector<float, 2> unpack_codes(uint32_t codes) {
-  static_assert(is_narrow(Type));
+  static_assert(is_fp8(Type));
 #ifdef __CUDA_ARCH__
   const uint32_t spread = __byte_perm(codes, 0, 0x1404);
 #else
@@ -93,7 +93,7 @@ FMHA_DEVICE uint32_t round_to_code(float value) {
 // Two codes, in the low half of the result.
 template <Element Type>
 FMHA_DEVICE uint32_t pack_codes(float low, float high) {
-  static_assert(is_narrow(Type));
+  static_assert(is_fp8(Type));
 #ifdef FMHA_CONVERTS_8_BITS
   uint16_t pair;
   if constexpr (Type == Element::kE4m3) {
@@ -122,7 +122,7 @@ FMHA_DEVICE uint32_t pack_codes(float first, float second, float third, float fo
 #endif
 }
 
-// The same for an 8-bit type that is known only at run time.
+// The same for an fp8 type that is known only at run time.
 
 FMHA_DEVICE Vector<float, 2> unpack_codes(Element type, uint32_t codes) {
   return type == Element::kE4m3 ? unpack_codes<Element::kE4m3>(codes)
