@@ -17,7 +17,7 @@ add_library(fmha_kernels STATIC
   dispatch/architecture.cpp
   dispatch/backend.cpp
   dispatch/choice.cpp
-  emulator/backends.cpp
+  dispatch/emulated.cpp
   emulator/block.cpp
   emulator/fiber.cpp
   emulator/instructions.cpp
@@ -29,7 +29,7 @@ add_library(fmha_kernels STATIC
   portable/plans.cpp
   portable/repair_plan.cpp
   portable/setup.cpp
-  runtime/demands.cpp
+  dispatch/demands.cpp
   runtime/shapes.cpp
   schedule/bounds.cpp
   schedule/host_lengths.cpp

@@ -32,7 +32,7 @@ constexpr const char* kTiny = R"(
 namespace fmha::kernels::tiny {
 extern "C" __global__ void tiny_main(int* out) { *out = 1; }
 struct Launch { int threads, shared_bytes; };
-constexpr struct { unsigned features; Launch main, before, after; int part_bytes; } kInstance = {};
+constexpr struct { unsigned features; Launch main, before, after; int partial_bytes; } kInstance = {};
 })";
 
 // In place of the GPU's loader. The handle is a copy of the binary.
@@ -64,7 +64,7 @@ std::string notices_of(const Instance& instance) {
 
 auto figures(const Demands& demands) {
   return std::tuple(demands.features, std::to_array(demands.threads),
-                    std::to_array(demands.shared_bytes), demands.part_bytes);
+                    std::to_array(demands.shared_bytes), demands.partial_bytes);
 }
 
 class FirstUse : public ::testing::Test {

@@ -43,6 +43,8 @@ class Caller {
   void load(const Step& step);
   void overwrite(Role role, const std::vector<std::int32_t>& lengths);
 
+  void promise_same_lengths(bool same) { buffers_.same_lengths = same ? 1 : 0; }
+
   // These wait for the stream.
   void expect_nothing_else_written() const;
   void expect_outputs_right(const Step& step) const;

@@ -1,7 +1,7 @@
 // The 8-bit conversions as the GPU does them. The pointers are to its memory.
 #pragma once
 
-#include "common/element.hpp"
+#include "base/element.hpp"
 
 namespace fmha::testing {
 

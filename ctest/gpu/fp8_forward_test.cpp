@@ -54,7 +54,7 @@ TEST_P(Fp8Forward, LongRows) {
   expect_pass("fwd -prec=fp8bf16 -b=1 -h=1 -s=16 -s_k=131072 -num_splits=0,1 -init=nf,uf -lse");
 }
 
-// So few tiles are otherwise cut into parts, which take room in the workspace.
+// So few tiles are otherwise split, and their partial results take room in the workspace.
 TEST_P(Fp8Forward, OneSplitCutsNoTile) {
   const std::string flags = "fwd -prec=fp8,fp16 -b=1 -h=1 -s=128 -s_k=12288 -num_splits=1";
   for (Problem problem : problems_of(flags)) {
@@ -64,8 +64,10 @@ TEST_P(Fp8Forward, OneSplitCutsNoTile) {
         problem.num_splits = splits;
         return Plan({GetParam().backend, kernel, 0}, problem).info().workspace_bytes;
       };
-      EXPECT_GT(workspace_bytes(0), copy_of_v) << kernel;
-      EXPECT_EQ(workspace_bytes(1), copy_of_v) << kernel;
+      constexpr std::uint64_t kCounters = 1024;  // with their alignment
+      EXPECT_GT(workspace_bytes(0), copy_of_v + kCounters) << kernel;
+      EXPECT_GE(workspace_bytes(1), copy_of_v) << kernel;
+      EXPECT_LE(workspace_bytes(1), copy_of_v + kCounters) << kernel;
     }
   }
   expect_pass(flags);

@@ -201,4 +201,18 @@ TEST_P(Library, TheWorkspaceMayHoldAnything) {
   });
 }
 
+TEST_P(Library, LaterLayersOfAStepReuseItsSchedule) {
+  each_plan(1, [](const Capacity& capacity, Steps& steps, const Plan& plan) {
+    Caller caller(backend(), capacity, plan.info().workspace_bytes);
+    for (Step* step : {&steps.mixed, &steps.sparse}) {
+      for (const bool same : {false, true}) {
+        caller.load(*step);
+        caller.promise_same_lengths(same);
+        enqueue(plan, caller);
+      }
+      caller.expect_right(*step);
+    }
+  });
+}
+
 }  // namespace fmha::testing

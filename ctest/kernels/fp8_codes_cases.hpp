@@ -6,7 +6,7 @@
 #include <limits>
 #include <vector>
 
-#include "common/element.hpp"
+#include "base/element.hpp"
 
 namespace fmha::kernels {
 

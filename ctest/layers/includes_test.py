@@ -61,6 +61,9 @@ class Layers(unittest.TestCase):
     def test_the_folders_of_src_form_no_cycle(self) -> None:
         self.assert_no_cycle("src/")
 
+    def test_the_folders_of_kernels_form_no_cycle(self) -> None:
+        self.assert_no_cycle("kernels/")
+
     def test_only_cli_includes_cli(self) -> None:
         self.assertEqual({folder(one.file) for one in between("", "src/cli/")}, {"src/cli"})
 

@@ -1,8 +1,8 @@
 // What the host and the kernel that moves rows agree on.
 #pragma once
 
+#include "base/element.hpp"
 #include "cache/map.hpp"
-#include "common/element.hpp"
 #include "schedule/schedule.hpp"
 
 namespace fmha::kernels::cache {

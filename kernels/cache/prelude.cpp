@@ -67,7 +67,7 @@ class MoveLaunch {
       rest.seqlens_k = counts_.in(buffers);
     }
     scheduler_.run(buffers, {&params.rows}, stream, starts, counts_.in(buffers));
-    scheduler_.launch(mover_, params.blocks, &params, stream);
+    scheduler_.launch(buffers, mover_, params.blocks, &params, stream);
     rest.follows_mover = params.blocks > 0;
   }
 

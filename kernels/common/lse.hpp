@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/element.hpp"
+#include "base/element.hpp"
 
 namespace fmha::kernels {
 

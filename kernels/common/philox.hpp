@@ -1,7 +1,7 @@
 // Philox4x32-10, of Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
 #pragma once
 
-#include "common/element.hpp"
+#include "base/element.hpp"
 
 namespace fmha::kernels {
 

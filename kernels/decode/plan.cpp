@@ -112,7 +112,7 @@ class DecodePlan final : public Plan {
     params.arrivals = combine_blocks_ == 0 ? arrivals_.in(buffers) : nullptr;
     params.positions = positions_.in(buffers);
     scheduler_.run(buffers, {&params.row_grid.schedule}, stream);
-    scheduler_.launch(instance_.main, params.row_grid.blocks, &params, stream);
+    scheduler_.launch(buffers, instance_.main, params.row_grid.blocks, &params, stream);
     params.row_grid.blocks = combine_blocks_;
     machine_.launch(instance_.after, combine_blocks_, &params, stream, Start::kEarly);
   }

@@ -2,7 +2,7 @@
 // ones.
 #pragma once
 
-#include "common/element.hpp"
+#include "base/element.hpp"
 
 namespace fmha::kernels::emulator {
 

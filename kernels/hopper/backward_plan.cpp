@@ -67,7 +67,7 @@ class BackwardPlan final : public PersistentPlan {
     params.wide_rows = wide_rows_.in(buffers);
     params.far_lse = far_lse_.in(buffers);
     params.overflowed = repair_.flag(buffers);
-    work.launch(instance.main, &params, stream);
+    work.launch(buffers, instance.main, &params, stream);
     repair_.run(problem, buffers, params.far_lse, stream);
   }
 

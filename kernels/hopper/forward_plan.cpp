@@ -47,7 +47,7 @@ class ForwardPlan final : public PersistentPlan {
       params.mean_weight = static_cast<float>(mean_weight(problem));
       params.fp8_output = backends::is_fp8(problem.output_type) ? 1 : 0;
     }
-    work.launch(instance.main, &params, stream);
+    work.launch(buffers, instance.main, &params, stream);
   }
 
  private:

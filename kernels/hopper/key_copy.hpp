@@ -1,7 +1,7 @@
 // The bf16 copy of an fp8 K that the two-pass backward multiplies for dQ.
 #pragma once
 
-#include "common/element.hpp"
+#include "base/element.hpp"
 #include "runtime/machine.hpp"
 #include "runtime/shapes.hpp"
 

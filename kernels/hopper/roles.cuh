@@ -51,7 +51,7 @@ FMHA_DEVICE void run_block(const Arguments& params) {
     }
   } else {
     claim_registers<kThree ? 160 : 240>();
-    Kernel::consume(params, shared, warp - kGroupWarps);
+    Kernel::consume(params, shared, warp_index() - kGroupWarps);
   }
 }
 

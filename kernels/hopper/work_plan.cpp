@@ -130,8 +130,9 @@ WorkList WorkPlan::list(const Buffers& buffers, void* stream) const {
   return list;
 }
 
-void WorkPlan::launch(const Kernel& kernel, const void* params, void* stream) const {
-  scheduler_.launch(kernel, blocks_, params, stream);
+void WorkPlan::launch(const Buffers& buffers, const Kernel& kernel, const void* params,
+                      void* stream) const {
+  scheduler_.launch(buffers, kernel, blocks_, params, stream);
 }
 
 }  // namespace fmha::kernels::hopper

@@ -40,7 +40,7 @@ class WorkPlan {
 
   // Enqueues what must come before the launch, and gives the launch's list.
   WorkList list(const Buffers& buffers, void* stream) const;
-  void launch(const Kernel& kernel, const void* params, void* stream) const;
+  void launch(const Buffers& buffers, const Kernel& kernel, const void* params, void* stream) const;
 
  private:
   schedule::Scheduler scheduler_;

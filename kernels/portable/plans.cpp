@@ -51,7 +51,7 @@ class BackwardPlan final : public RowPlan {
       params.turns = params.ticket + 1;
     }
     scheduler.run(buffers, {&params.row_grid.schedule, &params.key_grid.schedule}, stream);
-    scheduler.launch(instance.before, row_grid.blocks, &params, stream);
+    scheduler.launch(buffers, instance.before, row_grid.blocks, &params, stream);
     machine_.launch(instance.main, key_grid_.blocks, &params, stream);
     machine_.launch(instance.after, row_grid.blocks, &params, stream);
     repair_.run(problem, buffers, params.far_lse, stream);

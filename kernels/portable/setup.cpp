@@ -81,7 +81,7 @@ void RowPlan::run_forward(const Buffers& buffers, Params& params, void* stream) 
   describe(problem, scheduler.bounds(), buffers, params);
   params.row_grid = row_grid;
   scheduler.run(buffers, {&params.row_grid.schedule}, stream);
-  scheduler.launch(instance.main, row_grid.blocks, &params, stream);
+  scheduler.launch(buffers, instance.main, row_grid.blocks, &params, stream);
 }
 
 }  // namespace fmha::kernels::portable

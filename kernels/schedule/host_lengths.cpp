@@ -30,7 +30,8 @@ class HostLengthsPlan final : public Plan {
 
   void run(const Buffers& given, void* stream) const override {
     int32_t* const stored = region_.in(given);
-    for (size_t first = 0; first < words_.size(); first += StoreParams::kMostWords) {
+    for (size_t first = 0; given.same_lengths == 0 && first < words_.size();
+         first += StoreParams::kMostWords) {
       const size_t count = std::min<size_t>(words_.size() - first, StoreParams::kMostWords);
       StoreParams params{stored + first, static_cast<int>(count), {}};
       std::copy_n(&words_[first], count, params.words);

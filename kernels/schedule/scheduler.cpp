@@ -114,12 +114,15 @@ void Scheduler::run(const Buffers& buffers, std::initializer_list<Schedule*> sch
     schedule.owners = places_[i].owners.in(buffers);
     params.tables[i] = {schedule.tiling, schedule.totals, schedule.segments, schedule.owners};
   }
+  if (buffers.same_lengths != 0) return;
   machine_.launch(maker, count_, &params, stream,
                   buffers.follows_mover ? Start::kEarly : Start::kAfter);
 }
 
-void Scheduler::launch(const Kernel& kernel, int blocks, const void* params, void* stream) const {
-  machine_.launch(kernel, blocks, params, stream, has_table_ ? Start::kEarly : Start::kAfter);
+void Scheduler::launch(const Buffers& buffers, const Kernel& kernel, int blocks, const void* params,
+                       void* stream) const {
+  machine_.launch(kernel, blocks, params, stream,
+                  has_table_ && buffers.same_lengths == 0 ? Start::kEarly : Start::kAfter);
 }
 
 }  // namespace fmha::kernels::schedule

@@ -44,13 +44,14 @@ class Scheduler {
   // Throws Unsupported where positions could pass 32 bits.
   Planned add(const Tiling& tiling, Workspace& workspace, int sharers = 1);
 
-  // Makes the tables, and points the schedules, in the order of add(), to them. The kernel that
-  // follows may start early. See TableParams for the last two.
+  // Makes the tables unless they are current, and points the schedules, in the order of add(), to
+  // them. The kernel that follows may start early. See TableParams for the last two.
   void run(const Buffers& buffers, std::initializer_list<Schedule*> schedules, void* stream,
            int32_t* key_starts = nullptr, int32_t* key_counts = nullptr) const;
 
   // Launches the kernel that follows run(), if it has blocks.
-  void launch(const Kernel& kernel, int blocks, const void* params, void* stream) const;
+  void launch(const Buffers& buffers, const Kernel& kernel, int blocks, const void* params,
+              void* stream) const;
 
  private:
   struct Place {

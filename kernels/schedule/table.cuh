@@ -14,6 +14,9 @@ class TableMaker {
   using Keys = Vector<uint32_t, 4>;
   using Words = Vector<uint32_t, 8>;
 
+  // The words of add_up.
+  static constexpr int kCost = 0, kTiles = 1, kDearest = 2, kQueries = 3, kKeys = 4;
+
   struct Shared {
     Keys keys[kThreads / 4];  // to sort by
     Words of_warps[2][kWarps];
@@ -47,25 +50,36 @@ class TableMaker {
   FMHA_DEVICE void take(int first) {
     const schedule::Tiling& tiling = table_.tiling;
     const int count = smaller(params_.lengths.count - first, kThreads);
-    schedule::Segment segment{};
     const bool exists = own_ < count;
-    segment.sequence =
-        longest_first(exists ? params_.lengths.at(first + own_) : schedule::Sequence{}, count);
+    schedule::Sequence listed = exists ? params_.lengths.at(first + own_) : schedule::Sequence{};
+    schedule::Segment segment{};
+    schedule::Profile profile;
+    Sums sums;
+    FMHA_ROLLED
+    while (true) {
+      segment.sequence = longest_first(listed, count);
+      profile = schedule::Profile::of<3>(tiling, segment.sequence.band);
+      sums = add_up(segment.sequence.band, profile);
+      if (has_room(sums.total)) break;
+      // Overlapping sequences can have more rows together than the workspace has room for. From the
+      // first that does, all are empty.
+      Words through = add_up(listed.band, {}).before;
+      through[kQueries] = add_rows(through[kQueries], listed.band.rows);
+      through[kKeys] = add_rows(through[kKeys], listed.band.columns);
+      if (!has_room(through)) listed.band = {};
+    }
+    if (exists && params_.key_starts != nullptr && block_index() == 0) {
+      params_.key_starts[segment.sequence.index] =
+          static_cast<int>(add_rows(keys_, sums.before[kKeys]));
+      params_.key_counts[segment.sequence.index] = segment.sequence.band.columns;
+    }
+    queries_ = add_rows(queries_, sums.total[kQueries]);
+    keys_ = add_rows(keys_, sums.total[kKeys]);
 
-    auto profile = schedule::Profile::of<3>(tiling, segment.sequence.band);
-    const auto tiles = static_cast<float>(profile.tiles * tiling.heads);
-    const float mean = profile.tiles > 0 ? profile.mean_cost(tiling.costs) : 0;
-    const Band& band = segment.sequence.band;
-    const Sums sums = scan<5>(
-        {{float_bits(tiles * mean), float_bits(tiles), float_bits(mean),
-          static_cast<uint32_t>(band.rows), static_cast<uint32_t>(band.columns)}},
-        [](int i, uint32_t a, uint32_t b) {
-          return i < 2 ? float_bits(real(a) + real(b)) : (i == 2 ? larger(a, b) : add_rows(a, b));
-        });
-    if (!admit(segment.sequence, sums, exists)) profile = {};
-    schedule::Balancer(tiling, profile, tiling.heads,
-                       {real(sums.before[0]), real(sums.total[0]), real(sums.before[1]),
-                        real(sums.total[1]), real(sums.total[2])})
+    schedule::Balancer(
+        tiling, profile, tiling.heads,
+        {real(sums.before[kCost]), real(sums.total[kCost]), real(sums.before[kTiles]),
+         real(sums.total[kTiles]), real(sums.total[kDearest])})
         .arrange(segment, tiling.team);
     place(segment, first + own_);
     if (exists) table_.segments[first + own_] = segment;
@@ -73,23 +87,21 @@ class TableMaker {
 
   static FMHA_DEVICE float real(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
-  // Overlapping sequences could have more rows together than the workspace has room for. From the
-  // first that does, all are empty.
-  FMHA_DEVICE bool admit(schedule::Sequence& sequence, const Sums& sums, bool exists) {
-    const schedule::Lengths& lengths = params_.lengths;
-    const uint32_t first_query = add_rows(queries_, sums.before[3]);
-    const uint32_t first_key = add_rows(keys_, sums.before[4]);
-    const bool fits =
-        static_cast<int>(add_rows(first_query, sequence.band.rows)) <= lengths.queries.room &&
-        static_cast<int>(add_rows(first_key, sequence.band.columns)) <= lengths.keys.room;
-    if (!fits) sequence.band = {};
-    queries_ = add_rows(queries_, sums.total[3]);
-    keys_ = add_rows(keys_, sums.total[4]);
-    if (exists && params_.key_starts != nullptr && block_index() == 0) {
-      params_.key_starts[sequence.index] = static_cast<int>(first_key);
-      params_.key_counts[sequence.index] = sequence.band.columns;
-    }
-    return fits;
+  FMHA_DEVICE Sums add_up(const Band& band, const schedule::Profile& profile) {
+    const auto tiles = static_cast<float>(profile.tiles * table_.tiling.heads);
+    const float mean = profile.tiles > 0 ? profile.mean_cost(table_.tiling.costs) : 0;
+    return scan<kKeys + 1>(
+        {{float_bits(tiles * mean), float_bits(tiles), float_bits(mean),
+          static_cast<uint32_t>(band.rows), static_cast<uint32_t>(band.columns)}},
+        [](int word, uint32_t a, uint32_t b) {
+          if (word < kDearest) return float_bits(real(a) + real(b));
+          return word == kDearest ? larger(a, b) : add_rows(a, b);
+        });
+  }
+
+  FMHA_DEVICE bool has_room(const Words& more) const {
+    return static_cast<int>(add_rows(queries_, more[kQueries])) <= params_.lengths.queries.room &&
+           static_cast<int>(add_rows(keys_, more[kKeys])) <= params_.lengths.keys.room;
   }
 
   static FMHA_DEVICE uint32_t add_rows(uint32_t a, uint32_t b) {

@@ -3,7 +3,7 @@
 
 #include <hip/hip_runtime_api.h>  // for the compiler's host stubs
 
-#include "common/element.hpp"
+#include "base/element.hpp"
 
 #define FMHA_KERNEL(name, Params, threads, blocks, body)                                         \
   FMHA_LINKAGE __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name( \

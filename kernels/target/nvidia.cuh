@@ -1,7 +1,7 @@
 // NVIDIA GPUs from sm_80 on.
 #pragma once
 
-#include "common/element.hpp"
+#include "base/element.hpp"
 
 // Defines a kernel that calls body(params), compiled so that `blocks` of them fit an SM.
 #define FMHA_KERNEL(name, Params, threads, blocks, body)          \

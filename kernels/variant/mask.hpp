@@ -6,7 +6,7 @@
 // against keys) and backward (keys against queries) share this code.
 #pragma once
 
-#include "common/portability.hpp"
+#include "base/portability.hpp"
 #include "fmha/backend.h"
 
 namespace fmha::kernels {

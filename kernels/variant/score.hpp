@@ -2,7 +2,7 @@
 // fill in on the host, and its arithmetic, which every mainloop calls.
 #pragma once
 
-#include "common/element.hpp"
+#include "base/element.hpp"
 #include "variant/features.hpp"
 #include "variant/mask.hpp"
 

@@ -172,8 +172,8 @@ typedef struct fmha_problem {
 
   /* With `device_lengths`, each `run` reads its `sequence_count` sequences from fmha_buffers, in
    * stream order, and the problem only bounds them. Unused sequences have no queries and no keys.
-   * A bound of 0 stands for the most that the tensors allow. Dropout's mask follows from
-   * `max_queries` and `max_keys`, so a forward and its backward need the same. */
+   * A bound may pass the tensors' extents, and 0 stands for them. Dropout's mask follows from
+   * `max_queries` and `max_keys` as given, so a forward and its backward need the same. */
   int32_t device_lengths;
   int64_t max_queries, max_keys; /* of one sequence, new keys included */
   int64_t max_total_keys;        /* of all sequences together */
@@ -218,11 +218,16 @@ typedef struct fmha_buffers {
    * except that a cache takes no `cu_seqlens_k`.
    *
    * No value makes `run` hang or leave its buffers. A start is moved into its tensor, and a length
-   * is cut to what that tensor and the bounds allow, or to 0 if negative. Where overlaps or
-   * `max_total_keys` leave no room for a sequence, its rows of the outputs hold anything, as do
-   * rows that two sequences write. A sequence with fewer keys than `new_keys` appends none. */
+   * is cut to what that tensor, the bounds, `table_stride` and `bias_columns` allow, or to 0 if
+   * negative. From the first sequence that overlaps or `max_total_keys` leave no room for, rows of
+   * the outputs may hold anything, as do rows that two sequences write. A sequence with fewer keys
+   * than `new_keys` appends none. A position past `rotary_rows` counts as the last. */
   const int32_t *cu_seqlens_q, *cu_seqlens_k; /* sequence_count + 1 each */
   const int32_t *seqlens_q, *seqlens_k;       /* sequence_count each */
+
+  /* A promise that this workspace was last written by a `run` of this plan on the same lengths. A
+   * backend may then use that run's schedule again, as a step's layers after the first can. */
+  int32_t same_lengths;
 } fmha_buffers;
 
 typedef struct fmha_options {

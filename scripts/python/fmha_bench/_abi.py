@@ -81,6 +81,7 @@ class Buffers(Structure):
         (c_void_p, "q k v o lse d_o dq dk dv workspace bias dbias alibi_slopes drop_state scales"),
         (c_void_p, "block_table cache_index k_new v_new rotary_cos rotary_sin"),
         (c_void_p, "cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k"),
+        (c_int32, "same_lengths"),
     )
 
 

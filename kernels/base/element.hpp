@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "common/portability.hpp"
+#include "base/portability.hpp"
 
 namespace fmha::kernels {
 
