@@ -5,7 +5,6 @@
 #include "decode/params.hpp"
 #include "decode/tiling.hpp"
 #include "portable/setup.hpp"
-#include "runtime/knob.hpp"
 
 namespace fmha::kernels::decode {
 namespace {
@@ -35,8 +34,8 @@ std::string refusal(const fmha_problem& problem) {
 }
 
 // Times count in what a strip of packed rows takes. A kernel for long queries spends a whole tile
-// on each query head, and needs a cache gathered first. As many sequences as can have the most
-// queries, and the others one.
+// on each query head, and needs a cache gathered first. It supposes that as many sequences as
+// can have the most queries, and the others one.
 bool excels(const fmha_problem& problem) {
   constexpr int64_t kLongTile = 128;
   constexpr double kLongTileTime = 2.5;
@@ -78,7 +77,7 @@ double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gp
 // longest has so few keys that it ends about as soon with no more than its even share of the
 // blocks.
 bool does_without_table(const schedule::Tiling& tiling, const Bounds& bounds) {
-  const float kBriefTime = KNOB("D_BRIEF", 24);
+  constexpr float kBriefTime = 24;
   const Band longest = bounds.longest();
   const int64_t tiles = int64_t{bounds.sequences} * tiling.heads * tiling.tiles(longest);
   if (bounds.sequences == 1 && tiling.tiles(longest) == 1) return true;
@@ -149,11 +148,8 @@ class DecodePlan final : public Plan {
     partials_ = workspace.reserve<float>(static_cast<uint64_t>(planned.partials) * rows *
                                          partial_floats(instance.head_dim));
 
-    int splits = planned.schedule.uniform.splits.ways;
-    if (scheduler_.has_table()) {
-      splits = tiling_.forced_splits ? tiling_.most_splits
-                                     : std::min(tiling_.workers / tiling_.heads, blocks);
-    }
+    const int splits = scheduler_.has_table() ? likely_splits(tiling_, bounds)
+                                              : planned.schedule.uniform.splits.ways;
     if (planned.partials == 0 || !needs_second_launch(instance, rows, splits)) {
       arrivals_ = workspace.reserve<schedule::Counter>(planned.partials);
       return;
@@ -161,7 +157,6 @@ class DecodePlan final : public Plan {
     machine_.load(instance.after);
     positions_ = workspace.reserve<int>(planned.partials);
     const int teams = teams_of(instance);
-    if (scheduler_.has_table()) splits = std::max(estimate(tiling_, bounds).splits, 2);
     const int runs = ceil_div(rows, teams / teams_per_row(teams, splits));
     params_.runs_per_split = Divisor(ceil_div(runs, splits));
     combine_blocks_ = std::min(planned.partials * params_.runs_per_split.value(),

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "decode/params.hpp"
-#include "runtime/knob.hpp"
 
 namespace fmha::kernels::decode {
 namespace {
@@ -19,6 +18,7 @@ constexpr float kArrivalTime = 1.2F;
 constexpr float kCombineTime = 0.8F;   // of kFanIn splits of a row in each team
 constexpr float kPartialTime = 0.25F;  // for an SM to leave a row in each team
 constexpr float kSecondLaunchTime = 3.8F;
+constexpr int kPartialsPerWorker = 4;
 constexpr int kWarpsPerSm = 8;  // that its registers hold
 
 float own_combine_time(const Instance& instance, int rows, int splits) {
@@ -44,7 +44,7 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
   const int rows = packed_rows(instance, problem, schedule::Likely(bounds).band.rows);
   const int slices = ceil_div(ceil_div(rows, kStripRows) * instance.keys, instance.rows);
   const float lone_step =
-      KNOB("D_COPY", kCopyTime) + (backends::is_fp8(problem.input_type) ? kWideningTime : 0) +
+      kCopyTime + (backends::is_fp8(problem.input_type) ? kWideningTime : 0) +
       kSliceTime * real(slices * (128 + instance.head_dim)) / 256 / real(instance.speed);
   const int64_t step_bytes =
       instance.keys * (problem.d + problem.d_v) * backends::bytes_of(problem.input_type);
@@ -52,30 +52,44 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
   const float step = std::max(real(step_bytes * per_sm) / kBytesPerSm, paired_step);
   const int workers = per_sm * gpu.sm_count;
   const bool forced = problem.num_splits > 0;
-  return {.size = instance.rows,
-          .block = Divisor(instance.keys),
-          .heads = static_cast<int>(problem.h_k),
-          .team = static_cast<int>(problem.h_k),
-          .packed = Divisor(static_cast<int>(problem.h / problem.h_k)),
-          .workers = workers,
-          .costs = {.step = step,
-                    .lone_step = lone_step,
-                    .paired_step = paired_step,
-                    .tile = kTileTime,
-                    .split = kPartialTime * real(per_sm * ceil_div(rows, teams_of(instance))),
-                    .combine = kCombineTime / kFanIn,
-                    .arrival = std::min(own_combine_time(instance, rows, 1), kSecondLaunchTime) -
-                               kCombineTime / 2},
-          .most_splits = forced ? problem.num_splits : workers,
-          .forced_splits = forced,
-          .equal_splits = true,
-          .most_partials = forced ? kMaxLength : static_cast<int>(KNOB("D_PARTIALS", 4)) * workers,
-          .grain = KNOB("D_GRAIN", 0.5)};
+  schedule::Tiling tiling{
+      .size = instance.rows,
+      .block = Divisor(instance.keys),
+      .heads = static_cast<int>(problem.h_k),
+      .team = static_cast<int>(problem.h_k),
+      .packed = Divisor(static_cast<int>(problem.h / problem.h_k)),
+      .workers = workers,
+      .costs = {.step = step,
+                .lone_step = lone_step,
+                .paired_step = paired_step,
+                .tile = kTileTime,
+                .split = kPartialTime * real(per_sm * ceil_div(rows, teams_of(instance))),
+                .combine = kCombineTime / kFanIn,
+                .arrival = std::min(own_combine_time(instance, rows, 1), kSecondLaunchTime) -
+                           kCombineTime / 2},
+      .most_splits = forced ? problem.num_splits : workers,
+      .forced_splits = forced,
+      .equal_splits = true,
+      .most_partials = forced ? kMaxLength : kPartialsPerWorker * workers,
+      .grain = 0.8F,
+      .row_weight = 64};  // so that a prefill runs beside decodes, and not after them
+  if (bounds.ragged && !needs_second_launch(instance, most_rows(instance, problem, bounds),
+                                            likely_splits(tiling, bounds))) {
+    tiling.costs.arrival = own_combine_time(instance, rows, 1) - kCombineTime / 2;
+    tiling.costs.combine *= real(ceil_div(rows, teams_of(instance)));
+  }
+  return tiling;
+}
+
+int likely_splits(const schedule::Tiling& tiling, const schedule::Bounds& bounds) {
+  if (tiling.forced_splits) return tiling.most_splits;
+  const int64_t tiles = std::max<int64_t>(most_tiles(tiling, bounds) * tiling.heads, 1);
+  return std::min(static_cast<int>(tiling.workers / tiles),
+                  tiling.seen_keys(bounds.longest()).count());
 }
 
 bool needs_second_launch(const Instance& instance, int rows, int splits) {
-  return splits > 1 &&
-         own_combine_time(instance, rows, splits) > KNOB("D_SECOND", kSecondLaunchTime);
+  return splits > 1 && own_combine_time(instance, rows, splits) > kSecondLaunchTime;
 }
 
 }  // namespace fmha::kernels::decode

@@ -18,8 +18,10 @@ int most_rows(const Instance& instance, const fmha_problem& problem,
 schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem,
                            const schedule::Bounds& bounds, const Gpu& gpu);
 
-// Whether a launch of its own combines this many splits of this many rows sooner than the last
-// block to arrive.
+// Whether a launch of its own combines the splits sooner than the last block to arrive.
 bool needs_second_launch(const Instance& instance, int rows, int splits);
+
+// The most splits that a tile gets from a table, where the batch is as large as its bounds.
+int likely_splits(const schedule::Tiling& tiling, const schedule::Bounds& bounds);
 
 }  // namespace fmha::kernels::decode

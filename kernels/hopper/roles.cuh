@@ -20,7 +20,8 @@ FMHA_DEVICE void run_block(const Arguments& params) {
   constexpr bool kThree = Kernel::kThreads == 4 * kGroupThreads;
   auto& shared = shared_storage<typename Kernel::Shared>();
   const int warp = warp_index();
-  const int consumer = warp - kGroupWarps;
+  // Consumers set the block up, so that the queue can start at once.
+  const int consumer = afresh(static_cast<int>(threadIdx.x)) / kLanes - kGroupWarps;
   if (consumer == 0) {
     if (elect_one()) shared.init();
     fence_barrier_init();
@@ -28,12 +29,10 @@ FMHA_DEVICE void run_block(const Arguments& params) {
     announce_setup();
   } else if (consumer == 1) {
     if (elect_one()) shared.dropout_key.init(params.dropout);
-  } else if (consumer == 2) {
-    if (elect_one()) {
-      prefetch_map(params.q);
-      prefetch_map(params.k);
-      if constexpr (!std::is_same_v<Arguments, Fp8Params>) prefetch_map(params.v);
-    }
+  } else if (consumer == 2 && elect_one()) {
+    prefetch_map(params.q);
+    prefetch_map(params.k);
+    if constexpr (!std::is_same_v<Arguments, Fp8Params>) prefetch_map(params.v);
   }
   __syncwarp();
   if (warp != kQueueWarp)
@@ -51,7 +50,7 @@ FMHA_DEVICE void run_block(const Arguments& params) {
     }
   } else {
     claim_registers<kThree ? 160 : 240>();
-    Kernel::consume(params, shared, warp_index() - kGroupWarps);
+    Kernel::consume(params, shared, warp - kGroupWarps);
   }
 }
 

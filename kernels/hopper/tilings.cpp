@@ -4,7 +4,6 @@
 
 #include "common/shared_tile.hpp"
 #include "hopper/work_plan.hpp"
-#include "runtime/knob.hpp"
 
 namespace fmha::kernels::hopper {
 namespace {
@@ -18,18 +17,19 @@ using schedule::Tiling;
 Tiling products(const Instance& instance, const Gpu& gpu, Over over, int size, int block, int depth,
                 int columns, double tile_cycles) {
   constexpr double kMultipliesPerCycle = 2048;
+  constexpr float kArrivalCycles = 1800;
   constexpr float kFloatsPerCycle = 10;  // between one SM and L2
   const auto step = static_cast<float>(size * block * depth / kMultipliesPerCycle / instance.speed);
-  const float split = static_cast<float>(size * columns) / kFloatsPerCycle * KNOB("K_SPLIT", 1);
-  return {.over = over,
-          .size = size,
-          .block = Divisor(block),
-          .workers = gpu.sm_count,
-          .costs = {step, step, step, static_cast<float>(tile_cycles), split, split,
-                    KNOB("K_ARRIVAL", 1000)},
-          .most_splits = kMostSplits,
-          .most_partials = 2 * gpu.sm_count,
-          .grain = KNOB("K_GRAIN", 1.05)};
+  const float split = static_cast<float>(size * columns) / kFloatsPerCycle;
+  return {
+      .over = over,
+      .size = size,
+      .block = Divisor(block),
+      .workers = gpu.sm_count,
+      .costs = {step, step, step, static_cast<float>(tile_cycles), split, split, kArrivalCycles},
+      .most_splits = kMostSplits,
+      .most_partials = 2 * gpu.sm_count,
+      .grain = 1.05F};
 }
 
 // A tile of every query head, with those of a KV head together.
@@ -63,8 +63,7 @@ Tilings forward(Design design, const Instance& instance, const fmha_problem& pro
 // they are divided into equal shares, each of which is a split of the tile. Gives the time.
 double sweep_heads(Tiling& keys, const fmha_problem& problem, const Bounds& bounds,
                    int64_t bytes_per_row) {
-  const int64_t kCachedBytes = static_cast<int64_t>(KNOB("K_CACHED", 8))
-                               << 20;  // several shares are in flight
+  constexpr int64_t kCachedBytes = 8 << 20;  // several shares are in flight
   constexpr double kUncachedTime = 1.12;
   const Likely likely(bounds);
   const auto group = static_cast<int>(problem.h / problem.h_k);
@@ -146,6 +145,7 @@ Tilings one_pass(const Instance& instance, const fmha_problem& problem, const Bo
 Tilings two_pass(const Instance& instance, const fmha_problem& problem, const Bounds& bounds,
                  const Gpu& gpu) {
   const int d = instance.head_dim;
+  constexpr float kArrivalCycles = 5000;  // the passes wait for each other too
   const int both = d + instance.value_dim;
   // Products over the head dim are twice as fast in fp8, and rows also come as bf16 copies.
   const bool fp8 = backends::is_fp8(instance.type);
@@ -161,7 +161,7 @@ Tilings two_pass(const Instance& instance, const fmha_problem& problem, const Bo
   give_to_query_heads(queries, problem);
   queries.never_empty = true;  // keys that no row sees still need a record, for their hidden step
   queries.ends_launch = false;
-  queries.costs.arrival = tilings.main.costs.arrival = KNOB("K_ARRIVAL2", 5000);
+  queries.costs.arrival = tilings.main.costs.arrival = kArrivalCycles;
   if (problem.write_dbias != 0) {
     queries.all_blocks =
         std::max(ceil_div(static_cast<int>(problem.bias_columns), instance.keys), 1);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/knob.hpp"
-
 namespace fmha::kernels::hopper {
 namespace {
 
@@ -38,10 +36,10 @@ struct Distances {
     const auto waves = [&](double count) {
       return static_cast<int64_t>(std::min(count * wave, 1e8));
     };
-    lead = waves(KNOB("K_LEAD", 0.5));
-    lag = waves(KNOB("K_LAG", 2));
+    lead = waves(0.5);
+    lag = waves(2);
     const int64_t others = lead + lag + of_gate + waves(0.5);
-    span = std::max(of_gate + waves(KNOB("K_SPAN", 1.5)), (least_ring - others) / 2);
+    span = std::max(of_gate + waves(1.5), (least_ring - others) / 2);
     ring = 2 * span + others;
   }
 };
@@ -65,9 +63,7 @@ WorkPlan::WorkPlan(const Tilings& tilings, const fmha_problem& problem, const Gp
   Distances distances;
   bool rings_sums = false;
   if (one_pass) {
-    distances =
-        Distances(tilings, bounds,
-                  static_cast<int64_t>(least_sum_bytes * KNOB("K_RING", 1)) / tilings.sum_bytes);
+    distances = Distances(tilings, bounds, least_sum_bytes / tilings.sum_bytes);
     rings_sums = distances.ring < most_tiles(tilings.side, bounds) * problem.h;
     main.span_rows = tilings.side.size;
     main.most_span = rings_sums ? static_cast<int>(distances.span) : kMaxLength;

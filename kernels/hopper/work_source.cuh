@@ -102,13 +102,12 @@ class WorkSource {
     const int which = kBackward && job != Job::kKeys ? kSide : kMain;
     fetch(list, which, position);
     work.job = job;
-    // Asking early hides the making of the next work. Asking late keeps the last waves even.
+    // Asking early hides the making of the next work. Asking late keeps the last waves even, which
+    // in one pass the postprocessing does.
     constexpr int kEarly = Kind == Design::kTwoPass ? 6 : 2;
-    const bool is_late =
-        which == kMain &&
-        position + kLateWaves * list.schedules[kMain].tiling.workers >= counts_.main;
-    work.asks_at =
-        is_late || tickets_ <= kLateWaves * list.schedules[kMain].tiling.workers ? 1 : kEarly;
+    const int tail = kLateWaves * list.schedules[kMain].tiling.workers;
+    const bool is_late = tickets_ <= tail || (which == kMain && position + tail >= counts_.main);
+    work.asks_at = is_late && Kind != Design::kOnePass ? 1 : kEarly;
     return place(list, which, position, work);
   }
 

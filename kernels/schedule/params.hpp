@@ -21,7 +21,6 @@ struct TableParams {
   Table tables[kMostTilings];
   int32_t *key_starts, *key_counts;  // unless null, get the keys' places when packed in order
   int threads;
-  float row_weight;
 };
 
 // Words that travel as a launch's parameters, which needs no copy and so no wait.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string>
 
-#include "runtime/knob.hpp"
 #include "schedule/balance.hpp"
 
 namespace fmha::kernels::schedule {
@@ -21,7 +20,7 @@ Estimate arrange_uniform(const Tiling& tiling, const Band& band, int sequences, 
   segment = {};
   segment.sequence.band = band;
   return {balancer.unsplit_time() - balancer.arrange(segment, tiling.team * sharers),
-          tiles * mean / static_cast<float>(tiling.workers), segment.splits.ways};
+          tiles * mean / static_cast<float>(tiling.workers)};
 }
 
 void check_positions(int64_t tiles, const Tiling& tiling) {
@@ -54,7 +53,7 @@ Estimate estimate(const Tiling& tiling, const Bounds& bounds) {
   // No one length may decide, since it would suit some tiles by chance.
   const Estimate low = time_at(0.87F);
   const Estimate high = time_at(1.15F);
-  return {(low.time + high.time) / 2, (low.even + high.even) / 2, high.splits};
+  return {(low.time + high.time) / 2, (low.even + high.even) / 2};
 }
 
 Scheduler::Scheduler(const Bounds& bounds, const Gpu& gpu, bool by_bounds)
@@ -101,12 +100,7 @@ void Scheduler::run(const Buffers& buffers, std::initializer_list<Schedule*> sch
   if (!has_table_) return;
   Kernel maker = *machine_.common().table_maker;
   maker.threads = std::min(ceil_div(bounds_.sequences, lanes_) * lanes_, maker.threads);
-  TableParams params{bounds_.lengths_in(buffers),
-                     {},
-                     key_starts,
-                     key_counts,
-                     maker.threads,
-                     (*schedules.begin())->tiling.equal_splits ? KNOB("D_ROWS", 1) : 1};
+  TableParams params{bounds_.lengths_in(buffers), {}, key_starts, key_counts, maker.threads};
   for (int i = 0; i < count_; ++i) {
     Schedule& schedule = *schedules.begin()[i];
     schedule.totals = places_[i].totals.in(buffers);

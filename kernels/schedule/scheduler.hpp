@@ -18,7 +18,6 @@ int64_t most_tiles(const Tiling& tiling, const Bounds& bounds);
 struct Estimate {
   float time;  // when a launch of these tiles would end
   float even;  // the same if all workers ended together
-  int splits;  // of a tile that has any
 };
 
 Estimate estimate(const Tiling& tiling, const Bounds& bounds);

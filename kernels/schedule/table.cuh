@@ -111,7 +111,7 @@ class TableMaker {
   // Ties keep their order, so the table, and with it every result, is the same on each run.
   FMHA_DEVICE schedule::Sequence longest_first(const schedule::Sequence& sequence,
                                                int count) const {
-    const auto size = static_cast<float>(sequence.band.rows) * params_.row_weight +
+    const auto size = static_cast<float>(sequence.band.rows) * params_.tables[0].tiling.row_weight +
                       static_cast<float>(sequence.band.columns);
     const uint32_t key = (float_bits(size) & ~(kThreads - 1U)) | (kThreads - 1U - own_);
     shared_.keys[own_ / 4][own_ % 4] = key;

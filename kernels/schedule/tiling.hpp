@@ -49,7 +49,8 @@ struct Tiling {
   bool equal_splits = false;   // the kernel deals a tile's blocks to its splits in turns
   bool ends_launch = true;     // else other work fills the last wave
   int most_partials = 0;       // of all tiles together
-  float grain = 1;
+  float grain = 1;  // the longest split among tiles of many lengths, over a worker's even share
+  float row_weight = 1;  // sequences go by falling keys plus this times their queries
 
   // The span of some tiles is how many blocks of `span_rows` queries their heads have. It bounds
   // what must be kept for heads whose tiles are mingled. 0 rows is no bound.

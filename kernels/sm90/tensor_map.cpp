@@ -63,10 +63,19 @@ TensorMap make_tensor_map(const void* data, const TensorShape& shape, int box_ro
   }
   const cuuint32_t box[] = {kPanelColumns, static_cast<cuuint32_t>(box_rows), 1, 1, 1};
   const cuuint32_t every_element[] = {1, 1, 1, 1, 1};
-  const CUresult status =
-      encode(&map.descriptor, CU_TENSOR_MAP_DATA_TYPE_UINT16, 5, const_cast<void*>(data), sizes,
-             strides, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const auto encode_map = [&] {
+    return encode(&map.descriptor, CU_TENSOR_MAP_DATA_TYPE_UINT16, 5, const_cast<void*>(data),
+                  sizes, strides, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  CUresult status = encode_map();
+  // A thread has no context until it calls the runtime.
+  if (int device = 0; status == CUDA_ERROR_INVALID_CONTEXT &&
+                      cudaGetDevice(&device) == cudaSuccess &&
+                      cudaSetDevice(device) == cudaSuccess) {
+    status = encode_map();
+  }
   if (status != CUDA_SUCCESS) {
     throw std::runtime_error("the driver refused a tensor map for " + std::string(shape.name) +
                              " (error " + std::to_string(status) + ")");

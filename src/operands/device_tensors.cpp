@@ -69,7 +69,8 @@ fmha_buffers DeviceTensors::addresses(const GuardedBuffer& workspace) const {
           .cu_seqlens_q = integers(Role::kCuSeqlensQ),
           .cu_seqlens_k = integers(Role::kCuSeqlensK),
           .seqlens_q = integers(Role::kSeqlensQ),
-          .seqlens_k = integers(Role::kSeqlensK)};
+          .seqlens_k = integers(Role::kSeqlensK),
+          .same_lengths = 0};
 }
 
 std::uint64_t DeviceTensors::upload(Role role, const Operands& operands) {

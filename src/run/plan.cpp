@@ -73,13 +73,22 @@ std::optional<std::string> why_unable(const fmha_backend& backend, const Problem
 Plan::Plan(const Candidate& candidate, const Problem& problem)
     : backend_(backends::read_sized(candidate.backend)),
       candidate_(candidate),
-      problem_(problem, offers_device_lengths(problem) && can(backend_, FMHA_TAKES_DEVICE_LENGTHS)),
+      problem_(std::make_unique<InterfaceProblem>(
+          problem, offers_device_lengths(problem) && can(backend_, FMHA_TAKES_DEVICE_LENGTHS))),
       handle_(nullptr, backend_.release) {
   if (const auto reason = why_unable(backend_, problem)) throw Unsupported(*reason);
-  check_age(backend_, problem_.get());
-  prepare_ms_ = host_ms_of([&] { handle_ = prepare(info_); });
+  check_age(backend_, problem_->get());
+  const auto make = [&] { prepare_ms_ = host_ms_of([&] { handle_ = prepare(info_); }); };
+  try {
+    make();
+  } catch (const Unsupported&) {
+    // A kernel that knows only one shape may still take a cache whose lengths are all alike.
+    if (!has_device_lengths() || flag_forcing_device_lengths(problem)) throw;
+    problem_ = std::make_unique<InterfaceProblem>(problem);
+    make();
+  }
   if (info_.kernel == nullptr) info_.kernel = "";
-  if (problem_.get().drop_256ths == 0) info_.own_dropout = 0;
+  if (problem_->get().drop_256ths == 0) info_.own_dropout = 0;
 }
 
 Plan::Handle Plan::prepare(fmha_plan_info& info) const {
@@ -90,7 +99,7 @@ Plan::Handle Plan::prepare(fmha_plan_info& info) const {
   info.struct_size = sizeof info;
   fmha_plan* plan = nullptr;
   fmha_message message{};
-  check(backend_.prepare(&problem_.get(), &options, &plan, &info, &message), message);
+  check(backend_.prepare(&problem_->get(), &options, &plan, &info, &message), message);
   return {plan, backend_.release};
 }
 

@@ -36,7 +36,7 @@ class Plan {
   Plan(const Candidate& candidate, const Problem& problem);
 
   const fmha_plan_info& info() const { return info_; }
-  bool has_device_lengths() const { return problem_.get().device_lengths != 0; }
+  bool has_device_lengths() const { return problem_->get().device_lengths != 0; }
 
   double prepare_ms() const { return prepare_ms_; }  // the host's time for this plan's `prepare`
   double time_another() const;  // likewise, for `prepare` and `release` of another such plan
@@ -57,7 +57,7 @@ class Plan {
 
   fmha_backend backend_;
   Candidate candidate_;
-  InterfaceProblem problem_;
+  std::unique_ptr<InterfaceProblem> problem_;
   Handle handle_;
   fmha_plan_info info_{};
   double prepare_ms_ = 0;
