@@ -16,4 +16,5 @@ else()
   target_sources(fmha_device PRIVATE no_gpu.cpp)
 endif()
 # A test links its own in place of these.
-set_source_files_properties(gpu/facts.cpp no_gpu.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(gpu/facts.cpp gpu/gpu_device.cpp no_gpu.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

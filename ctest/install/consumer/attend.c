@@ -46,13 +46,12 @@ int main(void) {
   if (strcmp(fmha_native_backend()->name, "native") != 0) return 1;
   if (backend->probe != NULL) require(backend->probe(&message));
 
-  fmha_problem problem = {.struct_size = sizeof problem, .direction = FMHA_FORWARD};
+  fmha_problem problem = fmha_default_problem();
   problem.input_type = problem.output_type = FMHA_FP16;
   problem.b = problem.h = problem.h_k = 1;
   problem.s = problem.s_k = kRows;
   problem.d = problem.d_v = kColumns;
   problem.scale = 0.125;
-  problem.mask_left = problem.mask_right = -1;
   problem.q = problem.k = problem.v = problem.o = (fmha_strides){kElements, kElements, kColumns, 1};
 
   const fmha_options options = {.struct_size = sizeof options};
