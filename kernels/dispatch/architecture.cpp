@@ -26,7 +26,7 @@ std::string_view code_for(std::string_view codes, std::string_view gpu) {
     if (is_code_for(code, gpu)) found = code;
     codes.remove_prefix(std::min(code.size() + 1, codes.size()));
   }
-  return std::string(found);
+  return found;
 }
 
 }  // namespace

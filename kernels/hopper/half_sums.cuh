@@ -58,11 +58,11 @@ class PeakSearch {
   }
 
   static FMHA_DEVICE void note(schedule::Counter& peak, uint32_t halves) {
-    const uint32_t code = __reduce_max_sync(kWholeWarp, larger(halves >> 24, halves >> 8 & 0xff));
     asm volatile(
-        "{ .reg .pred p; elect.sync _|p, 0xffffffff;"
-        "@p red.relaxed.gpu.global.max.u64 [%0], %1; }" ::"l"(&peak),
-        "l"(kCounterZero + code)
+        "{ .reg .pred p; .reg .u32 code; .reg .u64 word; redux.sync.max.u32 code, %1, 0xffffffff;"
+        "cvt.u64.u32 word, code; add.u64 word, word, %2;"
+        "elect.sync _|p, 0xffffffff; @p red.relaxed.gpu.global.max.u64 [%0], word; }" ::"l"(&peak),
+        "r"(larger(halves >> 24, halves >> 8 & 0xff)), "l"(kCounterZero)
         : "memory");
   }
 

@@ -39,9 +39,9 @@ std::string refusal(const fmha_problem& problem) {
     }
   }
   const schedule::Bounds bounds(problem);
-  const int64_t rows = bounds.queries.total + bounds.keys.total;
-  const double tiles =
-      static_cast<double>(problem.h) * static_cast<double>(rows / kGroupRows + bounds.sequences);
+  const int64_t of_head =
+      (bounds.queries.total + bounds.keys.total) / kGroupRows + bounds.sequences;
+  const double tiles = static_cast<double>(problem.h) * static_cast<double>(of_head);
   if (tiles > kMostTiles) {
     return "b * h * (1 + (s + s_k) / 64) must be at most " + std::to_string(kMostTiles);
   }

@@ -21,7 +21,7 @@ FMHA_DEVICE void run_block(const Arguments& params) {
   auto& shared = shared_storage<typename Kernel::Shared>();
   const int warp = warp_index();
   // Consumers set the block up, so that the queue can start at once.
-  const int consumer = afresh(static_cast<int>(threadIdx.x)) / kLanes - kGroupWarps;
+  const int consumer = warp - kGroupWarps;
   if (consumer == 0) {
     if (elect_one()) shared.init();
     fence_barrier_init();
@@ -50,7 +50,8 @@ FMHA_DEVICE void run_block(const Arguments& params) {
     }
   } else {
     claim_registers<kThree ? 160 : 240>();
-    Kernel::consume(params, shared, warp - kGroupWarps);
+    // Three warpgroups have no register to keep the warp's number in.
+    Kernel::consume(params, shared, kThree ? warp_index() - kGroupWarps : consumer);
   }
 }
 

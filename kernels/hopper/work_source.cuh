@@ -41,8 +41,7 @@ class WorkSource {
     int tickets = main.positions;
     if constexpr (Kind == Design::kTwoPass) tickets += side_count();
     if constexpr (Kind == Design::kOnePass) {
-      tickets =
-          tickets + smaller(lead(list), side_count()) + side_count() - trailing(list, side_count());
+      tickets += smaller(lead(list), side_count()) + side_count() - trailing(list, side_count());
     }
     tickets_ = tickets;
   }

@@ -53,7 +53,7 @@ struct Load {
 };
 
 class Balancer {
-  static constexpr float kWorthwhile = 0.015F;  // a smaller gain is within the model's error
+  static constexpr float kWorthwhile = 0.007F;  // a smaller gain is within the model's error
   static constexpr float kMostTurns = 8;
   static constexpr float kRounding = 1e-3F;
 

@@ -93,17 +93,9 @@ struct Schedule {
   }
 
   FMHA_HOST_DEVICE WorkTile locate(const Segment& segment, int position) const {
-    const Splits& splits = segment.splits;
     WorkTile work{0, 0, 0, 0, 1, 0};
     unsigned own = position - segment.first;
-    if (const int later = static_cast<int>(own) - segment.whole(); later >= 0) {
-      work.split = 1 + static_cast<int>(static_cast<unsigned>(later) / splits.count);
-      own = splits.first + later - (work.split - 1) * splits.count;
-    }
-    if (own - splits.first < static_cast<unsigned>(splits.count)) {
-      work.splits = splits.ways;
-      work.partial = segment.first_partial + static_cast<int>(own - splits.first) * splits.ways;
-    }
+    if (__builtin_expect(segment.splits.count != 0, 0)) own = find_split(segment, own, work);
 
     unsigned head = segment.last_group;
     unsigned team = segment.heads - head;
@@ -112,7 +104,7 @@ struct Schedule {
       head = own / (team * segment.tiles) * team;
     }
     own -= head * segment.tiles;
-    const unsigned rank = own / team;
+    const unsigned rank = team == 1 ? own : own / team;
     head += own - rank * team;
     work.tile = segment.descending != 0 ? segment.tiles - 1 - static_cast<int>(rank)
                                         : static_cast<int>(rank);
@@ -123,6 +115,21 @@ struct Schedule {
   }
 
  private:
+  // Gives the place of the tile's first split within the segment.
+  static FMHA_HOST_DEVICE unsigned find_split(const Segment& segment, unsigned own,
+                                              WorkTile& work) {
+    const Splits& splits = segment.splits;
+    if (const int later = static_cast<int>(own) - segment.whole(); later >= 0) {
+      work.split = 1 + static_cast<int>(static_cast<unsigned>(later) / splits.count);
+      own = splits.first + later - (work.split - 1) * splits.count;
+    }
+    if (own - splits.first < static_cast<unsigned>(splits.count)) {
+      work.splits = splits.ways;
+      work.partial = segment.first_partial + static_cast<int>(own - splits.first) * splits.ways;
+    }
+    return own;
+  }
+
   // Counts by batch entry and head, from counting by sharers, team, sharer and head of the team.
   FMHA_HOST_DEVICE unsigned unshare(unsigned head) const {
     const unsigned team = head / tiling.team;

@@ -19,7 +19,7 @@ using Fp8Tile = SharedTile<Rows, Columns / 2>;
 template <int Columns>
 using Fp8Fragment = Fragment<Columns / 2>;
 
-// Rounds to 8 bits, and moves each value to the lane that a Fp8Fragment has it in.
+// Rounds to 8 bits, and moves each value to the lane that an Fp8Fragment has it in.
 template <Element Type, int Columns>
 FMHA_DEVICE Fp8Fragment<Columns> round_to_codes(const Accumulator<Columns>& source) {
   const int lane = fresh_lane();

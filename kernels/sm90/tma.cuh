@@ -1,4 +1,4 @@
-// TMA. A tensor map's box is one panel wide; outside the tensor, loads read zeros and
+// Copies by TMA. A tensor map's box is one panel wide; outside the tensor, loads read zeros and
 // stores write nothing. One thread calls each of these.
 #pragma once
 
