@@ -40,5 +40,16 @@ TEST(Counter, GivesEachTicketOnceWhateverItsWordHeld) {
   }
 }
 
+TEST(Counter, TellsTheLastArrivalWhateverItsWordHeld) {
+  for (const uint64_t held :
+       {uint64_t{0}, uint64_t{4097}, ~uint64_t{0}, kCounterZero - 1, kCounterZero + 4096}) {
+    schedule::Counter counter{held};
+    for (int arrival = 1; arrival <= 300; ++arrival) {
+      ASSERT_EQ(arrives_last(counter, 300), arrival == 300);
+    }
+    EXPECT_EQ(counter.word, 0);
+  }
+}
+
 }  // namespace
 }  // namespace fmha::kernels

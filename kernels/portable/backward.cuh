@@ -63,10 +63,7 @@ class PortableBackward {
   }
 
  private:
-  // The main loop has registers for only some of it.
-  static FMHA_DEVICE Place& own_place() {
-    return *reinterpret_cast<Place*>(&shared_at<int>(shared_base() + kSharedBytes - sizeof(Place)));
-  }
+  static FMHA_DEVICE Place& own_place() { return shared_place<kSharedBytes>(); }
 
   struct OwnStatistics {
     Statistics strips[Scores::kStrips][kHalves];
@@ -80,7 +77,13 @@ class PortableBackward {
   };
 
   FMHA_DEVICE explicit PortableBackward(const BackwardParams& params)
-      : params_(params), place_(own_place()), warp_(warp_index()) {}
+      : params_(params), place_(own_place()), warp_(warp_index()) {
+    if constexpr (kDim > 64) {
+      place_.head = uniform(place_.head);
+      place_.tile = uniform(place_.tile);
+      place_.first_block = uniform(place_.first_block);
+    }
+  }
 
   FMHA_DEVICE typename Ends::Sources inputs() const { return {params_}; }
   FMHA_DEVICE PortableScorer<Type, Shape> scorer() const { return {params_.score}; }
@@ -279,7 +282,7 @@ class PortableBackward {
   }
 
   const BackwardParams& params_;
-  Place place_;
+  std::conditional_t<kDim <= 64, const Place&, Place> place_;  // whichever ptxas does not spill
   int warp_;
   typename KeyPart::Matrix gradient_;  // dK or dV
 };

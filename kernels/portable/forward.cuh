@@ -22,20 +22,35 @@ class PortableForward {
   static constexpr int kHeld = Shape.held;
   static_assert(Shape.rows == 16 * kStrips * Shape.warps, "each warp needs a multiple of 16 rows");
   static_assert(kHeld % 16 == 0 && kHeld <= kDim, "depth is a multiple of 16 up to the head dim");
+  // Before sm_90 the main loop has no registers for its place. AMD has no shared memory for it.
+  static constexpr int kPlaceBytes = kLanes == 32 ? sizeof(Place) : 0;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  static constexpr bool kSharesPlace = false;
+#else
+  static constexpr bool kSharesPlace = kPlaceBytes != 0;
+#endif
   using Bits = SharedDropMask<kWarpRows, kKeys>;
 
  public:
   using Arguments = typename Pipeline::Arguments;
   static constexpr int kThreads = Shape.warps * kLanes;
   static constexpr int kSharedBytes =
-      Pipeline::kBytes + (kGeneral ? Shape.warps * Bits::kBytes : 0);
+      Pipeline::kBytes + (kGeneral ? Shape.warps * Bits::kBytes : 0) + kPlaceBytes;
 
   static FMHA_DEVICE void run(const Arguments& params) {
     Pipeline::warm_up(params);
     for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
       PortableForward tile(params);
-      tile.attend(Place(params, params.row_grid, position));
-      tile.finish(Place(params, params.row_grid, afresh(position)));
+      if constexpr (kSharesPlace) {
+        Place& place = shared_place<kSharedBytes>();
+        if (thread_index() == 0) place = {params, params.row_grid, position};
+        sync_block();
+        tile.attend(place);
+        tile.finish(place);
+      } else {
+        tile.attend(Place(params, params.row_grid, position));
+        tile.finish(Place(params, params.row_grid, afresh(position)));
+      }
     });
   }
 

@@ -76,6 +76,12 @@ struct Place {
   }
 };
 
+// A main loop that has no registers for its place keeps that in the last of its shared memory.
+template <int SharedBytes>
+FMHA_DEVICE Place& shared_place() {
+  return *reinterpret_cast<Place*>(&shared_at<int>(shared_base() + SharedBytes - sizeof(Place)));
+}
+
 // Calls body(position) for the block's tiles. Only a general instance can have several.
 template <bool General, class Body>
 FMHA_DEVICE void for_own_tiles(const portable::Grid& grid, Body body) {

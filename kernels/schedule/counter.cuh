@@ -15,6 +15,7 @@ inline namespace FMHA_TARGET {
 // from 8 to 32 bits, and it is no address.
 inline constexpr uint64_t kCounterZero = 0x7f9d'7fa7'7f93'0000;
 
+#ifndef __HIP__
 // `most` is the largest count that it reaches.
 FMHA_DEVICE void open_counter(schedule::Counter& counter, uint32_t most) {
   const uint64_t beyond = kCounterZero + most + 1;
@@ -22,6 +23,7 @@ FMHA_DEVICE void open_counter(schedule::Counter& counter, uint32_t most) {
   replace(&counter.word, beyond, kCounterZero);
   raise_to(&counter.word, kCounterZero);
 }
+#endif
 
 FMHA_DEVICE uint32_t count_of(uint64_t word, uint32_t most) {
   return word - kCounterZero <= most ? static_cast<uint32_t>(word - kCounterZero) : 0;
@@ -38,8 +40,13 @@ FMHA_DEVICE int draw_ticket(schedule::Counter& counter, int total) {
   return ticket;
 }
 
+// For fewer than 4,096 users, which is more than any GPU runs blocks at once. Their counts leave a
+// bit free, so clearing that can take the place of open_counter's compare-and-swap.
 FMHA_DEVICE bool arrives_last(schedule::Counter& counter, int total) {
-  open_counter(counter, total);
+  constexpr uint64_t kBeyond = 4096;
+  lower_to(&counter.word, kCounterZero + kBeyond);
+  keep_bits(&counter.word, ~kBeyond);
+  raise_to(&counter.word, kCounterZero);
   return draw_ticket<true>(counter, total) == total - 1;
 }
 

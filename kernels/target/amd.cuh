@@ -132,9 +132,8 @@ FMHA_DEVICE void raise_to(uint64_t* word, uint64_t value) {
   __hip_atomic_fetch_max(word, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
-FMHA_DEVICE void replace(uint64_t* word, uint64_t expected, uint64_t value) {
-  __hip_atomic_compare_exchange_strong(word, &expected, value, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
-                                       __HIP_MEMORY_SCOPE_AGENT);
+FMHA_DEVICE void keep_bits(uint64_t* word, uint64_t bits) {
+  __hip_atomic_fetch_and(word, bits, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
 template <bool Ordered>

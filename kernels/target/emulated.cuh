@@ -40,6 +40,8 @@ inline void lower_to(uint64_t* word, uint64_t value) {
   update(word, [&](uint64_t old) { return smaller(old, value); });
 }
 
+inline void keep_bits(uint64_t* word, uint64_t bits) { __sync_fetch_and_and(word, bits); }
+
 inline void raise_to(uint64_t* word, uint64_t value) {
   update(word, [&](uint64_t old) { return larger(old, value); });
 }

@@ -139,6 +139,11 @@ FMHA_DEVICE void raise_to(uint64_t* word, uint64_t value) {
   asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
+FMHA_DEVICE void keep_bits(uint64_t* word, uint64_t bits) {
+  asm volatile("red.relaxed.gpu.global.and.b64 [%0], %1;" ::"l"(word), "l"(bits) : "memory");
+}
+
+// Not on AMD, whose kernels have no compare-and-swap, so that a compiler's loop of them shows.
 FMHA_DEVICE void replace(uint64_t* word, uint64_t expected, uint64_t value) {
   asm volatile("{ .reg .b64 old; atom.relaxed.gpu.global.cas.b64 old, [%0], %1, %2; }" ::"l"(word),
                "l"(expected), "l"(value)

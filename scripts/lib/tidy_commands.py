@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 
 PRECOMPILED = re.compile(r" -fpch-preprocess| -Winvalid-pch| -include \S*cmake_pch\.hxx")
+# The lint's own precompiled header is C++20, so a file that builds as C++17 is read as that too.
+OLDER_STANDARD = " -std=c++17"
 
 
 def sources_in(file: Path) -> list[str]:
@@ -22,7 +24,9 @@ def main(build: Path) -> None:
     entries = [
         {
             "directory": entry["directory"],
-            "command": PRECOMPILED.sub("", entry["command"]).replace(entry["file"], source),
+            "command": PRECOMPILED.sub("", entry["command"])
+            .replace(OLDER_STANDARD, "")
+            .replace(entry["file"], source),
             "file": source,
         }
         for entry in json.loads((build / "compile_commands.json").read_text())

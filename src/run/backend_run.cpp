@@ -133,6 +133,7 @@ void BackendRun::finish(PlanTimer& plan_timer) {
     result_.report = plan_->report();
     if (options_.timed) {
       const SuspectScope scope(options_, suspect());
+      plan_->release();  // and what its runs have cached, which a new plan would not meet
       result_.plan_ms = plan_timer.median_ms(*plan_, candidate_.backend);
     }
     if (result_.status != Status::kFail && !result_.checks.empty()) result_.status = Status::kPass;

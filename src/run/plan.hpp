@@ -49,6 +49,9 @@ class Plan {
   bool collects() const { return backend_.collect != nullptr; }
   std::string report() const;  // of the runs so far; may be empty
 
+  // After this, only info() and the two times may be asked for.
+  void release() { handle_.reset(); }
+
  private:
   using Handle = std::unique_ptr<fmha_plan, void (*)(fmha_plan*)>;
 

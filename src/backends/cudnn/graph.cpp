@@ -132,7 +132,8 @@ void Graph::enqueue(const fmha_buffers& buffers, void* stream) {
             "cudnnSetStream");
     state.stream = stream;
   }
-  if (std::memcmp(&buffers, &state.buffers, sizeof buffers) != 0) state.bind(buffers);
+  constexpr size_t kPointers = offsetof(fmha_buffers, same_lengths);
+  if (std::memcmp(&buffers, &state.buffers, kPointers) != 0) state.bind(buffers);
   if (state.dbias_bytes_to_clear > 0) clear(buffers.dbias, state.dbias_bytes_to_clear, stream);
   void* const workspace = static_cast<std::byte*>(buffers.workspace) + state.own_workspace_bytes();
   for (int left = std::exchange(state.launches_due, 1); left > 0; --left) {
