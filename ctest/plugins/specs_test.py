@@ -64,7 +64,7 @@ class Compiling(Specs):
         )
         output = self.stress("-specs=specs.json -arch=sm_87", 254)
         self.assertIn("each warp needs a multiple of 16 rows", output)
-        needed = (64 + 2 * 30 * 32) * 64 * 2
+        needed = (64 + 2 * 30 * 32) * 64 * 2 + 44  # Q, the stages of K and V, and the Place
         self.assertIn(f"needs {needed} bytes of shared memory, and a block has 166912", output)
         self.assertIn('"stages" is 2, and this family and pipeline have only 1', output)
         self.assertIn("it needs wgmma, which sm_87 lacks", output)
