@@ -159,8 +159,10 @@ class Balancer {
   // The time is what they save.
   FMHA_HOST_DEVICE Choice choose_splits() const {
     if (tiling_.most_splits == 1) return {};
-    if (tiling_.forced_splits) {
-      const int ways = tiling_.most_splits;
+    if (tiling_.forced_splits || tiling_.fixed_steps != 0) {
+      const int ways = tiling_.forced_splits ? tiling_.most_splits
+                                             : tiling_.fixed_ways(profile_.tiles, profile_.longest);
+      if (ways == 1) return {};
       return {{0, count_, ways, ceil_div(profile_.longest, ways)},
               -costs_.split - combine_time(ways)};
     }

@@ -46,9 +46,10 @@ struct Tiling {
   Costs costs = {};
   int most_splits = 1;
   bool forced_splits = false;  // every tile gets `most_splits`
-  bool equal_splits = false;   // the kernel deals a tile's blocks to its splits in turns
-  bool ends_launch = true;     // else other work fills the last wave
-  int most_partials = 0;       // of all tiles together
+  int fixed_steps = 0;  // unless 0, a split has about this many, whatever else the launch holds
+  bool equal_splits = false;  // the kernel deals a tile's blocks to its splits in turns
+  bool ends_launch = true;    // else other work fills the last wave
+  int most_partials = 0;      // of all tiles together
   float grain = 1;  // the longest split among tiles of many lengths, over a worker's even share
   float row_weight = 1;  // sequences go by falling keys plus this times their queries
 
@@ -79,6 +80,11 @@ struct Tiling {
 
   FMHA_HOST_DEVICE int steps(const Band& band, int tile) const {
     return blocks(band, tile).count() * repeats;
+  }
+
+  // With `fixed_steps`, for a head with these tiles. It has at most `most_splits` partial results.
+  FMHA_HOST_DEVICE int fixed_ways(int tiles, int longest) const {
+    return larger(smaller(ceil_div(longest, fixed_steps), most_splits / tiles), 1);
   }
 };
 

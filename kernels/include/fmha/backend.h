@@ -44,6 +44,16 @@ typedef enum fmha_scale {
   FMHA_SCALE_COUNT = 5
 } fmha_scale;
 
+/* Which values of Q, K and V share a scale. */
+typedef enum fmha_scaling {
+  FMHA_PER_TENSOR = 0,
+  FMHA_PER_HEAD = 1,  /* those of a sequence and KV head, in Q too */
+  FMHA_PER_BLOCK = 2, /* those of a head in FMHA_SCALE_BLOCK rows of a sequence */
+  FMHA_PER_PAGE = 3   /* those of a KV head in a page; all of Q */
+} fmha_scaling;
+
+#define FMHA_SCALE_BLOCK 128
+
 /* What a kernel may or may not take. Every kernel of the project takes all masks and GQA. */
 typedef enum fmha_feature {
   FMHA_FEATURE_SEQUENCES = 1,
@@ -177,6 +187,34 @@ typedef struct fmha_problem {
   int32_t device_lengths;
   int64_t max_queries, max_keys; /* of one sequence, new keys included */
   int64_t max_total_keys;        /* of all sequences together */
+
+  /* The rest is for forward only.
+   *
+   * With `fp8_kv`, k and v are e4m3 under a 16-bit input type, and have their entries in `scales`.
+   * k_new and v_new keep the input type: each value is turned in fp32, divided by its scale, and
+   * rounded once, with saturation. With `fp32_output`, o is fp32 whatever `output_type` says. */
+  int32_t fp8_kv;
+  int32_t fp32_output;
+
+  /* An 8-bit tensor's entry in `scales` is multiplied by one of `q_scales`, `k_scales` or
+   * `v_scales`. In these strides `batch` counts sequences or pages, and `row` counts blocks. */
+  fmha_scaling scaling;
+  fmha_strides q_scale, k_scale, v_scale;
+
+  /* With `uneven_new_keys`, `new_keys` is only a bound and the extent of k_new's and v_new's rows.
+   * The counts are in fmha_buffers with `device_lengths`, and otherwise in `new_key_counts`, which
+   * is in host memory, has one for each sequence and is valid only during `prepare`. */
+  int32_t uneven_new_keys;
+  const int64_t* new_key_counts;
+
+  /* A promise about a paged cache, so that these keys can be read once: sequence 0 and all others
+   * with queries have their first `shared_keys` in the same pages, none of those is new, and the
+   * mask hides none from any query. If it is broken, outputs may hold anything. */
+  int64_t shared_keys;
+
+  /* A sequence's O and LSE have the same bits whatever the other sequences, their number and the
+   * bounds are, on the same kind of GPU. */
+  int32_t batch_invariant;
 } fmha_problem;
 
 /* No mask, no feature, and sizes, strides and scale still to be set. */
@@ -228,6 +266,13 @@ typedef struct fmha_buffers {
   /* A promise that this workspace was last written by a `run` of this plan on the same lengths. A
    * backend may then use that run's schedule again, as a step's layers after the first can. */
   int32_t same_lengths;
+
+  const float *q_scales, *k_scales, *v_scales; /* see `scaling`; positive */
+
+  /* For `uneven_new_keys`, as the lengths above: sequence n appends seqlens_new[n] rows, or without
+   * that those up to cu_seqlens_new[n + 1]. They start at row cu_seqlens_new[n] of batch entry 0,
+   * or without that at row 0 of batch entry n. */
+  const int32_t *cu_seqlens_new, *seqlens_new;
 } fmha_buffers;
 
 typedef struct fmha_options {
