@@ -16,6 +16,7 @@ add_library(fmha_kernels STATIC
   decode/tiling.cpp
   dispatch/architecture.cpp
   dispatch/backend.cpp
+  dispatch/checks.cpp
   dispatch/choice.cpp
   dispatch/emulated.cpp
   emulator/block.cpp

@@ -3,10 +3,10 @@
 #include <climits>
 #include <random>
 
-#include "cache/remainder.hpp"
 #include "common/divisor.hpp"
 #include "decode/params.hpp"
 #include "decode/tiling.hpp"
+#include "dispatch/checks.hpp"
 #include "work_list.hpp"
 
 namespace fmha::kernels {
@@ -93,10 +93,9 @@ TEST(CacheDescription, ContradictionsAreRefusedByName) {
     problem.new_keys = 3;
     problem.rotary_dim = 64;
     problem.rotary_rows = 100;
-    EXPECT_NO_THROW(cache::check_description(problem));
+    EXPECT_NO_THROW(check_problem(problem));
     change(problem);
-    EXPECT_THAT([&] { cache::check_description(problem); },
-                ThrowsMessage<Unsupported>(HasSubstr(name)));
+    EXPECT_THAT([&] { check_problem(problem); }, ThrowsMessage<Unsupported>(HasSubstr(name)));
   };
   expect_refusal("num_splits", [](fmha_problem& p) { p.num_splits = -1; });
   expect_refusal("cache_entries", [](fmha_problem& p) { p.cache_entries = 0; });
@@ -106,6 +105,12 @@ TEST(CacheDescription, ContradictionsAreRefusedByName) {
   expect_refusal("rotary_dim", [](fmha_problem& p) { p.rotary_dim = 63; });
   expect_refusal("rotary_rows", [](fmha_problem& p) { p.rotary_rows = 99; });
   expect_refusal("k_new", [](fmha_problem& p) { p.k_new.row = 132; });
+  expect_refusal("fp8_kv", [](fmha_problem& p) { p.fp8_kv = 1, p.input_type = FMHA_E4M3; });
+  expect_refusal("8-bit", [](fmha_problem& p) { p.scaling = FMHA_PER_HEAD; });
+  expect_refusal("page_rows",
+                 [](fmha_problem& p) { p.fp8_kv = 1, p.scaling = FMHA_PER_PAGE, p.page_rows = 0; });
+  expect_refusal("shared_keys", [](fmha_problem& p) { p.shared_keys = 101; });
+  expect_refusal("dropout", [](fmha_problem& p) { p.batch_invariant = p.drop_256ths = 1; });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "cache/prelude.hpp"
 #include "dispatch/architecture.hpp"
+#include "dispatch/checks.hpp"
 #include "dispatch/choice.hpp"
 #include "schedule/host_lengths.hpp"
 
@@ -18,34 +19,6 @@ namespace {
 using backends::guarded;
 using backends::read_sized;
 using backends::write_sized;
-
-void check_shape(const fmha_problem& p) {
-  if (p.b < 0 || p.h < 1 || p.h_k < 1 || p.h % p.h_k != 0 || p.s < 0 || p.s_k < 0 ||
-      p.sequence_count < 0) {
-    throw Unsupported("sizes must not be negative, and h_k must divide h");
-  }
-  if (p.drop_256ths < 0 || p.drop_256ths > 255)
-    throw Unsupported("drop_256ths must be from 0 to 255");
-  if (p.device_lengths != 0) {
-    if (p.sequences != nullptr || p.sequence_count < 1 || p.b < 1)
-      throw Unsupported(
-          "device_lengths needs a sequence_count and a b of at least 1, and no sequences");
-    if (std::min({p.max_queries, p.max_keys, p.max_total_keys}) < 0)
-      throw Unsupported("max_queries, max_keys and max_total_keys must not be negative");
-    return;
-  }
-  if (p.sequence_count > 0 && p.sequences == nullptr)
-    throw Unsupported("a sequence_count needs sequences, or device_lengths");
-  const auto within = [](int64_t first, int64_t count, int64_t end) {
-    return first >= 0 && count >= 0 && count <= end - first;
-  };
-  for (const fmha_sequence& one : std::span(p.sequences, p.sequence_count)) {
-    if (!within(one.batch, 1, p.b) || !within(one.first_query, one.queries, p.s) ||
-        !within(one.first_key, one.keys, p.s_k)) {
-      throw Unsupported("a sequence lies outside the tensors");
-    }
-  }
-}
 
 void check_lengths(const fmha_plan& plan, const fmha_buffers& buffers) {
   const bool packed = buffers.cu_seqlens_q != nullptr;
@@ -92,8 +65,7 @@ fmha_status prepare(const Machine& machine, Instances instances, const fmha_prob
     Gpu gpu = machine.current_gpu();
     const fmha_problem given = read_sized(given_problem);
     const fmha_options options = read_sized(given_options);
-    check_shape(given);
-    cache::check_description(given);
+    check_problem(given);
     const bool listed = schedule::has_host_lengths(given);
     const fmha_problem problem = listed ? schedule::with_device_lengths(given) : given;
     gpu.limited = options.sm_count > 0 && options.sm_count < gpu.sm_count;

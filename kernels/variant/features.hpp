@@ -69,7 +69,17 @@ inline constexpr Feature kFeatureTable[] = {
      Feature::Kind::kOther, Feature::Directions::kForward,
      [](const fmha_problem& p) { return p.new_keys > 0 || p.rotary_dim > 0; }},
     {FMHA_FEATURE_WIDENS, "fp8", '8', "also fp8 inputs", "fp8 inputs", Feature::Kind::kOther,
-     Feature::Directions::kBoth, nullptr}};
+     Feature::Directions::kBoth, nullptr},
+    {FMHA_FEATURE_FP8_KV, "fp8_kv", 'w', "-kv_prec=fp8", "-kv_prec=fp8", Feature::Kind::kOther,
+     Feature::Directions::kForward, [](const fmha_problem& p) { return p.fp8_kv != 0; }},
+    {FMHA_FEATURE_FINE_SCALES, "fine_scales", 'q', "-qscale=ph, bs and kvbs",
+     "scales by head, block or page", Feature::Kind::kOther, Feature::Directions::kForward,
+     [](const fmha_problem& p) { return p.scaling != FMHA_PER_TENSOR; }},
+    {FMHA_FEATURE_FP32_OUTPUT, "fp32_output", 'o', "O in fp32", "O in fp32", Feature::Kind::kOther,
+     Feature::Directions::kForward, [](const fmha_problem& p) { return p.fp32_output != 0; }},
+    {FMHA_FEATURE_BATCH_INVARIANT, "batch_invariant", 'i', "-batch_invariant", "-batch_invariant",
+     Feature::Kind::kOther, Feature::Directions::kForward,
+     [](const fmha_problem& p) { return p.batch_invariant != 0; }}};
 
 // The bits of those that `holds` is true of.
 template <class Predicate>

@@ -69,7 +69,11 @@ typedef enum fmha_feature {
   FMHA_FEATURE_SPLITS = 1024, /* num_splits above 1 */
   FMHA_FEATURE_CACHE = 2048,  /* pages and slots */
   FMHA_FEATURE_APPEND = 4096, /* new keys, and RoPE */
-  FMHA_FEATURE_WIDENS = 8192  /* a bf16 kernel that also takes 8-bit inputs */
+  FMHA_FEATURE_WIDENS = 8192, /* a bf16 kernel that also takes 8-bit inputs */
+  FMHA_FEATURE_FP8_KV = 16384,
+  FMHA_FEATURE_FINE_SCALES = 32768, /* a `scaling` other than per tensor */
+  FMHA_FEATURE_FP32_OUTPUT = 65536,
+  FMHA_FEATURE_BATCH_INVARIANT = 131072
 } fmha_feature;
 
 /* What a backend promises beyond the minimum. */
@@ -161,7 +165,8 @@ typedef struct fmha_problem {
    * With no pages, slot m is batch entry m, of s_k rows. With pages a batch entry is a page of
    * `page_rows`, and key j is row j % page_rows of page block_table[m * table_stride + j /
    * page_rows]. No two sequences share a row that is appended to. Rows that no sequence has may
-   * hold NaN, and the table's entries for them anything. */
+   * hold NaN, and the table's entries for them anything. A page outside the cache, or without pages
+   * such a slot, reads as the last one, and rows that would be appended to it are dropped. */
   int64_t cache_entries;
   int64_t page_rows;
   int64_t table_stride;
@@ -190,14 +195,16 @@ typedef struct fmha_problem {
 
   /* The rest is for forward only.
    *
-   * With `fp8_kv`, k and v are e4m3 under a 16-bit input type, and have their entries in `scales`.
-   * k_new and v_new keep the input type: each value is turned in fp32, divided by its scale, and
-   * rounded once, with saturation. With `fp32_output`, o is fp32 whatever `output_type` says. */
+   * With `fp8_kv`, k and v are e4m3 under a 16-bit input type, and only their entries in `scales`
+   * are read. k_new and v_new keep the input type: each value is turned in fp32, divided by its
+   * scale, and rounded once, with saturation. With `fp32_output`, o is fp32 instead of
+   * `output_type`, and its strides count floats. */
   int32_t fp8_kv;
   int32_t fp32_output;
 
   /* An 8-bit tensor's entry in `scales` is multiplied by one of `q_scales`, `k_scales` or
-   * `v_scales`. In these strides `batch` counts sequences or pages, and `row` counts blocks. */
+   * `v_scales`. In these strides `batch` counts sequences or pages, `head` counts KV heads, or Q's
+   * own heads per block, and `row` counts blocks. Per page, `q_scales` is not read. */
   fmha_scaling scaling;
   fmha_strides q_scale, k_scale, v_scale;
 
@@ -213,7 +220,7 @@ typedef struct fmha_problem {
   int64_t shared_keys;
 
   /* A sequence's O and LSE have the same bits whatever the other sequences, their number and the
-   * bounds are, on the same kind of GPU. */
+   * bounds are, on the same kind of GPU. It takes no dropout. */
   int32_t batch_invariant;
 } fmha_problem;
 
@@ -245,7 +252,7 @@ typedef struct fmha_buffers {
   void* dbias; /* b, h, s, bias_columns */
   const float* alibi_slopes;
   const uint64_t* drop_state; /* seed, offset */
-  const float* scales;        /* by fmha_scale, for 8-bit inputs; positive, and 1 for a bf16 O */
+  const float* scales;        /* by fmha_scale, for 8-bit inputs; positive, and 1 for a wider O */
   const int32_t *block_table, *cache_index;
   const void *k_new, *v_new;
   const void *rotary_cos, *rotary_sin;
@@ -271,7 +278,7 @@ typedef struct fmha_buffers {
 
   /* For `uneven_new_keys`, as the lengths above: sequence n appends seqlens_new[n] rows, or without
    * that those up to cu_seqlens_new[n + 1]. They start at row cu_seqlens_new[n] of batch entry 0,
-   * or without that at row 0 of batch entry n. */
+   * or without that at row 0 of batch entry n. Starts and counts are cut to `new_keys` rows. */
   const int32_t *cu_seqlens_new, *seqlens_new;
 } fmha_buffers;
 

@@ -60,6 +60,11 @@ constexpr bool is_fp8(fmha_type type) { return type == FMHA_E4M3 || type == FMHA
 constexpr int bytes_of(fmha_type type) { return is_fp8(type) ? 1 : 2; }
 constexpr fmha_type wide_type(fmha_type input) { return is_fp8(input) ? FMHA_BF16 : input; }
 
+// Of k and v.
+constexpr fmha_type key_type(const fmha_problem& p) {
+  return p.fp8_kv != 0 ? FMHA_E4M3 : p.input_type;
+}
+
 constexpr bool takes_type(fmha_type own, uint32_t feature_bits, fmha_type input) {
   return own == input || (is_fp8(input) && (feature_bits & FMHA_FEATURE_WIDENS) != 0);
 }

@@ -100,7 +100,7 @@ int kernel_info(std::size_t index, fmha_kernel_info* info) {
            .d_v = kMaxHeadDim,
            .tile_rows = static_cast<std::int32_t>(is_forward ? kResident : kStreamed),
            .tile_keys = static_cast<std::int32_t>(is_forward ? kStreamed : kResident),
-           .feature_bits = kernels::features_in(kernel.direction) &
+           .feature_bits = kernels::features_in(kernel.direction) & (FMHA_FEATURE_FP8_KV - 1U) &
                            ~(kernel.type == FMHA_BF16 ? 0U : +FMHA_FEATURE_WIDENS),
            .threads = 0,
            .shared_memory_bytes = 0,

@@ -1,0 +1,81 @@
+#include "dispatch/checks.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "cache/remainder.hpp"
+#include "runtime/plan.hpp"
+
+namespace fmha::kernels {
+namespace {
+
+void check_shape(const fmha_problem& p) {
+  if (p.b < 0 || p.h < 1 || p.h_k < 1 || p.h % p.h_k != 0 || p.s < 0 || p.s_k < 0 ||
+      p.sequence_count < 0) {
+    throw Unsupported("sizes must not be negative, and h_k must divide h");
+  }
+  if (p.drop_256ths < 0 || p.drop_256ths > 255)
+    throw Unsupported("drop_256ths must be from 0 to 255");
+  if (p.device_lengths != 0) {
+    if (p.sequences != nullptr || p.sequence_count < 1 || p.b < 1)
+      throw Unsupported(
+          "device_lengths needs a sequence_count and a b of at least 1, and no sequences");
+    if (std::min({p.max_queries, p.max_keys, p.max_total_keys}) < 0)
+      throw Unsupported("max_queries, max_keys and max_total_keys must not be negative");
+    return;
+  }
+  if (p.sequence_count > 0 && p.sequences == nullptr)
+    throw Unsupported("a sequence_count needs sequences, or device_lengths");
+  const auto within = [](int64_t first, int64_t count, int64_t end) {
+    return first >= 0 && count >= 0 && count <= end - first;
+  };
+  for (const fmha_sequence& one : std::span(p.sequences, p.sequence_count)) {
+    if (!within(one.batch, 1, p.b) || !within(one.first_query, one.queries, p.s) ||
+        !within(one.first_key, one.keys, p.s_k)) {
+      throw Unsupported("a sequence lies outside the tensors");
+    }
+  }
+}
+
+void check_scaling(const fmha_problem& p) {
+  if (p.fp8_kv != 0 && backends::is_fp8(p.input_type))
+    throw Unsupported("fp8_kv needs a 16-bit input_type; 8-bit inputs have an 8-bit cache anyway");
+  if (p.scaling == FMHA_PER_TENSOR) return;
+  if (p.scaling != FMHA_PER_HEAD && p.scaling != FMHA_PER_BLOCK && p.scaling != FMHA_PER_PAGE)
+    throw Unsupported("scaling must be an fmha_scaling");
+  if (!backends::is_fp8(backends::key_type(p)))
+    throw Unsupported("scaling needs 8-bit inputs, or fp8_kv");
+  if (p.scaling == FMHA_PER_PAGE && p.page_rows == 0)
+    throw Unsupported("scaling per page needs page_rows");
+  for (const fmha_strides& strides : {p.q_scale, p.k_scale, p.v_scale}) {
+    if (std::min({strides.batch, strides.head, strides.row}) < 0)
+      throw Unsupported("q_scale, k_scale and v_scale must not be negative");
+  }
+}
+
+void check_serving(const fmha_problem& p) {
+  if (p.direction != FMHA_FORWARD &&
+      (p.fp8_kv != 0 || p.fp32_output != 0 || p.scaling != FMHA_PER_TENSOR ||
+       p.uneven_new_keys != 0 || p.shared_keys != 0 || p.batch_invariant != 0)) {
+    throw Unsupported(
+        "backward takes no fp8_kv, fp32_output, scaling, uneven_new_keys, shared_keys or "
+        "batch_invariant");
+  }
+  check_scaling(p);
+  if (p.shared_keys < 0 || p.shared_keys > p.s_k)
+    throw Unsupported("shared_keys must be from 0 to s_k");
+  if (p.shared_keys > 0 && p.page_rows == 0) throw Unsupported("shared_keys needs page_rows");
+  if (p.batch_invariant != 0 && p.drop_256ths != 0)
+    throw Unsupported("batch_invariant takes no dropout, whose mask follows the batch");
+  if (p.uneven_new_keys != 0) throw Unsupported("no instance takes uneven_new_keys");
+}
+
+}  // namespace
+
+void check_problem(const fmha_problem& problem) {
+  check_shape(problem);
+  check_serving(problem);
+  cache::check_description(problem);
+}
+
+}  // namespace fmha::kernels
