@@ -316,7 +316,7 @@ TEST(Commands, ListShowsTileResourcesAndFeaturesWithinThePage) {
   EXPECT_THAT(
       out,
       ContainsRegex(
-          "_general +bwd +bf16 +64/64 +[0-9]+x[0-9]+ +[0-9]+ +[0-9.]+ KiB +gebacpdvns---8----\n"));
+          "_general +bwd +bf16 +64/64 +[0-9]+x[0-9]+ +[0-9]+ +[0-9.]+ KiB +gebacpdvns---8-----\n"));
 }
 
 TEST(Commands, StressCountsKernelsAndAFailureSaysHowToRerunIt) {

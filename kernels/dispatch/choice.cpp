@@ -39,7 +39,7 @@ struct Where {
 };
 
 bool takes_types(const Instance& instance, const fmha_problem& p) {
-  return backends::takes_type(instance.type, instance.features, p.input_type) &&
+  return backends::takes_type(instance.type, instance.features, p.input_type, p.fp8_kv != 0) &&
          (p.output_type == p.input_type || p.output_type == backends::wide_type(p.input_type));
 }
 

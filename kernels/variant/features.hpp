@@ -24,7 +24,7 @@ struct Feature {  // NOLINT(clang-analyzer-optin.performance.Padding): in the or
   Directions directions;  // in which it means something
 
   // Null for the two that no problem tells: SM_COUNT is an option, and an fp8 problem needs WIDENS
-  // only of a bf16 kernel.
+  // only of a kernel of another type.
   bool (*is_needed)(const fmha_problem& problem);
 
   constexpr bool applies_to(fmha_direction direction) const {
@@ -72,9 +72,14 @@ inline constexpr Feature kFeatureTable[] = {
      Feature::Directions::kBoth, nullptr},
     {FMHA_FEATURE_FP8_KV, "fp8_kv", 'w', "-kv_prec=fp8", "-kv_prec=fp8", Feature::Kind::kOther,
      Feature::Directions::kForward, [](const fmha_problem& p) { return p.fp8_kv != 0; }},
-    {FMHA_FEATURE_FINE_SCALES, "fine_scales", 'q', "-qscale=ph, bs and kvbs",
-     "scales by head, block or page", Feature::Kind::kOther, Feature::Directions::kForward,
-     [](const fmha_problem& p) { return p.scaling != FMHA_PER_TENSOR; }},
+    {FMHA_FEATURE_HEAD_SCALES, "head_scales", 'h', "-qscale=ph", "-qscale=ph",
+     Feature::Kind::kOther, Feature::Directions::kForward,
+     [](const fmha_problem& p) { return p.scaling == FMHA_PER_HEAD; }},
+    {FMHA_FEATURE_FINE_SCALES, "fine_scales", 'q', "-qscale=bs and kvbs", "-qscale=bs or kvbs",
+     Feature::Kind::kOther, Feature::Directions::kForward,
+     [](const fmha_problem& p) {
+       return p.scaling == FMHA_PER_BLOCK || p.scaling == FMHA_PER_PAGE;
+     }},
     {FMHA_FEATURE_FP32_OUTPUT, "fp32_output", 'o', "O in fp32", "O in fp32", Feature::Kind::kOther,
      Feature::Directions::kForward, [](const fmha_problem& p) { return p.fp32_output != 0; }},
     {FMHA_FEATURE_BATCH_INVARIANT, "batch_invariant", 'i', "-batch_invariant", "-batch_invariant",

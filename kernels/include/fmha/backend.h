@@ -66,14 +66,15 @@ typedef enum fmha_feature {
   FMHA_FEATURE_NEGATIVE_SCALE = 128,
   FMHA_FEATURE_SM_COUNT = 256,
   FMHA_FEATURE_DBIAS = 512,
-  FMHA_FEATURE_SPLITS = 1024, /* num_splits above 1 */
-  FMHA_FEATURE_CACHE = 2048,  /* pages and slots */
-  FMHA_FEATURE_APPEND = 4096, /* new keys, and RoPE */
-  FMHA_FEATURE_WIDENS = 8192, /* a bf16 kernel that also takes 8-bit inputs */
-  FMHA_FEATURE_FP8_KV = 16384,
-  FMHA_FEATURE_FINE_SCALES = 32768, /* a `scaling` other than per tensor */
+  FMHA_FEATURE_SPLITS = 1024,       /* num_splits above 1 */
+  FMHA_FEATURE_CACHE = 2048,        /* pages and slots */
+  FMHA_FEATURE_APPEND = 4096,       /* new keys, and RoPE */
+  FMHA_FEATURE_WIDENS = 8192,       /* it also takes inputs of both 8-bit types */
+  FMHA_FEATURE_FP8_KV = 16384,      /* in an e4m3 kernel, under either 16-bit type */
+  FMHA_FEATURE_FINE_SCALES = 32768, /* `scaling` per block and per page */
   FMHA_FEATURE_FP32_OUTPUT = 65536,
-  FMHA_FEATURE_BATCH_INVARIANT = 131072
+  FMHA_FEATURE_BATCH_INVARIANT = 131072,
+  FMHA_FEATURE_HEAD_SCALES = 262144 /* `scaling` per head */
 } fmha_feature;
 
 /* What a backend promises beyond the minimum. */

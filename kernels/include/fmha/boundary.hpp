@@ -65,12 +65,14 @@ constexpr fmha_type key_type(const fmha_problem& p) {
   return p.fp8_kv != 0 ? FMHA_E4M3 : p.input_type;
 }
 
-constexpr bool takes_type(fmha_type own, uint32_t feature_bits, fmha_type input) {
+constexpr bool takes_type(fmha_type own, uint32_t feature_bits, fmha_type input,
+                          bool fp8_kv = false) {
+  if (fp8_kv && own == FMHA_E4M3) return (feature_bits & FMHA_FEATURE_FP8_KV) != 0;
   return own == input || (is_fp8(input) && (feature_bits & FMHA_FEATURE_WIDENS) != 0);
 }
 
-constexpr bool takes_type(const fmha_kernel_info& kernel, fmha_type input) {
-  return takes_type(kernel.input_type, kernel.feature_bits, input);
+constexpr bool takes_type(const fmha_kernel_info& kernel, fmha_type input, bool fp8_kv = false) {
+  return takes_type(kernel.input_type, kernel.feature_bits, input, fp8_kv);
 }
 
 // The fields that every backend fills in the same way.
