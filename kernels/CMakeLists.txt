@@ -12,6 +12,7 @@ target_link_libraries(fmha_features INTERFACE fmha_interface)
 add_library(fmha_kernels STATIC
   cache/prelude.cpp
   cache/remainder.cpp
+  cache/shared_prefix.cpp
   decode/plan.cpp
   decode/tiling.cpp
   dispatch/architecture.cpp

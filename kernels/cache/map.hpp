@@ -32,6 +32,8 @@ struct Layout {
   FMHA_HOST_DEVICE uint32_t within(int entry) const {
     return smaller(static_cast<uint32_t>(entry), last_entry);
   }
+
+  FMHA_HOST_DEVICE bool has(int entry) const { return static_cast<uint32_t>(entry) <= last_entry; }
 };
 
 struct Spot {
@@ -48,13 +50,11 @@ class KeyMap {
     pages_ = layout.table + first_.entry * layout.table_stride;
   }
 
-  // Only for a key that the sequence has.
+  // Only for a key that the sequence has. The entry may lie outside the cache: see Layout::within.
   FMHA_HOST_DEVICE Spot operator[](int key) const {
-    const Spot spot = layout_.paged ? in_pages(key) : in_one_run(key);
-    return {static_cast<int>(layout_.within(spot.entry)), spot.row};
+    return layout_.paged ? in_pages(key) : in_one_run(key);
   }
 
-  // These two leave Layout::within to the caller.
   FMHA_HOST_DEVICE Spot in_one_run(int key) const { return {first_.entry, first_.row + key}; }
 
   FMHA_HOST_DEVICE Spot in_pages(int key) const {

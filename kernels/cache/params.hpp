@@ -1,9 +1,10 @@
-// What the host and the kernel that moves rows agree on.
+// What the host and the kernels that move and merge rows agree on.
 #pragma once
 
 #include "base/element.hpp"
 #include "cache/map.hpp"
 #include "schedule/schedule.hpp"
+#include "variant/scales.hpp"
 
 namespace fmha::kernels::cache {
 
@@ -13,7 +14,7 @@ inline constexpr int kMostMoves = 3;
 // Which of a sequence's rows move, and between which kinds of place.
 enum class Route : uint8_t {
   kQueries,  // to the same place in another tensor
-  kAppend,   // from the sequence's batch entry of new rows to the end of its keys
+  kAppend,   // from the sequence's new rows to the end of its keys
   kGather,   // from its keys to its rows of the workspace
 };
 
@@ -25,6 +26,7 @@ FMHA_HOST_DEVICE int rows_moved(Route route, const Band& band, int new_keys) {
 struct Tensor {
   const void* data;
   fmha_strides strides;
+  Element type;
 };
 
 struct Move {
@@ -32,10 +34,12 @@ struct Move {
   bool rotates;
   Tensor from, to;
   int heads, columns;
+  fmha_scale scale;  // that divides values which go from 16 bits to 8
 };
 
 struct Rotary {
   const uint16_t *cos, *sin;
+  Element type;
   int dim;
   int last_position;
   bool interleaved;
@@ -49,14 +53,28 @@ struct MoveParams {
   schedule::Lengths lengths;
   schedule::Schedule rows;     // the chunks of every route but kAppend
   const int32_t* packed_keys;  // each sequence's first gathered row; null where that is its own
-  int new_keys;
-  Element type;
+  schedule::Side new_keys;
+  Scales scales;
   Layout cache;
   Rotary rotary;
 
   FMHA_HOST_DEVICE int appended_chunks() const {
-    return lengths.count * ceil_div(new_keys, kChunkRows);
+    return lengths.count * ceil_div(new_keys.longest, kChunkRows);
   }
+};
+
+inline constexpr int kMergeThreads = 256;
+
+// The parts' rows are dense as b, s, h, d. The prefix's LSE is dense as h, b, s.
+struct MergeParams {
+  const float *prefix_output, *own_output;
+  const float *prefix_lse, *own_lse;
+  Tensor o;
+  bool fp32_output;
+  float* lse;  // may be null
+  int entries;
+  Divisor rows, heads, fours;  // of an entry, of a row, and of a head's columns
+  int blocks;
 };
 
 }  // namespace fmha::kernels::cache

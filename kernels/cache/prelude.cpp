@@ -1,6 +1,7 @@
 #include "cache/prelude.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <string>
 
@@ -11,6 +12,7 @@ namespace fmha::kernels::cache {
 namespace {
 
 constexpr int64_t kMostHeads = 1 << 21;  // so that the pieces of a chunk fit an int
+constexpr int kUnevenBlocksPerSm = 4;
 
 // One launch of the mover, over the sequences' queries or their keys.
 class MoveLaunch {
@@ -38,6 +40,13 @@ class MoveLaunch {
         int64_t{bounds.sequences} * ceil_div(static_cast<int>(p.new_keys), kChunkRows);
     if (std::max<int64_t>(chunks_, appended) > kMaxLength / kMostMoves)
       throw Unsupported("the sequences have too many rows together to be moved");
+    // Uneven counts leave most chunks empty, so a block passes over many. Those that are not empty
+    // lie a sequence's chunks apart, and must not fall to the same few blocks.
+    if (p.uneven_new_keys != 0 && appended > bounds.sequences && over == schedule::Over::kQueries) {
+      most_blocks_ = std::min(most_blocks_, kUnevenBlocksPerSm * gpu.sm_count);
+      while (std::gcd<int64_t, int64_t>(most_blocks_, appended / bounds.sequences) > 1)
+        --most_blocks_;
+    }
   }
 
   // Where it packs the keys, `rest` gets their new places.
@@ -46,11 +55,16 @@ class MoveLaunch {
     MoveParams params{};
     params.lengths = scheduler_.bounds().lengths_in(buffers);
     params.rows = rows_;
-    params.new_keys = static_cast<int>(p.new_keys);
-    params.type = static_cast<Element>(p.input_type);
+    const bool uneven = p.uneven_new_keys != 0;
+    const int new_keys = static_cast<int>(p.new_keys);
+    params.new_keys = {uneven ? buffers.cu_seqlens_new : nullptr,
+                       uneven ? buffers.seqlens_new : nullptr, new_keys, new_keys,
+                       schedule::Side::kUnlimited};
+    params.scales = Scales(p, buffers, false);
     params.cache = Layout(p, buffers);
     params.rotary = {static_cast<const uint16_t*>(buffers.rotary_cos),
                      static_cast<const uint16_t*>(buffers.rotary_sin),
+                     static_cast<Element>(backends::wide_type(p.input_type)),
                      static_cast<int>(p.rotary_dim),
                      static_cast<int>(std::min<int64_t>(p.rotary_rows, kMaxLength)) - 1,
                      p.rotary_interleaved != 0,
@@ -65,6 +79,7 @@ class MoveLaunch {
     if (packs_) {
       rest.cu_seqlens_k = params.packed_keys = starts;
       rest.seqlens_k = counts_.in(buffers);
+      rest.skipped_keys = 0;
     }
     scheduler_.run(buffers, {&params.rows}, stream, starts, counts_.in(buffers));
     scheduler_.launch(buffers, mover_, params.blocks, &params, stream);
@@ -96,14 +111,15 @@ class PreludePlan final : public Plan {
       throw Unsupported("with a cache, RoPE or V by columns, -h must be at most " +
                         std::to_string(kMostHeads));
     const fmha_problem& rest = remainder.problem();
-    const auto reserve = [&](bool needed, const fmha_strides& strides, int64_t heads) {
+    const auto reserve = [&](bool needed, const fmha_strides& strides, int64_t heads,
+                             fmha_type type) {
       const int64_t entries = strides.batch == 0 ? 1 : p.b;
-      return workspace.reserve(
-          needed ? entries * heads * strides.head * backends::bytes_of(p.input_type) : 0);
+      return workspace.reserve(needed ? entries * heads * strides.head * backends::bytes_of(type)
+                                      : 0);
     };
-    q_ = reserve(p.rotary_dim > 0, rest.q, p.h);
-    k_ = reserve(remainder.gathers_keys, rest.k, p.h_k);
-    v_ = reserve(remainder.gathers_values, rest.v, p.h_k);
+    q_ = reserve(p.rotary_dim > 0, rest.q, p.h, p.input_type);
+    k_ = reserve(remainder.gathers_keys, rest.k, p.h_k, backends::key_type(rest));
+    v_ = reserve(remainder.gathers_values, rest.v, p.h_k, backends::key_type(rest));
 
     const schedule::Bounds bounds(p);
     if (p.rotary_dim > 0 || p.new_keys > 0) {
@@ -127,29 +143,34 @@ class PreludePlan final : public Plan {
     if (rotates) rest.q = q_.in(given);
     if (rest_.gathers_keys) rest.k = k_.in(given);
     if (rest_.gathers_values) rest.v = v_.in(given);
+    rest.widened_keys = rest_.widens_keys;
 
-    const auto move = [](bool needed, Route route, bool turns, Tensor from, Tensor into,
-                         int64_t heads, int64_t columns) {
-      return needed ? std::optional(Move{route, turns, from, into, static_cast<int>(heads),
-                                         static_cast<int>(columns)})
+    const auto input = static_cast<Element>(p.input_type);
+    const auto cached = static_cast<Element>(backends::key_type(p));
+    const auto gathered = static_cast<Element>(backends::key_type(to));
+    const Tensor k{given.k, p.k, cached};
+    const Tensor v{given.v, p.v, cached};
+    const auto move = [&](bool needed, Route route, fmha_scale which, Tensor from, Tensor into) {
+      const bool turns = rotates && which != FMHA_SCALE_V && route != Route::kGather;
+      const auto heads = static_cast<int>(which == FMHA_SCALE_Q ? p.h : p.h_k);
+      const auto columns = static_cast<int>(which == FMHA_SCALE_V ? p.d_v : p.d);
+      return needed ? std::optional(Move{route, turns, from, into, heads, columns, which})
                     : std::nullopt;
     };
     if (append_) {
       const bool appends = p.new_keys > 0;
       append_->run(p, given,
-                   {move(rotates, Route::kQueries, true, {given.q, p.q}, {rest.q, to.q}, p.h, p.d),
-                    move(appends, Route::kAppend, rotates, {given.k_new, p.k_new}, {given.k, p.k},
-                         p.h_k, p.d),
-                    move(appends, Route::kAppend, false, {given.v_new, p.v_new}, {given.v, p.v},
-                         p.h_k, p.d_v)},
+                   {move(rotates, Route::kQueries, FMHA_SCALE_Q, {given.q, p.q, input},
+                         {rest.q, to.q, input}),
+                    move(appends, Route::kAppend, FMHA_SCALE_K, {given.k_new, p.k_new, input}, k),
+                    move(appends, Route::kAppend, FMHA_SCALE_V, {given.v_new, p.v_new, input}, v)},
                    rest, stream);
     }
     if (gather_) {
       gather_->run(
           p, given,
-          {move(rest_.gathers_keys, Route::kGather, false, {given.k, p.k}, {rest.k, to.k}, p.h_k,
-                p.d),
-           move(true, Route::kGather, false, {given.v, p.v}, {rest.v, to.v}, p.h_k, p.d_v)},
+          {move(rest_.gathers_keys, Route::kGather, FMHA_SCALE_K, k, {rest.k, to.k, gathered}),
+           move(true, Route::kGather, FMHA_SCALE_V, v, {rest.v, to.v, gathered})},
           rest, stream);
     }
     main_->run(rest, stream);
@@ -165,10 +186,9 @@ class PreludePlan final : public Plan {
 
 }  // namespace
 
-std::unique_ptr<Plan> plan_with_prelude(const Instance& instance, const fmha_problem& problem,
-                                        const Gpu& gpu, Workspace& workspace) {
-  const Remainder remainder(instance, problem);
-  std::unique_ptr<Plan> main = instance.family->plan(instance, remainder.problem(), gpu, workspace);
+std::unique_ptr<Plan> plan_with_prelude(std::unique_ptr<Plan> main, const fmha_problem& problem,
+                                        const Remainder& remainder, const Gpu& gpu,
+                                        Workspace& workspace) {
   if (problem.new_keys == 0 && problem.rotary_dim == 0 && !remainder.gathers_values) return main;
   return std::make_unique<PreludePlan>(std::move(main), problem, remainder, gpu, workspace);
 }

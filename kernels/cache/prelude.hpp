@@ -7,8 +7,9 @@
 
 namespace fmha::kernels::cache {
 
-// The instance's own plan where the problem needs neither launch.
-std::unique_ptr<Plan> plan_with_prelude(const Instance& instance, const fmha_problem& problem,
-                                        const Gpu& gpu, Workspace& workspace);
+// `main` is the plan of the remainder's problem, and the result where that needs neither launch.
+std::unique_ptr<Plan> plan_with_prelude(std::unique_ptr<Plan> main, const fmha_problem& problem,
+                                        const Remainder& remainder, const Gpu& gpu,
+                                        Workspace& workspace);
 
 }  // namespace fmha::kernels::cache

@@ -1,7 +1,6 @@
 #include "cache/remainder.hpp"
 
 #include <algorithm>
-#include <span>
 
 #include "runtime/family.hpp"
 #include "runtime/shapes.hpp"
@@ -27,15 +26,19 @@ void check_sequences(const fmha_problem& p) {
     return;
   }
   const fmha_sequence whole{0, 0, p.s, 0, p.s_k};
-  for (const fmha_sequence& one :
-       p.sequence_count > 0 ? std::span(p.sequences, p.sequence_count) : std::span(&whole, 1)) {
-    require(one.keys >= p.new_keys, "a sequence has fewer keys than new_keys");
+  const bool uneven = p.uneven_new_keys != 0 && p.new_keys > 0;
+  const int64_t count = p.sequence_count > 0 ? p.sequence_count : (uneven ? p.b : 1);
+  for (int64_t n = 0; n < count; ++n) {
+    const fmha_sequence& one = p.sequence_count > 0 ? p.sequences[n] : whole;
+    const int64_t added = uneven ? p.new_key_counts[n] : p.new_keys;
+    require(added >= 0 && added <= p.new_keys, "new_key_counts must be from 0 to new_keys");
+    require(one.keys >= added, "a sequence has fewer keys than new_keys");
     require(p.cache_entries == 0 || one.first_key == 0, "in a cache, first_key must be 0");
     require(p.page_rows == 0 || (one.keys + p.page_rows - 1) / p.page_rows <= p.table_stride,
             "a sequence has more pages than table_stride");
     const int64_t turned =
-        std::max(p.new_keys, has_mask(p) ? one.queries : std::min<int64_t>(one.queries, 1));
-    require(p.rotary_dim == 0 || turned == 0 || one.keys - p.new_keys + turned <= p.rotary_rows,
+        std::max(added, has_mask(p) ? one.queries : std::min<int64_t>(one.queries, 1));
+    require(p.rotary_dim == 0 || turned == 0 || one.keys - added + turned <= p.rotary_rows,
             "a position lies past rotary_rows");
   }
 }
@@ -66,12 +69,18 @@ uint32_t features_with_prelude(const Instance& instance) {
 }
 
 Remainder::Remainder(const Instance& instance, const fmha_problem& whole)
-    : gathers_values(needs_gathering(instance, whole)),
-      gathers_keys(gathers_values && whole.cache_entries > 0),
+    : Remainder(whole, needs_gathering(instance, whole),
+                whole.fp8_kv != 0 && (instance.features & FMHA_FEATURE_CACHE) == 0) {}
+
+Remainder::Remainder(const fmha_problem& whole, bool gathers, bool widens)
+    : gathers_values(gathers || widens),
+      gathers_keys(widens || (gathers && whole.cache_entries > 0)),
+      widens_keys(widens),
       problem_(whole) {
   fmha_problem& p = problem_;
   if (p.rotary_dim > 0) p.q = dense(p.h, p.s, p.d);
-  p.new_keys = p.rotary_dim = 0;
+  p.new_keys = p.rotary_dim = p.uneven_new_keys = 0;
+  if (widens) p.fp8_kv = 0;
   const bool packs = gathers_keys && p.sequence_count > 0;
   if (packs) {
     if (p.max_keys == 0) p.max_keys = p.s_k;
@@ -86,6 +95,8 @@ Remainder::Remainder(const Instance& instance, const fmha_problem& whole)
 }
 
 const char* Remainder::refusal() const {
+  if (gathers_keys && problem_.scaling == FMHA_PER_PAGE)
+    return "scales per page need V by rows, and a kernel that reads pages where they lie";
   return problem_.s_k > kMaxLength
              ? "the sequences of a cache may have at most 10^9 keys together; set max_total_keys"
              : nullptr;

@@ -17,6 +17,9 @@ class Remainder {
  public:
   Remainder(const Instance& instance, const fmha_problem& whole);
 
+  // By default, for a plan that reads K and V where they lie.
+  explicit Remainder(const fmha_problem& whole, bool gathers = false, bool widens = false);
+
   const fmha_problem& problem() const { return problem_; }
 
   // Why no instance can take it; null if one may.
@@ -24,6 +27,7 @@ class Remainder {
 
   const bool gathers_values;
   const bool gathers_keys;
+  const bool widens_keys;  // and values, from `fp8_kv`
 
  private:
   fmha_problem problem_;

@@ -17,6 +17,11 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
+// A 16-bit softmax rounds store(index, weight) into its probabilities, and sums the weights.
+struct StoreAsIs {
+  FMHA_DEVICE float operator()(int /*index*/, float weight) const { return weight; }
+};
+
 // Of a warp's 16 rows. `scale` is positive, and includes log2(e).
 //
 // A bias can make a whole row's scores any finite number, which `scale` would round by much or take
@@ -65,29 +70,33 @@ class Softmax {
 
   // Takes a block that the offsets are known to cover. Its products are rounded as the offsets
   // were, so the top weight is 1 even where that rounding is worth many powers of two.
-  template <int Keys>
-  FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, Probs<Keys>& probs) {
-    add(exponentiate(scores, probs, [&](float score, int half) {
+  template <int Keys, class Store = StoreAsIs>
+  FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, Probs<Keys>& probs,
+                                  Store store = {}) {
+    add(exponentiate(scores, probs, store, [&](float score, int half) {
       return above_offset(Biased ? score : fused(score, scale_, 0), half);
     }));
   }
 
   // Takes any block, as an ordinary online softmax does. Says whether the lane's offsets rose.
-  template <int Keys, int HeadDim>
+  template <int Keys, int HeadDim, class Store = StoreAsIs>
   FMHA_DEVICE bool absorb_raising(const Accumulator<Keys>& scores, Probs<Keys>& probs,
-                                  Accumulator<HeadDim>& output, float top_log2 = 0) {
+                                  Accumulator<HeadDim>& output, float top_log2 = 0,
+                                  Store store = {}) {
     const Softmax before = *this;
     move_offsets(output, [&] { cover(scores, top_log2); });
-    absorb_covered(scores, probs);
+    absorb_covered(scores, probs, store);
     return offset_[0] > before.offset_[0] || offset_[kHalves - 1] > before.offset_[kHalves - 1];
   }
 
   // Tries a block with the offsets as they are, and takes it only if they will do. A row that has
   // seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum.
-  template <int Keys>
-  FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, Probs<Keys>& probs) {
-    const Sums sums = exponentiate(
-        scores, probs, [&](float score, int half) { return fused(score, scale_, -offset_[half]); });
+  template <int Keys, class Store = StoreAsIs>
+  FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, Probs<Keys>& probs,
+                              Store store = {}) {
+    const Sums sums = exponentiate(scores, probs, store, [&](float score, int half) {
+      return fused(score, scale_, -offset_[half]);
+    });
     if (__builtin_expect(!all_lanes(is_in_range(sums)), 0)) return false;
     add(sums);
     return true;
@@ -177,9 +186,9 @@ class Softmax {
     for (int half = 0; half < kHalves; ++half) sum_[half] += sums[half];
   }
 
-  template <int Keys, class Exponent>
+  template <int Keys, class Store, class Exponent>
   static FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, Probs<Keys>& probs,
-                                       Exponent exponent) {
+                                       Store store, Exponent exponent) {
     Sums sums{};
     FMHA_UNROLL
     for (int i = 0; i < probs.kCount; ++i) {
@@ -194,7 +203,7 @@ class Softmax {
         sums[half] += third + fourth;
         probs.pairs[i] = pack_codes<Type>(low, high, third, fourth);
       } else {
-        probs.pairs[i] = pack<Type>(low, high);
+        probs.pairs[i] = pack<Type>(store(first, low), store(first + 1, high));
       }
     }
     return sums;

@@ -3,12 +3,9 @@
 // fixed, so the result has the same bits on every run.
 #pragma once
 
-#include <cfloat>
-
-#include "common/fragment.cuh"
-#include "common/lse.hpp"
+#include "common/partial.cuh"
+#include "decode/codes.cuh"
 #include "decode/job.cuh"
-#include "portable/widening.cuh"
 #include "schedule/counter.cuh"
 
 namespace fmha::kernels {
@@ -21,13 +18,7 @@ class Combine {
   static constexpr int kTeams = Shape.warps * kLanes / kTeamThreads;
   static constexpr int kRowFloats = decode::partial_floats(Shape.head_dim);
   static constexpr int kRowBytes = 4 * kRowFloats;
-  static constexpr bool kWidens = widens(Type, Shape);
-
-  // One that has seen nothing holds zeros, and its LSE is -inf.
-  struct Partial {
-    Vector<float, 4> output = {};
-    Lse lse;
-  };
+  static constexpr bool kAnyOutput = is_fp8(Type) || widens(Type, Shape);
 
  public:
   static constexpr int kBytes = Shape.rows * kRowBytes;
@@ -39,15 +30,25 @@ class Combine {
         team_(thread() / kTeamThreads),
         column_(thread() % kTeamThreads * 4) {}
 
-  // Every warp calls this, once the block is done with its shared memory.
-  static FMHA_DEVICE void leave(int warp, const Accumulator<Shape.head_dim>& output,
+  // Every warp calls this, once the block is done with its shared memory. With `OfCodes` the
+  // columns are in the order of codes.cuh.
+  template <bool OfCodes, int Columns>
+  static FMHA_DEVICE void leave(int warp, const Accumulator<Columns>& output,
                                 const Lse (&lse)[kHalves]) {
     const int first = warp * decode::kStripRows + lane_row();
-    FMHA_UNROLL
-    for (int i = 0; i < output.kCount; i += 2) {
-      shared_at<Vector<float, 2>>(
-          address(first + 8 * output.half_of(i), lane_column() + output.column_of(i))) = {
-          {output[i], output[i + 1]}};
+    if constexpr (OfCodes) {
+      for_own_fours<Columns>([&](int even, int odd, int column) {
+        if (Columns > Shape.head_dim && column >= Shape.head_dim) return;
+        shared_at<Vector<float, 4>>(address(first + 8 * output.half_of(2 * even), column)) = {
+            {output[2 * even], output[2 * odd], output[2 * even + 1], output[2 * odd + 1]}};
+      });
+    } else {
+      FMHA_UNROLL
+      for (int i = 0; i < output.kCount; i += 2) {
+        shared_at<Vector<float, 2>>(
+            address(first + 8 * output.half_of(i), lane_column() + output.column_of(i))) = {
+            {output[i], output[i + 1]}};
+      }
     }
     if (lane_column() != 0) return;
     FMHA_UNROLL
@@ -60,7 +61,7 @@ class Combine {
     sync_block();
     FMHA_ROLLED
     for (int row = team_; row < job_.rows; row += kTeams) {
-      const Partial own = merge<Shape.warps>(Shape.warps >> strip_bits, [&](int group) {
+      const Partial own = merge_partials<Shape.warps>(Shape.warps >> strip_bits, [&](int group) {
         return from_shared((group << strip_bits) * decode::kStripRows + row);
       });
       if (job_.splits == 1) {
@@ -79,7 +80,7 @@ class Combine {
 
   // For the second launch: every `stride`th run of rows. Several teams may share a row.
   FMHA_DEVICE void combine_runs(int run, int stride) const {
-    const int sharing = decode::teams_per_row(kTeams, job_.splits);
+    const int sharing = decode::teams_per_row(params_.most_sharing, job_.splits);
     const int run_rows = kTeams / sharing;
     FMHA_ROLLED
     for (; run * run_rows < job_.rows; run += stride) {
@@ -87,13 +88,16 @@ class Combine {
       Partial own;
       if (row < job_.rows)
         own = merge_splits(row, team_ % sharing * decode::kFanIn, sharing * decode::kFanIn);
-      shared_at<Vector<float, 4>>(address(team_, column_)) = own.output;
-      if (column_ == 0) shared_at<Lse>(address(team_, Shape.head_dim)) = own.lse;
-      sync_block();
-      if (row < job_.rows && team_ % sharing == 0) {
-        write(merge<kTeams>(sharing, [&](int i) { return from_shared(team_ + i); }), row);
+      const bool writes = row < job_.rows && team_ % sharing == 0;
+      if (sharing > 1) {
+        shared_at<Vector<float, 4>>(address(team_, column_)) = own.output;
+        if (column_ == 0) shared_at<Lse>(address(team_, Shape.head_dim)) = own.lse;
+        sync_block();
+        if (writes)
+          own = merge_partials<kTeams>(sharing, [&](int i) { return from_shared(team_ + i); });
+        sync_block();
       }
-      sync_block();
+      if (writes) write(own, row);
     }
   }
 
@@ -121,7 +125,7 @@ class Combine {
     FMHA_ROLLED
     for (; first < job_.splits; first += stride) {
       const float* of_first = partial_row(row, first);
-      own = merge<decode::kFanIn + 1>(job_.splits - first + 1, [&](int64_t index) {
+      own = merge_partials<decode::kFanIn + 1>(job_.splits - first + 1, [&](int64_t index) {
         if (index == 0) return own;
         const float* values = of_first + (index - 1) * kRowFloats;
         return Partial{*reinterpret_cast<const Vector<float, 4>*>(values + column_),
@@ -129,31 +133,6 @@ class Combine {
       });
     }
     return own;
-  }
-
-  // All reads are in flight together.
-  template <int Most, class Read>
-  static FMHA_DEVICE Partial merge(int count, Read read) {
-    Partial parts[Most];
-    FMHA_UNROLL
-    for (int i = 0; i < Most; ++i) {
-      if (i < count) parts[i] = read(i);
-    }
-    float top = -FLT_MAX;
-    FMHA_UNROLL
-    for (const Partial& part : parts) top = fast_max(top, part.lse.offset);
-    Vector<float, 4> output{};
-    float sum = 0;
-    FMHA_UNROLL
-    for (const Partial& part : parts) {
-      const float weight = fast_exp2(part.lse.under(top) * kLog2E);
-      sum += weight;
-      FMHA_UNROLL
-      for (int i = 0; i < 4; ++i) output[i] = fused(weight, part.output[i], output[i]);
-    }
-    FMHA_UNROLL
-    for (int i = 0; i < 4; ++i) output[i] *= fast_inverse(fast_max(sum, FLT_MIN));
-    return {output, {top, fast_log2(sum) * kLn2}};
   }
 
   FMHA_DEVICE bool is_last() const {
@@ -168,21 +147,11 @@ class Combine {
 
   FMHA_DEVICE void write(Partial result, int packed_row) const {
     if (column_ >= params_.value_dim) return;
-    const Inputs<kWidens> inputs{params_};
-    const float factor =
-        params_.dropout.rescale * (inputs.scale(FMHA_SCALE_V) / inputs.scale(FMHA_SCALE_O));
-    Vector<float, 4>& o = result.output;
     FMHA_UNROLL
-    for (int i = 0; i < 4; ++i) o[i] *= factor;
+    for (float& value : result.output.values) value *= params_.dropout.rescale;
     const PackedRow row = job_.row(packed_row);
-    const int64_t offset = job_.offset_in(params_.o, row) + column_;
-    if (kWidens && is_fp8(params_.output_type)) {
-      reinterpret_cast<uint32_t*>(params_.o.data)[offset / 4] =
-          pack_codes(params_.output_type, o[0], o[1], o[2], o[3]);
-    } else {
-      *reinterpret_cast<Vector<uint32_t, 2>*>(params_.o.data + offset) = {
-          {pack<Type>(o[0], o[1]), pack<Type>(o[2], o[3])}};
-    }
+    store_four(params_.o.data, job_.offset_in(params_.o, row) + column_,
+               kAnyOutput ? params_.output_type : Type, params_.fp32_output, result.output);
     if (column_ != 0 || params_.lse == nullptr) return;
     const int64_t head = int64_t{job_.sequence.batch} * params_.heads + row.head;
     params_.lse[head * params_.tensor_rows + job_.sequence.first_query + row.query] =

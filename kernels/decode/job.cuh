@@ -21,6 +21,7 @@ struct DecodeJob {
   int split;
   int splits;
   int first_partial;  // of those that the tile's splits leave
+  int partial;        // that the schedule has for this split; -1 for none
   Blocks blocks;      // of which it takes the first, and one in every `splits`
   Blocks unmasked;
 
@@ -34,6 +35,7 @@ struct DecodeJob {
     split = found.split;
     splits = found.splits;
     first_partial = found.partial;
+    partial = splits > 1 && split < splits ? first_partial + split : -1;
 
     const int first = first_row / group;
     const int queries = (first_row + larger(rows, 1) - 1) / group - first + 1;

@@ -35,13 +35,17 @@ struct Params : portable::Params {
   Source keys, values;
   cache::Layout cache;
   int partial_rows;
+  bool has_codes;    // K and V have 8 bits
+  bool half_pieces;  // their rows are multiples of only 8 bytes
   bool evict_first;
+  bool is_followed;  // see Buffers
   float* partials;
   schedule::Counter* arrivals;  // by partial; null where a second launch combines the splits
 
   // For that launch.
   int* positions;  // of the split that leaves each partial
   Divisor runs_per_split;
+  int most_sharing;  // teams to a row
 };
 
 }  // namespace fmha::kernels::decode

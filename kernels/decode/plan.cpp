@@ -5,6 +5,7 @@
 #include "decode/params.hpp"
 #include "decode/tiling.hpp"
 #include "portable/setup.hpp"
+#include "runtime/shapes.hpp"
 
 namespace fmha::kernels::decode {
 namespace {
@@ -42,7 +43,8 @@ bool excels(const fmha_problem& problem) {
   constexpr double kGatherTime = 12;
   const Bounds bounds(problem);
   const int64_t group = problem.h / problem.h_k;
-  const double gather = problem.cache_entries > 0 && problem.v.column == 1 ? kGatherTime : 0;
+  const double gather =
+      (problem.cache_entries > 0 || problem.fp8_kv != 0) && problem.v.column == 1 ? kGatherTime : 0;
   const auto saved = [&](int64_t queries) {
     const int64_t strips = (queries * group + kStripRows - 1) / kStripRows;
     const int64_t long_tiles = (queries + kLongTile - 1) / kLongTile * group;
@@ -103,10 +105,11 @@ class DecodePlan final : public Plan {
   void run(const Buffers& buffers, void* stream) const override {
     Params params = params_;
     describe(problem_, scheduler_.bounds(), buffers, params);
-    const int element_bytes = backends::bytes_of(problem_.input_type);
+    const int element_bytes = key_bytes(problem_);
     params.keys = source_of(buffers.k, problem_.k, problem_.d, element_bytes);
     params.values = source_of(buffers.v, problem_.v, problem_.d_v, element_bytes);
     params.cache = cache::Layout(problem_, buffers);
+    params.is_followed = buffers.is_followed;
     params.partials = partials_.in(buffers);
     params.arrivals = combine_blocks_ == 0 ? arrivals_.in(buffers) : nullptr;
     params.positions = positions_.in(buffers);
@@ -139,12 +142,16 @@ class DecodePlan final : public Plan {
     const int rows = most_rows(instance, problem, bounds);
     params_.row_grid = portable::grid_of(planned, gpu);
     params_.partial_rows = rows;
+    const Shapes shapes(problem);
+    params_.has_codes = key_bytes(problem) == 1;
+    params_.half_pieces = !is_copyable(shapes.k) || !is_copyable(shapes.v) ||
+                          (problem.d | problem.d_v) * key_bytes(problem) % 16 != 0;
     const double keys = static_cast<double>(
         std::min(bounds.keys.total, int64_t{bounds.sequences} * blocks * instance.keys));
-    params_.evict_first = tiling_.tiles(longest) <= 1 &&
-                          keys * static_cast<double>(problem.h_k * (problem.d + problem.d_v) *
-                                                     backends::bytes_of(problem.input_type)) <=
-                              kMostEvictedFirst;
+    params_.evict_first =
+        tiling_.tiles(longest) <= 1 &&
+        keys * static_cast<double>(problem.h_k * (problem.d + problem.d_v) * key_bytes(problem)) <=
+            kMostEvictedFirst;
     partials_ = workspace.reserve<float>(static_cast<uint64_t>(planned.partials) * rows *
                                          partial_floats(instance.head_dim));
 
@@ -157,7 +164,8 @@ class DecodePlan final : public Plan {
     machine_.load(instance.after);
     positions_ = workspace.reserve<int>(planned.partials);
     const int teams = teams_of(instance);
-    const int runs = ceil_div(rows, teams / teams_per_row(teams, splits));
+    params_.most_sharing = teams;
+    const int runs = ceil_div(rows, teams / teams_per_row(params_.most_sharing, splits));
     params_.runs_per_split = Divisor(ceil_div(runs, splits));
     combine_blocks_ = std::min(planned.partials * params_.runs_per_split.value(),
                                gpu.sm_count * (gpu.limited ? 1 : 8));

@@ -3,28 +3,55 @@
 // zeros.
 #pragma once
 
-#include "common/shared_tile.hpp"
 #include "decode/job.cuh"
-#include "target/fp8.cuh"
+#include "portable/warp.cuh"
 #include "target/streaming.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-template <Tile Shape, bool Widens>
+// A stage holds K, then V, and then, in a general instance's stream of 8-bit codes, each key's
+// scales for them.
+template <Tile Shape, int ElementBytes>
 class KeyStream {
-  static constexpr int kPassRows = Shape.warps * kLanes / 8;
-  static constexpr int kPasses = Shape.keys / kPassRows;
-  static_assert(Shape.stages >= 2 && Shape.keys % kPassRows == 0);
+  static constexpr int kRowBytes = Shape.head_dim * ElementBytes;
+  using KeyTile = SharedTile<Shape.keys, ceil_div(kRowBytes, 32) * 16>;
+  // Where a key fills only half of a panel's row, its value takes the other.
+  static constexpr bool kSharesRows = ElementBytes == 1 && 2 * kRowBytes <= KeyTile::kRowBytes;
+  static constexpr bool kHasScales = ElementBytes == 1 && Shape.general != 0;
+  static constexpr int kTileBytes = (kSharesRows ? 1 : 2) * KeyTile::kBytes;
+  static constexpr int kStageBytes = kTileBytes + (kHasScales ? 2 * 4 * Shape.keys : 0);
+  // A general instance's codes have the room of its 16-bit values.
+  static constexpr int kStages =
+      kHasScales ? 2 * Shape.stages * SharedTile<Shape.keys, Shape.head_dim>::kBytes / kStageBytes
+                 : Shape.stages;
+
+  static constexpr int kRowThreads = kSharesRows ? 4 : 8;
+  static constexpr int kPassRows = Shape.warps * kLanes / kRowThreads;
+  static constexpr int kPasses = ceil_div(Shape.keys, kPassRows);
+  static_assert(kStages >= 2 && Shape.keys % (Shape.warps * kLanes / 8) == 0);
 
   struct RowStarts {
     const char* of_pass[kPasses];
   };
 
  public:
-  using KeyTile = SharedTile<Shape.keys, Shape.head_dim>;
-  static constexpr int kStageBytes = 2 * KeyTile::kBytes;
-  static constexpr int kBytes = Shape.stages * kStageBytes;
+  static constexpr int kBytes = kStages * kStageBytes;
+
+  // Each of these starts at `key` of the block.
+  struct Stage {
+    uint32_t address;
+
+    FMHA_DEVICE auto keys(int key) const { return window(KeyTile{address}, key, 0); }
+
+    FMHA_DEVICE auto values(int key) const {
+      return kSharesRows ? window(KeyTile{address}, key, kPanelColumns / 2)
+                         : window(KeyTile{address + KeyTile::kBytes}, key, 0);
+    }
+
+    FMHA_DEVICE uint32_t key_scales(int key) const { return address + kTileBytes + 4 * key; }
+    FMHA_DEVICE uint32_t value_scales(int key) const { return key_scales(Shape.keys + key); }
+  };
 
   // Starts on all stages but one.
   FMHA_DEVICE KeyStream(const decode::Params& params, const DecodeJob& job)
@@ -37,28 +64,33 @@ class KeyStream {
         own_next_(own_first_) {
     look_up(block_);
     FMHA_ROLLED
-    for (int stage = 1; stage < Shape.stages; ++stage) fill();
+    for (int stage = 1; stage < kStages; ++stage) fill();
   }
 
-  // The next block's keys, with its values behind them. Gives up the block before.
-  FMHA_DEVICE KeyTile take() {
-    wait_for_groups<Shape.stages - 2>();
-    if (fp8()) widen_own_pieces();
+  // The next block. Gives up the one before.
+  FMHA_DEVICE Stage take() {
+    wait_for_groups<kStages - 2>();
     sync_block();
     fill();
-    const KeyTile keys{shared_base() + taken_};
+    const Stage stage{shared_base() + taken_};
     taken_ = taken_ + kStageBytes == kBytes ? 0 : taken_ + kStageBytes;
-    return keys;
+    return stage;
   }
 
  private:
-  static FMHA_DEVICE int own_row() { return static_cast<int>(thread_index() / 8); }
-  static FMHA_DEVICE int own_piece() { return static_cast<int>(thread_index() % 8); }
-
-  FMHA_DEVICE bool fp8() const { return Widens && is_fp8(params_.input_type); }
+  static FMHA_DEVICE int own_row() { return static_cast<int>(thread_index() / kRowThreads); }
+  static FMHA_DEVICE int own_piece() { return static_cast<int>(thread_index() % kRowThreads); }
 
   static FMHA_DEVICE int key_of(int block, int pass) {
     return block * Shape.keys + pass * kPassRows + own_row();
+  }
+
+  static FMHA_DEVICE bool has_row_in(int pass) {
+    return Shape.keys % kPassRows == 0 || key_of(0, pass) < Shape.keys;
+  }
+
+  FMHA_DEVICE bool exists(int pass) const {
+    return key_of(block_, pass) < job_.sequence.band.columns;
   }
 
   FMHA_DEVICE void look_up(int block) {
@@ -77,15 +109,23 @@ class KeyStream {
   // are known while those are still in flight.
   FMHA_DEVICE void fill() {
     if (block_ < job_.blocks.end) {
+      if (kHasScales && params_.scales.vary_by_key()) copy_scales();
       const RowStarts keys = starts_in(params_.keys);
       const RowStarts values = starts_in(params_.values);
       look_up(smaller(block_ + job_.splits, job_.blocks.end - 1));
-      if (fp8()) {
-        copy<1>(own_next_, keys, params_.keys.columns);
-        copy<1>(own_next_ + KeyTile::kBytes, values, params_.values.columns);
+      const uint32_t own_value =
+          kSharesRows ? own_next_ ^ KeyTile::kRowBytes / 2 : own_next_ + KeyTile::kBytes;
+      if (ElementBytes == 1 && params_.half_pieces) {
+        FMHA_ROLLED
+        for (int turn = 0; turn < 2; ++turn) {
+          // Lanes differ in which half goes first, for the reason given at in_own_register.
+          const int offset = (turn + own_piece()) % 2 * 8;
+          copy<8>(own_next_, keys, params_.keys.columns, offset);
+          copy<8>(own_value, values, params_.values.columns, offset);
+        }
       } else {
-        copy<2>(own_next_, keys, params_.keys.columns);
-        copy<2>(own_next_ + KeyTile::kBytes, values, params_.values.columns);
+        copy<16>(own_next_, keys, params_.keys.columns, 0);
+        copy<16>(own_value, values, params_.values.columns, 0);
       }
       own_next_ =
           own_next_ + kStageBytes == own_first_ + kBytes ? own_first_ : own_next_ + kStageBytes;
@@ -95,8 +135,8 @@ class KeyStream {
   }
 
   FMHA_DEVICE RowStarts starts_in(const decode::Source& source) const {
-    const int piece_offset = (fp8() ? 8 : 16) * own_piece();
-    const char* own = source.data + job_.kv_head * source.head + piece_offset;
+    const int piece_offset = 16 * own_piece();
+    const char* own = computed_here(source.data + job_.kv_head * source.head + piece_offset);
     RowStarts starts;
     FMHA_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -107,45 +147,39 @@ class KeyStream {
     return starts;
   }
 
-  template <int ElementBytes>
-  FMHA_DEVICE void copy(uint32_t target, const RowStarts& starts, int columns) const {
+  // `Bytes` of each of the thread's pieces, from `offset` on.
+  template <int Bytes>
+  FMHA_DEVICE void copy(uint32_t target, const RowStarts& starts, int columns, int offset) const {
     FMHA_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      const bool exists = key_of(block_, pass) < job_.sequence.band.columns;
+      if (!has_row_in(pass)) continue;
       FMHA_UNROLL
       for (int panel = 0; panel < KeyTile::kPanels; ++panel) {
-        const int column = panel * kPanelColumns;
-        streamer_.copy<8 * ElementBytes>(
-            target + pass * kPassRows * KeyTile::kRowBytes + panel * KeyTile::kPanelBytes,
-            starts.of_pass[pass] + int64_t{column} * ElementBytes,
-            exists && column < columns - 8 * own_piece());
+        const int first = panel * KeyTile::kRowBytes + offset;
+        streamer_.copy<Bytes>(
+            target + offset + pass * kPassRows * KeyTile::kRowBytes + panel * KeyTile::kPanelBytes,
+            starts.of_pass[pass] + first,
+            exists(pass) && first / ElementBytes < columns - 16 / ElementBytes * own_piece());
       }
     }
   }
 
-  // Eight codes arrive at the start of the place that they fill as bf16.
-  FMHA_DEVICE void widen_own_pieces() const {
-    if (params_.input_type == Element::kE4m3) {
-      widen_own_pieces<Element::kE4m3>();
-    } else {
-      widen_own_pieces<Element::kE5m2>();
-    }
-  }
-
-  template <Element Type>
-  FMHA_DEVICE void widen_own_pieces() const {
-    constexpr int kPassBytes = kPassRows * KeyTile::kRowBytes;
-    constexpr int kTogether = 8;
-    static_assert(kStageBytes % (kTogether * kPassBytes) == 0);
-    FMHA_ROLLED
-    for (int offset = 0; offset < kStageBytes; offset += kTogether * kPassBytes) {
-      const uint32_t first = own_first_ + taken_ + offset;
-      Codes codes[kTogether];
-      FMHA_UNROLL
-      for (int i = 0; i < kTogether; ++i) codes[i] = shared_at<Codes>(first + i * kPassBytes);
-      FMHA_UNROLL
-      for (int i = 0; i < kTogether; ++i)
-        shared_at<Piece>(first + i * kPassBytes) = widen<Type>(codes[i]);
+  // Of a row's threads, the first takes K's scale and the second V's.
+  FMHA_DEVICE void copy_scales() const {
+    if (own_piece() > 1) return;
+    const Scales& scales = params_.scales;
+    const PartScales& own = own_piece() == 0 ? scales.k : scales.v;
+    const Stage stage{shared_base() + (own_next_ - own_first_)};
+    const uint32_t target =
+        own_piece() == 0 ? stage.key_scales(own_row()) : stage.value_scales(own_row());
+    FMHA_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (!has_row_in(pass)) continue;
+      const int owner = scales.scaling == FMHA_PER_PAGE
+                            ? static_cast<int>(params_.cache.within(next_[pass].entry))
+                            : job_.sequence.index;
+      copy_word_async(target + 4 * pass * kPassRows,
+                      own.address(owner, job_.kv_head, key_of(block_, pass)), exists(pass));
     }
   }
 

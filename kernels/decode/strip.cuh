@@ -1,9 +1,9 @@
 // A warp's 16 packed rows, each with a query and a head of its own.
 #pragma once
 
+#include "decode/codes.cuh"
 #include "decode/job.cuh"
 #include "portable/scoring.cuh"
-#include "target/fp8.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -19,13 +19,41 @@ class PackedStrip {
       rows_[half] = job.row(first_row + 8 * half + lane_row());
   }
 
-  template <int Columns, bool Widens>
+  template <int Columns>
   FMHA_DEVICE Fragment<Columns> read_queries() const {
-    if (Widens && params_.input_type == Element::kE4m3)
-      return read_codes<Columns, Element::kE4m3>();
-    if (Widens && params_.input_type == Element::kE5m2)
-      return read_codes<Columns, Element::kE5m2>();
-    return read_pairs<Columns, uint16_t, uint32_t>();
+    const OwnRows<uint16_t> own = own_rows<uint16_t>();
+    const int columns = params_.dim - lane_column();
+    Fragment<Columns> queries;
+    FMHA_UNROLL
+    for (int i = 0; i < queries.kCount; ++i) {
+      const int column = Accumulator<Columns>::column_of(2 * i);
+      const uint16_t* pair = own.of_half[Scores::half_of(2 * i)] + lane_column() + column;
+      queries.pairs[i] = column < columns ? *reinterpret_cast<const uint32_t*>(pair) : 0;
+    }
+    return queries;
+  }
+
+  // In fp16 and in the order of codes.cuh. Each row's `unit` takes it to its true values.
+  template <int Columns, bool TakesE5m2>
+  FMHA_DEVICE Fragment<Columns> read_for_codes(float (&unit)[kHalves]) const {
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      unit[half] = params_.scales.of_query(job_.sequence.index, rows_[half].head, job_.kv_head,
+                                           rows_[half].query);
+    }
+    const Element type = params_.input_type;
+    if (!is_fp8(type)) {
+      Fragment<Columns> queries = read_fours<Columns, uint16_t, uint32_t>();
+      if (type == Element::kBf16) fit_to_fp16(queries, unit);
+      return queries;
+    }
+    Fragment<Columns> queries = read_fours<Columns, uint8_t, uint16_t>();
+    FMHA_UNROLL
+    for (uint32_t& pair : queries.pairs) {
+      pair = TakesE5m2 && type == Element::kE5m2 ? widen_to_fp16<Element::kE5m2>(pair)
+                                                 : widen_to_fp16<Element::kE4m3>(pair);
+    }
+    return queries;
   }
 
   // Of its scores from `key` on.
@@ -39,31 +67,61 @@ class PackedStrip {
   }
 
  private:
-  template <int Columns, class Word, class Pair>
-  FMHA_DEVICE Fragment<Columns> read_pairs() const {
-    const Word* own[kHalves];
+  template <class Word>
+  struct OwnRows {
+    const Word* of_half[kHalves];
+  };
+
+  template <class Word>
+  FMHA_DEVICE OwnRows<Word> own_rows() const {
+    OwnRows<Word> own;
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
-      own[half] = reinterpret_cast<const Word*>(params_.q.data) +
-                  job_.offset_in(params_.q, rows_[half]) + lane_column();
+      own.of_half[half] =
+          reinterpret_cast<const Word*>(params_.q.data) + job_.offset_in(params_.q, rows_[half]);
     }
-    const int columns = params_.dim - lane_column();
+    return own;
+  }
+
+  // Pair by pair. ptxas would keep the words of a wider load side by side, and move them in the
+  // main loop.
+  template <int Columns, class Word, class Pair>
+  FMHA_DEVICE Fragment<Columns> read_fours() const {
+    const OwnRows<Word> own = own_rows<Word>();
     Fragment<Columns> queries;
-    FMHA_UNROLL
-    for (int i = 0; i < queries.kCount; ++i) {
-      const int column = Accumulator<Columns>::column_of(2 * i);
-      const Word* pair = own[Scores::half_of(2 * i)] + column;
-      queries.pairs[i] = column < columns ? *reinterpret_cast<const Pair*>(pair) : 0;
-    }
+    for_own_fours<Columns>([&](int low, int high, int column) {
+      const auto* four =
+          reinterpret_cast<const Pair*>(own.of_half[Scores::half_of(2 * low)] + column);
+      queries.pairs[low] = column < params_.dim ? four[0] : 0;
+      queries.pairs[high] = column < params_.dim ? four[1] : 0;
+    });
     return queries;
   }
 
-  template <int Columns, Element Fp8>
-  FMHA_DEVICE Fragment<Columns> read_codes() const {
-    Fragment<Columns> queries = read_pairs<Columns, uint8_t, uint16_t>();
+  // A power of two takes each row's largest to fp16's last binade but one. What then loses bits is
+  // below 2^-31 of that, which an fp32 sum loses too. Infinities and NaN stay what they are.
+  template <int Columns>
+  static FMHA_DEVICE void fit_to_fp16(Fragment<Columns>& queries, float (&unit)[kHalves]) {
+    constexpr uint32_t kExponent = 0x7f800000;
+    constexpr uint32_t kTop = 14 << 23;
+    constexpr uint32_t kOne = 127 << 23;
     FMHA_UNROLL
-    for (uint32_t& pair : queries.pairs) pair = widen_pair<Fp8>(pair);
-    return queries;
+    for (int half = 0; half < kHalves; ++half) {
+      float largest = 0x1p-112F;  // so that both factors are normal
+      FMHA_UNROLL
+      for (int i = half; i < queries.kCount; i += kHalves) {
+        const auto pair = unpack_bf16(queries.pairs[i]);
+        largest = fast_max(largest, fast_max(__builtin_fabsf(pair[0]), __builtin_fabsf(pair[1])));
+      }
+      const uint32_t back = (float_bits(row_max(largest)) & kExponent) - kTop;
+      const float there = bits_float(2 * kOne - back);
+      unit[half] *= bits_float(back);
+      FMHA_UNROLL
+      for (int i = half; i < queries.kCount; i += kHalves) {
+        const auto pair = unpack_bf16(queries.pairs[i]);
+        queries.pairs[i] = pack<Element::kFp16>(pair[0] * there, pair[1] * there);
+      }
+    }
   }
 
   const decode::Params& params_;

@@ -9,8 +9,8 @@ namespace {
 
 constexpr float kBytesPerSm = 24'000;  // its share of the memory's rate
 constexpr float kCopyTime = 0.6F;      // of a block of keys
-constexpr float kWideningTime = 0.7F;
-constexpr float kSliceTime = 0.3F;  // for a warp's strip and 16 keys, at d = 128
+constexpr float kSliceTime = 0.3F;     // for a warp's strip and 16 keys, at d = 128
+constexpr float kWideningTime = 0.1F;  // likewise
 constexpr float kSharedSmTime =
     1.2F;                       // a block's time for a step beside another, over a lone one's
 constexpr float kTileTime = 2;  // to start and to end
@@ -43,11 +43,10 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
   const int per_sm = gpu.limited ? 1 : std::clamp(kWarpsPerSm * kStripRows / instance.rows, 1, 2);
   const int rows = packed_rows(instance, problem, schedule::Likely(bounds).band.rows);
   const int slices = ceil_div(ceil_div(rows, kStripRows) * instance.keys, instance.rows);
+  const float slice = kSliceTime + (key_bytes(problem) == 1 ? kWideningTime : 0);
   const float lone_step =
-      kCopyTime + (backends::is_fp8(problem.input_type) ? kWideningTime : 0) +
-      kSliceTime * real(slices * (128 + instance.head_dim)) / 256 / real(instance.speed);
-  const int64_t step_bytes =
-      instance.keys * (problem.d + problem.d_v) * backends::bytes_of(problem.input_type);
+      kCopyTime + slice * real(slices * (128 + instance.head_dim)) / 256 / real(instance.speed);
+  const int64_t step_bytes = instance.keys * (problem.d + problem.d_v) * key_bytes(problem);
   const float paired_step = lone_step * (per_sm > 1 ? kSharedSmTime : 1);
   const float step = std::max(real(step_bytes * per_sm) / kBytesPerSm, paired_step);
   const int workers = per_sm * gpu.sm_count;

@@ -1,6 +1,7 @@
 #include "dispatch/backend.hpp"
 
 #include "cache/prelude.hpp"
+#include "cache/shared_prefix.hpp"
 #include "dispatch/architecture.hpp"
 #include "dispatch/checks.hpp"
 #include "dispatch/choice.hpp"
@@ -30,6 +31,36 @@ void check_lengths(const fmha_plan& plan, const fmha_buffers& buffers) {
     throw std::invalid_argument(
         "without a cache, give both cu_seqlens_q and cu_seqlens_k or neither");
 }
+
+struct Planner {
+  Instances instances;
+  const char* name;
+  const Gpu& gpu;
+  Workspace& workspace;
+  const Instance* last = nullptr;  // that it has planned for
+
+  std::unique_ptr<Plan> plan(const fmha_problem& problem) {
+    const Instance& chosen = choose(instances, problem, name, gpu);
+    const bool leaves_parts = name == nullptr || (chosen.features & FMHA_FEATURE_FP32_OUTPUT) != 0;
+    if (problem.shared_keys == 0 || !leaves_parts) return plan_on(chosen, problem);
+    const cache::Remainder rest(problem);
+    if (!cache::gains_by_sharing(rest.problem(), gpu)) return plan_on(chosen, problem);
+    const auto plan_part = [&](const fmha_problem& part) {
+      return plan_on(choose(instances, part, name, gpu), part);
+    };
+    return cache::plan_with_prelude(
+        cache::plan_with_shared_prefix(rest.problem(), plan_part, gpu, workspace), problem, rest,
+        gpu, workspace);
+  }
+
+  std::unique_ptr<Plan> plan_on(const Instance& chosen, const fmha_problem& problem) {
+    last = &ready_for(chosen, gpu.architecture);
+    gpu.machine->load(last->main);
+    const cache::Remainder rest(*last, problem);
+    return cache::plan_with_prelude(last->family->plan(*last, rest.problem(), gpu, workspace),
+                                    problem, rest, gpu, workspace);
+  }
+};
 
 }  // namespace
 
@@ -70,18 +101,18 @@ fmha_status prepare(const Machine& machine, Instances instances, const fmha_prob
     const fmha_problem problem = listed ? schedule::with_device_lengths(given) : given;
     gpu.limited = options.sm_count > 0 && options.sm_count < gpu.sm_count;
     if (gpu.limited) gpu.sm_count = options.sm_count;
-    const Instance& instance =
-        ready_for(choose(instances, problem, options.kernel, gpu), gpu.architecture);
-    const int registers = gpu.machine->registers(instance.main);  // which loads it
     Workspace workspace;
-    std::unique_ptr<Plan> made = cache::plan_with_prelude(instance, problem, gpu, workspace);
-    if (listed) made = schedule::plan_with_host_lengths(std::move(made), given, gpu, workspace);
+    Planner planner{instances, options.kernel, gpu, workspace};
+    std::unique_ptr<Plan> made = planner.plan(problem);
+    if (listed || schedule::has_host_counts(given))
+      made = schedule::plan_with_host_lengths(std::move(made), given, gpu, workspace);
+    const Instance& instance = *planner.last;
     write_sized(info, {.struct_size = 0,
                        .kernel = instance.name,
                        .workspace_bytes =
                            workspace.bytes() == 0 ? 0 : workspace.bytes() + Workspace::kAlignment,
                        .shared_memory_bytes = instance.main.shared_bytes,
-                       .registers = registers,
+                       .registers = gpu.machine->registers(instance.main),
                        .own_dropout = 0});
     *plan = new fmha_plan{std::move(made), given.device_lengths != 0, given.cache_entries > 0,
                           given.sequence_count <= given.b};

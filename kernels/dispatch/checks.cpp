@@ -5,6 +5,8 @@
 
 #include "cache/remainder.hpp"
 #include "runtime/plan.hpp"
+#include "schedule/host_lengths.hpp"
+#include "variant/mask.hpp"
 
 namespace fmha::kernels {
 namespace {
@@ -67,7 +69,9 @@ void check_serving(const fmha_problem& p) {
   if (p.shared_keys > 0 && p.page_rows == 0) throw Unsupported("shared_keys needs page_rows");
   if (p.batch_invariant != 0 && p.drop_256ths != 0)
     throw Unsupported("batch_invariant takes no dropout, whose mask follows the batch");
-  if (p.uneven_new_keys != 0) throw Unsupported("no instance takes uneven_new_keys");
+  if (p.new_keys > kMaxLength) throw Unsupported("new_keys must be at most 10^9");
+  if (schedule::has_host_counts(p) && p.new_key_counts == nullptr)
+    throw Unsupported("uneven_new_keys needs new_key_counts, or device_lengths");
 }
 
 }  // namespace

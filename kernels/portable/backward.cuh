@@ -51,11 +51,9 @@ class PortableBackward {
   static FMHA_DEVICE void run(const BackwardParams& params) {
     for_own_tiles<kGeneral>(params.key_grid, [&](int position) {
       // A tile waits only for earlier ones. Tickets make sure that those have started.
-      if (thread_index() == 0) {
-        own_place() = {params, params.key_grid,
-                       params.turns != nullptr ? take_ticket(params.ticket) : position};
-      }
-      sync_block();
+      share_place<kSharedBytes>(params, params.key_grid, [&] {
+        return params.turns != nullptr ? take_ticket(params.ticket) : position;
+      });
       PortableBackward tile(params);
       tile.accumulate();
       tile.finish(own_place());

@@ -42,9 +42,8 @@ class PortableForward {
     for_own_tiles<kGeneral>(params.row_grid, [&](int position) {
       PortableForward tile(params);
       if constexpr (kSharesPlace) {
-        Place& place = shared_place<kSharedBytes>();
-        if (thread_index() == 0) place = {params, params.row_grid, position};
-        sync_block();
+        const Place& place =
+            share_place<kSharedBytes>(params, params.row_grid, [&] { return position; });
         tile.attend(place);
         tile.finish(place);
       } else {
@@ -61,8 +60,6 @@ class PortableForward {
     FMHA_UNROLL
     for (auto& softmax : softmax_) softmax = empty;
   }
-
-  FMHA_DEVICE Inputs<kWidens> inputs() const { return {params_}; }
 
   FMHA_DEVICE int first_row(const Place& place) const {
     return place.tile * Shape.rows + warp_ * kWarpRows;
@@ -95,14 +92,28 @@ class PortableForward {
     }
   }
 
+  // Takes products of stored values to true ones. A strip and a block each have one scale.
+  FMHA_DEVICE void apply_scales(const Place& place, Sums<kWarpRows, kKeys>& scores, int key) {
+    const Scales& scales = params_.scales;
+    const int sequence = place.sequence.index;
+    const int kv_head = place.head / params_.group_size;
+    const float of_keys = scales.of(FMHA_SCALE_K) * scales.k.at(sequence, kv_head, key);
+    FMHA_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      const int row = smaller(first_row(place) + 16 * strip, place.sequence.band.rows - 1);
+      scores.strips[strip].scale_by(scales.of_query(sequence, place.head, kv_head, row) * of_keys);
+    }
+    value_unit_.change_to(scales.v.at(sequence, kv_head, key), output_);
+  }
+
   FMHA_DEVICE void weigh(const Place& place, Sums<kWarpRows, kKeys>& scores, int key, bool masked,
                          bool first, Fragment<kKeys> (&probs)[kStrips]) {
+    if (kGeneral && params_.scales.any()) apply_scales(place, scores, key);
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       Accumulator<kKeys>& own = scores.strips[strip];
       const int row = first_row(place) + 16 * strip;
-      adjust_scores<Type, Shape>(params_, inputs().product_unit(), own,
-                                 coordinates_of(place, {place.head, row, key}));
+      adjust_scores<Type, Shape>(params_, own, coordinates_of(place, {place.head, row, key}));
       if (masked) hide(own, place.sequence.band, afresh(row), key, -kInfinity);
       if (first || !softmax_[strip].try_absorb(own, probs[strip])) {
         softmax_[strip].absorb_raising(own, probs[strip], output_.strips[strip]);
@@ -118,19 +129,20 @@ class PortableForward {
 
   // A 16-bit O leaves through the place of Q, where a warp has read only its own rows.
   FMHA_DEVICE void finish(const Place& place) {
-    const bool fp8 = kWidens && is_fp8(params_.output_type);
-    const float factor = (kGeneral ? params_.dropout.rescale : 1) *
-                         (inputs().scale(FMHA_SCALE_V) / inputs().scale(FMHA_SCALE_O));
+    const bool direct =
+        kGeneral && (params_.fp32_output || (kWidens && is_fp8(params_.output_type)));
+    const float factor =
+        kGeneral ? params_.dropout.rescale * value_unit_.scale() *
+                       (params_.scales.of(FMHA_SCALE_V) / params_.scales.of(FMHA_SCALE_O))
+                 : 1;
     FMHA_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       Lse lse[kHalves];
       softmax_[strip].finish(output_.strips[strip], lse);
-      if (!fp8) {
+      if (direct) {
+        store_directly(place, strip, factor);
+      } else {
         write_strip(own_rows(), 16 * strip, round_to<Type>(output_.strips[strip], factor));
-      } else if constexpr (kWidens) {
-        store_codes(place.queries(inputs().o(), place.head, params_.value_dim)
-                        .from(first_row(place) + 16 * strip),
-                    output_.strips[strip], factor);
       }
       FMHA_UNROLL
       for (int half = 0; half < kHalves; ++half) {
@@ -140,17 +152,33 @@ class PortableForward {
         }
       }
     }
-    if (fp8) return;
+    if (direct) return;
     sync_block();
     store<kThreads>(
         place.queries(params_.o, place.head, params_.value_dim).from(place.tile * Shape.rows),
         Pipeline::queries());
   }
 
+  // An O of 8 or 32 bits.
+  FMHA_DEVICE void store_directly(const Place& place, int strip, float factor) const {
+    const int row = first_row(place) + 16 * strip;
+    const Rows rows{nullptr, params_.o.row, place.sequence.band.rows - row, params_.value_dim};
+    const int64_t first = place.offset(params_.o, place.head, place.sequence.first_query + row);
+    store_pairs(rows, output_.strips[strip], factor, [&](int64_t offset, float low, float high) {
+      const int64_t pair = (first + offset) >> 1;
+      if (!kWidens || params_.fp32_output) {
+        reinterpret_cast<Vector<float, 2>*>(params_.o.data)[pair] = {{low, high}};
+      } else {
+        params_.o.data[pair] = static_cast<uint16_t>(pack_codes(params_.output_type, low, high));
+      }
+    });
+  }
+
   const Arguments& params_;
   int warp_;
   Softmax<Type, kGeneral> softmax_[kStrips];
   Sums<kWarpRows, kDim> output_;
+  ValueUnit value_unit_;
 };
 
 }  // namespace FMHA_TARGET

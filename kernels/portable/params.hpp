@@ -7,6 +7,7 @@
 #include "schedule/counter.hpp"
 #include "schedule/schedule.hpp"
 #include "variant/dropout.hpp"
+#include "variant/scales.hpp"
 #include "variant/score.hpp"
 
 namespace fmha::kernels::portable {
@@ -58,9 +59,10 @@ struct Params {
   int value_dim;
   ScoreChanges score;
   Dropout dropout;
-  Element input_type;   // of Q, K, V and dO
-  Element output_type;  // of O
-  const float* scales;  // by fmha_scale; null unless the inputs have 8 bits
+  Element input_type;   // of Q and dO, and but for decode's `has_codes` of K and V
+  Element output_type;  // of O, unless `fp32_output`
+  bool fp32_output;
+  Scales scales;
 };
 
 struct BackwardParams : Params {

@@ -66,11 +66,12 @@ struct Place {
     return params.lse + first_lse(params, head);
   }
 
- private:
+  // In elements.
   FMHA_DEVICE int64_t offset(const Tensor& tensor, int of_head, int row) const {
     return sequence.batch * tensor.batch + of_head * tensor.head + row * tensor.row;
   }
 
+ private:
   FMHA_DEVICE uint16_t* start(const Tensor& tensor, int of_head, int row) const {
     return tensor.data + offset(tensor, of_head, row);
   }
@@ -80,6 +81,15 @@ struct Place {
 template <int SharedBytes>
 FMHA_DEVICE Place& shared_place() {
   return *reinterpret_cast<Place*>(&shared_at<int>(shared_base() + SharedBytes - sizeof(Place)));
+}
+
+// The whole block calls this, and one thread `position`.
+template <int SharedBytes, class Position>
+FMHA_DEVICE const Place& share_place(const Params& params, const portable::Grid& grid,
+                                     Position position) {
+  if (thread_index() == 0) shared_place<SharedBytes>() = {params, grid, position()};
+  sync_block();
+  return shared_place<SharedBytes>();
 }
 
 // Calls body(position) for the block's tiles. Only a general instance can have several.

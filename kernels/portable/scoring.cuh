@@ -19,12 +19,19 @@ FMHA_DEVICE TileCoordinates<false> coordinates_of(const Place& place, Cell corne
   return {view_of(place.sequence), corner};
 }
 
-// Takes products of stored values, which `unit` makes true ones, and gives their Derivative.
+// Takes products of true values, and gives their Derivative.
+template <Element Type, Tile Shape, int Keys, class Coordinates>
+FMHA_DEVICE auto adjust_scores(const Params& params, Accumulator<Keys>& scores,
+                               const Coordinates& where) {
+  return PortableScorer<Type, Shape>{params.score}.adjust(scores, [&] { return where; });
+}
+
+// The same for products of stored values, which `unit` makes true ones.
 template <Element Type, Tile Shape, int Keys, class Coordinates>
 FMHA_DEVICE auto adjust_scores(const Params& params, float unit, Accumulator<Keys>& scores,
                                const Coordinates& where) {
   if constexpr (widens(Type, Shape)) scores.scale_by(unit);
-  return PortableScorer<Type, Shape>{params.score}.adjust(scores, [&] { return where; });
+  return adjust_scores<Type, Shape>(params, scores, where);
 }
 
 }  // namespace FMHA_TARGET

@@ -42,7 +42,8 @@ void describe(const fmha_problem& problem, const schedule::Bounds& bounds, const
   params.dropout.bind(buffers);
   params.input_type = static_cast<Element>(problem.input_type);
   params.output_type = static_cast<Element>(problem.output_type);
-  params.scales = is_fp8(params.input_type) ? buffers.scales : nullptr;
+  params.fp32_output = problem.fp32_output != 0;
+  params.scales = Scales(problem, buffers, buffers.widened_keys);
 }
 
 void describe_backward(const fmha_problem& problem, const schedule::Bounds& bounds,

@@ -26,9 +26,7 @@ struct Inputs {
 
   FMHA_DEVICE decltype(auto) o() const { return typed(params.o, params.output_type); }
 
-  FMHA_DEVICE float scale(fmha_scale which) const {
-    return Widens && params.scales != nullptr ? params.scales[which] : 1;
-  }
+  FMHA_DEVICE float scale(fmha_scale which) const { return Widens ? params.scales.of(which) : 1; }
 
   // Takes a product of stored Q and K to the true one.
   FMHA_DEVICE float product_unit() const { return scale(FMHA_SCALE_Q) * scale(FMHA_SCALE_K); }
@@ -90,19 +88,36 @@ FMHA_DEVICE void start_value_load(Target tile, const AnyRows& rows, int64_t colu
   });
 }
 
-// Rounds the warp's 16 rows, times `factor`, to the fp8 type of `rows`, and stores them there.
-template <int Columns>
-FMHA_DEVICE void store_codes(const AnyRows& rows, const Accumulator<Columns>& strip, float factor) {
+// Calls store(offset, low, high) for the lane's pairs of a warp's 16 rows that `rows` has.
+template <int Columns, class Target, class Store>
+FMHA_DEVICE void store_pairs(const Target& rows, const Accumulator<Columns>& strip, float factor,
+                             Store store) {
   FMHA_UNROLL
   for (int i = 0; i < strip.kCount; i += 2) {
-    const AnyRows own = rows.from(lane_row() + 8 * strip.half_of(i));
+    const int row = lane_row() + 8 * strip.half_of(i);
     const int column = lane_column() + strip.column_of(i);
-    const uint32_t pair = pack_codes(rows.type, strip[i] * factor, strip[i + 1] * factor);
-    if (own.count > 0 && column < rows.columns) {
-      *reinterpret_cast<uint16_t*>(own.data + column) = static_cast<uint16_t>(pair);
-    }
+    if (row < rows.count && column < rows.columns)
+      store(row * rows.stride + column, strip[i] * factor, strip[i + 1] * factor);
   }
 }
+
+// The scale of V that a warp's output is counted in, where that differs between keys.
+class ValueUnit {
+ public:
+  FMHA_DEVICE float scale() const { return scale_; }
+
+  template <class Output>
+  FMHA_DEVICE void change_to(float scale, Output& output) {
+    if (scale == scale_) return;
+    const float ratio = scale_ * fast_inverse(scale);
+    scale_ = scale;
+    FMHA_UNROLL
+    for (auto& strip : output.strips) strip.scale_by(ratio);
+  }
+
+ private:
+  float scale_ = 1;
+};
 
 }  // namespace FMHA_TARGET
 }  // namespace fmha::kernels

@@ -16,6 +16,7 @@ using uintptr_t = unsigned long;
 #define FLT_MIN 0x1p-126F
 #define __builtin_huge_valf() __builtin_bit_cast(float, 0x7f800000)
 #define __builtin_fabsf fabsf
+#define __builtin_sqrtf sqrtf
 
 struct alignas(FMHA_MAP_ALIGNMENT) CUtensorMap {
   uint64_t opaque[16];

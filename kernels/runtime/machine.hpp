@@ -21,6 +21,7 @@ struct Gpu {
 // The kernels that serve every instance. They are null where there is none.
 struct CommonKernels {
   const Kernel* mover = nullptr;        // of cache/move.cuh
+  const Kernel* merger = nullptr;       // of cache/merge.cuh
   const Kernel* repairer = nullptr;     // of portable/repair.cuh
   const Kernel* table_maker = nullptr;  // this and the next of schedule/table.cuh
   const Kernel* storer = nullptr;

@@ -10,7 +10,10 @@ using backends::Unsupported;
 
 struct Buffers : fmha_buffers {
   const int32_t* batches = nullptr;  // of sequences that the caller listed on the host
-  bool follows_mover = false;        // which lets the next kernel start once the lengths are final
+  bool follows_mover = false;        // or any kernel that starts once the lengths are final
+  bool is_followed = false;          // by a launch that gains by starting early
+  bool widened_keys = false;         // k and v are copies of 8-bit codes, and have their scales
+  int skipped_keys = 0;              // of each sequence's count, since the pages start later
 };
 
 // One kernel made ready for one problem. It owns no device memory, and a run changes nothing in it.

@@ -53,6 +53,7 @@ Lengths Bounds::lengths_in(const Buffers& buffers) const {
   bound.queries.counts = buffers.seqlens_q;
   bound.keys.starts = buffers.cu_seqlens_k;
   bound.keys.counts = buffers.seqlens_k;
+  bound.keys.skipped = buffers.skipped_keys;
   bound.batches = buffers.batches;
   return bound;
 }

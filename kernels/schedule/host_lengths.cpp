@@ -25,6 +25,10 @@ class HostLengthsPlan final : public Plan {
         words_.push_back(static_cast<int32_t>(one.*field));
       }
     }
+    if (has_host_counts(problem)) {
+      for (const int64_t count : std::span(problem.new_key_counts, count_ > 0 ? count_ : problem.b))
+        words_.push_back(static_cast<int32_t>(count));
+    }
     region_ = workspace.reserve<int32_t>(words_.size());
   }
 
@@ -38,6 +42,9 @@ class HostLengthsPlan final : public Plan {
       machine_.launch(*machine_.common().storer, 1, &params, stream);
     }
     Buffers buffers = given;
+    buffers.cu_seqlens_new = nullptr;
+    buffers.seqlens_new = stored + 5 * count_;
+    // Where these are not listed, the plan has one shape and reads none of them.
     buffers.batches = stored;
     buffers.cu_seqlens_q = stored + count_;
     buffers.seqlens_q = stored + 2 * count_;
@@ -52,7 +59,7 @@ class HostLengthsPlan final : public Plan {
   std::unique_ptr<Plan> main_;
   const Machine& machine_;
   int64_t count_;
-  std::vector<int32_t> words_;  // field by field
+  std::vector<int32_t> words_;  // field by field, and then the counts of new keys
   Region<int32_t> region_;
 };
 

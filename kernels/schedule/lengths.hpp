@@ -25,7 +25,8 @@ struct Side {
   const int32_t* counts;  // null where each reaches the next one's start, or `longest`
   int extent;             // of the tensors' row axis
   int longest;
-  int room;  // for all sequences together; kUnlimited where no lengths can pass their bound
+  int room;         // for all sequences together; kUnlimited where no lengths can pass their bound
+  int skipped = 0;  // of each of `counts`
 
   static constexpr int kUnlimited = kMaxLength + 1;
 
@@ -34,7 +35,7 @@ struct Side {
     const int first = starts != nullptr ? within(starts[sequence], extent) : 0;
     int count = longest;
     if (counts != nullptr) {
-      count = counts[sequence];
+      count = larger(counts[sequence], skipped) - skipped;
     } else if (starts != nullptr) {
       count = within(starts[sequence + 1], extent) - first;
     }

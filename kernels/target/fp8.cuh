@@ -28,26 +28,63 @@ FMHA_DEVICE uint32_t high_half(uint32_t word) {
 #endif
 }
 
-// Widens the two codes in the low half of `codes`.
+// Of four codes, puts the first and third in the low half, and the others in the high one.
+FMHA_DEVICE uint32_t swap_middle_codes(uint32_t codes) {
+#ifdef __CUDA_ARCH__
+  return __byte_perm(codes, 0, 0x3120);
+#else
+  return (codes & 0xff0000ffU) | (codes >> 8 & 0xff00) | (codes << 8 & 0xff0000);
+#endif
+}
+
+// What the result of codes_as_fp16 must be multiplied by.
+#ifdef FMHA_CONVERTS_8_BITS
+FMHA_DEVICE constexpr float fp16_unit(Element /*type*/) { return 1; }
+#else
+FMHA_DEVICE constexpr float fp16_unit(Element type) { return type == Element::kE4m3 ? 256 : 1; }
+#endif
+
 template <Element Type>
-FMHA_DEVICE Vector<float, 2> unpack_codes(uint32_t codes) {
+FMHA_DEVICE uint32_t codes_as_fp16(uint32_t codes) {
   static_assert(is_fp8(Type));
 #ifdef __CUDA_ARCH__
   const uint32_t spread = __byte_perm(codes, 0, 0x1404);
 #else
   const uint32_t spread = (codes & 0xff) << 8 | (codes & 0xff00) << 16;
 #endif
-  if constexpr (Type == Element::kE5m2) return unpack<Element::kFp16>(spread);
+  if constexpr (Type == Element::kE5m2) return spread;
 #ifdef FMHA_CONVERTS_8_BITS
   uint32_t halves;
   asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(codes)));
-  return unpack<Element::kFp16>(halves);
+  return halves;
 #else
-  // As fp16 the bits stand for 2^-8 of the value. Only NaN carries into the exponent's top bit.
+  // Only NaN carries into the exponent's top bit.
   const uint32_t magnitudes = (spread & 0x7f007f00) >> 1;
   const uint32_t nans = (magnitudes + 0x00800080) & 0x40004000;
-  const auto small = unpack<Element::kFp16>((spread & 0x80008000) | magnitudes | nans);
-  return {{small[0] * 256, small[1] * 256}};
+  return (spread & 0x80008000) | magnitudes | nans;
+#endif
+}
+
+// Widens the two codes in the low half of `codes`.
+template <Element Type>
+FMHA_DEVICE Vector<float, 2> unpack_codes(uint32_t codes) {
+  const auto values = unpack<Element::kFp16>(codes_as_fp16<Type>(codes));
+  if constexpr (fp16_unit(Type) == 1) return values;
+  return {{values[0] * fp16_unit(Type), values[1] * fp16_unit(Type)}};
+}
+
+// The same, as a pair of fp16.
+template <Element Type>
+FMHA_DEVICE uint32_t widen_to_fp16(uint32_t codes) {
+  if constexpr (fp16_unit(Type) == 1) return codes_as_fp16<Type>(codes);
+#ifdef __CUDA_ARCH__
+  constexpr uint32_t kUnits = 0x5c005c00;  // 256, twice
+  uint32_t halves;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(halves) : "r"(codes_as_fp16<Type>(codes)), "r"(kUnits));
+  return halves;
+#else
+  const auto values = unpack_codes<Type>(codes);
+  return pack<Element::kFp16>(values[0], values[1]);
 #endif
 }
 
@@ -122,7 +159,11 @@ FMHA_DEVICE uint32_t pack_codes(float first, float second, float third, float fo
 #endif
 }
 
-// The same for an fp8 type that is known only at run time.
+// The same for types that are known only at run time.
+
+FMHA_DEVICE uint32_t pack_wide(Element type, float low, float high) {
+  return type == Element::kFp16 ? pack<Element::kFp16>(low, high) : pack<Element::kBf16>(low, high);
+}
 
 FMHA_DEVICE Vector<float, 2> unpack_codes(Element type, uint32_t codes) {
   return type == Element::kE4m3 ? unpack_codes<Element::kE4m3>(codes)

@@ -17,6 +17,10 @@ struct Streamer {
   }
 };
 
+inline void copy_word_async(uint32_t target, const float* source, bool valid) {
+  emulator::copy_async(target, source, valid, sizeof(float));
+}
+
 using emulator::commit_copies;
 
 template <int Pending>
@@ -41,6 +45,10 @@ struct Streamer {
     }
   }
 };
+
+FMHA_DEVICE void copy_word_async(uint32_t target, const float* source, bool valid) {
+  shared_at<float>(target) = valid ? *in_global(source) : 0;
+}
 
 FMHA_DEVICE void commit_copies() {}
 
@@ -91,6 +99,13 @@ class Streamer {
  private:
   uint64_t policy_ = 0;
 };
+
+// As copy_async, for one float.
+FMHA_DEVICE void copy_word_async(uint32_t target, const float* source, bool valid) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(target), "l"(source),
+               "r"(valid ? 4 : 0)
+               : "memory");
+}
 
 // Closes a group of the calling thread's copies, which may be empty.
 FMHA_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
