@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <climits>
+#include <numeric>
 #include <random>
 
 #include "common/divisor.hpp"
@@ -84,6 +85,25 @@ TEST(Splits, GoToTheLongSequencesUnlessForced) {
   EXPECT_THAT(splits_of(problem, {50, 100'000}), ::testing::Each(problem.num_splits));
 }
 
+TEST(Splits, InvariantOnesAreThoseOfTheSequenceAloneUnderAnyBounds) {
+  std::mt19937 random(3);
+  for (const int count : {2, 40, 600}) {
+    std::vector<int32_t> keys(count);
+    for (int32_t& own : keys) own = static_cast<int32_t>(1 + random() % (200'000 >> random() % 9));
+    fmha_problem batch = one_query(count, 200'000);
+    batch.sequence_count = count;
+    batch.device_lengths = batch.batch_invariant = 1;
+    batch.max_total_keys = std::reduce(keys.begin(), keys.end());  // the least room for partials
+    const std::vector<int> splits = splits_of(batch, keys);
+    for (int n = 0; n < count; ++n) {
+      fmha_problem alone = one_query(1, keys[n]);
+      alone.batch_invariant = 1;
+      ASSERT_EQ(splits[n], splits_of(alone).at(0)) << keys[n] << " keys among " << count;
+      ASSERT_EQ(splits[n] > 1, keys[n] > 7 * 64) << keys[n];
+    }
+  }
+}
+
 TEST(CacheDescription, ContradictionsAreRefusedByName) {
   const auto expect_refusal = [](const char* name, void (*change)(fmha_problem&)) {
     fmha_problem problem = one_query(2, 100);
@@ -109,6 +129,11 @@ TEST(CacheDescription, ContradictionsAreRefusedByName) {
   expect_refusal("8-bit", [](fmha_problem& p) { p.scaling = FMHA_PER_HEAD; });
   expect_refusal("page_rows",
                  [](fmha_problem& p) { p.fp8_kv = 1, p.scaling = FMHA_PER_PAGE, p.page_rows = 0; });
+  expect_refusal("new_key_counts", [](fmha_problem& p) { p.uneven_new_keys = 1; });
+  expect_refusal("new_key_counts", [](fmha_problem& p) {
+    static constexpr int64_t kCounts[] = {3, 4};
+    p.uneven_new_keys = 1, p.new_key_counts = kCounts;
+  });
   expect_refusal("shared_keys", [](fmha_problem& p) { p.shared_keys = 101; });
   expect_refusal("dropout", [](fmha_problem& p) { p.batch_invariant = p.drop_256ths = 1; });
 }

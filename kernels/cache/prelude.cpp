@@ -111,15 +111,16 @@ class PreludePlan final : public Plan {
       throw Unsupported("with a cache, RoPE or V by columns, -h must be at most " +
                         std::to_string(kMostHeads));
     const fmha_problem& rest = remainder.problem();
-    const auto reserve = [&](bool needed, const fmha_strides& strides, int64_t heads,
-                             fmha_type type) {
+    const auto reserve = [&](bool needed, const fmha_strides& strides) {
       const int64_t entries = strides.batch == 0 ? 1 : p.b;
-      return workspace.reserve(needed ? entries * heads * strides.head * backends::bytes_of(type)
+      return workspace.reserve(needed ? entries * p.h_k * strides.head *
+                                            backends::bytes_of(backends::key_type(rest))
                                       : 0);
     };
-    q_ = reserve(p.rotary_dim > 0, rest.q, p.h, p.input_type);
-    k_ = reserve(remainder.gathers_keys, rest.k, p.h_k, backends::key_type(rest));
-    v_ = reserve(remainder.gathers_values, rest.v, p.h_k, backends::key_type(rest));
+    q_ = workspace.reserve(p.rotary_dim > 0 ? p.b * rest.q.batch * backends::bytes_of(p.input_type)
+                                            : 0);
+    k_ = reserve(remainder.gathers_keys, rest.k);
+    v_ = reserve(remainder.gathers_values, rest.v);
 
     const schedule::Bounds bounds(p);
     if (p.rotary_dim > 0 || p.new_keys > 0) {

@@ -78,7 +78,7 @@ Remainder::Remainder(const fmha_problem& whole, bool gathers, bool widens)
       widens_keys(widens),
       problem_(whole) {
   fmha_problem& p = problem_;
-  if (p.rotary_dim > 0) p.q = dense(p.h, p.s, p.d);
+  if (p.rotary_dim > 0) p.q = {p.s * p.h * p.d, p.d, p.h * p.d, 1};
   p.new_keys = p.rotary_dim = p.uneven_new_keys = 0;
   if (widens) p.fp8_kv = 0;
   const bool packs = gathers_keys && p.sequence_count > 0;

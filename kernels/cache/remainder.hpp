@@ -11,8 +11,8 @@ void check_description(const fmha_problem& problem);
 uint32_t features_with_prelude(const Instance& instance);
 
 // What is left for an instance once the prelude has run. What that turns or gathers is in the
-// workspace, dense as b, h, s, d. The gathered keys of sequences of their own lengths are packed
-// into one batch entry, which stands for all.
+// workspace, dense as b, h, s, d, or Q as b, s, h, d. The gathered keys of sequences of their own
+// lengths are packed into one batch entry, which stands for all.
 class Remainder {
  public:
   Remainder(const Instance& instance, const fmha_problem& whole);

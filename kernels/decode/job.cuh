@@ -36,6 +36,10 @@ struct DecodeJob {
     splits = found.splits;
     first_partial = found.partial;
     partial = splits > 1 && split < splits ? first_partial + split : -1;
+    // With no table, every sequence is offered the splits of the longest.
+    const schedule::Tiling& tiling = params.row_grid.schedule.tiling;
+    if (__builtin_expect(tiling.fixed_gain != 0, 0))
+      splits = smaller(splits, tiling.fixed_ways(sequence.band));
 
     const int first = first_row / group;
     const int queries = (first_row + larger(rows, 1) - 1) / group - first + 1;

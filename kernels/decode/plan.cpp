@@ -26,6 +26,9 @@ std::string refusal(const fmha_problem& problem) {
     return "the rows of k and v must be at most 10^9 elements apart";
   if (bounds.queries.longest > kMaxLength / group)
     return "s * h / h_k must be at most " + std::to_string(kMaxLength);
+  if (problem.batch_invariant != 0 && bounds.sequences > kMostSplits / kFixedWorkers)
+    return "batch_invariant takes at most " + std::to_string(kMostSplits / kFixedWorkers) +
+           " sequences";
   const auto tiles = static_cast<double>(
       most_tiles({.size = 2 * kStripRows, .packed = Divisor(static_cast<int>(group))}, bounds));
   if (tiles * static_cast<double>(problem.h_k) * std::max(problem.num_splits, 1) <= kMostSplits)
@@ -41,6 +44,7 @@ bool excels(const fmha_problem& problem) {
   constexpr int64_t kLongTile = 128;
   constexpr double kLongTileTime = 2.5;
   constexpr double kGatherTime = 12;
+  if (problem.batch_invariant != 0) return true;  // the choice must not follow the bounds
   const Bounds bounds(problem);
   const int64_t group = problem.h / problem.h_k;
   const double gather =
@@ -64,6 +68,7 @@ bool excels(const fmha_problem& problem) {
 }
 
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+  if (problem.batch_invariant != 0) return 1 / instance.speed;
   const Bounds bounds(problem);
   // A block that has its SM to itself leaves that idle while it starts and ends, and for one strip
   // of rows its further warps gain nothing.
@@ -82,6 +87,8 @@ bool does_without_table(const schedule::Tiling& tiling, const Bounds& bounds) {
   constexpr float kBriefTime = 24;
   const Band longest = bounds.longest();
   const int64_t tiles = int64_t{bounds.sequences} * tiling.heads * tiling.tiles(longest);
+  // Fewer rows than the longest has would want more fixed splits than it gets.
+  if (tiling.fixed_gain != 0 && longest.rows * tiling.packed.value() > kStripRows) return false;
   if (bounds.sequences == 1 && tiling.tiles(longest) == 1) return true;
   const float share = static_cast<float>(tiles) / static_cast<float>(tiling.workers);
   return share <= 1 &&
@@ -136,6 +143,8 @@ class DecodePlan final : public Plan {
         machine_(*gpu.machine),
         tiling_(tiling_of(instance, problem, bounds, gpu)),
         scheduler_(bounds, gpu, does_without_table(tiling_, bounds)) {
+    // With no table the scheduler counts the partial results itself.
+    if (tiling_.fixed_gain != 0 && !scheduler_.has_table()) tiling_.most_partials = kMaxLength;
     const schedule::Planned planned = scheduler_.add(tiling_, workspace);
     const Band longest = bounds.longest();
     const int blocks = tiling_.seen_keys(longest).count();
@@ -164,7 +173,8 @@ class DecodePlan final : public Plan {
     machine_.load(instance.after);
     positions_ = workspace.reserve<int>(planned.partials);
     const int teams = teams_of(instance);
-    params_.most_sharing = teams;
+    // One team to a row combines in the order of the last block to arrive.
+    params_.most_sharing = problem.batch_invariant != 0 ? 1 : teams;
     const int runs = ceil_div(rows, teams / teams_per_row(params_.most_sharing, splits));
     params_.runs_per_split = Divisor(ceil_div(runs, splits));
     combine_blocks_ = std::min(planned.partials * params_.runs_per_split.value(),
@@ -174,7 +184,7 @@ class DecodePlan final : public Plan {
   const Instance& instance_;
   const fmha_problem problem_;
   const Machine& machine_;
-  const schedule::Tiling tiling_;
+  schedule::Tiling tiling_;
   schedule::Scheduler scheduler_;
   Params params_{};
   int combine_blocks_ = 0;  // of the second launch

@@ -1,6 +1,7 @@
 #include "decode/tiling.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "decode/params.hpp"
 
@@ -28,6 +29,21 @@ float own_combine_time(const Instance& instance, int rows, int splits) {
 
 int packed_rows(const Instance& instance, const fmha_problem& problem, int queries) {
   return static_cast<int>(std::min<int64_t>(queries * (problem.h / problem.h_k), instance.rows));
+}
+
+// For `batch_invariant`. Nothing here but the room for partial results follows the bounds or the
+// GPU.
+void fix_splits(schedule::Tiling& tiling, const schedule::Bounds& bounds) {
+  constexpr int kGain = 4;  // with 8 KV heads: 4 splits of 32 blocks, and 32 of 2,048
+  tiling.fixed_gain = kGain;
+  tiling.most_splits = std::clamp(kFixedWorkers / tiling.heads, 1, 4 * kFanIn);
+  // By Cauchy and Schwarz, the sum of each sequence's tiles times the root of its steps.
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const double steps = real(bounds.keys.total / tiling.block.value() + bounds.sequences);
+  const double of_roots =
+      std::sqrt(kGain * steps * real(most_tiles(tiling, bounds) * tiling.heads));
+  tiling.most_partials = static_cast<int>(
+      std::min(of_roots + 1, real(bounds.sequences) * tiling.heads * tiling.most_splits));
 }
 
 }  // namespace
@@ -72,6 +88,7 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
       .most_partials = forced ? kMaxLength : kPartialsPerWorker * workers,
       .grain = 0.8F,
       .row_weight = 64};  // so that a prefill runs beside decodes, and not after them
+  if (problem.batch_invariant != 0 && !forced) fix_splits(tiling, bounds);
   if (bounds.ragged && !needs_second_launch(instance, most_rows(instance, problem, bounds),
                                             likely_splits(tiling, bounds))) {
     tiling.costs.arrival = own_combine_time(instance, rows, 1) - kCombineTime / 2;
@@ -82,6 +99,7 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
 
 int likely_splits(const schedule::Tiling& tiling, const schedule::Bounds& bounds) {
   if (tiling.forced_splits) return tiling.most_splits;
+  if (tiling.fixed_gain != 0) return tiling.fixed_ways(bounds.longest());
   const int64_t tiles = std::max<int64_t>(most_tiles(tiling, bounds) * tiling.heads, 1);
   return std::min(static_cast<int>(tiling.workers / tiles),
                   tiling.seen_keys(bounds.longest()).count());

@@ -6,6 +6,9 @@
 
 namespace fmha::kernels::decode {
 
+// With `batch_invariant`, a sequence has at most this many splits of all its tiles: an H100's wave.
+inline constexpr int kFixedWorkers = 264;
+
 // The rows that a block combines at a time.
 inline int teams_of(const Instance& instance) {
   return instance.main.threads / (instance.head_dim / 4);

@@ -95,7 +95,7 @@ class Balancer {
     const int mingled = larger(smaller(heads_to_mingle(team), most_heads / team * team), team);
     segment.last_group = heads_ - mingled;
 
-    const Choice choice = choose_splits();
+    const Choice choice = choose_splits(segment.sequence.band);
     const int spanned = choice.splits.count == 0
                             ? 0
                             : heads_ - choice.splits.first / (team * profile_.tiles) * team;
@@ -157,11 +157,10 @@ class Balancer {
   }
 
   // The time is what they save.
-  FMHA_HOST_DEVICE Choice choose_splits() const {
+  FMHA_HOST_DEVICE Choice choose_splits(const Band& band) const {
     if (tiling_.most_splits == 1) return {};
-    if (tiling_.forced_splits || tiling_.fixed_steps != 0) {
-      const int ways = tiling_.forced_splits ? tiling_.most_splits
-                                             : tiling_.fixed_ways(profile_.tiles, profile_.longest);
+    if (tiling_.forced_splits || tiling_.fixed_gain != 0) {
+      const int ways = tiling_.forced_splits ? tiling_.most_splits : tiling_.fixed_ways(band);
       if (ways == 1) return {};
       return {{0, count_, ways, ceil_div(profile_.longest, ways)},
               -costs_.split - combine_time(ways)};

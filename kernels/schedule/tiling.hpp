@@ -46,7 +46,7 @@ struct Tiling {
   Costs costs = {};
   int most_splits = 1;
   bool forced_splits = false;  // every tile gets `most_splits`
-  int fixed_steps = 0;  // unless 0, a split has about this many, whatever else the launch holds
+  int fixed_gain = 0;  // unless 0, a sequence has the splits that `fixed_ways` gives its band
   bool equal_splits = false;  // the kernel deals a tile's blocks to its splits in turns
   bool ends_launch = true;    // else other work fills the last wave
   int most_partials = 0;      // of all tiles together
@@ -82,9 +82,17 @@ struct Tiling {
     return blocks(band, tile).count() * repeats;
   }
 
-  // With `fixed_steps`, for a head with these tiles. It has at most `most_splits` partial results.
-  FMHA_HOST_DEVICE int fixed_ways(int tiles, int longest) const {
-    return larger(smaller(ceil_div(longest, fixed_steps), most_splits / tiles), 1);
+  // With `fixed_gain`. Few splits suit a full batch and many a lone sequence, so they grow as the
+  // root of its steps. They fall with its rows, which each leaves behind. More keys never give
+  // fewer.
+  FMHA_HOST_DEVICE int fixed_ways(const Band& band) const {
+    const int strips = ceil_div(larger(band.rows * packed.value(), 1), 16);
+    const int seen = smaller(band.high - band.low, kMaxLength) + band.rows;
+    const int steps = smaller(ceil_div(smaller(band.columns, seen), block), 1 << 20);
+    const int square = smaller(steps * fixed_gain / heads / strips, 1 << 12);
+    // The half absorbs a fast root's error.
+    const int ways = static_cast<int>(__builtin_sqrtf(static_cast<float>(square) + 0.5F));
+    return larger(smaller(smaller(ways, steps), most_splits / larger(tiles(band), 1)), 1);
   }
 };
 
