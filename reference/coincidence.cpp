@@ -10,16 +10,14 @@ namespace fmha::reference {
 namespace {
 
 // Scaled to 8 bits, integers are only near a lattice, but they still take few values.
-bool is_integral(const Setup& setup, const Tensor& x) {
-  return holds_integers(x, setup.has_8_bits() ? setup.envelope.unit_roundoff : 0);
-}
+bool is_integral(const Tensor& x) { return holds_integers(x, x.roundoff); }
 
-bool are_waves(const Setup& setup, const Tensor& first, const Tensor& second) {
-  return spans_a_plane(first, setup.has_8_bits()) && spans_a_plane(second, setup.has_8_bits());
+bool are_waves(const Tensor& first, const Tensor& second) {
+  return spans_a_plane(first, first.roundoff > 0) && spans_a_plane(second, second.roundoff > 0);
 }
 
 bool on_lattice(const Setup& setup) {
-  return setup.q.columns > 0 && is_integral(setup, setup.q) && is_integral(setup, setup.k);
+  return setup.q.columns > 0 && is_integral(setup.q) && is_integral(setup.k);
 }
 
 template <class Length>
@@ -126,7 +124,7 @@ void allow_for_ties(const Setup& setup, double flatness, Expected& dv) {
 }
 
 void allow_for_repeats(const Setup& setup, Expected& dq) {
-  if (!on_lattice(setup) || !is_integral(setup, setup.v) || !is_integral(setup, setup.d_o)) return;
+  if (!on_lattice(setup) || !is_integral(setup.v) || !is_integral(setup.d_o)) return;
   std::vector<double> q;
   std::vector<double> d_o;
   for_each_query(setup, [&](Index n, Index keys) {
@@ -141,7 +139,7 @@ void allow_for_repeats(const Setup& setup, Expected& dq) {
 }
 
 void allow_for_waves_of_keys(const Setup& setup, Expected& by_query) {
-  if (!are_waves(setup, setup.v, setup.k)) return;
+  if (!are_waves(setup.v, setup.k)) return;
   const double key_length = std::sqrt(mean_key_energy(setup));
   for_each_query(setup, [&](Index n, Index keys) {
     add_row_variance(by_query, n, resonance(setup, keys, setup.query_lengths[n] * key_length));
@@ -149,7 +147,7 @@ void allow_for_waves_of_keys(const Setup& setup, Expected& by_query) {
 }
 
 void allow_for_waves_of_queries(const Setup& setup, Index queries, Expected& by_key) {
-  if (!are_waves(setup, setup.d_o, setup.q)) return;
+  if (!are_waves(setup.d_o, setup.q)) return;
   const double lengths = std::sqrt(mean_query_energy(setup) * mean_key_energy(setup));
   add_variance(by_key, setup.k, resonance(setup, queries, lengths));
 }

@@ -10,6 +10,12 @@ namespace fmha::reference {
 
 enum class Element { kFp16, kBf16 };
 
+// What multiplies the scale in each row of an 8-bit input, indexed b, h, s. Null is 1 throughout.
+struct Factors {
+  const float* data = nullptr;
+  std::int64_t batch_stride = 0, head_stride = 0;
+};
+
 // 16-bit elements on the host, indexed b, h, s, d. Strides count elements.
 struct Input {
   const std::uint16_t* data = nullptr;
@@ -17,6 +23,7 @@ struct Input {
   std::int64_t head_stride = 0;
   std::int64_t row_stride = 0;
   std::int64_t column_stride = 1;
+  Factors factors = {};
 };
 
 enum class Narrow { kNone, kE4m3, kE5m2 };
@@ -29,6 +36,9 @@ struct Quantisation {
   double q = 1, k = 1, v = 1, o = 1, d_o = 1;
   double weight_range = 0;  // -range_p; 0 is auto
   double ds_range = 0;      // what dS's largest code stands for; 0 derives a bound from the data
+  // These two are for forward only.
+  bool narrow_keys = false;  // K and V alone are e4m3, and come in the type of Q
+  bool has_factors = false;  // some of Q, K and V have
 };
 
 // The rows of one batch entry that attend to each other.

@@ -207,7 +207,11 @@ void conclude(const Setup& setup, Forward& result) {
   set_leeway(setup, result.o, score_leeway(setup, result, Passes::kForward) + alike,
              setup.layout.longest_sum(Axis::kKeys));
   result.lse.growth = result.lse.shrinkage = lse_leeway(setup, result.lse);
-  if (setup.has_8_bits()) eight_bit::conclude(setup, result);
+  if (setup.has_8_bits()) {
+    eight_bit::conclude(setup, result);
+  } else if (setup.quantisation.narrow_keys) {
+    eight_bit::conclude_with_keys(setup, result);
+  }
 }
 
 void conclude(const Setup& setup, const Forward& forward, Backward& result) {

@@ -29,9 +29,10 @@ Survey survey(const Tensor& x) {
   for (Index n = 0; n < rows; ++n) {
     if (!x.uses(n)) continue;
     const std::uint16_t* const row = x.row(n);
+    const double factor = x.factor(n);
     double energy = 0;
     for (Index c = 0; c < x.columns; ++c) {
-      const double magnitude = std::abs(decode(x.element, row[c * x.input.column_stride]));
+      const double magnitude = factor * std::abs(decode(x.element, row[c * x.input.column_stride]));
       energy += square(magnitude);
       if (magnitude > largest && std::isfinite(magnitude)) largest = magnitude;
     }
@@ -130,6 +131,9 @@ void Tensor::read_row(Index n, Range some_columns, double* out) const {
       element == Element::kFp16 ? decode_row<Element::kFp16> : decode_row<Element::kBf16>;
   reader(row(n) + some_columns.begin * input.column_stride, input.column_stride,
          some_columns.size(), out);
+  if (input.factors.data == nullptr) return;
+  const double own = factor(n);
+  for (Index c = 0; c < some_columns.size(); ++c) out[c] *= own;
 }
 
 std::unique_ptr<std::uint16_t[]> Tensor::pack(Range some_heads) const {
@@ -151,7 +155,9 @@ std::unique_ptr<std::uint16_t[]> Tensor::pack(Range some_heads) const {
 
 Setup::Setup(const Attention& a, const Forward* forward)
     : layout(a),
-      quantisation(a.quantisation.inputs == Narrow::kNone ? Quantisation{} : a.quantisation),
+      quantisation(a.quantisation.inputs == Narrow::kNone && !a.quantisation.narrow_keys
+                       ? Quantisation{}
+                       : a.quantisation),
       q{a.q, a.element, a.b, a.h, a.s, a.d, layout.used_rows(Axis::kQueries), quantisation.q},
       k{a.k, a.element, a.b, a.h_k, a.s_k, a.d, layout.used_rows(Axis::kKeys), quantisation.k},
       v{a.v, a.element, a.b, a.h_k, a.s_k, a.d_v, k.used_rows, quantisation.v},
@@ -159,7 +165,8 @@ Setup::Setup(const Attention& a, const Forward* forward)
       bias{a.bias, a.element, a.b, a.h, a.s, a.has_bias ? a.bias_columns : 0, q.used_rows},
       wants_dbias(a.wants_dbias),
       alters_scores(a.soft_cap > 0 || a.has_bias || !a.slopes.empty()),
-      plain(!alters_scores && !layout.dropout().active() && !has_8_bits()),
+      plain(!alters_scores && !layout.dropout().active() && !has_8_bits() &&
+            !quantisation.has_factors),
       envelope(envelope_of(a, layout)) {
   require_data(q, "q");
   require_data(k, "k");
@@ -168,8 +175,15 @@ Setup::Setup(const Attention& a, const Forward* forward)
   if (forward != nullptr) {
     require_data(d_o, "d_o");
     require_match(*forward, d_o);
+    if (quantisation.narrow_keys || quantisation.has_factors) {
+      throw std::invalid_argument("reference: narrow keys and factors are for forward only");
+    }
   }
-  if (has_8_bits()) eight_bit::adapt(*this, forward);
+  if (has_8_bits()) {
+    eight_bit::adapt(*this, forward);
+  } else if (quantisation.narrow_keys) {
+    eight_bit::adapt_to_keys(*this);
+  }
 
   Survey queries = survey(q);
   envelope.q_unit = queries.unit;

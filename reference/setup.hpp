@@ -16,6 +16,7 @@ struct Tensor {
   Index batch = 0, heads = 0, rows = 0, columns = 0;
   const std::uint8_t* used_rows = nullptr;  // the Layout's
   double scale = 1;                         // of 8-bit codes; nothing here applies it
+  double roundoff = 0;                      // u of those codes; 0 in 16 bits
 
   Index row_count() const { return batch * heads * rows; }
   Index element_count() const { return row_count() * columns; }
@@ -31,9 +32,17 @@ struct Tensor {
            n % rows * input.row_stride;
   }
 
+  float factor(Index n) const {
+    const Factors& all = input.factors;
+    if (all.data == nullptr) return 1;
+    const Index head = n / rows;
+    return all.data[head / heads * all.batch_stride + head % heads * all.head_stride + n % rows];
+  }
+
+  // Times the row's factor.
   void read_row(Index n, Range some_columns, double* out) const;
 
-  // A dense copy of some heads, with zeros outside the sequences.
+  // A dense copy of some heads, with zeros outside the sequences and without the factors.
   std::unique_ptr<std::uint16_t[]> pack(Range some_heads) const;
 };
 
@@ -53,7 +62,7 @@ struct Setup {
   Tensor bias;  // has no columns where there is none
   bool wants_dbias = false;
   bool alters_scores = false;  // by a cap or a bias of either kind
-  bool plain = true;           // neither that, nor dropout, nor 8-bit inputs
+  bool plain = true;           // neither that, nor dropout, nor 8-bit inputs, nor factors
   Envelope envelope;
   std::vector<double> query_lengths;
   std::vector<KeyFacts> keys;

@@ -61,8 +61,14 @@ void check_features(const Attention& a) {
 
 void check_quantisation(const Attention& a) {
   const Quantisation& x = a.quantisation;
-  if (x.inputs == Narrow::kNone) return;
-  require(a, a.element == Element::kBf16, "8-bit inputs must come as bf16");
+  const bool has_codes = x.inputs != Narrow::kNone || x.narrow_keys;
+  for (const Input* input : {&a.q, &a.k, &a.v}) {
+    require(a, input->factors.data == nullptr || (x.has_factors && has_codes),
+            "factors need 8-bit inputs, and has_factors");
+  }
+  if (!has_codes) return;
+  require(a, a.element == Element::kBf16 || x.inputs == Narrow::kNone,
+          "8-bit inputs must come as bf16");
   for (const double scale : {x.q, x.k, x.v, x.o, x.d_o}) {
     require(a, scale >= FLT_TRUE_MIN && scale <= FLT_MAX,
             "a tensor's scale must be a positive float");
@@ -91,7 +97,8 @@ void check_matrix(const Attention& a, Index columns) {
 }
 
 double profile_bytes(const Attention& a) {
-  return a.quantisation.inputs == Narrow::kNone ? 0 : sizeof(RowProfiles);
+  return (a.quantisation.inputs == Narrow::kNone ? 0 : sizeof(RowProfiles)) +
+         (a.quantisation.has_factors ? 2 * sizeof(float) : 0);
 }
 
 double common_host_bytes(const Attention& a, Passes passes) {

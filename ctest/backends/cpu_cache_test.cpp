@@ -91,6 +91,24 @@ class Cached {
     EXPECT_EQ(v_.codes(), v_after_.codes());
   }
 
+  // Sequence 2 lies in one page, which changes places with the last. Its table then has `page`.
+  void name_last_page_as(std::int32_t page) {
+    const auto last = static_cast<std::int32_t>(table_.size() - 1);
+    std::iter_swap(std::ranges::find(table_, last), &table_[2 * stride_]);
+    for (std::int64_t n = 0; n < 3; ++n) store_keys(n);
+    table_[2 * stride_] = page;
+  }
+
+  void expect_page_dropped() {
+    name_last_page_as(INT32_MAX);
+    const auto last_page = [&] {
+      return std::vector(k_.codes().end() - kHeads * rows_ * kColumns, k_.codes().end());
+    };
+    const std::vector<std::uint16_t> before = last_page();
+    run();
+    EXPECT_EQ(last_page(), before);
+  }
+
  private:
   static constexpr std::int64_t kSlots = 4;
 
@@ -186,6 +204,15 @@ TEST(CpuCache, AppendsTurnedKeysAndTouchesNoOtherRow) {
   }
 }
 
+TEST(CpuCache, PageOutsideTheCacheReadsAsTheLastAndTakesNoNewKeys) {
+  for (const std::int32_t page : {-1, INT32_MAX}) {
+    Cached cached({.page_rows = 16});
+    cached.name_last_page_as(page);
+    cached.expect_same_as_plain();
+  }
+  Cached({.page_rows = 16, .new_keys = 2}).expect_page_dropped();
+}
+
 TEST(CpuCache, RefusesWhatWouldLeaveItsTensors) {
   const auto expect_refused = [](std::int64_t fmha_problem::*field, std::int64_t value,
                                  const char* words) {
@@ -198,7 +225,6 @@ TEST(CpuCache, RefusesWhatWouldLeaveItsTensors) {
   expect_refused(&fmha_problem::rotary_dim, 18, "at most d=16");
   expect_refused(&fmha_problem::rotary_rows, 149, "less than the 150 positions");
   expect_refused(&fmha_problem::table_stride, 9, "150 keys need more than table_stride=9");
-  expect_refused(&fmha_problem::cache_entries, 5, "of cache_entries=5");
   expect_refused(&fmha_problem::page_rows, -1, "negative");
 }
 

@@ -234,7 +234,7 @@ TEST(Cudnn, PagesComeWithLengthsAndOffsetsOnlyForQueriesThatNeedThem) {
 }
 
 TEST(Cudnn, RefusesWhatItsCacheLacksByFlag) {
-  const auto why = [](auto fmha_problem::*field, int value) {
+  const auto why = [](auto fmha_problem::*field, auto value) {
     fmha_problem problem = paged({.b = 2, .s = 8, .s_k = 40});
     problem.*field = value;
     return refusal(problem);
@@ -245,6 +245,11 @@ TEST(Cudnn, RefusesWhatItsCacheLacksByFlag) {
   EXPECT_THAT(why(&fmha_problem::indexed, 1), HasSubstr("-cache_batch_idx"));
   EXPECT_THAT(why(&fmha_problem::page_rows, 24), HasSubstr("-page_block_size=24; use 16"));
   EXPECT_EQ(why(&fmha_problem::page_rows, 1), "");
+  EXPECT_THAT(why(&fmha_problem::fp8_kv, 1), HasSubstr("-kv_prec=fp8"));
+  EXPECT_THAT(why(&fmha_problem::fp32_output, 1), HasSubstr("-prec=fp8fp32"));
+  EXPECT_THAT(why(&fmha_problem::scaling, FMHA_PER_HEAD), HasSubstr("-qscale"));
+  EXPECT_THAT(why(&fmha_problem::batch_invariant, 1), HasSubstr("-batch_invariant"));
+  EXPECT_EQ(why(&fmha_problem::shared_keys, 16), "");
 }
 
 fmha_problem narrow(Case c, fmha_direction direction) {

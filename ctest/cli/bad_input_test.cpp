@@ -79,7 +79,8 @@ TEST_F(BadInput, ValuesThatDoNotParse) {
   expect_refusal("-s=1,,2", "-s=1,,2: '' is not a whole number");
   expect_refusal("-s=0..8", "-s=0..8 is out of range");
   expect_refusal("-s=8..4", "-s=8..4 runs downwards");
-  expect_refusal("-prec=fp64", "-prec=fp64 is not known; use fp16, bf16, fp8, bf8 or fp8bf16");
+  expect_refusal("-prec=fp64",
+                 "-prec=fp64 is not known; use fp16, bf16, fp8, bf8, fp8bf16 or fp8fp32");
   expect_refusal("-mask=t:5", "-mask=t:5 is not a mask");
   for (const std::string mask : {"-mask=g:0,5", "-mask=g:5,0", "-mask=g:9,-3"}) {
     expect_refusal(mask, "use Y and X of 1 or more");
@@ -158,7 +159,7 @@ TEST_F(BadInput, CacheFlagsPastTheirLimits) {
 }
 
 TEST_F(BadInput, ScalesAndInputsThatEightBitsCannotHave) {
-  expect_refusal("-qscale=row", "-qscale=row is not known; use 0, 1 or auto");
+  expect_refusal("-qscale=row", "-qscale=row is not known; use 0, 1, ph, bs, kvbs or auto");
   expect_refusal("-range_q=-1", "-range_q=-1 is out of range");
   expect_refusal("-range_p=0.5", "use 1 to 1024, or auto");
   expect_refusal("-prec=fp8 -range_p=1e6", "-range_p=1e6 is out of range; use 1 to 1024");

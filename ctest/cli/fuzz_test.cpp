@@ -7,6 +7,7 @@
 #include "cli/arguments.hpp"
 #include "fuzz/campaign.hpp"
 #include "fuzz/draw.hpp"
+#include "problem/cache.hpp"
 #include "problem/text.hpp"
 #include "sweep/sweep.hpp"
 #include "unruly.hpp"
@@ -102,7 +103,7 @@ TEST(FuzzDraws, AFocusOnInferenceAndFp8ReachesTheirCorners) {
     const std::int64_t queries = p.seqlens_q.empty() ? p.s : std::ranges::max(p.seqlens_q);
     const std::int64_t keys = p.seqlens_k.empty() ? p.s_k : std::ranges::max(p.seqlens_k);
     const bool decodes = queries <= 16 && keys > 64;
-    ASSERT_TRUE(is_8_bit(p.prec) || uses_cache(p) || p.num_splits > 1 || decodes) << problem_id(p);
+    ASSERT_TRUE(is_8_bit(p.prec) || !has_backward(p) || decodes) << problem_id(p);
     const auto see = [&](const std::string& kind, bool shows) { seen[kind] += shows ? 1 : 0; };
     see(to_text(p.prec) + " " + to_text(p.direction), true);
     see("no scales", !p.squant);
@@ -120,8 +121,13 @@ TEST(FuzzDraws, AFocusOnInferenceAndFp8ReachesTheirCorners) {
     see("partial halves", p.rotary_dim > 0 && p.rotary_dim < p.d && !p.rotary_interleaved);
     see("RoPE alone", p.rotary_dim > 0 && p.s_knew == 0);
     see("splits with a bias", p.num_splits > 1 && p.bias != Bias::kNone);
+    see("append to an fp8 cache", p.kv_prec && p.s_knew > 0);
+    see("scales by page", p.scaling == Scaling::kPage);
+    see("scales by block", p.scaling == Scaling::kBlock);
+    see("prefix that ends in a page",
+        p.shared_prefix > 0 && p.shared_prefix % p.page_block_size > 0);
   }
-  EXPECT_EQ(seen.size(), 15 + 2 + 3 * 2);  // 16-bit inputs are there only forward
+  EXPECT_EQ(seen.size(), 19 + 3 + 3 * 2);  // 16-bit inputs and fp8fp32 are there only forward
   for (const auto& [kind, count] : seen) EXPECT_GE(count, 5) << kind;
 }
 

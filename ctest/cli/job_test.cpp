@@ -402,7 +402,6 @@ TEST(Stress, HasAProblemForEachFeatureOfTheTable) {
   const std::size_t plain = stressing::stress_problems(kernel, 2, 0).sets.size();
   for (const kernels::Feature& feature : kernels::kFeatureTable) {
     if (feature.bit == FMHA_FEATURE_SM_COUNT) continue;  // an option of the run
-    if (feature.bit >= FMHA_FEATURE_FP8_KV) continue;    // no flag asks for these
     kernel.feature_bits = feature.bit;
     EXPECT_GT(stressing::stress_problems(kernel, 2, 0).sets.size(), plain) << feature.name;
   }

@@ -2,6 +2,8 @@
 #include <cuda_runtime.h>
 #include <gmock/gmock.h>
 
+#include <utility>
+
 #include "reference/gpu/slices.hpp"
 #include "sample.hpp"
 
@@ -75,6 +77,36 @@ TEST(ReferenceTwin, AgreesWithEigenOnEightBitInputs) {
     const Encoded encoded(sample);
     const Forward result = gpu::sliced_forward(encoded.attention, 1);
     expect_same(collect(result, gpu::sliced_backward(encoded.attention, result, 1)), solve(sample));
+  }
+}
+
+TEST(ReferenceTwin, AgreesWithEigenOnNarrowKeysAndOnFactors) {
+  const Encoded encoded(
+      Sample(narrowed({.b = 2, .h = 4, .h_k = 2, .s = 20, .s_k = 70}, Narrow::kE4m3)));
+  std::vector<float> factors(2 * 4 * 70 + 2);
+  for (std::size_t n = 0; n < factors.size(); ++n) factors[n] = 2 + std::sin(static_cast<float>(n));
+  for (const int form : {1, 2, 3}) {
+    Attention a = encoded.attention;
+    if ((form & 1) != 0) {
+      a.quantisation.inputs = Narrow::kNone;
+      a.quantisation.narrow_keys = true;
+      a.scale *= std::exchange(a.quantisation.q, 1);
+    }
+    if ((form & 2) != 0) {
+      a.quantisation.has_factors = true;
+      a.q.factors = {factors.data(), 4 * a.s, a.s};
+      a.k.factors = {factors.data() + 1, 2 * a.s_k, a.s_k};
+      a.v.factors = {factors.data() + 2, 2 * a.s_k, a.s_k};
+    }
+    const Forward want = forward(a);
+    const Forward got = gpu::sliced_forward(a, 1);
+    for (const auto tensor : {&Forward::o, &Forward::lse}) {
+      const Expected &x = got.*tensor, &y = want.*tensor;
+      for (Index n = 0; n < a.b * a.h * a.s * y.columns; ++n) {
+        ASSERT_NEAR(x.value[n], y.value[n], 1e-3 * y.sigma[n]) << form;
+        ASSERT_NEAR(x.sigma[n] / y.sigma[n], 1, 1e-3) << form;
+      }
+    }
   }
 }
 

@@ -67,6 +67,9 @@ TEST(Selftest, CatchesEveryFaultByTheCheckThatIsMeantForIt) {
       {"last sequence skipped", "all unwritten, only in sequence 2"},
       {"input changed: V's padding zeroed", "changed its input v"},
       {"unordered adds", "different bits in dq"},
+      {"splits that follow the batch", "sequence 0 has other bits alone"},
+      {"splits that follow the bound", "sequence 1 has other bits alone"},
+      {"prefix shared a page too far", "only in batch entry 1"},
       {"a wrong page", "only in batch entry 0"},
       {"RoPE position of new K off by one", "k_cache"},
       {"new V used but not appended", "v_cache["},
@@ -87,8 +90,8 @@ TEST(Selftest, CatchesEveryFaultByTheCheckThatIsMeantForIt) {
     ++seen;
   }
   EXPECT_EQ(seen, 2 * symptoms.size());
-  EXPECT_EQ(json["summary"]["fp8"]["caught"], 13);
-  EXPECT_EQ(json["summary"]["fp8"]["planted"], 13);
+  EXPECT_EQ(json["summary"]["fp8"]["caught"], 22);
+  EXPECT_EQ(json["summary"]["fp8"]["planted"], 22);
   caught_by_ck_tile.erase("fp8");
   for (const auto& control : json["controls"]) EXPECT_EQ(control["status"], "pass") << control;
   for (const auto& [precision, count] : caught_by_ck_tile) {
@@ -109,7 +112,8 @@ TEST(Selftest, SaysWhichFaultsEightBitsHideAndCatchesTheRest) {
   EXPECT_THAT(hidden, AllOf(::testing::Contains("O accumulated in 16 bits"),
                             ::testing::SizeIs(::testing::Le(6))));
   EXPECT_EQ(json["summary"]["fp8bf16"]["hidden"], hidden.size());
-  EXPECT_EQ(json["summary"]["bf8"]["planted"], faults().size());
+  // All but those of an fp8 cache under 16 bits, and of an fp32 O.
+  EXPECT_EQ(json["summary"]["bf8"]["planted"], faults().size() - 4);
   EXPECT_THAT(outcome.err, HasSubstr("hidden by 8 bits"));
 }
 
@@ -182,7 +186,8 @@ TEST(Selftest, FaultThatTheBackendRefusesIsPlantedAroundCpu) {
 TEST(Selftest, BadUsageNamesTheFlagAndExits255) {
   for (const std::string flag :
        {"-s=599", "-s=8193", "-s=600,700", "-s=600:700", "-d=8", "-d=20", "-d=264", "-d=64,128",
-        "-prec=fp32", "-v=0", "-mask=1", "-backend=cpu,emu32", "-jsonfile=no/such/folder.json"}) {
+        "-prec=fp32", "-prec=fp8fp32", "-v=0", "-mask=1", "-backend=cpu,emu32",
+        "-jsonfile=no/such/folder.json"}) {
     const Outcome outcome = run_selftest({flag});
     EXPECT_EQ(outcome.status, 255) << flag;
     EXPECT_THAT(outcome.err, StartsWith("error: " + flag.substr(0, flag.find('='))));

@@ -72,9 +72,9 @@ class Features(Borrowed):
         self.assertEqual(self.column("-h_k=1 -pack_gqa=1", "h_k"), [1])
 
     def test_what_no_backend_has_is_unsupported_by_name_and_so_is_its_command(self) -> None:
-        flags = [f"-prec={name}" for name in ("fp32", "fp8fp32", "mxfp8", "mxfp8bf16", "mxfp4")]
-        flags += [f"-qscale={name}" for name in ("bs", "kvbs", "mx", "ph")]
-        flags += ["-pack_gqa=0", "-init_sink=1", "-sink_grad=1", "-persistent=1", "-spread=0.2"]
+        flags = [f"-prec={name}" for name in ("fp32", "mxfp8", "mxfp8bf16", "mxfp4")]
+        flags += ["-qscale=mx", "-pack_gqa=0", "-init_sink=1", "-sink_grad=1", "-persistent=1"]
+        flags += ["-spread=0.2"]
         for flag in [*flags, "-var_split_kv=1", "-fuse_reduction=1", "-tensor_ring_buffers=2"]:
             (result,) = self.results(f"{SMALL} -h_k=1 {flag}", 254)
             self.assertEqual(result["status"], "unsupported")

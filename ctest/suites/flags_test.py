@@ -10,44 +10,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from command_line import CommandLine
+from command_line import CommandLine, Rows
 
 DOCS = Path(__file__).parents[2] / "docs"
 S, S_K, D = 5, 7, 8
 SMALL = f"-b=1 -h=1 -s={S} -s_k={S_K} -d={D} -warmup=0 -repeat=1"
-Rows = list[list[float]]
-FP8 = {"F8_E4M3": (8, 7), "F8_E5M2": (4, 15)}  # the count of mantissas, and the exponent's bias
-
-
-def fp8_value(code: int, mantissas: int, bias: int) -> float:
-    exponent, mantissa = divmod(code % 128, mantissas)
-    magnitude = math.ldexp((exponent > 0) + mantissa / mantissas, max(exponent, 1) - bias)
-    return -magnitude if code >= 128 else magnitude
 
 
 class Dumps(CommandLine):
     def dump(self, flags: str, direction: str = "bwd") -> dict[str, Rows]:
-        """The stored numbers of each tensor. It leaves their types in `dtypes`."""
         self.call(f"{direction} {SMALL} -backend=cpu -dump=t.st {flags}")
-        self.dtypes = {}
-        data = (self.scratch / "t.st").read_bytes()
-        start = 8 + int.from_bytes(data[:8], "little")
-        tensors = {}
-        for name, entry in json.loads(data[8:start]).items():
-            if name == "__metadata__":
-                continue
-            dtype = self.dtypes[name] = entry["dtype"]
-            code = {"F16": "e", "BF16": "H", "F32": "f", "I32": "i"}.get(dtype, "B")
-            first, last = (start + offset for offset in entry["data_offsets"])
-            rows = struct.iter_unpack(f"<{entry['shape'][-1]}{code}", data[first:last])
-            tensors[name] = [[self.number(x, dtype) for x in row] for row in rows]
-        return tensors
-
-    @staticmethod
-    def number(stored: Any, dtype: str) -> float:
-        if dtype == "BF16":
-            (stored,) = struct.unpack("<f", struct.pack("<2H", 0, stored))
-        return fp8_value(stored, *FP8[dtype]) if dtype in FP8 else float(stored)
+        return self.read_dump("t.st")
 
     def assert_attends(self, t: dict[str, Rows], delta: float) -> None:
         scale = {name: t.get(f"{name}_scale", [[1.0]])[0][0] for name in "qkvo"}

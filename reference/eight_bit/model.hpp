@@ -16,6 +16,11 @@ double weight_level(const Setup& setup, bool backward);
 // null for forward itself.
 void adapt(Setup& setup, const Forward* forward);
 
+// For 8-bit K and V under a 16-bit Q. Their codes are exact in its type, so little but the units
+// changes.
+void adapt_to_keys(Setup& setup);
+void conclude_with_keys(const Setup& setup, Forward& result);  // the last step
+
 // Fills in D and its errors for row `n` of Q.
 void add_delta(const Setup& setup, const Forward& forward, Index n, QueryFacts& facts);
 

@@ -98,9 +98,10 @@ void round_output(const Quantisation& given, Expected& o) {
 }
 
 // A row's top weight has the same code in every row. That code is exact unless the kernel is given
-// a range, or folds in dropout's factor.
+// a range, or folds in dropout's factor or one of V's.
 double top_error(const Setup& setup) {
-  const bool exact = setup.quantisation.weight_range == 0 && !setup.layout.dropout().active();
+  const bool exact = setup.quantisation.weight_range == 0 && !setup.layout.dropout().active() &&
+                     !setup.quantisation.has_factors;
   return exact ? 0 : setup.envelope.unit_roundoff;
 }
 
@@ -161,6 +162,14 @@ void conclude(const Setup& setup, Forward& result) {
   if (given.narrow_output) round_output(given, result.o);
   add_leeway(result.o, top_error(setup) * mean_top_share(setup, result),
              setup.layout.longest_sum(Axis::kKeys));
+}
+
+void conclude_with_keys(const Setup& setup, Forward& result) {
+  apply_scale(result.o, setup.quantisation.v);
+  if (!setup.quantisation.has_factors) return;
+  const double from_tops = top_error(setup) * mean_top_share(setup, result);
+  result.o.growth += from_tops;
+  result.o.shrinkage += from_tops;
 }
 
 void conclude(const Setup& setup, const Forward& forward, Backward& result) {

@@ -39,9 +39,10 @@ void fill_profiles(const Tensor& x, Profile RowProfiles::*part, std::vector<RowP
 #pragma omp parallel for if (x.element_count() > kParallelElements)
   for (Index n = 0; n < count; ++n) {
     if (!x.uses(n)) continue;
-    rows[n].*part = profile_of(x.columns, [&, row = x.row(n)](Index c) {
-      return decode(x.element, row[c * x.input.column_stride]);
-    });
+    rows[n].*part =
+        profile_of(x.columns, [&, row = x.row(n), factor = double{x.factor(n)}](Index c) {
+          return factor * decode(x.element, row[c * x.input.column_stride]);
+        });
   }
 }
 
@@ -85,6 +86,7 @@ double weight_level(const Setup& setup, bool backward) {
 void adapt(Setup& setup, const Forward* forward) {
   const Format format = format_of(setup.quantisation.inputs);
   Envelope& envelope = setup.envelope;
+  for (Tensor* x : {&setup.q, &setup.k, &setup.v, &setup.d_o}) x->roundoff = format.unit_roundoff;
   envelope.scale *= setup.q.scale * setup.k.scale;
   envelope.unit_roundoff = format.unit_roundoff;
   envelope.rounding = square(format.unit_roundoff) / 3;
@@ -103,6 +105,16 @@ void adapt(Setup& setup, const Forward* forward) {
   fill_profiles(setup.d_o, &RowProfiles::value, setup.query_profiles);
   fill_profiles(setup.v, &RowProfiles::value, setup.key_profiles);
   allow_for_narrow_ds(setup, *forward);
+}
+
+void adapt_to_keys(Setup& setup) {
+  setup.k.roundoff = setup.v.roundoff = format_of(Narrow::kE4m3).unit_roundoff;
+  Envelope& envelope = setup.envelope;
+  envelope.scale *= setup.k.scale;
+  envelope.last_floor /= square(setup.v.scale);
+  // Hardware widens codes to fp16, so under a bf16 Q too the weights may underflow as that does.
+  envelope.underflow = 0x1p-25;
+  envelope.floor = envelope.weight_floor = square(envelope.underflow) / 3;
 }
 
 // Backward is handed the reference's O, so the error that its rounding gives D is known.

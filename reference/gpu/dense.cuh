@@ -80,14 +80,17 @@ struct Packed {
   }
 };
 
-// A block takes a row of squares.
-static __global__ void __launch_bounds__(kThreads) widen(const Packed from, const Dense to) {
+// A block takes a row of squares. `factors` is null or has one for each row. Their products lose up
+// to 2^-20, which O's sigma hides and LSE's would not, so only V has them applied here.
+static __global__ void __launch_bounds__(kThreads)
+    widen(const Packed from, const float* factors, const Dense to) {
   for (Index strip = blockIdx.x; strip * kSquare < from.rows; strip += gridDim.x) {
     const Index row = strip * kSquare + threadIdx.x / kPanel;
+    const double factor = factors != nullptr && row < from.rows ? factors[row] : 1;
     for (Index column = threadIdx.x % kPanel; row < from.rows && column < to.pitch;
          column += kPanel) {
       to.data[place_of(row, column, to.pitch)] =
-          column < from.columns ? high_word(from.at(from.first_row + row, column)) : 0;
+          column < from.columns ? high_word(factor * from.at(from.first_row + row, column)) : 0;
     }
   }
 }

@@ -41,6 +41,7 @@ struct Slice {
   Envelope envelope;
   Window<const KeyFacts> keys;
   Window<const RowProfiles> query_profiles, key_profiles;  // null with 16-bit inputs
+  Window<const float> query_factors, key_factors;          // both, or neither
   Window<const double> query_lengths;                      // forward
   Window<SoftmaxSums> softmax;                             // forward
   Window<const QueryFacts> queries;                        // backward
@@ -109,6 +110,10 @@ __device__ __forceinline__ double short_error_of(const Slice& slice, const Head&
 // `dot` is q . k.
 __device__ __forceinline__ Score score_of(const Slice& slice, const Head& head, const Pair& pair,
                                           double dot, bool plain) {
+  if (!plain && slice.key_factors.data != nullptr) {
+    dot *= static_cast<double>(slice.query_factors[head.query_row(pair.query)]) *
+           slice.key_factors[head.key_row(pair.key)];
+  }
   // The product is rounded by itself, so that a row's top score minus its maximum is exactly 0.
   const double product = fma(slice.envelope.scale, dot, 0.0);
   if (plain) return {product, {product}};

@@ -20,7 +20,7 @@ double dense_row_bytes(const Attention& a) {
 
 // What padding adds to a slice of any length.
 double padding_bytes(const Attention& a) {
-  constexpr double kMostBuffers = 18;
+  constexpr double kMostBuffers = 21;
   return 2 * gpu::kSquare * dense_row_bytes(a) + kMostBuffers * gpu::kAlignment;
 }
 

@@ -22,14 +22,37 @@ class PackedTensor {
   Packed packed_;
 };
 
+// Those of some heads of an input, on the device.
+class DeviceFactors {
+ public:
+  DeviceFactors(Arena& arena, const Setup& setup, const Tensor& tensor, Range heads)
+      : rows_{heads.begin * tensor.rows,
+              (setup.quantisation.has_factors ? heads.end : heads.begin) * tensor.rows},
+        buffer_(arena, gather(tensor, rows_).data(), rows_.size()) {}
+
+  Window<const float> window() const {
+    return {rows_.size() > 0 ? buffer_.get() : nullptr, rows_.begin};
+  }
+
+ private:
+  static std::vector<float> gather(const Tensor& tensor, Range rows) {
+    std::vector<float> factors(rows.size());
+    for (Index n = 0; n < rows.size(); ++n) factors[n] = tensor.factor(rows.begin + n);
+    return factors;
+  }
+
+  Range rows_;
+  Buffer<float> buffer_;
+};
+
 class DenseTensor {
  public:
-  DenseTensor(Arena& arena, const Tensor& tensor, Range heads)
+  DenseTensor(Arena& arena, const Tensor& tensor, Range heads, const float* factors = nullptr)
       : strips_(tile_count(heads.size() * tensor.rows, kSquare)),
         buffer_(arena, strips_ * kSquare * pitch_of(tensor.columns)),
         dense_{buffer_.get(), heads.begin * tensor.rows, pitch_of(tensor.columns)} {
     const PackedTensor packed(arena, tensor, heads);
-    launch({"widen its inputs", strips_}, widen, packed.get(), dense_);
+    launch({"widen its inputs", strips_}, widen, packed.get(), factors, dense_);
   }
 
   const Dense& get() const { return dense_; }
@@ -84,9 +107,12 @@ class DeviceSlice {
         query_rows_(times(heads_, setup.q.rows)),
         one_bias_(setup.bias.input.batch_stride == 0 && setup.bias.input.head_stride == 0 &&
                   (setup.bias.batch == 1 || setup.bias.used_rows == nullptr)),
+        query_factors_(arena, setup, setup.q, heads_),
+        key_factors_(arena, setup, setup.k, kv_heads),
+        value_factors_(arena, setup, setup.v, kv_heads),
         q_(arena, setup.q, heads_),
         k_(arena, setup.k, kv_heads),
-        v_(arena, setup.v, kv_heads),
+        v_(arena, setup.v, kv_heads, value_factors_.window().data),
         bias_(arena, setup.bias, one_bias_ ? Range{0, at_most<Index>(heads_.size(), 1)} : heads_),
         keys_(arena, setup.keys.data(), times(kv_heads, setup.k.rows)),
         query_profiles_(arena, setup.query_profiles.data(),
@@ -144,6 +170,8 @@ class DeviceSlice {
     slice.dropout = setup_.layout.dropout();
     slice.envelope = setup_.envelope;
     slice.keys = keys_.read_only();
+    slice.query_factors = query_factors_.window();
+    slice.key_factors = key_factors_.window();
     slice.query_profiles = query_profiles_.read_only();
     slice.key_profiles = key_profiles_.read_only();
     return slice;
@@ -195,6 +223,7 @@ class DeviceSlice {
   const Setup& setup_;
   Range kv_heads_, heads_, query_rows_;
   bool one_bias_;
+  DeviceFactors query_factors_, key_factors_, value_factors_;
   DenseTensor q_, k_, v_;
   PackedTensor bias_;
   DevicePart<KeyFacts> keys_;

@@ -11,6 +11,8 @@
 namespace fmha::backends {
 namespace {
 
+using Rows = StoredLengths::Rows;
+
 // One side of the sequences.
 struct Side {
   const char* name;
@@ -63,24 +65,6 @@ std::int64_t check_cached_keys(const std::vector<fmha_sequence>& sequences,
   return longest;
 }
 
-struct Rows {
-  std::int64_t first, count;
-};
-
-// One side's lengths in memory, which may hold anything.
-struct StoredLengths {
-  const std::int32_t *starts, *lengths;
-  std::int64_t extent, most;
-
-  Rows operator[](std::int64_t n) const {
-    const std::int64_t first =
-        starts != nullptr ? std::clamp<std::int64_t>(starts[n], 0, extent) : 0;
-    const std::int64_t end = starts != nullptr ? starts[n + 1] : extent;
-    const std::int64_t count = lengths != nullptr ? lengths[n] : end - first;
-    return {first, std::clamp<std::int64_t>(count, 0, std::min(most, extent - first))};
-  }
-};
-
 // The packed rows that sequences have so far.
 class TakenRows {
  public:
@@ -102,6 +86,13 @@ std::int64_t key_capacity(const fmha_problem& p) {
 }
 
 }  // namespace
+
+Rows StoredLengths::operator[](std::int64_t n) const {
+  const std::int64_t first = starts != nullptr ? std::clamp<std::int64_t>(starts[n], 0, extent) : 0;
+  const std::int64_t end = starts != nullptr ? starts[n + 1] : extent;
+  const std::int64_t count = lengths != nullptr ? lengths[n] : end - first;
+  return {first, std::clamp<std::int64_t>(count, 0, std::min(most, extent - first))};
+}
 
 Sequences::Sequences(const fmha_problem& problem)
     : size_(problem.b), most_queries_(problem.s), most_keys_(problem.s_k) {

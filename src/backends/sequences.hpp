@@ -8,6 +8,18 @@
 
 namespace fmha::backends {
 
+// One side's lengths in memory, which may hold anything. They are cut as the interface says.
+struct StoredLengths {
+  struct Rows {
+    std::int64_t first, count;
+  };
+
+  Rows operator[](std::int64_t n) const;
+
+  const std::int32_t *starts, *lengths;
+  std::int64_t extent, most;
+};
+
 // Where the problem lists none, each batch entry is one.
 class Sequences {
  public:

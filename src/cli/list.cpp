@@ -23,7 +23,9 @@ namespace {
 using kernels::kFeatureTable;
 
 std::string legend() {
-  std::string text = "Every kernel takes all masks and GQA; d/d_v are the largest. Features:\n";
+  std::string text =
+      "Every kernel takes all masks and GQA; d/d_v are the largest; KiB is shared memory. "
+      "Features:\n";
   constexpr std::size_t kPerLine = 3;
   for (std::size_t i = 0; i < std::size(kFeatureTable); ++i) {
     const bool last = i % kPerLine == kPerLine - 1 || i + 1 == std::size(kFeatureTable);
@@ -37,7 +39,7 @@ std::string legend() {
 Cells kernel_cells(const fmha_kernel_info& kernel) {
   std::string letters;
   for (const kernels::Feature& feature : kFeatureTable) {
-    letters += (kernel.feature_bits & feature.bit) != 0 ? feature.letter : '-';
+    if ((kernel.feature_bits & feature.bit) != 0) letters += feature.letter;
   }
   return {kernel.name,
           kernel.direction == FMHA_FORWARD ? "fwd" : "bwd",
@@ -45,8 +47,10 @@ Cells kernel_cells(const fmha_kernel_info& kernel) {
           fmt::format("{}/{}", kernel.d, kernel.d_v),
           fmt::format("{}x{}", kernel.tile_rows, kernel.tile_keys),
           kernel.threads > 0 ? std::to_string(kernel.threads) : "-",
-          kernel.shared_memory_bytes > 0 ? format_bytes(kernel.shared_memory_bytes) : "-",
-          letters};
+          kernel.shared_memory_bytes > 0
+              ? fmt::format("{:.1f}", kernel.shared_memory_bytes / 1024.0)
+              : "-",
+          letters.empty() ? "-" : letters};
 }
 
 // What many kernels share is too long for a column.
@@ -69,8 +73,8 @@ std::string kernel_tables(const fmha_backend& backend, const std::optional<std::
                                  {"d/d_v"},
                                  {"tile"},
                                  {"threads"},
-                                 {"shared"},
-                                 {"features"}};
+                                 {"KiB"},
+                                 {"features", Align::kLeft}};
   std::vector<std::string> headings;
   std::map<std::string, std::vector<Cells>> groups;
   for (const fmha_kernel_info& kernel : kernels) {

@@ -35,6 +35,8 @@ std::vector<Problem> read_sizes(const Flags& flags) {
   };
   for (const Problem& size : sizes) {
     if (const auto lack = why_unsupported(size)) throw UsageError(*lack);
+    require(size.prec != Precision::kFp8Fp32, "prec",
+            "has no backward; use fp8, whose faults include one in an fp32 O");
     const std::string one = "is a list, and selftest sweeps only -prec; give one value";
     require(size.s == first.s && !size.group_mode, "s", one);
     require(size.d == first.d, "d", one);

@@ -10,6 +10,7 @@
 #include "fuzz/handover.hpp"
 #include "fuzz/inference.hpp"
 #include "fuzz/shape.hpp"
+#include "problem/precision.hpp"
 #include "problem/text.hpp"
 #include "run/interface.hpp"
 
@@ -37,7 +38,8 @@ Traits pinned_traits(const Draft& draft) {
   Traits traits = traits_of(draft.pinned, draft.has(kSmCount) && draft.recipe.at(kSmCount) != "0");
   traits.erase(Trait::kDecode);  // backward has such shapes too
   for (const auto& [flag, value] : draft.recipe) {
-    if (flag == "squant" || flag.starts_with("range_")) traits.insert(Trait::kFp8);
+    const bool of_codes = flag == "squant" || flag.starts_with("range_");
+    if (of_codes && !traits.contains(Trait::kFp8Kv)) traits.insert(Trait::kFp8);
   }
   return traits;
 }
@@ -54,7 +56,9 @@ fmha_kernel_info draw_kernel(const Target& target, const Draft& draft, Dice& dic
     prefer([&](Kernel k) { return k.direction == to_interface(pinned.direction); });
   }
   if (draft.has("prec")) {
-    prefer([&](Kernel k) { return backends::takes_type(k, to_interface(pinned.prec)); });
+    prefer([&](Kernel k) {
+      return backends::takes_type(k, to_interface(pinned.prec), has_fp8_kv(pinned));
+    });
   }
   for (const Trait trait : draft.traits) {
     prefer([&](Kernel k) { return info_of(trait).direction.value_or(k.direction) == k.direction; });
@@ -70,15 +74,30 @@ fmha_kernel_info draw_kernel(const Target& target, const Draft& draft, Dice& dic
   return kernel;
 }
 
+bool has_codes_for(Trait trait, const Draft& draft) {
+  const bool narrow = backends::is_fp8(draft.kernel.input_type);
+  const bool fp8_kv = draft.uses(Trait::kFp8Kv);
+  if (trait == Trait::kFp32Output) return draft.uses(Trait::kFp8) || (narrow && !fp8_kv);
+  if (trait != Trait::kHeadScales && trait != Trait::kFineScales) return true;
+  return narrow || fp8_kv || draft.uses(Trait::kFp8);
+}
+
 // Adds to those that it must have. `able` is the draft's kernel, with all the features allowed.
 void draw_traits(Draft& draft, const fmha_kernel_info& able, int attempt, Dice& dice) {
   const double boldness = dice.chance(0.2) ? 0 : std::pow(0.9, attempt);
   const auto consider = [&](Trait trait, double odds) {
-    const bool is_rival = trait == Trait::kBias && draft.uses(Trait::kAlibi);
-    if (dice.chance(odds) && takes(able, trait) && !is_rival) draft.traits.insert(trait);
+    if (dice.chance(odds) && takes(able, trait) && !clashes(trait, draft.traits) &&
+        has_codes_for(trait, draft)) {
+      draft.traits.insert(trait);
+    }
   };
   for (const TraitInfo& info : all_traits()) consider(info.trait, info.odds * boldness);
-  if (backends::is_fp8(able.input_type)) draft.traits.insert(Trait::kFp8);
+  const bool needs_codes = backends::is_fp8(able.input_type) || draft.uses(Trait::kHeadScales) ||
+                           draft.uses(Trait::kFineScales);
+  if (needs_codes && !draft.uses(Trait::kFp8Kv)) {
+    draft.traits.insert(takes(able, Trait::kFp8) ? Trait::kFp8 : Trait::kFp8Kv);
+  }
+  if (draft.uses(Trait::kSharedPrefix)) draft.traits.insert(Trait::kPages);
   // These mostly come together in use.
   if (draft.uses(Trait::kRope)) consider(Trait::kAppend, 0.5 * boldness);
   if (draft.uses(Trait::kAppend)) consider(Trait::kRope, 0.4 * boldness);
@@ -120,7 +139,7 @@ void draw_inputs(Draft& draft, bool forward, Dice& dice) {
   // Scores in the tens of thousands leave an fp32 LSE too coarse for any backward.
   if (forward && dice.chance(0.1)) return draft.put("init", dice.among({"low:60000", "ufq"}));
   // 8 bits are too coarse for the positions that `edges` encodes.
-  if (!is_8_bit(parse_precision(draft.recipe.at("prec"))) && dice.chance(0.15))
+  if (!has_8_bit_keys(make_problem(draft.recipe)) && dice.chance(0.15))
     return draft.put("init", "edges");
   draft.put("init", dice.among({"sharp", "outliers", "low", "high", "low:1000", "ramp"}));
 }
@@ -215,6 +234,7 @@ Case draw_sizes(const Draft& flags, const Target& target, const std::string& ker
     Draft draft = flags;
     draw_shape(draft, bounds, dice);
     draw_rotation(draft, dice);
+    draw_step(draft, dice);
     Case one = make_case(target, std::move(draft.recipe), kernel);
     one.focus = draft.focus;
     const Problem& p = one.problem;
@@ -242,6 +262,7 @@ Case draw_case(const Target& target, const Pins& pins, Ticket ticket, const Focu
     draft.focus = dice.among(dice.among(focus));
     draft.traits.insert(*draft.focus);
   }
+  if (draft.uses(Trait::kFp32Output)) draft.traits.insert(Trait::kFp8);
   draft.kernel = draw_kernel(target, draft, dice);
 
   const bool by_name = target.only_by_name || dice.chance(0.5);

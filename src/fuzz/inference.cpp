@@ -2,7 +2,11 @@
 
 #include <algorithm>
 
+#include "fmha/boundary.hpp"
+#include "problem/cache.hpp"
+#include "problem/length_list.hpp"
 #include "problem/magnitudes.hpp"
+#include "problem/precision.hpp"
 #include "problem/text.hpp"
 
 namespace fmha::fuzzing {
@@ -28,14 +32,24 @@ std::int64_t draw_new_keys(Dice& dice) {
 
 void draw_precision(Draft& draft, Dice& dice) {
   const fmha_type type = draft.kernel.input_type;
-  const char* wide = type == FMHA_FP16 ? "fp16" : "bf16";
+  const bool fp8_kv = draft.uses(Trait::kFp8Kv);
+  const bool fp16 = fp8_kv && backends::is_fp8(type) ? dice.chance(0.5) : type == FMHA_FP16;
+  const char* wide = fp16 ? "fp16" : "bf16";
+  if (fp8_kv) draft.put("kv_prec", "fp8");
+  if (draft.uses(Trait::kFp32Output)) draft.put("prec", "fp8fp32");
   draft.put("prec", draft.uses(Trait::kFp8) ? draw_fp8_precision(type, dice) : wide);
 }
 
 // The small ranges saturate N(0,1), and the large ones leave it few codes.
 void draw_scales(Draft& draft, Dice& dice) {
   const Problem p = make_problem(draft.recipe);
-  if (!is_8_bit(p.prec)) return;
+  if (!has_8_bit_keys(p)) return;
+  if (draft.uses(Trait::kHeadScales)) draft.put("squant", "ph");
+  if (draft.uses(Trait::kFineScales)) {
+    const bool by_page =
+        draft.uses(Trait::kSharedPrefix) || (draft.uses(Trait::kPages) && dice.chance(0.7));
+    draft.put("squant", by_page ? "kvbs" : "bs");
+  }
   const bool must_not_saturate = dictates_scores(p.init);
   const bool has_range = std::max({p.range_q, p.range_k, p.range_v, p.range_p, p.range_o}) > 0;
   if (!has_range && !must_not_saturate && dice.chance(0.2)) return draft.put("squant", 0);
@@ -63,7 +77,8 @@ void draw_cache(Draft& draft, Dice& dice) {
   if (draft.uses(Trait::kPages))
     draft.put("page_block_size", draw_page_size(draft.tile().keys, dice));
   if (draft.uses(Trait::kSlots)) draft.put("cache_batch_idx", 1);
-  if (draft.uses(Trait::kAppend)) draft.put("s_knew", draw_new_keys(dice));
+  if (draft.uses(Trait::kAppend) && !draft.uses(Trait::kUnevenAppend))
+    draft.put("s_knew", draw_new_keys(dice));
 }
 
 void draw_rotation(Draft& draft, Dice& dice) {
@@ -72,6 +87,26 @@ void draw_rotation(Draft& draft, Dice& dice) {
   draft.put("rotary_dim", 2 * (dice.chance(0.6) ? dice.among({pairs, pairs, pairs / 2})
                                                 : dice.between(1, pairs)));
   if (dice.chance(0.5)) draft.put("rotary_interleaved", 0);
+}
+
+void draw_step(Draft& draft, Dice& dice) {
+  constexpr std::int64_t kMostListed = 400;
+  if (!draft.uses(Trait::kUnevenAppend) && !draft.uses(Trait::kSharedPrefix)) return;
+  const Problem p = make_problem(draft.recipe);
+  if (p.b > kMostListed || why_invalid(p)) return;
+  const bool one_for_each_query = dice.chance(0.5);
+  std::vector<std::int64_t> counts;
+  std::int64_t longest = 1;
+  for (const Sequence& one : every_sequence(p)) {
+    const std::int64_t wanted = one_for_each_query ? one.queries : draw_new_keys(dice);
+    counts.push_back(std::clamp<std::int64_t>(wanted, 0, one.keys));
+    longest = std::max(longest, one.keys);
+  }
+  if (draft.uses(Trait::kUnevenAppend)) draft.put("s_knew", spell_lengths(counts) + ":");
+  if (!draft.uses(Trait::kSharedPrefix)) return;
+  const std::int64_t keys = dice.between(1, longest + 1);
+  const std::int64_t page = std::max<std::int64_t>(p.page_block_size, 1);
+  draft.put("shared_prefix", dice.chance(0.5) ? keys : std::max(keys / page * page, page));
 }
 
 }  // namespace fmha::fuzzing

@@ -17,4 +17,7 @@ void draw_cache(Draft& draft, Dice& dice);
 // Once the head dim is drawn.
 void draw_rotation(Draft& draft, Dice& dice);
 
+// Once the lengths are: a count of new keys for each sequence, and a shared prefix.
+void draw_step(Draft& draft, Dice& dice);
+
 }  // namespace fmha::fuzzing

@@ -51,8 +51,10 @@ Span query_span(const Draft& draft, const Bounds& bounds, Dice& dice) {
 }
 
 Span key_span(const Draft& draft, const Bounds& bounds) {
-  const std::int64_t appended =
-      draft.has("s_knew") ? std::abs(parse_integer(draft.recipe.at("s_knew"), -1, kMaxSize)) : 0;
+  std::int64_t appended = draft.pinned.s_knew;  // the most of a list, which only a pin is so far
+  if (draft.has("s_knew") && draft.pinned.given.s_knew.empty()) {
+    appended = std::abs(parse_integer(draft.recipe.at("s_knew"), -1, kMaxSize));
+  }
   const std::int64_t most =
       draft.uses(Trait::kDecode) ? std::max(6 * bounds.length, 3 * kFewKeys) : bounds.length;
   return {appended, std::max(most, appended), draft.tile().keys};
@@ -125,7 +127,7 @@ void draw_ragged_batch(Draft& draft, std::int64_t count, Spans spans, Dice& dice
 void draw_sequences(Draft& draft, const Bounds& bounds, Dice& dice) {
   const GivenLengths& given = draft.pinned.given;
   const bool pinned_lists = std::max({given.s.size(), given.s_k.size(), given.q_eff_lens.size(),
-                                      given.kv_eff_lens.size()}) > 0 ||
+                                      given.kv_eff_lens.size(), given.s_knew.size()}) > 0 ||
                             std::max(given.s_qpad.size(), given.s_kpad.size()) > 1;
   const bool pinned_count = pinned_lists || draft.has("b");
   const std::int64_t count = pinned_count ? draft.pinned.b : dice.between(1, bounds.sequences);

@@ -34,6 +34,7 @@ constexpr Knob kKnobs[] = {{"b", 1, 1},
                            {"d_v", 8, 8},
                            {"num_splits", 1, 1},
                            {"page_block_size", 1, 1},
+                           {"shared_prefix", 1, 1},
                            {"s_knew", 1, 1},
                            {"rotary_dim", 2, 2}};
 

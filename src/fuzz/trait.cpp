@@ -56,6 +56,20 @@ std::vector<TraitInfo> make_traits() {
           of_feature(FMHA_FEATURE_APPEND, 0.2, [](P p, int) { return p.s_knew != 0; }),
           {Trait::kRope, FMHA_FEATURE_APPEND, "rope", 0.1,
            [](P p, int) { return p.rotary_dim > 0; }, FMHA_FORWARD},
+          {Trait::kUnevenAppend, FMHA_FEATURE_APPEND, "uneven-append", 0.1,
+           [](P p, int) { return !p.seqlens_knew.empty(); }, FMHA_FORWARD},
+          {Trait::kSharedPrefix, FMHA_FEATURE_CACHE, "shared-prefix", 0.1,
+           [](P p, int) { return p.shared_prefix > 0; }, FMHA_FORWARD},
+          of_feature(FMHA_FEATURE_FP8_KV, 0.2, [](P p, int) { return has_fp8_kv(p); }),
+          of_feature(FMHA_FEATURE_HEAD_SCALES, 0.25,
+                     [](P p, int) { return p.scaling == Scaling::kHead; }),
+          of_feature(
+              FMHA_FEATURE_FINE_SCALES, 0.35,
+              [](P p, int) { return p.scaling == Scaling::kBlock || p.scaling == Scaling::kPage; }),
+          of_feature(FMHA_FEATURE_FP32_OUTPUT, 0.2,
+                     [](P p, int) { return p.prec == Precision::kFp8Fp32; }),
+          of_feature(FMHA_FEATURE_BATCH_INVARIANT, 0.15, [](P p, int) { return p.batch_invariant; },
+                     "batch_invariant", {"1"}),
           {Trait::kDecode, 0, "decode", 0.1, is_decode, FMHA_FORWARD}};
 }
 
@@ -86,6 +100,18 @@ Traits traits_of(const Problem& problem, int sm_count) {
     }
   }
   return traits;
+}
+
+bool clashes(Trait trait, const Traits& others) {
+  constexpr std::pair<Trait, Trait> kRivals[] = {{Trait::kBias, Trait::kAlibi},
+                                                 {Trait::kFp8, Trait::kFp8Kv},
+                                                 {Trait::kHeadScales, Trait::kFineScales},
+                                                 {Trait::kHeadScales, Trait::kSharedPrefix},
+                                                 {Trait::kDropout, Trait::kBatchInvariant}};
+  return std::ranges::any_of(kRivals, [&](const auto& pair) {
+    return (pair.first == trait && others.contains(pair.second)) ||
+           (pair.second == trait && others.contains(pair.first));
+  });
 }
 
 bool takes(const fmha_kernel_info& kernel, Trait trait) {

@@ -28,8 +28,15 @@ enum class Trait : std::uint64_t {
   kSplits = FMHA_FEATURE_SPLITS,
   kPages = FMHA_FEATURE_CACHE,
   kAppend = FMHA_FEATURE_APPEND,
+  kFp8Kv = FMHA_FEATURE_FP8_KV,
+  kHeadScales = FMHA_FEATURE_HEAD_SCALES,
+  kFineScales = FMHA_FEATURE_FINE_SCALES,
+  kFp32Output = FMHA_FEATURE_FP32_OUTPUT,
+  kBatchInvariant = FMHA_FEATURE_BATCH_INVARIANT,
   kSlots = std::uint64_t{1} << 32,
   kRope,
+  kUnevenAppend,
+  kSharedPrefix,
   kDecode
 };
 
@@ -57,6 +64,9 @@ std::span<const TraitInfo> all_traits();
 const TraitInfo& info_of(Trait trait);
 
 Traits traits_of(const Problem& problem, int sm_count);
+
+// Whether no case can have that trait beside these.
+bool clashes(Trait trait, const Traits& others);
 
 bool takes(const fmha_kernel_info& kernel, Trait trait);
 

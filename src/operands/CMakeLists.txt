@@ -1,4 +1,5 @@
 add_library(fmha_operands STATIC
+  alone.cpp
   device_tensors.cpp
   input_axes.cpp
   input_file.cpp
@@ -10,7 +11,8 @@ add_library(fmha_operands STATIC
   operands.cpp
   roles.cpp
   rotation.cpp
-  scales.cpp)
+  scales.cpp
+  sequence_rows.cpp)
 target_link_libraries(fmha_operands
   PUBLIC fmha_interface fmha_problem fmha_reference fmha_tensors
   PRIVATE fmt::fmt-header-only)

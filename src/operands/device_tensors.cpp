@@ -70,7 +70,12 @@ fmha_buffers DeviceTensors::addresses(const GuardedBuffer& workspace) const {
           .cu_seqlens_k = integers(Role::kCuSeqlensK),
           .seqlens_q = integers(Role::kSeqlensQ),
           .seqlens_k = integers(Role::kSeqlensK),
-          .same_lengths = 0};
+          .same_lengths = 0,
+          .q_scales = static_cast<float*>(address(Role::kQScales)),
+          .k_scales = static_cast<float*>(address(Role::kKScales)),
+          .v_scales = static_cast<float*>(address(Role::kVScales)),
+          .cu_seqlens_new = integers(Role::kCuSeqlensNew),
+          .seqlens_new = integers(Role::kSeqlensNew)};
 }
 
 std::uint64_t DeviceTensors::upload(Role role, const Operands& operands) {

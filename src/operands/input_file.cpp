@@ -9,7 +9,9 @@
 #include <mutex>
 
 #include "operands/scales.hpp"
+#include "operands/sequence_rows.hpp"
 #include "problem/cache.hpp"
+#include "problem/prefix.hpp"
 #include "problem/text.hpp"
 #include "tensors/fill.hpp"
 
@@ -53,6 +55,48 @@ void check_shape(const Problem& unpadded, const Kind& kind, const StoredInput& i
         unpadded.group_mode ? ", with the sequences packed" : "",
         packed ? "mode" : (broadcasts && axis < 2 ? "bias" : flag)));
   }
+}
+
+void check_scales(const Problem& p, Role role, const StoredInput& input) {
+  if (input.scales.empty()) return;
+  const ScaleGrid& grid = input.grid;
+  const bool of_keys = is_one_of(role, {Role::kK, Role::kV});
+  const std::vector<std::int64_t>& lengths = of_keys ? p.seqlens_k : p.seqlens_q;
+  const std::int64_t nominal = of_keys ? p.s_k : p.s;
+  const std::int64_t longest = lengths.empty() ? nominal : std::ranges::max(lengths);
+  if (grid.sequences == p.b && input.shape.heads % grid.heads == 0 &&
+      longest <= grid.blocks * grid.block_rows) {
+    return;
+  }
+  throw BadTensorFile(fmt::format(
+      "tensor '{}' has scales for {} sequences, {} heads and {} blocks, but '{}' has {} sequences, "
+      "{} heads and up to {} rows; save one F32, or one for each sequence and head",
+      input.scale_name, grid.sequences, grid.heads, grid.blocks, input.name, p.b, input.shape.heads,
+      longest));
+}
+
+// For each row of the stored input, what multiplies its shape's scale.
+std::vector<float> stored_factors(const Problem& problem, Role role, const StoredInput& input) {
+  if (input.scales.empty()) return {};
+  std::vector<float> factors(input.shape.total_rows(), 1);
+  SequenceRows(without_pads(problem), role).for_each([&](const SequenceRows::Row& row) {
+    factors[row.stored] =
+        input.scales[input.grid.index(row.sequence, row.head, input.shape.heads, row.index)];
+  });
+  return factors;
+}
+
+// Those that keep the file's codes, as far as the problem has as many scales.
+void adopt_scales(const Problem& p, Role role, const StoredInput& input, Tensor& tensor) {
+  const std::vector<float> factors = stored_factors(p, role, input);
+  if (factors.empty() && !factors_of(p, role)) return tensor.set_scale(input.shape.scale);
+  const Padding padding = padding_of(p, role);
+  std::vector<float> needs(tensor.shape().total_rows());
+  for (std::int64_t row = 0; row < std::ssize(needs); ++row) {
+    const auto [logical, columns] = padding.row(row);
+    if (columns > 0) needs[row] = factors.empty() ? input.shape.scale : factors[logical];
+  }
+  fit_scales(p, role, needs, tensor);
 }
 
 void check_lengths(const Problem& p, const StoredList& stored, bool of_queries) {
@@ -124,8 +168,30 @@ InputFile::InputFile(TensorFile file, std::optional<Layout> axes, std::string_vi
     if (find(role) == nullptr || !names_.has(part)) continue;
     StoredInput& input = contents_.inputs.at(role);
     if (!is_8_bit_float(input.shape.element)) continue;
-    input.scale_name = names_[part];
-    input.shape.scale = file_.read_scale(input.scale_name);
+    read_scales(names_[part], input);
+  }
+}
+
+void InputFile::read_scales(const std::string& name, StoredInput& input) {
+  input.scale_name = name;
+  std::vector<float> scales = file_.read_scales(name);
+  if (scales.size() == 1) {
+    input.shape.scale = scales[0];
+    return;
+  }
+  input.scales = std::move(scales);
+  const std::vector<std::int64_t>& axes = header().tensors.at(name).shape;
+  input.grid = {axes[0], axes[1]};
+  if (axes.size() == 2) return;
+  input.grid.blocks = axes[2];
+  const auto rows = header().metadata.find(kScaleRowsKey);
+  try {
+    input.grid.block_rows = rows == header().metadata.end()
+                                ? kScaleBlockRows
+                                : parse_integer(rows->second, 1, kMaxSize);
+  } catch (const BadValue& complaint) {
+    throw BadTensorFile(fmt::format(R"(its metadata "{}" is '{}', which {})", kScaleRowsKey,
+                                    excerpt(rows->second), complaint.what()));
   }
 }
 
@@ -154,7 +220,10 @@ std::vector<Role> InputFile::supplied(const Problem& problem) const {
 void InputFile::check_shapes(const Problem& problem) const {
   const Problem unpadded = without_pads(problem);
   for (const Role role : supplied(problem)) {
-    for (const StoredInput* term : terms(role)) check_shape(unpadded, kind_of(role), *term);
+    for (const StoredInput* term : terms(role)) {
+      check_shape(unpadded, kind_of(role), *term);
+      check_scales(problem, role, *term);
+    }
   }
   check_lengths(problem, contents_.query_lengths, true);
   check_lengths(problem, contents_.key_lengths, false);
@@ -162,17 +231,38 @@ void InputFile::check_shapes(const Problem& problem) const {
 
 void InputFile::check_values(const Problem& problem, Role role) {
   convert(without_pads(problem), role, nullptr);
+  if (problem.shared_prefix > 0 && is_one_of(role, {Role::kK, Role::kV}))
+    check_prefix(problem, role);
+}
+
+void InputFile::check_prefix(const Problem& problem, Role role) {
+  const StoredInput& input = *find(role);
+  Tensor stored = gather(file_, input);
+  stored.set_factors(stored_factors(problem, role, input));
+  const Prefix prefix(problem);
+  const SequenceRows rows(without_pads(problem), role);
+  std::vector<float> own(input.shape.columns), shared(own.size());
+  rows.for_each([&](const SequenceRows::Row& row) {
+    if (row.index >= prefix.borrowed_keys(row.sequence)) return;
+    stored.read_rows(row.stored, own);
+    stored.read_rows(rows(prefix.owner(), row.head, row.index), shared);
+    if (own == shared) return;
+    throw BadTensorFile(fmt::format(
+        "in tensor '{}', sequences {} and {} differ in row {}, which -shared_prefix={} puts in one "
+        "page; leave that out, or use a smaller one",
+        input.name, prefix.owner(), row.sequence, row.index, problem.shared_prefix));
+  });
 }
 
 void InputFile::fill(const Problem& problem, Role role, Tensor& tensor) {
-  const Shape& stored = terms(role).front()->shape;
+  const StoredInput& input = *terms(role).front();
   if (const Element element = tensor.shape().element; is_8_bit_float(element)) {
     if (const std::optional<double> range = given_range(problem, role)) {
-      tensor.set_scale(scale_for(element, *range));
+      draw_scales(problem, role, scale_for(element, *range), tensor);
+    } else if (input.shape.element == element) {
+      adopt_scales(problem, role, input, tensor);
     } else {
-      tensor.set_scale(stored.element == element
-                           ? stored.scale
-                           : scale_for(element, convert(problem, role, nullptr)));
+      draw_scales(problem, role, scale_for(element, convert(problem, role, nullptr)), tensor);
     }
   }
   convert(problem, role, &tensor);
@@ -182,7 +272,9 @@ float InputFile::convert(const Problem& problem, Role role, Tensor* tensor) {
   const std::vector<const StoredInput*> inputs = terms(role);
   std::vector<Tensor> stored;
   stored.reserve(inputs.size());
-  for (const StoredInput* input : inputs) stored.push_back(gather(file_, *input));
+  for (const StoredInput* input : inputs) {
+    stored.emplace_back(gather(file_, *input)).set_factors(stored_factors(problem, role, *input));
+  }
   const Shape shape = shape_of(problem, role);
   const Padding padding = padding_of(problem, role);
   const float overflow = overflow_of(shape.element);

@@ -33,7 +33,8 @@ class InputFile {
   // Refuses shapes and lengths other than the problem's.
   void check_shapes(const Problem& problem) const;
 
-  // Once the shapes are right: refuses a value that counts and is not finite in the precision.
+  // Once the shapes are right: refuses a value that counts and is not finite in the precision, and
+  // a shared prefix that the sequences do not have in common.
   void check_values(const Problem& problem, Role role);
 
   // The same, while it fills the problem's tensor. Padding gets NaN. An 8-bit tensor gets the scale
@@ -41,6 +42,8 @@ class InputFile {
   void fill(const Problem& problem, Role role, Tensor& tensor);
 
  private:
+  void read_scales(const std::string& name, StoredInput& input);
+  void check_prefix(const Problem& problem, Role role);
   float convert(const Problem& problem, Role role, Tensor* tensor);  // the largest magnitude
 
   TensorFile file_;

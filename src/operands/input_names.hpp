@@ -51,6 +51,9 @@ enum class Part {
 // Whether `name` is one of that part's, in any letter case.
 bool spells(std::string_view name, Part part);
 
+// In the metadata: how many rows a scale of a tensor with three axes stands for, if not 128.
+inline constexpr const char* kScaleRowsKey = "rows_per_scale";
+
 // Whether -dump wrote the file.
 bool is_dump(const FileHeader& header);
 

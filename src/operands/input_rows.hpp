@@ -24,7 +24,9 @@ struct StoredInput {
   Shape shape;       // as b, h, s, d, or for the slopes b, h, 1, 1
   std::vector<View> views;
   std::optional<std::vector<Run>> runs;  // empty where it is all of its one view
-  std::string scale_name;                // of the tensor that gave the shape its scale, or empty
+  std::string scale_name;                // of the tensor that has its scales, or empty
+  std::vector<float> scales;             // empty where it has one, which is then the shape's
+  ScaleGrid grid;                        // of those
 };
 
 struct Arrangement {

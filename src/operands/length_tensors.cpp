@@ -1,12 +1,25 @@
 #include "operands/length_tensors.hpp"
 
 #include <cstring>
+#include <numeric>
 
 #include "problem/cache.hpp"
 
 namespace fmha {
 
-Tensor length_tensor(const Problem& problem, Role role) {
+namespace {
+
+std::vector<std::int32_t> new_key_numbers(const Problem& p, Role role) {
+  std::vector<std::int32_t> numbers(p.seqlens_knew.begin(), p.seqlens_knew.end());
+  if (role == Role::kSeqlensNew) return numbers;
+  numbers.push_back(0);
+  std::exclusive_scan(numbers.begin(), numbers.end(), numbers.begin(), 0);
+  return numbers;
+}
+
+std::vector<std::int32_t> length_numbers(const Problem& problem, Role role) {
+  if (is_one_of(role, {Role::kCuSeqlensNew, Role::kSeqlensNew}))
+    return new_key_numbers(problem, role);
   const bool of_keys = is_one_of(role, {Role::kCuSeqlensK, Role::kSeqlensK});
   const bool of_starts = is_one_of(role, {Role::kCuSeqlensQ, Role::kCuSeqlensK});
   std::vector<std::int32_t> numbers;
@@ -19,8 +32,14 @@ Tensor length_tensor(const Problem& problem, Role role) {
     const Extents extents = extents_of(problem);
     numbers.push_back(static_cast<std::int32_t>(of_keys ? extents.s_k : extents.s));
   }
+  return numbers;
+}
+
+}  // namespace
+
+Tensor length_tensor(const Problem& problem, Role role) {
   Tensor tensor(shape_of(problem, role));
-  std::memcpy(tensor.data(), numbers.data(), tensor.shape().bytes());
+  std::memcpy(tensor.data(), length_numbers(problem, role).data(), tensor.shape().bytes());
   return tensor;
 }
 
@@ -36,8 +55,10 @@ Problem with_other_lengths(Problem problem) {
     }
   };
   halve(p.seqlens_q);
-  if (p.s_knew == 0) halve(p.seqlens_k);
-  if (p.b > 1 || !halved) p.seqlens_q.back() = p.seqlens_k.back() = 0;
+  if (p.s_knew == 0 && p.shared_prefix == 0) halve(p.seqlens_k);
+  if (p.b == 1 && halved) return problem;
+  p.seqlens_q.back() = 0;
+  if (p.b > 1 || p.shared_prefix == 0) p.seqlens_k.back() = 0;
   return problem;
 }
 

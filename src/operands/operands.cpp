@@ -48,8 +48,8 @@ void generate_input(const Problem& p, Role role, const Source& source, Tensor& t
   const Padding padding = padding_of(p, role);
   if (is_8_bit_float(shape.element)) {
     const std::optional<double> range = given_range(p, role);
-    tensor.set_scale(
-        scale_for(shape.element, range ? *range : largest_magnitude(shape, source, padding)));
+    const double reach = range ? *range : largest_magnitude(shape, source, padding);
+    draw_scales(p, role, scale_for(shape.element, reach), tensor);
   }
   fill(tensor, source, padding);
 }
@@ -68,6 +68,8 @@ void fill_slopes(const Problem& p, Tensor& tensor) {
 
 reference::Quantisation quantisation_of(const Problem& p) {
   reference::Quantisation quantisation;
+  quantisation.narrow_keys = has_fp8_kv(p);
+  quantisation.has_factors = p.scaling != Scaling::kTensor;
   if (!is_8_bit(p.prec)) return quantisation;
   quantisation.inputs =
       p.prec == Precision::kBf8 ? reference::Narrow::kE5m2 : reference::Narrow::kE4m3;
@@ -82,10 +84,9 @@ std::optional<Tensor> after_cache(const Operands& operands, Role role) {
   if (role == Role::kQ && p.rotary_dim > 0) return rotated(operands, role);
   if (!uses_cache(p) || (role != Role::kK && role != Role::kV)) return std::nullopt;
   if (p.s_knew == 0) return keys_in_order(operands, role, nullptr);
-  if (role == Role::kV) return keys_in_order(operands, role, &operands[Role::kVNew]);
-  if (p.rotary_dim == 0) return keys_in_order(operands, role, &operands[Role::kKNew]);
-  const Tensor turned = rotated(operands, Role::kKNew);
-  return keys_in_order(operands, role, &turned);
+  const Tensor appended =
+      rows_to_append(operands, role == Role::kK ? Role::kKCache : Role::kVCache, Rope::kApplied);
+  return keys_in_order(operands, role, &appended);
 }
 
 }  // namespace
@@ -128,13 +129,15 @@ reference::Attention to_reference(const Problem& problem) {
 }
 
 double attended_bytes(const Problem& p) {
-  if (!is_8_bit(p.prec) && !uses_cache(p)) return 0;
+  if (!has_8_bit_keys(p) && !uses_cache(p)) return 0;
+  const Problem in_order = with_keys_in_order(p);  // a shared prefix then lies in every sequence
   double elements = 0;
   for (const Role role : inputs_of(p)) {
     if (!is_one_of(role, {Role::kQ, Role::kK, Role::kV, Role::kDo})) continue;
-    elements += static_cast<double>(shape_of(p, role).elements());
+    elements += static_cast<double>(
+        std::max(shape_of(p, role).elements(), shape_of(in_order, role).elements()));
   }
-  return (is_8_bit(p.prec) && uses_cache(p) ? 3 : 2) * elements;
+  return (has_8_bit_keys(p) && uses_cache(p) ? 3 : 2) * elements;
 }
 
 bool has_zero_mean_inputs(const Problem& p) {
@@ -150,9 +153,12 @@ std::optional<Role> unset_input(const Problem& p) {
   return std::nullopt;
 }
 
-Operands::Operands(const Problem& problem) : problem_(problem) {
+Operands::Operands(const Problem& problem, Unfilled /*tag*/) : problem_(problem) {
   for (const Role role : roles_of(problem)) tensors_.emplace(role, shape_of(problem, role));
   for (const Role role : appended_of(problem)) tensors_.emplace(role, shape_of(problem, role));
+}
+
+Operands::Operands(const Problem& problem) : Operands(problem, Unfilled{}) {
   const std::vector<Role> loaded = problem.load.empty() ? std::vector<Role>() : load();
   for (auto& [role, tensor] : tensors_) {
     if (std::ranges::count(loaded, role) > 0) continue;
@@ -166,9 +172,9 @@ Operands::Operands(const Problem& problem) : problem_(problem) {
     }
   }
   for (const Role role : lengths_of(problem)) (*this)[role] = length_tensor(problem, role);
-  if (is_8_bit(problem.prec)) share_scales(*this);
-  if (uses_cache(problem)) prepare_cache(*this);
+  if (has_8_bit_keys(problem)) share_scales(*this);
   if (problem.rotary_dim > 0) fill_rotary_tables(*this);
+  if (uses_cache(problem)) prepare_cache(*this);
 }
 
 std::vector<Role> Operands::load() {
@@ -187,7 +193,8 @@ const Tensor& Operands::attended(Role role) const {
   if (copies_.contains(role)) return copies_.at(role);
   const Tensor& own = (*this)[role];
   std::optional<Tensor> copy = after_cache(*this, role);
-  if (is_8_bit_float(own.shape().element)) copy = widened(copy ? *copy : own);
+  if (is_8_bit_float(own.shape().element))
+    copy = widened(copy ? *copy : own, wide_element(problem_.prec));
   return copy ? copies_.emplace(role, std::move(*copy)).first->second : own;
 }
 
@@ -196,8 +203,14 @@ reference::Attention Operands::attention() const {
     const Tensor& tensor = attended(role);
     const Strides strides =
         role == Role::kBias ? strides_of(problem_, role) : tensor.shape().strides();
-    return reference::Input{reinterpret_cast<const std::uint16_t*>(tensor.data()), strides.batch,
-                            strides.head, strides.row, strides.column};
+    const Shape& shape = tensor.shape();
+    const float* const factors = tensor.factors().empty() ? nullptr : tensor.factors().data();
+    return reference::Input{reinterpret_cast<const std::uint16_t*>(tensor.data()),
+                            strides.batch,
+                            strides.head,
+                            strides.row,
+                            strides.column,
+                            {factors, shape.heads * shape.rows, shape.rows}};
   };
   reference::Attention a = to_reference(problem_);
   a.q = input(Role::kQ);

@@ -28,6 +28,10 @@ class Operands {
   // Throws BadTensorFile where the file of -load does not fit the problem.
   explicit Operands(const Problem& problem);
 
+  // The same tensors with none filled.
+  struct Unfilled {};
+  Operands(const Problem& problem, Unfilled);
+
   const Problem& problem() const { return problem_; }
   Tensor& operator[](Role role) { return tensors_.at(role); }
   const Tensor& operator[](Role role) const { return tensors_.at(role); }

@@ -4,6 +4,7 @@
 
 #include "fmha/backend.h"
 #include "problem/bounds.hpp"
+#include "problem/prefix.hpp"
 #include "tensors/cache_map.hpp"
 
 namespace fmha {
@@ -11,7 +12,8 @@ namespace {
 
 Shape shape_of_keys(const Problem& p, std::int64_t columns, Layout layout, bool by_columns) {
   const Extents extents = extents_of(p);
-  Shape shape{extents.b, p.h_k, extents.s_k, columns, input_element(p.prec), layout, by_columns};
+  Shape shape{extents.b, p.h_k,     extents.s_k, columns, input_element(key_precision(p)),
+              layout,    by_columns};
   if (!has_pages_or_slots(p)) return shape;
   const CacheExtents cache = cache_extents(p);
   shape.batch = cache.entries;
@@ -19,15 +21,16 @@ Shape shape_of_keys(const Problem& p, std::int64_t columns, Layout layout, bool 
   return shape;
 }
 
-// Each page or slot holds one run of a sequence's keys.
+// Each page or slot holds one run of a sequence's keys. A shared page counts as its owner's.
 Padding padding_of_cache(const Problem& p, Role role) {
   const Shape stored = shape_of(p, role);
   const Problem in_order = with_keys_in_order(p);
   const CacheMap map(p);
+  const Prefix prefix(p);
   std::vector<Padding::Block> blocks;
   std::int64_t number = 0;
   for (const Sequence& one : every_sequence(in_order)) {
-    for (std::int64_t key = 0; key < one.keys; key += stored.rows) {
+    for (std::int64_t key = prefix.borrowed_keys(number); key < one.keys; key += stored.rows) {
       blocks.push_back({.batch = map.locate(number, key).entry,
                         .first_row = 0,
                         .rows = std::min(stored.rows, one.keys - key),
@@ -40,16 +43,80 @@ Padding padding_of_cache(const Problem& p, Role role) {
   return {stored, shape_of(in_order, role), blocks};
 }
 
+Shape shape_of_new_keys(const Problem& p, bool packed, std::int64_t columns, Element element) {
+  return {packed ? 1 : p.b, p.h_k, packed ? total_new_keys(p) : p.s_knew, columns, element};
+}
+
+// Each sequence has a batch entry, and the logical rows are those of Role::kKCache.
+Padding padding_of_new_keys(const Problem& p, const Shape& stored) {
+  if (p.seqlens_knew.empty() || packs_new_keys(p)) return Padding(stored);
+  std::vector<Padding::Block> blocks;
+  std::int64_t before = 0;
+  for (const std::int64_t count : p.seqlens_knew) {
+    blocks.push_back({std::ssize(blocks), 0, count, stored.columns, 0, before});
+    before += count;
+  }
+  return {stored, shape_of_new_keys(p, true, stored.columns, stored.element), blocks};
+}
+
+Shape shape_of_factors(const Problem& p, Role scaled) {
+  if (p.scaling == Scaling::kPage) return {cache_extents(p).entries, p.h_k, 1, 1, Element::kFp32};
+  const ScaleGrid grid = scale_grid(p, scaled);
+  return {grid.sequences, grid.heads, grid.blocks, 1, Element::kFp32};
+}
+
 }  // namespace
 
 const char* name_of(Role role) {
-  constexpr const char* kNames[] = {
-      "q",          "k",          "v",           "o",           "lse",          "do",
-      "dq",         "dk",         "dv",          "bias",        "dbias",        "alibi_slopes",
-      "drop_state", "scales",     "block_table", "cache_index", "k_new",        "v_new",
-      "rotary_cos", "rotary_sin", "k_cache",     "v_cache",     "cu_seqlens_q", "cu_seqlens_k",
-      "seqlens_q",  "seqlens_k"};
+  constexpr const char* kNames[] = {"q",
+                                    "k",
+                                    "v",
+                                    "o",
+                                    "lse",
+                                    "do",
+                                    "dq",
+                                    "dk",
+                                    "dv",
+                                    "bias",
+                                    "dbias",
+                                    "alibi_slopes",
+                                    "drop_state",
+                                    "scales",
+                                    "block_table",
+                                    "cache_index",
+                                    "k_new",
+                                    "v_new",
+                                    "rotary_cos",
+                                    "rotary_sin",
+                                    "k_cache",
+                                    "v_cache",
+                                    "cu_seqlens_q",
+                                    "cu_seqlens_k",
+                                    "seqlens_q",
+                                    "seqlens_k",
+                                    "cu_seqlens_new",
+                                    "seqlens_new",
+                                    "q_scales",
+                                    "k_scales",
+                                    "v_scales"};
   return kNames[static_cast<int>(role)];
+}
+
+std::optional<Role> factors_of(const Problem& p, Role role) {
+  if (p.scaling == Scaling::kTensor) return std::nullopt;
+  if (role == Role::kK) return Role::kKScales;
+  if (role == Role::kV) return Role::kVScales;
+  if (role == Role::kQ && is_8_bit(p.prec) && p.scaling != Scaling::kPage) return Role::kQScales;
+  return std::nullopt;
+}
+
+ScaleGrid scale_grid(const Problem& p, Role role) {
+  const LengthBounds bounds = length_bounds(p);
+  const bool of_queries = role == Role::kQ;
+  return {.sequences = p.b,
+          .heads = of_queries && p.scaling == Scaling::kBlock ? p.h : p.h_k,
+          .blocks = ((of_queries ? bounds.queries : bounds.keys) - 1) / rows_per_scale(p) + 1,
+          .block_rows = rows_per_scale(p)};
 }
 
 bool has_alibi(const Problem& p) {
@@ -71,7 +138,10 @@ std::vector<Role> inputs_of(const Problem& p) {
   if (is_elementwise(p.bias)) roles.push_back(Role::kBias);
   if (has_alibi(p)) roles.push_back(Role::kSlopes);
   if (p.drop_prefs && p.p_drop > 0) roles.push_back(Role::kDropState);
-  if (is_8_bit(p.prec)) roles.push_back(Role::kScales);
+  if (has_8_bit_keys(p)) roles.push_back(Role::kScales);
+  for (const Role scaled : {Role::kQ, Role::kK, Role::kV}) {
+    if (const std::optional<Role> role = factors_of(p, scaled)) roles.push_back(*role);
+  }
   if (p.page_block_size > 0) roles.push_back(Role::kBlockTable);
   if (p.cache_batch_idx) roles.push_back(Role::kCacheIndex);
   if (p.s_knew > 0) roles.insert(roles.end(), {Role::kKNew, Role::kVNew});
@@ -99,11 +169,14 @@ std::vector<Role> appended_of(const Problem& p) {
 
 std::vector<Role> lengths_of(const Problem& p) {
   if (!offers_device_lengths(p)) return {};
-  if (!p.group_mode) return {Role::kSeqlensQ, Role::kSeqlensK};
-  std::vector<Role> roles = {Role::kCuSeqlensQ};
-  if (!has_pages_or_slots(p)) roles.push_back(Role::kCuSeqlensK);
-  if (!p.s_qpad.empty()) roles.push_back(Role::kSeqlensQ);
-  if (!p.s_kpad.empty() || has_pages_or_slots(p)) roles.push_back(Role::kSeqlensK);
+  const bool packs_keys = p.group_mode && !has_pages_or_slots(p);
+  std::vector<Role> roles;
+  if (p.group_mode) roles.push_back(Role::kCuSeqlensQ);
+  if (packs_keys) roles.push_back(Role::kCuSeqlensK);
+  if (!p.group_mode || !p.s_qpad.empty()) roles.push_back(Role::kSeqlensQ);
+  if (!packs_keys || !p.s_kpad.empty()) roles.push_back(Role::kSeqlensK);
+  if (!p.seqlens_knew.empty())
+    roles.push_back(packs_new_keys(p) ? Role::kCuSeqlensNew : Role::kSeqlensNew);
   return roles;
 }
 
@@ -165,21 +238,33 @@ Shape shape_of(const Problem& p, Role role) {
       return {1, 1, cache_extents(p).slots, cache_extents(p).table_stride, Element::kInt32};
     case Role::kCuSeqlensQ:
     case Role::kCuSeqlensK:
+    case Role::kCuSeqlensNew:
       return {1, 1, 1, p.b + 1, Element::kInt32};
     case Role::kSeqlensQ:
     case Role::kSeqlensK:
+    case Role::kSeqlensNew:
     case Role::kCacheIndex:
       return {1, 1, 1, p.b, Element::kInt32};
     case Role::kKNew:
-      return {p.b, p.h_k, p.s_knew, p.d, input, p.iperm};
-    case Role::kVNew:
-      return {p.b, p.h_k, p.s_knew, p.d_v, input, p.iperm, p.v_by_columns};
+    case Role::kVNew: {
+      Shape shape =
+          shape_of_new_keys(p, packs_new_keys(p), role == Role::kKNew ? p.d : p.d_v, input);
+      shape.layout = p.iperm;
+      shape.by_columns = role == Role::kVNew && p.v_by_columns;
+      return shape;
+    }
+    case Role::kQScales:
+      return shape_of_factors(p, Role::kQ);
+    case Role::kKScales:
+    case Role::kVScales:
+      return shape_of_factors(p, Role::kK);
     case Role::kRotaryCos:
     case Role::kRotarySin:
       return {1, 1, rotary_rows(p), p.rotary_dim / 2, wide};
     case Role::kKCache:
     case Role::kVCache:
-      return {p.b, p.h_k, p.s_knew, role == Role::kKCache ? p.d : p.d_v, input};
+      return shape_of_new_keys(p, !p.seqlens_knew.empty(), role == Role::kKCache ? p.d : p.d_v,
+                               input_element(key_precision(p)));
     case Role::kLse:
       break;
   }
@@ -193,6 +278,10 @@ Strides strides_of(const Problem& p, Role role) {
     strides.row = static_cast<std::int64_t>(view.pitch / size_of(shape.element));
     strides.batch = std::max<std::int64_t>(shape.rows, 1) * strides.row;
   }
+  if (is_one_of(role, {Role::kQScales, Role::kKScales, Role::kVScales}) &&
+      p.scaling != Scaling::kBlock) {
+    strides.row = 0;
+  }
   if (!is_one_of(role, {Role::kBias, Role::kSlopes})) return strides;
   if (p.bias != Bias::kMatrixPerEntry && p.bias != Bias::kAlibiPerEntry) strides.batch = 0;
   if (p.bias == Bias::kMatrix) strides.head = 0;
@@ -203,6 +292,7 @@ Padding padding_of(const Problem& p, Role role) {
   if (has_pages_or_slots(p) && is_one_of(role, {Role::kK, Role::kV})) {
     return padding_of_cache(p, role);
   }
+  if (is_one_of(role, {Role::kKNew, Role::kVNew})) return padding_of_new_keys(p, shape_of(p, role));
   return padding_of(p, role, shape_of(p, role));
 }
 
@@ -237,7 +327,12 @@ Padding padding_of(const Problem& p, Role role, const Shape& stored) {
 double tensor_bytes(const Problem& problem) {
   double bytes = 0;
   for (const std::vector<Role>& roles : {roles_of(problem), appended_of(problem)}) {
-    for (const Role role : roles) bytes += static_cast<double>(shape_of(problem, role).bytes());
+    for (const Role role : roles) {
+      const Shape shape = shape_of(problem, role);
+      bytes += static_cast<double>(shape.bytes());
+      if (factors_of(problem, role))
+        bytes += static_cast<double>(shape.total_rows()) * sizeof(float);
+    }
   }
   return bytes;
 }

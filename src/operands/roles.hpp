@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "problem/problem.hpp"
@@ -31,13 +32,20 @@ enum class Role {
   kVNew,
   kRotaryCos,
   kRotarySin,
-  // The rows that a backend has appended to K and to V, as b, h_k, s_knew. It never sees these.
+  // The rows that a backend has appended to K and to V, as b, h_k, s_knew, or where the counts
+  // differ as 1, h_k and all of them. It never sees these.
   kKCache,
   kVCache,
   kCuSeqlensQ,
   kCuSeqlensK,
   kSeqlensQ,
-  kSeqlensK
+  kSeqlensK,
+  kCuSeqlensNew,
+  kSeqlensNew,
+  // What multiplies a tensor's entry in kScales, under a -qscale other than pt.
+  kQScales,
+  kKScales,
+  kVScales
 };
 
 inline bool is_one_of(Role role, std::initializer_list<Role> roles) {
@@ -51,6 +59,24 @@ std::vector<Role> outputs_of(const Problem& problem);
 std::vector<Role> roles_of(const Problem& problem);     // both
 std::vector<Role> appended_of(const Problem& problem);  // kKCache and kVCache, or none
 std::vector<Role> lengths_of(const Problem& problem);   // the inputs that hold lengths, or none
+
+// The role that holds the factors of Q's, K's or V's scale, where it has several.
+std::optional<Role> factors_of(const Problem& problem, Role role);
+
+// Several scales of a tensor, by sequence, head and block of rows.
+struct ScaleGrid {
+  std::int64_t sequences = 1, heads = 1, blocks = 1;
+  std::int64_t block_rows = kMaxSize;
+
+  // `head` is one of the tensor's `tensor_heads`, of which a group may share a scale.
+  std::int64_t index(std::int64_t sequence, std::int64_t head, std::int64_t tensor_heads,
+                     std::int64_t row) const {
+    return (sequence * heads + head / (tensor_heads / heads)) * blocks + row / block_rows;
+  }
+};
+
+// For Q, K or V with factors. Those of pages are here as if the keys lay in order.
+ScaleGrid scale_grid(const Problem& problem, Role role);
 
 bool has_alibi(const Problem& problem);
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "problem/cache.hpp"
+#include "operands/sequence_rows.hpp"
 #include "reference/rotary.hpp"
 #include "tensors/fill.hpp"
 
@@ -13,22 +13,15 @@ namespace {
 
 constexpr std::int64_t kPadding = -1;
 
-// For the rows of one head of each batch entry.
+// For each row.
 std::vector<std::int64_t> positions_of(const Problem& p, Role role) {
-  const Shape shape = shape_of(p, role);
-  const bool masked = p.mask.has_limit();
-  std::vector<std::int64_t> positions(shape.batch * shape.rows, kPadding);
-  auto next_key = positions.begin();
-  for (const Sequence& one : every_sequence(p)) {
-    const reference::Growth growth{one.keys, p.s_knew};
-    if (role == Role::kKNew) {
-      for (std::int64_t j = 0; j < p.s_knew; ++j) *next_key++ = growth.key_position(j);
-      continue;
-    }
-    for (std::int64_t i = 0; i < one.queries; ++i) {
-      positions[one.batch * shape.rows + one.first_query + i] = growth.query_position(i, masked);
-    }
-  }
+  const std::vector<Sequence> sequences = every_sequence(p);
+  std::vector<std::int64_t> positions(shape_of(p, role).total_rows(), kPadding);
+  SequenceRows(p, role).for_each([&](const SequenceRows::Row& row) {
+    const reference::Growth growth{sequences[row.sequence].keys, new_keys_of(p, row.sequence)};
+    positions[row.stored] = role == Role::kQ ? growth.query_position(row.index, p.mask.has_limit())
+                                             : growth.key_position(row.index);
+  });
   return positions;
 }
 
@@ -58,12 +51,9 @@ void for_each_turned_row(const Operands& operands, Role role,
   const auto pairs =
       p.rotary_interleaved ? reference::Pairs::kNeighbours : reference::Pairs::kHalves;
   for_each_row(shape, [&](std::int64_t row, std::span<float> values) {
-    const std::int64_t position =
-        positions[row / shape.rows / shape.heads * shape.rows + row % shape.rows];
+    const std::int64_t position = positions[row];
     if (position == kPadding) return;
-    std::vector<std::byte> stored(shape.row_bytes());
-    operands[role].copy_row(row, shape.columns, stored.data());
-    decode(shape.element, stored.data(), values);
+    operands[role].read_stored(row, values);
     std::vector<double> turned(values.begin(), values.end());
 
     const std::span<float> cos = values.first(p.rotary_dim / 2);
@@ -83,6 +73,7 @@ Tensor rotated(const Operands& operands, Role role) {
   });
   padding_of(operands.problem(), role).poison(result);
   result.set_scale(operands[role].scale());
+  result.set_factors(operands[role].factors());
   return result;
 }
 

@@ -8,6 +8,8 @@ add_library(fmha_problem STATIC
   lengths.cpp
   magnitudes.cpp
   mask_text.cpp
+  precision.cpp
+  prefix.cpp
   sequences.cpp
   text.cpp
   validity.cpp

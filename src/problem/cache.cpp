@@ -3,9 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "problem/bounds.hpp"
+#include "problem/length_list.hpp"
 #include "problem/lengths.hpp"
+#include "problem/prefix.hpp"
+#include "problem/text.hpp"
 
 namespace fmha {
 namespace {
@@ -16,18 +20,23 @@ std::int64_t pages_for(const Problem& p, std::int64_t keys) {
   return (keys + p.page_block_size - 1) / p.page_block_size;
 }
 
-// The flags of these that the problem uses, with their values.
+// Those that the problem uses of the flags that only forward has, with their values.
 std::string forward_flags(const Problem& p) {
-  const std::pair<const char*, std::int64_t> flags[] = {
-      {"num_splits", p.num_splits > 1 ? p.num_splits : 0},
-      {"page_block_size", p.page_block_size},
-      {"cache_batch_idx", p.cache_batch_idx ? 1 : 0},
-      {"s_knew", p.s_knew},
-      {"rotary_dim", p.rotary_dim}};
   std::string text;
-  for (const auto& [name, value] : flags) {
-    if (value != 0) text += fmt::format("{}-{}={}", text.empty() ? "" : " ", name, value);
-  }
+  const auto add = [&](bool used, const char* name, const auto& value) {
+    if (used) text += fmt::format("{}-{}={}", text.empty() ? "" : " ", name, value);
+  };
+  add(p.prec == Precision::kFp8Fp32, "prec", "fp8fp32");
+  if (p.kv_prec) add(true, "kv_prec", to_text(*p.kv_prec));
+  add(p.batch_invariant, "batch_invariant", 1);
+  add(p.num_splits > 1, "num_splits", p.num_splits);
+  add(p.page_block_size != 0, "page_block_size", p.page_block_size);
+  add(p.shared_prefix != 0, "shared_prefix", p.shared_prefix);
+  add(p.cache_batch_idx, "cache_batch_idx", 1);
+  add(p.s_knew != 0, "s_knew",
+      p.seqlens_knew.empty() ? std::to_string(p.s_knew) : excerpt(spell_lengths(p.seqlens_knew)));
+  add(p.rotary_dim != 0, "rotary_dim", p.rotary_dim);
+  add(p.scaling != Scaling::kTensor, "qscale", to_text(p.scaling));
   return text;
 }
 
@@ -40,7 +49,23 @@ const char* flag_of_key_lengths(const Problem& p) {
   return keys_follow_queries(p) ? "s" : "s_k";
 }
 
+Fault uneven_append_fault(const Problem& p) {
+  for (std::int64_t n = 0; const Sequence& one : every_sequence(p)) {
+    if (const std::int64_t count = new_keys_of(p, n); count > one.keys) {
+      return fmt::format(
+          "-s_knew gives sequence {} {} new keys, and -{} only {} with those; use at most that, or "
+          "a longer sequence",
+          n, count, p.seqlens_k.empty() ? "s_k" : flag_of_key_lengths(p), one.keys);
+    }
+    ++n;
+  }
+  if (total_new_keys(p) <= kMaxSize) return std::nullopt;
+  return fmt::format("-s_knew appends {} keys together; use at most {}", total_new_keys(p),
+                     kMaxSize);
+}
+
 Fault append_fault(const Problem& p) {
+  if (!p.seqlens_knew.empty()) return uneven_append_fault(p);
   if (p.s_knew > p.s_k) {
     return fmt::format(
         "-s_knew={} is more than -s_k={}, which includes the appended keys; use at most {}, or a "
@@ -93,6 +118,18 @@ Fault extent_fault(const Problem& p) {
 
 }  // namespace
 
+bool has_backward(const Problem& problem) { return forward_flags(problem).empty(); }
+
+std::int64_t total_new_keys(const Problem& problem) {
+  const std::vector<std::int64_t>& counts = problem.seqlens_knew;
+  return counts.empty() ? problem.b * problem.s_knew : std::reduce(counts.begin(), counts.end());
+}
+
+bool packs_new_keys(const Problem& problem) {
+  return !problem.seqlens_knew.empty() && problem.group_mode &&
+         flag_forcing_device_lengths(problem).has_value();
+}
+
 std::vector<Sequence> every_sequence(const Problem& problem) {
   std::vector<Sequence> sequences = sequences_of(problem);
   for (std::int64_t n = std::ssize(sequences); n < problem.b; ++n) {
@@ -112,24 +149,30 @@ CacheExtents cache_extents(const Problem& problem) {
 
   std::int64_t pages = p.seqlens_k.empty() ? p.b * pages_for(p, p.s_k) : 0;
   for (const std::int64_t keys : p.seqlens_k) pages += pages_for(p, keys);
+  const Prefix prefix(p);
+  for (std::int64_t n = 0; p.shared_prefix > 0 && n < p.b; ++n) {
+    pages -= pages_for(p, prefix.borrowed_keys(n));
+  }
   return {slots, rows, with_spares(pages), p.page_block_size, pages_for(p, rows) + 1};
 }
 
 Problem with_keys_in_order(Problem problem) {
-  problem.page_block_size = 0;
+  problem.page_block_size = problem.shared_prefix = 0;
   problem.cache_batch_idx = false;
   problem.s_kpad.clear();
   return problem;
 }
 
-std::int64_t rotary_span(const Problem& problem, std::int64_t queries) {
+std::int64_t rotary_span(const Problem& problem, std::int64_t queries, std::int64_t new_keys) {
   const bool masked = problem.mask.has_limit();
-  return std::max(problem.s_knew, masked ? queries : std::min<std::int64_t>(queries, 1));
+  return std::max(new_keys, masked ? queries : std::min<std::int64_t>(queries, 1));
 }
 
 std::int64_t rotary_rows(const Problem& problem) {
   const LengthBounds bounds = length_bounds(problem);
-  return bounds.keys - problem.s_knew + rotary_span(problem, bounds.queries);
+  const std::int64_t fewest =
+      problem.seqlens_knew.empty() ? problem.s_knew : std::ranges::min(problem.seqlens_knew);
+  return bounds.keys - fewest + rotary_span(problem, bounds.queries, fewest);
 }
 
 std::optional<std::string> why_cache_clashes(const Problem& problem) {
@@ -138,7 +181,19 @@ std::optional<std::string> why_cache_clashes(const Problem& problem) {
     return fmt::format("bwd clashes with {}, which only forward has; use fwd, or leave that out",
                        forward_flags(p));
   }
-  if (!uses_cache(p)) return std::nullopt;
+  if (p.shared_prefix > 0 && p.page_block_size == 0) {
+    return fmt::format(
+        "-shared_prefix={} lies in pages that the sequences share, and there are no pages; add "
+        "-page_block_size, such as 16",
+        p.shared_prefix);
+  }
+  if (p.batch_invariant && p.p_drop > 0) {
+    return fmt::format(
+        "-batch_invariant=1 clashes with -p_drop={}, whose mask follows a sequence's place in the "
+        "batch; leave one of them out",
+        p.p_drop);
+  }
+  if (!uses_cache(p) && !p.batch_invariant && p.scaling == Scaling::kTensor) return std::nullopt;
   if (p.b > kMaxSequences) {
     return fmt::format("-b={} is too many sequences with {}; use at most {}", p.b, forward_flags(p),
                        kMaxSequences);

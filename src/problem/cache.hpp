@@ -15,7 +15,19 @@ inline bool has_pages_or_slots(const Problem& p) {
   return p.page_block_size > 0 || p.cache_batch_idx;
 }
 
-inline bool has_backward(const Problem& p) { return !uses_cache(p) && p.num_splits <= 1; }
+// Whether it has none of the flags that only forward takes.
+bool has_backward(const Problem& problem);
+
+// How many keys a sequence appends, and all of them together.
+inline std::int64_t new_keys_of(const Problem& p, std::int64_t sequence) {
+  return sequence < std::ssize(p.seqlens_knew) ? p.seqlens_knew[sequence] : p.s_knew;
+}
+
+std::int64_t total_new_keys(const Problem& problem);
+
+// Whether the new keys of all sequences follow each other in one batch entry. Only lengths in
+// device memory can say so, and other backends need each sequence's in an entry of its own.
+bool packs_new_keys(const Problem& problem);
 
 // As sequences_of(), but also where each batch entry is one.
 std::vector<Sequence> every_sequence(const Problem& problem);
@@ -34,12 +46,12 @@ CacheExtents cache_extents(const Problem& problem);
 Problem with_keys_in_order(Problem problem);
 
 // How many positions from that of a sequence's first new key on RoPE uses.
-std::int64_t rotary_span(const Problem& problem, std::int64_t queries);
+std::int64_t rotary_span(const Problem& problem, std::int64_t queries, std::int64_t new_keys);
 
 // The positions that RoPE's tables have: enough for any lengths within the bounds.
 std::int64_t rotary_rows(const Problem& problem);
 
-// Why the splits or the cache do not fit the rest of a problem whose lengths are valid.
+// Why the flags that only forward has do not fit the rest of a problem whose lengths are valid.
 std::optional<std::string> why_cache_clashes(const Problem& problem);
 
 }  // namespace fmha

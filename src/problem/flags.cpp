@@ -69,14 +69,19 @@ constexpr ProblemFlag style_flag(Text name, Text meaning) {
   return flag;
 }
 
-// A list is one batch and implies group mode; the size is then the longest. Any other text is a
-// size from `least` on.
-std::int64_t read_size_or_list(Problem& p, Lengths& list, Text text, std::int64_t least) {
+// A size from `least` on, or a list and then its largest.
+std::int64_t read_counts(Lengths& list, Text text, std::int64_t least) {
   list.clear();
   if (!is_length_list(text)) return parse_integer(text, least, kMaxSize);
   list = parse_lengths(text);
-  p.group_mode = true;
   return std::ranges::max(list);
+}
+
+// The same, where a list is one batch and implies group mode.
+std::int64_t read_size_or_list(Problem& p, Lengths& list, Text text, std::int64_t least) {
+  const std::int64_t size = read_counts(list, text, least);
+  p.group_mode |= !list.empty();
+  return size;
 }
 
 std::string spell_size_or_list(const Lengths& list, std::int64_t size) {
@@ -159,7 +164,7 @@ std::int64_t parse_alignment(Text text) {
 }
 
 void set_precision(Problem& p, Text text) {
-  constexpr Text kOfCkTile[] = {"fp32", "fp8fp32", "mxfp8", "mxfp8bf16", "mxfp4"};
+  constexpr Text kOfCkTile[] = {"fp32", "mxfp8", "mxfp8bf16", "mxfp4"};
   const std::string name = lower_case(text);
   if (std::ranges::count(kOfCkTile, name) == 0) {
     p.prec = parse_precision(text);
@@ -168,22 +173,39 @@ void set_precision(Problem& p, Text text) {
   p.lacks.push_back(
       {"prec", name,
        fmt::format(
-           "-prec={} is a precision that no backend has; use fp16, bf16, fp8, bf8 or fp8bf16",
+           "-prec={} is a precision that no backend has; use fp16, bf16, fp8, bf8, fp8bf16 or "
+           "fp8fp32",
            name)});
 }
 
+// The type that Q has anyway is auto, and so stays out of the id.
+void set_key_precision(Problem& p, Text text) {
+  constexpr Text kChoices[] = {"fp16", "bf16", "fp8|e4m3|fp8_e4m3", "bf8", "auto"};
+  const std::size_t choice = parse_choice(text, kChoices);
+  const auto asked = static_cast<Precision>(choice);
+  const bool is_e4m3 = is_8_bit(p.prec) && p.prec != Precision::kBf8;
+  const bool as_q = kChoices[choice] == "auto" || asked == (is_e4m3 ? Precision::kFp8 : p.prec);
+  p.kv_prec = as_q ? std::nullopt : std::optional(asked);
+}
+
 void set_squant(Problem& p, Text text) {
-  constexpr Text kFiner[] = {"bs", "kvbs", "mx", "ph"};  // ck_tile numbers them from 2
-  for (std::size_t n = 0; n < std::size(kFiner); ++n) {
-    if (lower_case(text) != kFiner[n] && text != std::to_string(n + 2)) continue;
-    return p.lacks.push_back(
-        {"squant", std::string(kFiner[n]),
-         fmt::format("-qscale={} asks for several scales in a tensor, which no backend has; use pt "
-                     "for one, or n",
-                     kFiner[n])});
+  if (lower_case(text) == "mx" || text == "4") {
+    return p.lacks.push_back({"squant", "mx",
+                              "-qscale=mx asks for microscaling, which no backend has; use pt, ph, "
+                              "bs, kvbs or n"});
   }
-  constexpr Text kChoices[] = {"0|n|false|no|off", "1|pt|true|yes|on", "auto"};
-  p.squant = parse_choice(text, kChoices) > 0 || !is_8_bit(p.prec);
+  // The numbers are ck_tile's. From the second on they are in the order of Scaling.
+  constexpr Text kChoices[] = {
+      "0|n|false|no|off", "1|pt|true|yes|on", "ph|5", "bs|2", "kvbs|3", "auto"};
+  const std::size_t choice = parse_choice(text, kChoices);
+  p.squant = choice > 0 || !has_8_bit_keys(p);
+  const bool finer = choice > 1 && kChoices[choice] != "auto";
+  p.scaling = finer ? static_cast<Scaling>(choice - 1) : Scaling::kTensor;
+}
+
+FlagValue get_squant(const Problem& p) {
+  if (p.scaling != Scaling::kTensor) return to_text(p.scaling);
+  return std::int64_t{is_scaled(p)};
 }
 
 struct RangeLimits {
@@ -209,7 +231,9 @@ constexpr ProblemFlag range_flag(Text name, Text meaning) {
           [](Problem& p, Text text) {
             const double range =
                 parse_range(text, Field == &Problem::range_p ? kWeightRanges : kTensorRanges);
-            const bool has_tensor = Field != &Problem::range_o || has_8_bit_output(p.prec);
+            const bool of_keys = Field == &Problem::range_k || Field == &Problem::range_v;
+            const bool has_tensor =
+                Field == &Problem::range_o ? has_8_bit_output(p.prec) : of_keys || is_8_bit(p.prec);
             p.*Field = is_scaled(p) && has_tensor ? range : 0;
           },
           [](const Problem& p) { return p.*Field > 0 ? FlagValue(p.*Field) : FlagValue("auto"); }};
@@ -293,9 +317,13 @@ constexpr ProblemFlag kFlags[] = {
         {"max_s_k", "0", "the same for its keys", FlagKind::kSize}),
     number_flag<&Problem::max_total_k, parse_count<0, kMaxSequences * kMaxSize>>(
         {"max_total_k", "0", "and for the keys of all sequences together", FlagKind::kSize}),
-    {{"prec", "fp16", "fp16; bf16; fp8 (e4m3); bf8 (e5m2); fp8bf16: fp8 with O in bf16"},
+    {{"prec", "fp16",
+      "fp16; bf16; fp8 (e4m3); bf8 (e5m2); fp8bf16, fp8fp32: fp8 with O in bf16 or fp32"},
      set_precision,
      [](const Problem& p) -> FlagValue { return lacked_or(p, "prec", to_text(p.prec)); }},
+    {{"kv_prec", "auto", "fp8: K and V are e4m3 under a 16-bit Q and O; auto: as -prec"},
+     set_key_precision,
+     [](const Problem& p) -> FlagValue { return p.kv_prec ? to_text(*p.kv_prec) : "auto"; }},
     text_flag<&Problem::mask, parse_mask>(
         {"mask", "0",
          "0 or n none; 1 or t causal from the top left; 2 or b causal from the bottom right; "
@@ -333,6 +361,9 @@ constexpr ProblemFlag kFlags[] = {
     boolean_flag<&Problem::drop_prefs>("drop_prefs", "0", "keep those two in device memory"),
     boolean_flag<&Problem::deterministic>("deterministic", "0",
                                           "backward gives the same bits on every run"),
+    boolean_flag<&Problem::batch_invariant>(
+        "batch_invariant", "0",
+        "forward gives a sequence the same bits whatever else is in the batch"),
     boolean_flag<&Problem::lse>("lse", "0", "the timed forward also writes the log-sum-exp"),
     number_flag<&Problem::num_splits, parse_count<0, kMaxSplits>>(
         {"num_splits", "0", "forward cuts each sequence's keys into this many parts; 0: it chooses",
@@ -340,21 +371,31 @@ constexpr ProblemFlag kFlags[] = {
     number_flag<&Problem::page_block_size, parse_count<0>>(
         {"page_block_size", "0", "K and V lie in shuffled pages of this many keys; 0: no pages",
          FlagKind::kSize}),
+    number_flag<&Problem::shared_prefix, parse_count<0>>(
+        {"shared_prefix", "0",
+         "all sequences start with the same this many keys, and share the pages that those fill",
+         FlagKind::kSize}),
     boolean_flag<&Problem::cache_batch_idx>("cache_batch_idx", "0",
                                             "a shuffled index gives each sequence's cache slot"),
-    number_flag<&Problem::s_knew, parse_count<-1>>(
-        {"s_knew", "0", "forward first appends this many of the -s_k keys; -1: drawn from 1 to -s",
-         FlagKind::kSize}),
+    {.info = {"s_knew", "0",
+              "forward first appends this many of the -s_k keys; 40:1:3 has a count for each "
+              "sequence; -1: drawn from 1 to -s",
+              FlagKind::kCounts},
+     .set = [](Problem& p, Text text) { p.s_knew = read_counts(p.given.s_knew, text, -1); },
+     .get = [](const Problem& p) -> FlagValue { return p.s_knew; },
+     .spell = [](const Problem& p) { return spell_size_or_list(p.given.s_knew, p.s_knew); }},
     number_flag<&Problem::rotary_dim, parse_rotary_dim>(
         {"rotary_dim", "0", "RoPE turns this many columns of Q and of the appended keys",
          FlagKind::kSize}),
     boolean_flag<&Problem::rotary_interleaved>("rotary_interleaved", "1",
                                                "it pairs neighbours (1) or the two halves (0)"),
-    {.info = {"squant", "auto", "8-bit tensors have a scale each (1 or auto), or none (0)",
+    {.info = {"squant", "auto",
+              "8-bit tensors have a scale each (1, pt or auto), none (0), or one for each: ph "
+              "sequence and KV head; bs head and 128 rows; kvbs KV head and page",
               FlagKind::kBoolean, "qscale"},
      .set = set_squant,
-     .get = [](const Problem& p) -> FlagValue { return std::int64_t{is_scaled(p)}; },
-     .at_default = [](const Problem& p) { return p.squant; }},
+     .get = get_squant,
+     .at_default = [](const Problem& p) { return p.squant && p.scaling == Scaling::kTensor; }},
     range_flag<&Problem::range_q>("range_q",
                                   "the magnitude at which an 8-bit Q saturates; auto: its largest"),
     range_flag<&Problem::range_k>("range_k", "the same for K"),

@@ -18,6 +18,7 @@ enum class FlagKind {
   kSize,     // A..B doubles
   kLengths,  // a size, or a list of the lengths of one batch
   kBatch,    // always the lengths of one batch
+  kCounts,   // a size, or one for each sequence; a comma always sweeps
   kMask,     // a comma may belong to a window
   kPath,     // taken whole, with its commas and spaces
 };
@@ -33,7 +34,8 @@ struct FlagInfo {
 };
 
 constexpr bool takes_lengths(const FlagInfo& flag) {
-  return flag.kind == FlagKind::kLengths || flag.kind == FlagKind::kBatch;
+  return flag.kind == FlagKind::kLengths || flag.kind == FlagKind::kBatch ||
+         flag.kind == FlagKind::kCounts;
 }
 
 using FlagValue =

@@ -26,7 +26,8 @@ std::vector<Count> listed_counts(const GivenLengths& given) {
                                {"s_qpad", pads(given.s_qpad)},
                                {"s_kpad", pads(given.s_kpad)},
                                {"q_eff_lens", std::ssize(given.q_eff_lens)},
-                               {"kv_eff_lens", std::ssize(given.kv_eff_lens)}};
+                               {"kv_eff_lens", std::ssize(given.kv_eff_lens)},
+                               {"s_knew", std::ssize(given.s_knew)}};
   std::erase_if(counts, [](const Count& count) { return count.lengths == 0; });
   return counts;
 }
@@ -169,6 +170,8 @@ void resolve_lengths(Problem& problem, bool b_is_given) {
 
   p.s_qpad = repeat_last(p.given.s_qpad, p.b);
   p.s_kpad = repeat_last(p.given.s_kpad, p.b);
+  p.seqlens_knew = repeat_last(p.given.s_knew, p.b);
+  if (std::ranges::count(p.seqlens_knew, p.s_knew) == p.b) p.seqlens_knew.clear();
   if (p.group_mode) return resolve_groups(p);
   p.seqlens_q = repeat_last(p.given.q_eff_lens, p.b);
   p.seqlens_k = repeat_last(p.given.kv_eff_lens, p.b);

@@ -22,16 +22,16 @@ std::string init_text(const Problem& p) {
 std::optional<std::string> why_not_in_8_bits(const Problem& p) {
   if (p.init == Init::kEdges) {
     return fmt::format(
-        "-init=edges needs finer steps than -prec={} has; use -prec=bf16, or another -init",
-        to_text(p.prec));
+        "-init=edges needs finer steps than -{0}={1} has; use -{0}={2}, or another -init",
+        p.kv_prec ? "kv_prec" : "prec", to_text(key_precision(p)), p.kv_prec ? "auto" : "bf16");
   }
   const double keys = key_magnitude(p);
   const struct {
     const char *tensor, *flag;
     double needed, range;
-  } sides[] = {
-      {"Q", "range_q", far_score(p) / std::abs(softmax_scale(p)) / keys, fixed_range(p, p.range_q)},
-      {"K", "range_k", keys, fixed_range(p, p.range_k)}};
+  } sides[] = {{"Q", "range_q", far_score(p) / std::abs(softmax_scale(p)) / keys,
+                is_8_bit(p.prec) ? fixed_range(p, p.range_q) : 0},
+               {"K", "range_k", keys, fixed_range(p, p.range_k)}};
   for (const auto& [tensor, flag, needed, range] : sides) {
     if (range == 0 || needed <= range) continue;
     return fmt::format(
@@ -64,7 +64,7 @@ std::optional<std::string> why_unrepresentable(const Problem& problem) {
   const bool fp16 = p.prec == Precision::kFp16;
   const double magnitude = key_magnitude(p);
   if (magnitude >= (fp16 ? 0x1p-6 : 0x1p-20) && magnitude <= (fp16 ? 0x1p12 : 0x1p20)) {
-    return is_8_bit(p.prec) ? why_not_in_8_bits(p) : std::nullopt;
+    return has_8_bit_keys(p) ? why_not_in_8_bits(p) : std::nullopt;
   }
   const bool large = magnitude > 1;
   return fmt::format(

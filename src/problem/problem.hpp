@@ -18,8 +18,9 @@ inline constexpr std::int64_t kMaxSequences = 1 << 20;
 inline constexpr std::int64_t kUsualAlignment = 256, kLeastAlignment = 16;
 
 enum class Direction { kForward, kBackward };
-enum class Precision { kFp16, kBf16, kFp8, kBf8, kFp8Bf16 };
-enum class Layout { kBshd = 0, kBhsd = 1 };  // the values of -iperm and -operm
+enum class Precision { kFp16, kBf16, kFp8, kBf8, kFp8Bf16, kFp8Fp32 };
+enum class Scaling { kTensor, kHead, kBlock, kPage };  // which 8-bit values share a scale
+enum class Layout { kBshd = 0, kBhsd = 1 };            // the values of -iperm and -operm
 enum class Alignment { kTopLeft, kBottomRight };
 enum class LengthsIn { kAuto, kHost, kDevice };  // the memory in which a backend gets the lengths
 enum class Packing { kNone, kQkv, kKv };         // the tensors that are views of one
@@ -60,13 +61,14 @@ struct Mask {
   bool operator==(const Mask&) const = default;
 };
 
-// The lengths as the flags list them, for ids and commands. `s` and `s_k` are empty where the flag
-// is one number; a pad that is one number is a list of one.
+// The lengths as the flags list them, for ids and commands. `s`, `s_k` and `s_knew` are empty where
+// the flag is one number; a pad that is one number is a list of one.
 struct GivenLengths {
   std::vector<std::int64_t> s = {}, s_k = {};
   std::vector<std::int64_t> s_qpad = {}, s_kpad = {};
   std::vector<std::int64_t> q_eff_lens = {}, kv_eff_lens = {};
   bool varlen = false;
+  std::vector<std::int64_t> s_knew = {};
 
   bool operator==(const GivenLengths&) const = default;
 };
@@ -133,6 +135,12 @@ struct Problem {  // NOLINT(clang-analyzer-optin.performance.Padding): in the or
   LengthsIn lengths = LengthsIn::kAuto;
   std::int64_t max_s = 0, max_s_k = 0, max_total_k = 0;  // 0 is tight; see length_bounds()
   std::int64_t align = kUsualAlignment;
+  std::optional<Precision> kv_prec = {};  // empty where K and V have the type of Q
+  Scaling scaling = Scaling::kTensor;
+  // The keys that each sequence appends. Empty unless they differ, and s_knew is then the most.
+  std::vector<std::int64_t> seqlens_knew = {};
+  std::int64_t shared_prefix = 0;
+  bool batch_invariant = false;
 
   bool operator==(const Problem&) const = default;
 };
@@ -203,8 +211,8 @@ KeyCount count_keys(const Problem& problem);
 // 2 (d + d_v) per unmasked score forward, 2 (3 d + 2 d_v) backward.
 double flop_count(const Problem& problem);
 
-// Each input read once and each output written once, leaving out padding, keys that no row sees
-// and the bias of masked scores.
+// Each input read once and each output written once, leaving out padding, keys that no row sees,
+// the bias of masked scores and 8-bit scales. A page that sequences share is one input.
 double byte_count(const Problem& problem);
 
 }  // namespace fmha

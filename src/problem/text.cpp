@@ -14,7 +14,8 @@ namespace {
 
 // In the order of the enumerators.
 constexpr std::string_view kDirections[] = {"fwd", "bwd"};
-constexpr std::string_view kPrecisions[] = {"fp16", "bf16", "fp8", "bf8", "fp8bf16"};
+constexpr std::string_view kPrecisions[] = {"fp16", "bf16", "fp8", "bf8", "fp8bf16", "fp8fp32"};
+constexpr std::string_view kScalings[] = {"pt", "ph", "bs", "kvbs"};
 constexpr std::string_view kInits[] = {"nf",         "uf|1",  "ui|0",       "ni",  "tf|2",
                                        "ufq|uf:q|3", "sharp", "outliers",   "low", "high",
                                        "ramp",       "edges", "masked-bias"};
@@ -165,6 +166,8 @@ std::string to_text(std::optional<Layout> axes) {
 std::string to_text(Direction direction) {
   return first_spelling(kDirections[static_cast<int>(direction)]);
 }
+
+std::string to_text(Scaling scaling) { return std::string(kScalings[static_cast<int>(scaling)]); }
 
 std::string to_text(Precision precision) {
   return first_spelling(kPrecisions[static_cast<int>(precision)]);

@@ -58,6 +58,7 @@ std::string join_masks(std::span<const std::string> items);
 // Each gives the one spelling that results use.
 std::string to_text(Direction direction);
 std::string to_text(Precision precision);
+std::string to_text(Scaling scaling);
 std::string to_text(Init init);
 std::string to_text(Style style);
 std::string to_text(Bias bias);

@@ -7,6 +7,7 @@
 #include "problem/cache.hpp"
 #include "problem/lengths.hpp"
 #include "problem/magnitudes.hpp"
+#include "problem/precision.hpp"
 #include "problem/problem.hpp"
 #include "problem/text.hpp"
 
@@ -46,6 +47,7 @@ Fault size_fault(const Problem& p) {
                {"d_v", p.d_v, 1},
                {"num_splits", p.num_splits, 0},
                {"page_block_size", p.page_block_size, 0},
+               {"shared_prefix", p.shared_prefix, 0},
                {"s_knew", p.s_knew, 0},
                {"rotary_dim", p.rotary_dim, 0}};
   for (const auto& [flag, value, least] : sizes) {
@@ -126,7 +128,7 @@ Fault packing_fault(const Problem& p) {
         to_text(p.qkv_packed));
   }
   if (p.qkv_packed == Packing::kKv) return std::nullopt;
-  if (has_pages_or_slots(p) || p.s_knew > 0) {
+  if (has_pages_or_slots(p) || p.s_knew > 0 || has_fp8_kv(p)) {
     return "-qkv_packed=qkv puts Q beside K and V, but those are a KV cache here; use "
            "-qkv_packed=kv";
   }
@@ -175,8 +177,10 @@ std::optional<std::string> why_invalid(const Problem& problem) {
   if (!fault) fault = why_lists_clash(p);
   if (!fault) fault = side_fault(p, {"s", "q_eff_lens", "s_qpad", p.s, p.seqlens_q, p.s_qpad});
   if (!fault) fault = side_fault(p, {"s_k", "kv_eff_lens", "s_kpad", p.s_k, p.seqlens_k, p.s_kpad});
+  if (!fault && !p.seqlens_knew.empty()) fault = list_fault("s_knew", p.seqlens_knew, p.b);
   if (!fault) fault = why_bounds_clash(p);
   if (!fault) fault = why_cache_clashes(p);
+  if (!fault) fault = why_precisions_clash(p);
   if (!fault) fault = packing_fault(p);
   if (!fault) fault = why_unrepresentable(p);
   return fault ? fault : overflow_fault(p);

@@ -3,6 +3,7 @@
 
 #include "problem/cache.hpp"
 #include "problem/precision.hpp"
+#include "problem/prefix.hpp"
 
 namespace fmha {
 namespace {
@@ -18,15 +19,22 @@ struct Diagonals {
 // The lengths that count of `copies` equal sequences.
 struct Shape {
   Wide queries, keys;
+  std::int64_t new_keys, shared_keys;
   double copies;
 };
 
 std::vector<Shape> shapes_of(const Problem& p) {
+  const Prefix prefix(p);
   std::vector<Shape> shapes;
-  for (const Sequence& sequence : sequences_of(p)) {
-    shapes.push_back({sequence.queries, sequence.keys, 1});
+  const auto add = [&](std::int64_t queries, std::int64_t keys, std::int64_t copies) {
+    const std::int64_t n = std::ssize(shapes);
+    shapes.push_back(
+        {queries, keys, new_keys_of(p, n), prefix.shared_keys(n), static_cast<double>(copies)});
+  };
+  for (const Sequence& one : p.seqlens_knew.empty() ? sequences_of(p) : every_sequence(p)) {
+    add(one.queries, one.keys, 1);
   }
-  if (shapes.empty()) shapes.push_back({p.s, p.s_k, static_cast<double>(p.b)});
+  if (shapes.empty()) add(p.s, p.s_k, p.b);
   return shapes;
 }
 
@@ -64,12 +72,12 @@ struct Range {
 Range visible_old_keys(const Problem& p, const Shape& shape) {
   if (shape.queries == 0) return {0, 0};
   const auto [first, last] = visible_diagonals(p.mask, shape);
-  return {std::max<Wide>(first, 0), std::min(shape.queries + last, shape.keys - p.s_knew)};
+  return {std::max<Wide>(first, 0), std::min(shape.queries + last, shape.keys - shape.new_keys)};
 }
 
 // Of one head, over all sequences.
 struct Totals {
-  double queries = 0, visible_keys = 0, scores = 0, visible_scores = 0;
+  double queries = 0, scores = 0, visible_scores = 0;
   double most_visible_scores = 0;  // in one sequence
 };
 
@@ -78,7 +86,6 @@ Totals totals_of(const Problem& p) {
   for (const Shape& shape : shapes_of(p)) {
     const double visible = visible_scores(p.mask, shape);
     totals.queries += shape.copies * static_cast<double>(shape.queries);
-    totals.visible_keys += shape.copies * static_cast<double>(visible_old_keys(p, shape).size());
     totals.scores += shape.copies * static_cast<double>(shape.queries * shape.keys);
     totals.visible_scores += shape.copies * visible;
     totals.most_visible_scores = std::max(totals.most_visible_scores, visible);
@@ -121,14 +128,27 @@ Range pages_of(Range keys, Wide page_rows) {
   return {keys.first / page_rows, (keys.end - 1) / page_rows + 1};
 }
 
+// Of one head, over all sequences: those that some row sees, each once wherever it lies.
+double old_keys_read(const Problem& p) {
+  double own = 0;
+  std::vector<Range> shared;
+  for (const Shape& shape : shapes_of(p)) {
+    const auto [first, end] = visible_old_keys(p, shape);
+    const Wide border = shape.shared_keys;
+    own += shape.copies * static_cast<double>(Range{std::max(first, border), end}.size());
+    shared.push_back({first, std::min(end, border)});
+  }
+  return own + covered(shared);
+}
+
 // The entries of the block table, of the index and of RoPE's tables that are needed.
 double table_bytes(const Problem& p) {
   if (!uses_cache(p)) return 0;
   double indices = p.cache_batch_idx ? real(p.b) : 0;
   std::vector<Range> positions;
   for (const Shape& shape : shapes_of(p)) {
-    const Range appended = {std::max<Wide>(shape.keys - p.s_knew, 0), shape.keys};
-    const Wide span = rotary_span(p, static_cast<std::int64_t>(shape.queries));
+    const Range appended = {std::max<Wide>(shape.keys - shape.new_keys, 0), shape.keys};
+    const Wide span = rotary_span(p, static_cast<std::int64_t>(shape.queries), shape.new_keys);
     positions.push_back({appended.first, appended.first + span});
     if (p.page_block_size == 0) continue;
     indices += shape.copies * covered({pages_of(visible_old_keys(p, shape), p.page_block_size),
@@ -175,12 +195,15 @@ double byte_count(const Problem& problem) {
   const Totals totals = totals_of(p);
   const bool backward = p.direction == Direction::kBackward;
   const double rows = real(p.h) * totals.queries;
-  // An appended key is read from its own tensor, and written to the cache.
-  const double keys = real(p.h_k) * (totals.visible_keys + 2 * real(p.b) * real(p.s_knew));
-  const double q_k_v = rows * real(p.d) + keys * real(p.d + p.d_v);
+  // An appended key is read from its own tensor, which has Q's type, and written to the cache.
+  const double per_key = real(p.h_k) * real(p.d + p.d_v);
+  const double appended = real(total_new_keys(p)) * per_key;
+  const double like_q = rows * real(p.d) + appended;
+  const double cached = old_keys_read(p) * per_key + appended;
   const double o = rows * real(p.d_v);
-  const double forward = q_k_v * input_bytes(p.prec) + o * output_bytes(p.prec);
-  const double gradients = backward ? q_k_v * kWideBytes + o * input_bytes(p.prec) : 0;
+  const double forward = like_q * input_bytes(p.prec) + cached * input_bytes(key_precision(p)) +
+                         o * output_bytes(p.prec);
+  const double gradients = backward ? (like_q + cached) * kWideBytes + o * input_bytes(p.prec) : 0;
   const double lse = backward || p.lse ? rows * kFloatBytes : 0;
   return forward + gradients + lse + bias_bytes(p, totals) + table_bytes(p);
 }

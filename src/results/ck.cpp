@@ -52,8 +52,9 @@ std::string forward_text(const Problem& p) {
   return fmt::format(
       "{}, d:{}/{}, scale_s:{:g}, bias:{}, p_drop:{:g}, lse:{:d}, qscale:{}, mask:{}, v:{}{}{}",
       p.s_kpad.empty() ? "" : fmt::format("({})", p.s_kpad.front()), p.d, p.d_v, softmax_scale(p),
-      bias_text(p.bias), p.p_drop, p.lse, lacked_or(p, "squant", is_scaled(p) ? "pt" : "n"),
-      mask_text(p.mask), p.v_by_columns ? 'c' : 'r', cache_text(p), lengths_text(p));
+      bias_text(p.bias), p.p_drop, p.lse,
+      lacked_or(p, "squant", is_scaled(p) ? to_text(p.scaling) : "n"), mask_text(p.mask),
+      p.v_by_columns ? 'c' : 'r', cache_text(p), lengths_text(p));
 }
 
 std::string backward_text(const Result& result) {
@@ -115,7 +116,8 @@ Work work_of(const Problem& p) {
   const double input = input_bytes(p.prec), output = output_bytes(p.prec);
   if (p.direction == Direction::kForward) {
     return {2 * h * forward_scores(p) * (d + d_v),
-            h * rows.queries * (input * d + output * d_v) + h_k * rows.keys * input * (d + d_v)};
+            h * rows.queries * (input * d + output * d_v) +
+                h_k * rows.keys * input_bytes(key_precision(p)) * (d + d_v)};
   }
   const double q_k_v = rows.queries * d + rows.keys * (d + d_v);
   return {
@@ -137,7 +139,8 @@ bool checks_dropout(const Result& result) {
 }
 
 std::string scaling(const Problem& problem) {
-  return is_scaled(problem) ? "pertensor" : "no_scale";
+  constexpr const char* kNames[] = {"pertensor", "perhead", "blockscale", "kv_blockscale"};
+  return is_scaled(problem) ? kNames[static_cast<int>(problem.scaling)] : "no_scale";
 }
 
 std::string mode(const Problem& problem) { return problem.group_mode ? "group" : "batch"; }

@@ -41,6 +41,7 @@ Json problem_json(const Problem& problem) {
   }
   json["seqlens_q"] = lengths(problem.seqlens_q, problem.b, problem.s);
   json["seqlens_k"] = lengths(problem.seqlens_k, problem.b, problem.s_k);
+  json["seqlens_knew"] = problem.seqlens_knew;
   return json;
 }
 

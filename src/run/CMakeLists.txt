@@ -7,6 +7,7 @@ add_library(fmha_run STATIC
   dump.cpp
   guarded_operands.cpp
   interface.cpp
+  invariance.cpp
   kernel_filter.cpp
   oracle.cpp
   output_checker.cpp

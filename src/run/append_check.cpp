@@ -6,6 +6,7 @@
 #include <cfloat>
 #include <numbers>
 
+#include "operands/kv_cache.hpp"
 #include "operands/rotation.hpp"
 
 namespace fmha {
@@ -19,8 +20,8 @@ constexpr double kMaxRoundingZ = std::numbers::sqrt3 * (1 + 0x1p-8);
 // The nearest other number is half a step away or more, and so twice what `judge` lets pass.
 constexpr double kCopySigma = 0.25 / kMaxZ;
 
-float sigma_of(const Shape& shape, double stored, double steps) {
-  const double sigma = steps * spacing_at(shape.element, stored) * shape.scale;
+float sigma_of(Element element, double stored, double scale, double steps) {
+  const double sigma = steps * spacing_at(element, stored) * scale;
   return std::max(static_cast<float>(sigma), FLT_MIN);
 }
 
@@ -33,26 +34,30 @@ reference::Expected expect_copy(const Tensor& source) {
   want.columns = shape.columns;
   want.value = std::make_unique_for_overwrite<double[]>(shape.elements());
   want.sigma = std::make_unique_for_overwrite<float[]>(shape.elements());
-  for_each_chunk(shape, [&](const Chunk& chunk) {
-    source.read_rows(chunk.first_row, chunk.values);
-    std::int64_t index = chunk.first_element;
-    for (const float value : chunk.values) {
+  for_each_row(shape, [&](std::int64_t row, std::span<float> values) {
+    source.read_rows(row, values);
+    const float scale = source.scale_of(row);
+    std::int64_t index = row * shape.columns;
+    for (const float value : values) {
       want.value[index] = value;
-      want.sigma[index++] = sigma_of(shape, value / shape.scale, kCopySigma);
+      want.sigma[index++] = sigma_of(shape.element, value / scale, scale, kCopySigma);
     }
   });
   return want;
 }
 
 void expect_turned(const Operands& operands, reference::Expected& want) {
-  const Shape& shape = operands[Role::kKNew].shape();
+  const Shape& shape = operands[Role::kKCache].shape();
+  const Padding padding = padding_of(operands.problem(), Role::kKNew);
   const double largest = largest_of(shape.element);
   for_each_turned_row(operands, Role::kKNew, [&](std::int64_t row, std::span<const double> turned) {
-    std::int64_t index = row * shape.columns;
+    const std::int64_t appended = padding.row(row).logical;
+    const float scale = operands[Role::kKCache].scale_of(appended);
+    std::int64_t index = appended * shape.columns;
     for (const double exact : turned.first(operands.problem().rotary_dim)) {
       const double stored = std::clamp(exact, -largest, largest);
-      want.value[index] = stored * shape.scale;
-      want.sigma[index++] = sigma_of(shape, stored, kRoundingSigma);
+      want.value[index] = stored * scale;
+      want.sigma[index++] = sigma_of(shape.element, stored, scale, kRoundingSigma);
     }
   });
 }
@@ -61,9 +66,8 @@ void expect_turned(const Operands& operands, reference::Expected& want) {
 
 Verdict judge_appended(const Operands& operands, Role role) {
   const Problem& p = operands.problem();
-  const bool of_keys = role == Role::kKCache;
-  reference::Expected want = expect_copy(operands[of_keys ? Role::kKNew : Role::kVNew]);
-  if (of_keys && p.rotary_dim > 0) expect_turned(operands, want);
+  reference::Expected want = expect_copy(rows_to_append(operands, role, Rope::kApplied));
+  if (role == Role::kKCache && p.rotary_dim > 0 && !has_fp8_kv(p)) expect_turned(operands, want);
 
   Verdict verdict = judge(name_of(role), operands[role], want, {p.prec, false, std::nullopt});
   if (!verdict.check.passed || verdict.check.max_z <= kMaxRoundingZ) return verdict;
@@ -77,7 +81,7 @@ Verdict judge_appended(const Operands& operands, Role role) {
 double append_check_bytes(const Problem& problem) {
   const std::int64_t elements = std::max(shape_of(problem, Role::kKCache).elements(),
                                          shape_of(problem, Role::kVCache).elements());
-  return static_cast<double>(elements) * (sizeof(double) + sizeof(float));
+  return static_cast<double>(elements) * (sizeof(double) + sizeof(float) + sizeof(std::uint16_t));
 }
 
 }  // namespace fmha

@@ -9,6 +9,7 @@
 #include "measure/limits.hpp"
 #include "problem/text.hpp"
 #include "run/dump.hpp"
+#include "run/invariance.hpp"
 #include "run/suspect_scope.hpp"
 
 namespace fmha {
@@ -263,6 +264,29 @@ void BackendRun::check_outputs() {
   collect(appended_of(problem), *plan_);
   if (lse_apart) omitted.lse = !check_lse_apart();
   checker_->dump(result_, omitted);
+  if (judged_ && problem.batch_invariant) check_invariance(!omitted.lse);
+}
+
+// The host's operands hold the judged outputs. Without -lse, a second plan has made their LSE.
+void BackendRun::check_invariance(bool has_lse) {
+  const Problem& problem = result_.problem;
+  std::vector<std::vector<Role>> plans = {problem.lse ? outputs_of(problem)
+                                                      : std::vector{Role::kO}};
+  if (has_lse && !problem.lse) plans.push_back({Role::kLse});
+  for (const std::int64_t sequence : sequences_to_run_alone(problem)) {
+    if (!running_ || result_.status == Status::kFail) return;
+    AloneRun alone(checker_->operands(), sequence,
+                   plan_->has_device_lengths() ? LengthsIn::kDevice : LengthsIn::kHost);
+    try {
+      for (const std::vector<Role>& outputs : plans) {
+        const SuspectScope scope(options_, suspect());
+        const auto complaint = alone.complaint(candidate_, operands_->device(), outputs);
+        if (complaint) return stop(Status::kFail, *complaint);
+      }
+    } catch (const Unsupported& refusal) {
+      remark(result_, fmt::format("sequence {} was not run alone: {}", sequence, refusal.what()));
+    }
+  }
 }
 
 void BackendRun::collect(std::span<const Role> roles, const Plan& plan) {

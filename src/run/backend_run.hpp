@@ -56,6 +56,7 @@ class BackendRun final : public Racer {
   Tensor relaunch_over_zeros(const Plan& plan, Role role);
   bool check_lse_apart();
   void check_determinism();
+  void check_invariance(bool has_lse);
 
   Candidate candidate_;
   const RunOptions& options_;

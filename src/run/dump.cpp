@@ -6,8 +6,10 @@
 #include <list>
 #include <system_error>
 
+#include "operands/input_names.hpp"
 #include "operands/kv_cache.hpp"
 #include "operands/rotation.hpp"
+#include "operands/scales.hpp"
 #include "problem/cache.hpp"
 #include "problem/flags.hpp"
 #include "problem/text.hpp"
@@ -34,9 +36,20 @@ int axes_of(Role role) {
 
 // The rest only say how the backend was handed these.
 bool is_dumped(Role role) {
-  return !is_one_of(role, {Role::kDropState, Role::kScales, Role::kBlockTable, Role::kCacheIndex,
-                           Role::kKNew, Role::kVNew, Role::kKCache, Role::kVCache,
-                           Role::kCuSeqlensQ, Role::kCuSeqlensK, Role::kSeqlensQ, Role::kSeqlensK});
+  return role <= Role::kSlopes || is_one_of(role, {Role::kRotaryCos, Role::kRotarySin});
+}
+
+void add_scales(const Operands& operands, Role role, Archive& archive, std::list<Tensor>& made) {
+  const Problem& p = operands.problem();
+  const std::string name = fmt::format("{}_scale", name_of(role));
+  if (!factors_of(p, role)) {
+    archive.numbers[name] = operands[role].scale();
+    return;
+  }
+  const Tensor& scales = made.emplace_back(scales_in_order(operands, role));
+  const bool by_rows = p.scaling != Scaling::kHead;
+  archive.tensors.push_back({name, &scales, Padding(scales.shape()), by_rows ? 3 : 2});
+  if (by_rows) archive.metadata[kScaleRowsKey] = std::to_string(rows_per_scale(p));
 }
 
 // The archive points into `made`. Q, K and V become what was attended to, so that O follows from
@@ -48,15 +61,18 @@ void undo_cache(const Operands& operands, Archive& archive, std::list<Tensor>& m
     archive.tensors.push_back(
         {name, &made.emplace_back(std::move(tensor)), padding_of(with_keys_in_order(p), role)});
   };
-  const auto add_keys = [&](const std::string& name, Role role, Role appended) {
-    add(name, role, keys_in_order(operands, role, p.s_knew > 0 ? &operands[appended] : nullptr));
+  const auto add_keys = [&](Role role, Role appended) {
+    add(name_of(role), role,
+        keys_in_order(operands, role, p.s_knew > 0 ? &operands[appended] : nullptr));
   };
-  add_keys("k", Role::kK, Role::kKCache);
-  add_keys("v", Role::kV, Role::kVCache);
+  add_keys(Role::kK, Role::kKCache);
+  add_keys(Role::kV, Role::kVCache);
   if (p.rotary_dim == 0) return;
   add("q", Role::kQ, rotated(operands, Role::kQ));
   archive.tensors.push_back({"q_unrotated", &operands[Role::kQ], padding_of(p, Role::kQ)});
-  if (p.s_knew > 0) add_keys("k_unrotated", Role::kK, Role::kKNew);
+  if (p.s_knew == 0) return;
+  const Tensor unturned = rows_to_append(operands, Role::kKCache, Rope::kLeftOut);
+  add("k_unrotated", Role::kK, keys_in_order(operands, Role::kK, &unturned));
 }
 
 void add_lengths(const Problem& p, Archive& archive) {
@@ -72,21 +88,21 @@ double dump_bytes(const Problem& problem) {
   const Shape scores = shape_of(problem, Role::kDbias);
   const double keep =
       static_cast<double>(scores.total_rows()) * static_cast<double>(scores.columns);
-  return (uses_cache(problem) ? 3 : 1) * tensor_bytes(problem) +
-         (problem.p_drop > 0 ? 2 * keep : 0);
+  const double tensors =
+      std::max(tensor_bytes(problem), problem.shared_prefix > 0 ? attended_bytes(problem) : 0);
+  return (uses_cache(problem) ? 3 : 1) * tensors + (problem.p_drop > 0 ? 2 * keep : 0);
 }
 
 void dump(const std::string& path, const Operands& operands, const Result& result,
           Omissions omitted) {
   const Problem& p = operands.problem();
   Archive archive;
+  std::list<Tensor> made;
   for (const Role role : roles_of(p)) {
     if (!is_dumped(role) || (role == Role::kLse && omitted.lse)) continue;
     archive.tensors.push_back({name_of(role), &operands[role], padding_of(p, role), axes_of(role)});
-    if (!is_8_bit_float(operands[role].shape().element)) continue;
-    archive.numbers[fmt::format("{}_scale", name_of(role))] = operands[role].scale();
+    if (is_8_bit_float(operands[role].shape().element)) add_scales(operands, role, archive, made);
   }
-  std::list<Tensor> made;
   if (uses_cache(p)) undo_cache(operands, archive, made);
   if (p.p_drop > 0 && !omitted.keep) {
     const Tensor& keep = made.emplace_back(keep_mask_of(operands));
@@ -94,9 +110,9 @@ void dump(const std::string& path, const Operands& operands, const Result& resul
   }
   add_lengths(p, archive);
   // The dump holds the inputs itself, and so names no other file.
-  archive.metadata = {{"problem", shell_command(problem_arguments(without_file(p)))},
-                      {"backend", result.backend},
-                      {"kernel", result.kernel}};
+  archive.metadata.insert({{"problem", shell_command(problem_arguments(without_file(p)))},
+                           {"backend", result.backend},
+                           {"kernel", result.kernel}});
   try {
     replace_file(path, {to_safetensors(std::move(archive))});
   } catch (const std::system_error& error) {

@@ -1,8 +1,13 @@
 #include "run/interface.hpp"
 
+#include <algorithm>
+#include <cstddef>
+
 #include "operands/roles.hpp"
 #include "problem/bounds.hpp"
 #include "problem/cache.hpp"
+#include "problem/prefix.hpp"
+#include "tensors/place.hpp"
 
 namespace fmha {
 namespace {
@@ -18,7 +23,7 @@ fmha_problem plain_attention(const Problem& p) {
   to.struct_size = sizeof to;
   to.direction = to_interface(p.direction);
   to.input_type = to_interface(p.prec);
-  to.output_type = p.prec == Precision::kFp8Bf16 ? FMHA_BF16 : to.input_type;
+  to.output_type = is_8_bit(p.prec) && !has_8_bit_output(p.prec) ? FMHA_BF16 : to.input_type;
   to.b = extents.b;
   to.h = p.h;
   to.h_k = p.h_k;
@@ -37,6 +42,7 @@ fmha_problem plain_attention(const Problem& p) {
   if (p.direction == Direction::kForward) {
     to.write_lse = p.lse ? 1 : 0;
     to.num_splits = static_cast<std::int32_t>(p.num_splits);
+    to.batch_invariant = p.batch_invariant ? 1 : 0;
     return to;
   }
   to.d_o = interface_strides(p, Role::kDo);
@@ -72,6 +78,39 @@ void add_dropout(const Problem& p, fmha_problem& to) {
   }
 }
 
+// The most for which the interface's promise holds.
+std::int64_t promised_keys(const Problem& p) {
+  const Prefix prefix(p);
+  std::int64_t keys = prefix.shared_keys(0);
+  if (keys == 0) return 0;
+  const std::vector<Sequence> sequences = every_sequence(p);
+  for (std::int64_t n = 0; n < p.b; ++n) {
+    const Sequence& one = sequences[n];
+    if (one.queries == 0) continue;
+    const auto reach = [&](std::int64_t i) {
+      return reach_of(p.mask, {0, i, one.queries, one.keys});
+    };
+    if (reach(one.queries - 1).first > 0) return 0;
+    keys = std::min({keys, prefix.shared_keys(n), reach(0).last + 1});
+  }
+  return std::max<std::int64_t>(keys, 0);
+}
+
+void add_precisions(const Problem& p, fmha_problem& to) {
+  constexpr fmha_scaling kScalings[] = {FMHA_PER_TENSOR, FMHA_PER_HEAD, FMHA_PER_BLOCK,
+                                        FMHA_PER_PAGE};
+  if (is_scaled(p)) to.weight_range = p.range_p;
+  to.fp8_kv = has_fp8_kv(p) ? 1 : 0;
+  to.fp32_output = p.prec == Precision::kFp8Fp32 ? 1 : 0;
+  to.scaling = kScalings[static_cast<int>(p.scaling)];
+  for (const auto& [role, strides] :
+       {std::pair(Role::kQ, &to.q_scale), std::pair(Role::kK, &to.k_scale),
+        std::pair(Role::kV, &to.v_scale)}) {
+    if (const std::optional<Role> holder = factors_of(p, role))
+      *strides = interface_strides(p, *holder);
+  }
+}
+
 void add_cache(const Problem& p, fmha_problem& to) {
   if (has_pages_or_slots(p)) {
     const CacheExtents cache = cache_extents(p);
@@ -80,9 +119,11 @@ void add_cache(const Problem& p, fmha_problem& to) {
     to.page_rows = p.page_block_size;
     to.table_stride = cache.table_stride;
     to.indexed = p.cache_batch_idx ? 1 : 0;
+    to.shared_keys = promised_keys(p);
   }
   if (p.s_knew > 0) {
-    to.new_keys = p.s_knew;
+    to.new_keys = shape_of(p, Role::kKNew).rows;
+    to.uneven_new_keys = p.seqlens_knew.empty() ? 0 : 1;
     to.k_new = interface_strides(p, Role::kKNew);
     to.v_new = interface_strides(p, Role::kVNew);
   }
@@ -117,7 +158,7 @@ fmha_direction to_interface(Direction direction) {
 }
 
 fmha_type to_interface(Precision precision) {
-  constexpr fmha_type kTypes[] = {FMHA_FP16, FMHA_BF16, FMHA_E4M3, FMHA_E5M2, FMHA_E4M3};
+  constexpr fmha_type kTypes[] = {FMHA_FP16, FMHA_BF16, FMHA_E4M3, FMHA_E5M2, FMHA_E4M3, FMHA_E4M3};
   return kTypes[static_cast<int>(precision)];
 }
 
@@ -135,12 +176,18 @@ InterfaceProblem::InterfaceProblem(const Problem& problem, bool device_lengths)
     sequences_ = listed_sequences(problem);
     described_.sequence_count = std::ssize(sequences_);
     described_.sequences = sequences_.empty() ? nullptr : sequences_.data();
+    new_key_counts_ = problem.seqlens_knew;
+    described_.new_key_counts = new_key_counts_.empty() ? nullptr : new_key_counts_.data();
   }
   described_.soft_cap = problem.logits_soft_cap;
   add_bias(problem, described_);
   add_dropout(problem, described_);
   add_cache(problem, described_);
-  if (is_scaled(problem)) described_.weight_range = problem.range_p;
+  add_precisions(problem, described_);
+}
+
+void InterfaceProblem::withhold_promises_past(std::size_t problem_size) {
+  if (problem_size <= offsetof(fmha_problem, shared_keys)) described_.shared_keys = 0;
 }
 
 }  // namespace fmha

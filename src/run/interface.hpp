@@ -21,8 +21,12 @@ class InterfaceProblem {
 
   const fmha_problem& get() const { return described_; }
 
+  // Takes back the promises that a backend with a struct of that size cannot be told.
+  void withhold_promises_past(std::size_t problem_size);
+
  private:
   std::vector<fmha_sequence> sequences_;
+  std::vector<std::int64_t> new_key_counts_;
   fmha_problem described_;
 };
 

@@ -17,8 +17,9 @@ Problem essence(Problem problem) {
   problem.lse = problem.v_by_columns = problem.drop_prefs = false;
   problem.dbias = problem.deterministic = false;
   problem.do_style = Style::kAsInit;
-  problem.num_splits = problem.page_block_size = 0;
-  problem.cache_batch_idx = false;
+  problem.num_splits = 0;
+  if (problem.scaling != Scaling::kPage && problem.shared_prefix == 0) problem.page_block_size = 0;
+  problem.cache_batch_idx = problem.batch_invariant = false;
   problem.lengths = LengthsIn::kAuto;
   problem.qkv_packed = Packing::kNone;
   problem.align = kUsualAlignment;

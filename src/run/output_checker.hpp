@@ -19,6 +19,8 @@ class OutputChecker {
   void check(std::span<const Role> roles, const std::function<Tensor(Role)>& relaunch,
              Result& result) const;
 
+  const Operands& operands() const { return operands_; }
+
   // Only the first call of `dump` writes the operands.
   bool dump_due() const { return dump_due_; }
   void dump(const Result& result, Omissions omitted);

@@ -38,6 +38,13 @@ void check_age(const fmha_backend& backend, const fmha_problem& problem) {
   }
 }
 
+std::unique_ptr<InterfaceProblem> describe_for(const fmha_backend& backend, const Problem& problem,
+                                               bool device_lengths) {
+  auto described = std::make_unique<InterfaceProblem>(problem, device_lengths);
+  described->withhold_promises_past(backend.problem_size);
+  return described;
+}
+
 bool can(const fmha_backend& backend, fmha_ability ability) {
   return (backends::read_sized(&backend).abilities & ability) != 0;
 }
@@ -73,8 +80,9 @@ std::optional<std::string> why_unable(const fmha_backend& backend, const Problem
 Plan::Plan(const Candidate& candidate, const Problem& problem)
     : backend_(backends::read_sized(candidate.backend)),
       candidate_(candidate),
-      problem_(std::make_unique<InterfaceProblem>(
-          problem, offers_device_lengths(problem) && can(backend_, FMHA_TAKES_DEVICE_LENGTHS))),
+      problem_(
+          describe_for(backend_, problem,
+                       offers_device_lengths(problem) && can(backend_, FMHA_TAKES_DEVICE_LENGTHS))),
       handle_(nullptr, backend_.release) {
   if (const auto reason = why_unable(backend_, problem)) throw Unsupported(*reason);
   check_age(backend_, problem_->get());
@@ -84,7 +92,7 @@ Plan::Plan(const Candidate& candidate, const Problem& problem)
   } catch (const Unsupported&) {
     // A kernel that knows only one shape may still take a cache whose lengths are all alike.
     if (!has_device_lengths() || flag_forcing_device_lengths(problem)) throw;
-    problem_ = std::make_unique<InterfaceProblem>(problem);
+    problem_ = describe_for(backend_, problem, false);
     make();
   }
   if (info_.kernel == nullptr) info_.kernel = "";

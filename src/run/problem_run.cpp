@@ -11,6 +11,7 @@
 #include "run/append_check.hpp"
 #include "run/budget.hpp"
 #include "run/interface.hpp"
+#include "run/invariance.hpp"
 #include "run/suspect_scope.hpp"
 
 namespace fmha {
@@ -54,7 +55,7 @@ void ProblemRun::add_runs(const BackendEntry& entry) {
   const std::size_t before = runs_.size();
   for (const fmha_kernel_info& kernel : *entry.kernels) {
     if (kernel.direction == to_interface(problem_.direction) &&
-        backends::takes_type(kernel, to_interface(problem_.prec))) {
+        backends::takes_type(kernel, to_interface(problem_.prec), has_fp8_kv(problem_))) {
       add(kernel.name);
     }
   }
@@ -102,7 +103,7 @@ void ProblemRun::check_memory() {
   for (BackendRun* one : running()) {
     if (Device* device = one->device()) workspaces[device].insert(one->result().workspace_bytes);
   }
-  const double tensors = tensor_bytes(problem_);
+  const double tensors = tensor_bytes(problem_) + invariance_bytes(problem_);
   Budget budget;
   budget.add(devices_.host(), tensors + (options_.dump.empty() ? 0 : dump_bytes(problem_)));
   if (problem_.qkv_packed != Packing::kNone) {  // while it is put together, or taken apart

@@ -1,19 +1,45 @@
 #include "selftest/cache_faults.hpp"
 
+#include <algorithm>
 #include <complex>
 
+#include "operands/length_tensors.hpp"
 #include "tensors/cache_map.hpp"
 
 namespace fmha::selftest {
+namespace {
 
-void read_a_wrong_page(LaunchBuffers& launch) {
+// Sequence `to` has that page of sequence `from`.
+void run_with_page_of(LaunchBuffers& launch, std::int64_t page, std::int64_t from,
+                      std::int64_t to) {
   const CacheMap map(launch.problem);
+  const std::int64_t stride = cache_extents(launch.problem).table_stride;
   std::vector<std::int32_t> table = map.block_table();
-  table[1] = table[cache_extents(launch.problem).table_stride + 1];
+  table[to * stride + page] = table[from * stride + page];
   const Region region = launch.region(Role::kBlockTable);
   launch.write(region, table.data());
   launch.run();
   launch.write(region, map.block_table().data());
+}
+
+}  // namespace
+
+void read_a_wrong_page(LaunchBuffers& launch) { run_with_page_of(launch, 1, 1, 0); }
+
+void share_a_page_too_many(LaunchBuffers& launch) {
+  run_with_page_of(launch, launch.problem.shared_prefix / launch.problem.page_block_size, 0, 1);
+}
+
+void swap_counts_of_new_keys(LaunchBuffers& launch) {
+  Problem swapped = launch.problem;
+  std::ranges::reverse(swapped.seqlens_knew);
+  launch.run_with(Role::kSeqlensNew, length_tensor(swapped, Role::kSeqlensNew));
+}
+
+void append_without_scale(LaunchBuffers& launch) {
+  float scales[FMHA_SCALE_COUNT];
+  launch.get(Role::kScales).read_rows(0, scales);
+  launch.run_with(Role::kVNew, scaled(launch.get(Role::kVNew), scales[FMHA_SCALE_V]));
 }
 
 // The backend still turns a row by its own angles, so here it gets the difference.

@@ -157,6 +157,17 @@ void use_scale(LaunchBuffers& launch) {
                   }));
 }
 
+// As any heuristic does that wants to fill a GPU.
+void split_to_suit_the_batch(fmha_problem& p) {
+  p.batch_invariant = 0;
+  p.num_splits = p.sequence_count == 1 ? 4 : 2;
+}
+
+void split_to_suit_the_bound(fmha_problem& p) {
+  p.batch_invariant = 0;
+  p.num_splits = static_cast<std::int32_t>(p.max_keys / (2 * kKeyTile));
+}
+
 void read_as_other_type(fmha_problem& p) {
   p.input_type = p.input_type == FMHA_E4M3 ? FMHA_E5M2 : FMHA_E4M3;
   if (p.output_type != FMHA_BF16) p.output_type = p.input_type;
@@ -289,6 +300,21 @@ constexpr Fault kFaults[] = {
      +[](LaunchBuffers& launch) { forget_to_append(launch, Role::kV); }},
     {"append lands one row early", kAppend, kFwd, append_one_row_early},
 
+    {"all append the largest count", kUnevenAppend, kFwd,
+     +[](fmha_problem& p) { p.uneven_new_keys = 0; }},
+    {"another sequence's count appended", kUnevenAppend, kFwd, swap_counts_of_new_keys},
+
+    {"prefix shared a page too far", kSharedPrefix, kFwd, share_a_page_too_many},
+    {"keys after the prefix dropped", kSharedPrefix, kFwd,
+     +[](fmha_problem& p) { p.s_k = p.shared_keys; }},
+
+    {"splits that follow the batch", kBatchInvariant, kFwd, split_to_suit_the_batch},
+    {"splits that follow the bound", kBatchInvariant, kFwd, split_to_suit_the_bound},
+
+    {"fp8 cache: scale of K missing", kFp8Cache, kFwd, use_scale<FMHA_SCALE_K>},
+    {"fp8 cache: K's scale used for V", kFp8Cache, kFwd, use_scale<FMHA_SCALE_V, FMHA_SCALE_K>},
+    {"fp8 cache: new V not scaled", kFp8Cache, kFwd, append_without_scale},
+
     {"fp8 scale of Q missing", kScaled, kFwd, use_scale<FMHA_SCALE_Q>},
     {"fp8 scale of K missing", kScaled, kFwd, use_scale<FMHA_SCALE_K>},
     {"fp8 scale of V missing", kScaled, kFwd, use_scale<FMHA_SCALE_V>},
@@ -300,9 +326,30 @@ constexpr Fault kFaults[] = {
     {"fp8 scale of V missing in dP", kScaled, kBwd, use_scale<FMHA_SCALE_V>},
     {"P rounded to 8 bits unscaled", kScaled, kBwd, Flaw::kUnscaledWeights, kE5m2},
 
+    {"sequence 0's scales of K for all", kHeadScales, kFwd,
+     +[](fmha_problem& p) { p.k_scale.batch = 0; }},
+    {"head 0's scale of Q for all", kHeadScales, kFwd,
+     +[](fmha_problem& p) { p.q_scale.head = 0; }},
+    {"head 0's scale of V for all", kHeadScales, kFwd,
+     +[](fmha_problem& p) { p.v_scale.head = 0; }},
+
+    {"block 0's scale of Q for all", kBlockScales, kFwd,
+     +[](fmha_problem& p) { p.q_scale.row = 0; }},
+    {"block 0's scale of K for all", kBlockScales, kFwd,
+     +[](fmha_problem& p) { p.k_scale.row = 0; }},
+    {"block 0's scale of V for all", kBlockScales, kFwd,
+     +[](fmha_problem& p) { p.v_scale.row = 0; }},
+
+    {"page 0's scale of K for all", kPageScales, kFwd,
+     +[](fmha_problem& p) { p.k_scale.batch = 0; }},
+    {"page 0's scale of V for all", kPageScales, kFwd,
+     +[](fmha_problem& p) { p.v_scale.batch = 0; }},
+
     {"fp8 scale of O missing", kScaledOutput, kFwd, use_scale<FMHA_SCALE_O>},
     {"O overflows and does not saturate", kScaledOutput, kFwd, overflow_to_nan},
     {"fp8 scale of O missing in delta", kScaledOutput, kBwd, use_scale<FMHA_SCALE_O>},
+
+    {"an fp32 O written as bf16", kFloatOutput, kFwd, +[](fmha_problem& p) { p.fp32_output = 0; }},
 };
 
 }  // namespace

@@ -30,10 +30,12 @@ Region LaunchBuffers::region(Role role) const {
                                                  {Role::kScales, b.scales},
                                                  {Role::kBlockTable, b.block_table},
                                                  {Role::kKNew, b.k_new},
+                                                 {Role::kVNew, b.v_new},
                                                  {Role::kRotaryCos, b.rotary_cos},
                                                  {Role::kRotarySin, b.rotary_sin},
                                                  {Role::kSeqlensQ, b.seqlens_q},
-                                                 {Role::kSeqlensK, b.seqlens_k}};
+                                                 {Role::kSeqlensK, b.seqlens_k},
+                                                 {Role::kSeqlensNew, b.seqlens_new}};
   return {static_cast<std::byte*>(const_cast<void*>(addresses.at(role))),
           shape_of(problem, role).bytes()};
 }

@@ -24,7 +24,8 @@ constexpr const char* kOpinionWords[] = {"caught", "missed", "blames_honest", "n
 // The guards, by the words of their messages.
 constexpr std::pair<const char*, const char*> kGuards[] = {{"wrote outside", "guard band"},
                                                            {"changed its input", "input compared"},
-                                                           {"different bits", "bitwise rerun"}};
+                                                           {"different bits", "bitwise rerun"},
+                                                           {"other bits alone", "rerun alone"}};
 
 std::string breach_of(const TensorCheck& check) {
   if (!check.finite) return "not finite";
@@ -50,7 +51,7 @@ Counts count(const Findings& found, Precision precision) {
   const std::vector<std::size_t> zeros(rivals().size());
   Counts counts{.asked = zeros, .rivals_caught = zeros};
   for (const Finding& finding : found.faults) {
-    if (finding.result.problem.prec != precision) continue;
+    if (staged_for(finding.result.problem) != precision) continue;
     ++counts.planted;
     if (finding.caught()) ++counts.caught;
     if (finding.hidden()) ++counts.hidden;
@@ -72,9 +73,12 @@ Json summary_json(const Counts& counts) {
 }
 
 Json case_json(const Result& result) {
-  return {{"id", problem_id(result.problem)},     {"direction", to_text(result.problem.direction)},
-          {"prec", to_text(result.problem.prec)}, {"backend", result.backend},
-          {"status", to_text(result.status)},     {"message", result.message}};
+  return {{"id", problem_id(result.problem)},
+          {"direction", to_text(result.problem.direction)},
+          {"prec", to_text(staged_for(result.problem))},
+          {"backend", result.backend},
+          {"status", to_text(result.status)},
+          {"message", result.message}};
 }
 
 Json finding_json(const Finding& finding) {
@@ -139,8 +143,9 @@ std::string Table::row(const std::vector<const Finding*>& of_one_fault) const {
   Cells marks(rival_count_);
   std::string notes;
   for (const Precision precision : precisions_) {
-    const auto place = std::ranges::find(
-        of_one_fault, precision, [](const Finding* one) { return one->result.problem.prec; });
+    const auto place = std::ranges::find(of_one_fault, precision, [](const Finding* one) {
+      return staged_for(one->result.problem);
+    });
     cells.push_back(place == of_one_fault.end() ? "-" : cell_of(**place));
     if (place == of_one_fault.end()) continue;
     const Finding* finding = *place;

@@ -28,6 +28,13 @@ void decode(Problem& p, std::int64_t queries) {
   p.s = queries;
 }
 
+void append(Problem& p) {
+  decode(p, 7);
+  p.s_knew = p.s;
+  p.rotary_dim = p.d / 2;
+  p.mask = kBottomRightMask;
+}
+
 void add_feature(Scene scene, Problem& p) {
   switch (scene) {
     case Scene::kPlain:
@@ -96,11 +103,51 @@ void add_feature(Scene scene, Problem& p) {
       p.lengths = LengthsIn::kHost;
       break;
     case Scene::kAppend:
-      decode(p, 7);
-      p.s_knew = p.s;
-      p.rotary_dim = p.d / 2;
+      append(p);
       p.cache_batch_idx = true;
-      p.mask = kBottomRightMask;
+      break;
+    case Scene::kUnevenAppend:
+      append(p);
+      p.lengths = LengthsIn::kDevice;
+      p.given.s_knew = {p.s_knew, 2};
+      resolve_lengths(p, false);
+      break;
+    case Scene::kSharedPrefix:  // it ends within a page
+      decode(p, 4);
+      p.page_block_size = 16;
+      p.shared_prefix = p.s_k / 2 | 1;
+      p.lengths = LengthsIn::kHost;
+      break;
+    case Scene::kBatchInvariant:
+      decode(p, 16);
+      p.batch_invariant = true;
+      p.lengths = LengthsIn::kDevice;
+      p.given.kv_eff_lens = {p.s_k, p.s_k / 2};
+      resolve_lengths(p, false);
+      break;
+    case Scene::kFp8Cache:
+      append(p);
+      p.kv_prec = Precision::kFp8;
+      p.range_k = 8;
+      p.range_v = 12;
+      break;
+    case Scene::kHeadScales:
+      decode(p, 16);
+      p.h = 4;
+      p.h_k = 2;
+      p.scaling = Scaling::kHead;
+      break;
+    case Scene::kBlockScales:
+      p.scaling = Scaling::kBlock;
+      break;
+    case Scene::kPageScales:
+      decode(p, 16);
+      p.page_block_size = 16;
+      p.scaling = Scaling::kPage;
+      break;
+    case Scene::kFloatOutput:
+      decode(p, 16);
+      p.prec = Precision::kFp8Fp32;
       break;
     case Scene::kScaled:  // the data would give all nearly the same scale
       p.range_q = 6;
@@ -118,7 +165,13 @@ void add_feature(Scene scene, Problem& p) {
 
 bool can_stage(Scene scene, Precision precision) {
   if (scene == Scene::kScaledOutput) return has_8_bit_output(precision);
-  return scene != Scene::kScaled || is_8_bit(precision);
+  if (scene == Scene::kFloatOutput) return precision == Precision::kFp8;
+  if (scene == Scene::kFp8Cache) return !is_8_bit(precision);
+  return scene < Scene::kScaled || is_8_bit(precision);
+}
+
+Precision staged_for(const Problem& problem) {
+  return problem.prec == Precision::kFp8Fp32 ? Precision::kFp8 : problem.prec;
 }
 
 Problem problem_of(Scene scene, Direction direction, const Problem& size) {

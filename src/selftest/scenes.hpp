@@ -29,11 +29,22 @@ enum class Scene {
   kSplit,
   kPaged,
   kAppend,
-  kScaled,        // these two need 8-bit inputs,
-  kScaledOutput,  // and this one an 8-bit O
+  kUnevenAppend,
+  kSharedPrefix,
+  kBatchInvariant,
+  kFp8Cache,  // under 16-bit inputs
+  kScaled,    // from here on they need 8-bit inputs
+  kHeadScales,
+  kBlockScales,
+  kPageScales,
+  kScaledOutput,  // needs an 8-bit O
+  kFloatOutput,   // is -prec=fp8fp32 where fp8 is asked for
 };
 
 bool can_stage(Scene scene, Precision precision);
+
+// The precision for which a scene's problem was made.
+Precision staged_for(const Problem& problem);
 
 // It takes s, d, the precision and the seed from `size`. The inputs are the default ones.
 Problem problem_of(Scene scene, Direction direction, const Problem& size);

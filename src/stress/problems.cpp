@@ -36,6 +36,10 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles, std::uint32_t a
   const int keys = kernel.tile_keys;
   const int step = 16 / backends::bytes_of(kernel.input_type);  // keeps rows aligned to 16 bytes
   const auto narrower = [&](int dim, int steps) { return std::max(dim - steps * step, step); };
+  const bool narrow = backends::is_fp8(kernel.input_type);
+  const bool has_fp8_kv = (kernel.feature_bits & FMHA_FEATURE_FP8_KV) != 0;
+  const std::string fp8_kv = narrow ? "-kv_prec=fp8 -prec=fp16,bf16" : "-kv_prec=fp8";
+  const std::string codes = has_fp8_kv && !narrow ? fp8_kv : "-prec=fp8bf16";
   const struct {
     std::uint64_t needs;
     std::string flags;
@@ -65,7 +69,19 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles, std::uint32_t a
        fmt::format("-s=3 -s_k={} -h=3 -h_k=1 -num_splits=3 -mask=b:{},0", 3 * keys + 5, keys)},
       {FMHA_FEATURE_CACHE, "-b=2 -page_block_size=5 -cache_batch_idx=1"},
       {FMHA_FEATURE_APPEND, "-b=2 -s=3 -s_knew=3 -rotary_dim=6 -mask=2"},
-      {FMHA_FEATURE_WIDENS, "-prec=fp8,bf8,fp8bf16"}};
+      {FMHA_FEATURE_APPEND, "-b=3 -s=3 -s_knew=3:0:1 -rotary_dim=6 -mask=2"},
+      {FMHA_FEATURE_CACHE, fmt::format("-b=3 -s=2 -s_k={} -page_block_size=4 -shared_prefix={}",
+                                       2 * keys + 7, keys + 6)},
+      {FMHA_FEATURE_WIDENS, "-prec=fp8,bf8,fp8bf16"},
+      {FMHA_FEATURE_FP8_KV, fp8_kv},
+      {FMHA_FEATURE_FP8_KV | FMHA_FEATURE_APPEND, fp8_kv + " -b=2 -s=3 -s_knew=3 -rotary_dim=6"},
+      {FMHA_FEATURE_HEAD_SCALES, codes + " -qscale=ph -b=2 -s=3 -h=4 -h_k=2"},
+      {FMHA_FEATURE_FINE_SCALES, codes + " -qscale=bs -s=3 -h=2 -h_k=1 -s_k=135"},
+      {FMHA_FEATURE_FINE_SCALES | FMHA_FEATURE_CACHE,
+       codes + " -qscale=kvbs -s=3 -page_block_size=5"},
+      {FMHA_FEATURE_FP32_OUTPUT, "-prec=fp8fp32"},
+      {FMHA_FEATURE_BATCH_INVARIANT,
+       fmt::format("-batch_invariant=1 -lse=1 -b=2 -s=3 -kv_eff_lens={}:5", keys + 7)}};
 
   Suite suite;
   suite.shared = own_flags(kernel, fmt::format("-b=1 -h=1 -s={} -s_k={}", rows + 13, keys + 7));

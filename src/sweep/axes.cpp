@@ -31,7 +31,8 @@ std::vector<std::string> split_list(std::string_view text, FlagKind kind) {
 std::vector<std::string> unfold(const ProblemFlag& flag, const std::string& item) {
   if (&flag == &kDirection && lower_case(item) == "both") return {"fwd", "bwd"};
   const std::size_t dots = item.find("..");
-  const bool is_size = flag.info.kind == FlagKind::kSize || flag.info.kind == FlagKind::kLengths;
+  const bool is_size = flag.info.kind == FlagKind::kSize || flag.info.kind == FlagKind::kLengths ||
+                       flag.info.kind == FlagKind::kCounts;
   if (!is_size || dots == std::string::npos) return {item};
 
   const std::int64_t first = parse_integer(item.substr(0, dots), 1, kMaxSize);

@@ -77,6 +77,7 @@ class Reader {
     read_sizes();
     read_lengths();
     read_precision();
+    read_scaling();
     read_bias();
     read_call();
     for (const Role role : {Role::kQ, Role::kK, Role::kV, Role::kDo}) {
@@ -188,8 +189,9 @@ class Reader {
     const StoredList& keys = file_.contents().key_lengths;
     read_packed_side("s", queries.values.empty() ? keys : queries, first_of({Role::kQ, Role::kDo}));
     read_packed_side("s_k", keys.values.empty() ? queries : keys, first_of({Role::kK, Role::kV}));
-    // A list of pads was as long as the lengths that were then listed, and its last one repeats.
-    for (const Text flag : {"s_qpad", "s_kpad"}) {
+    // A list of pads or new keys was as long as the lengths that were then listed, and its last one
+    // repeats.
+    for (const Text flag : {"s_qpad", "s_kpad", "s_knew"}) {
       if (!is_length_list(text_of(noted_, flag))) continue;
       Value& noted = noted_.at(flag);
       try {
@@ -214,12 +216,36 @@ class Reader {
     dictate(flag, fmt::format("{}:", fmt::join(lengths.values, ":")));
   }
 
+  bool has_fp8_keys_under_wide_queries() const {
+    const auto has = [&](Role role, Element element) {
+      return file_.find(role) != nullptr && file_.find(role)->shape.element == element;
+    };
+    return (has(Role::kQ, Element::kFp16) || has(Role::kQ, Element::kBf16)) &&
+           has(Role::kK, Element::kE4m3) && has(Role::kV, Element::kE4m3);
+  }
+
+  void read_scaling() {
+    std::int64_t most_blocks = 0;
+    for (const Role role : {Role::kQ, Role::kK, Role::kV}) {
+      const Input* const input = file_.find(role);
+      if (input == nullptr || input->scales.empty()) continue;
+      const bool by_query_head = role == Role::kQ && file_.find(Role::kK) != nullptr &&
+                                 input->grid.heads > file_.find(Role::kK)->shape.heads;
+      most_blocks = std::max(most_blocks, by_query_head ? 2 : input->grid.blocks);
+    }
+    if (most_blocks == 0 || given_.contains("prec")) return;
+    noted_.try_emplace("squant", value("squant", most_blocks > 1 ? "bs" : "ph"));
+  }
+
   // Models keep some tensors in F32 beside others in 16 bits, so F32 decides nothing.
   void read_precision() {
+    const bool fp8_kv = has_fp8_keys_under_wide_queries();
+    if (fp8_kv && !given_.contains("prec")) noted_["kv_prec"] = value("kv_prec", "fp8");
     const Input* leader = nullptr;
     for (const Role role : {Role::kQ, Role::kK, Role::kV}) {
       const Input* const input = file_.find(role);
       if (input == nullptr || input->shape.element == Element::kFp32) continue;
+      if (fp8_kv && role != Role::kQ) continue;
       if (leader == nullptr) leader = input;
       if (input->shape.element == leader->shape.element || given_.contains("prec")) continue;
       throw BadTensorFile(
@@ -229,7 +255,8 @@ class Reader {
     }
     if (leader == nullptr) return;
     const Element element = leader->shape.element;
-    if (element == Element::kE4m3 && lower_case(text_of(noted_, "prec")) == "fp8bf16") return;
+    const std::string noted = lower_case(text_of(noted_, "prec"));
+    if (element == Element::kE4m3 && (noted == "fp8bf16" || noted == "fp8fp32")) return;
     for (const Precision precision :
          {Precision::kFp16, Precision::kBf16, Precision::kFp8, Precision::kBf8}) {
       if (input_element(precision) == element) noted_["prec"] = value("prec", to_text(precision));

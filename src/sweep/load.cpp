@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include "problem/prefix.hpp"
 #include "problem/text.hpp"
 #include "program/errors.hpp"
 #include "sweep/file_flags.hpp"
@@ -85,11 +86,15 @@ void Load::admit(Problem& problem) {
   if (!can_run(problem)) return;
   reading(problem.load, [&] {
     file_->check_shapes(problem);
+    const Prefix prefix(problem);
+    std::vector<std::int64_t> shared(problem.shared_prefix > 0 ? problem.b : 0);
+    for (std::int64_t n = 0; n < std::ssize(shared); ++n) shared[n] = prefix.shared_keys(n);
     for (const Role role : file_->supplied(problem)) {
-      // All that decides which values count, and whether they overflow.
+      // All that decides which values count, whether they overflow, and which must be equal.
       const std::string view =
-          fmt::format("{} {} {} {} {}", name_of(role), to_text(problem.prec), to_text(problem.bias),
-                      problem.seqlens_q, problem.seqlens_k);
+          fmt::format("{} {} {} {} {} {} {}", name_of(role), to_text(problem.prec),
+                      to_text(key_precision(problem)), to_text(problem.bias), problem.seqlens_q,
+                      problem.seqlens_k, shared);
       if (scanned_.insert(view).second) file_->check_values(problem, role);
     }
   });

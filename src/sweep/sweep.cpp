@@ -41,8 +41,9 @@ double count_cases(const std::vector<FlagAxis>& axes) {
 std::size_t count_lengths(const Problem& p) {
   const GivenLengths& given = p.given;
   std::size_t count = 0;
-  for (const auto* list : {&given.s, &given.s_k, &given.s_qpad, &given.s_kpad, &given.q_eff_lens,
-                           &given.kv_eff_lens, &p.seqlens_q, &p.seqlens_k, &p.s_qpad, &p.s_kpad}) {
+  for (const auto* list :
+       {&given.s, &given.s_k, &given.s_qpad, &given.s_kpad, &given.q_eff_lens, &given.kv_eff_lens,
+        &p.seqlens_q, &p.seqlens_k, &p.s_qpad, &p.s_kpad, &given.s_knew, &p.seqlens_knew}) {
     count += list->size();
   }
   return count;

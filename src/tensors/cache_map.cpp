@@ -1,9 +1,11 @@
 #include "tensors/cache_map.hpp"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "device/hash.hpp"
+#include "problem/prefix.hpp"
 
 namespace fmha {
 namespace {
@@ -37,10 +39,15 @@ CacheMap::CacheMap(const Problem& problem)
   table_stride_ = extents.table_stride;
   block_table_.assign(extents.slots * table_stride_, pages.back());
   auto next = pages.begin();
+  const Prefix prefix(problem);
+  const auto row_of = [&](std::int64_t n) { return &block_table_[slot_of(n) * table_stride_]; };
   for (std::int64_t n = 0; n < problem.b; ++n) {
-    for (std::int64_t page = 0; page * page_rows_ < sequences_[n].keys; ++page) {
-      block_table_[slot_of(n) * table_stride_ + page] = *next++;
+    for (std::int64_t key = prefix.borrowed_keys(n); key < sequences_[n].keys; key += page_rows_) {
+      row_of(n)[key / page_rows_] = *next++;
     }
+  }
+  for (std::int64_t n = 0; n < problem.b; ++n) {
+    std::copy_n(row_of(prefix.owner()), prefix.borrowed_keys(n) / page_rows_, row_of(n));
   }
 }
 
@@ -63,12 +70,16 @@ std::vector<std::int64_t> appended_rows(const Problem& problem) {
   const std::int64_t entry_rows =
       has_pages_or_slots(p) ? cache_extents(p).entry_rows : extents_of(p).s_k;
   std::vector<std::int64_t> rows;
-  rows.reserve(p.b * p.h_k * p.s_knew);
-  for (std::int64_t n = 0; n < p.b; ++n) {
+  rows.reserve(p.h_k * total_new_keys(p));
+  const std::int64_t per_entry = p.seqlens_knew.empty() ? 1 : p.b;  // sequences
+  for (std::int64_t first = 0; first < p.b; first += per_entry) {
     for (std::int64_t head = 0; head < p.h_k; ++head) {
-      for (std::int64_t key = sequences[n].keys - p.s_knew; key < sequences[n].keys; ++key) {
-        const auto [entry, row] = map.locate(n, key);
-        rows.push_back((entry * p.h_k + head) * entry_rows + row);
+      for (std::int64_t n = first; n < first + per_entry; ++n) {
+        const std::int64_t end = sequences[n].keys;
+        for (std::int64_t key = end - new_keys_of(p, n); key < end; ++key) {
+          const auto [entry, row] = map.locate(n, key);
+          rows.push_back((entry * p.h_k + head) * entry_rows + row);
+        }
       }
     }
   }

@@ -31,6 +31,7 @@ class CacheMap {
 };
 
 // For each row of the appended keys, the row of K or V that it goes to; both in b, h, s order.
+// Where their counts differ, the appended keys of all sequences are one batch entry.
 std::vector<std::int64_t> appended_rows(const Problem& problem);
 
 }  // namespace fmha

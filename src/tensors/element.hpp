@@ -14,7 +14,7 @@ constexpr Element wide_element(Precision precision) {
   return precision == Precision::kFp16 ? Element::kFp16 : Element::kBf16;
 }
 
-// Of Q, K, V and dO.
+// Of Q, dO and the new keys, and without -kv_prec of K and V.
 constexpr Element input_element(Precision precision) {
   if (!is_8_bit(precision)) return wide_element(precision);
   return precision == Precision::kBf8 ? Element::kE5m2 : Element::kE4m3;
@@ -22,6 +22,7 @@ constexpr Element input_element(Precision precision) {
 
 // Of O.
 constexpr Element output_element(Precision precision) {
+  if (precision == Precision::kFp8Fp32) return Element::kFp32;
   return has_8_bit_output(precision) ? input_element(precision) : wide_element(precision);
 }
 

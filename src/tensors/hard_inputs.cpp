@@ -82,7 +82,7 @@ std::map<std::int64_t, EdgeCode> edge_codes(const Problem& p) {
 }
 
 Channels query_channels(const Problem& p) {
-  if (p.init == Init::kRamp) return is_8_bit(p.prec) ? write_binary_ramp_query : write_ramp_query;
+  if (p.init == Init::kRamp) return has_8_bit_keys(p) ? write_binary_ramp_query : write_ramp_query;
   if (p.init != Init::kEdges) return constant(p.init == Init::kLow ? -p.low_depth : kFarScore);
   return [codes = edge_codes(p), mask = p.mask](const Place& place, std::span<float> channels) {
     return codes.at(place.keys).write_query(reach_of(mask, place), channels);
@@ -90,7 +90,7 @@ Channels query_channels(const Problem& p) {
 }
 
 Channels key_channels(const Problem& p) {
-  if (p.init == Init::kRamp) return is_8_bit(p.prec) ? write_binary_ramp_key : write_ramp_key;
+  if (p.init == Init::kRamp) return has_8_bit_keys(p) ? write_binary_ramp_key : write_ramp_key;
   if (p.init != Init::kEdges) return constant(1);
   return [codes = edge_codes(p)](const Place& place, std::span<float> channels) {
     return codes.at(place.keys).write_key(place.index, channels);

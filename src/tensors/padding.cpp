@@ -27,13 +27,16 @@ Padding::Row Padding::row(std::int64_t stored_row) const {
 }
 
 Tensor Padding::gather(const Tensor& tensor) const {
-  const Shape shape{logical_.batch,   logical_.heads, logical_.rows, logical_.columns,
-                    logical_.element, Layout::kBhsd,  false,         tensor.scale()};
-  Tensor dense(shape);
+  Tensor dense = scaled_like(
+      tensor, {logical_.batch, logical_.heads, logical_.rows, logical_.columns, logical_.element});
+  std::vector<float> factors = dense.factors();
   for_each_row(stored_, [&](std::int64_t index, std::span<float> /*values*/) {
     const auto [logical, columns] = row(index);
-    if (columns > 0) tensor.copy_row(index, columns, dense.data() + logical * shape.row_bytes());
+    if (columns == 0) return;
+    tensor.copy_row(index, columns, dense.data() + logical * dense.shape().row_bytes());
+    if (!factors.empty()) factors[logical] = tensor.factors()[index];
   });
+  dense.set_factors(std::move(factors));
   return dense;
 }
 

@@ -48,7 +48,8 @@ std::size_t Tensor::offset_of(std::int64_t row) const {
 }
 
 std::size_t Tensor::adjacent_elements(std::size_t wanted) const {
-  return shape_.layout == Layout::kBhsd && !shape_.by_columns ? wanted : shape_.columns;
+  const bool adjacent = shape_.layout == Layout::kBhsd && !shape_.by_columns && factors_.empty();
+  return adjacent ? wanted : shape_.columns;
 }
 
 void Tensor::copy_row(std::int64_t row, std::int64_t columns, std::byte* to) const {
@@ -60,14 +61,28 @@ void Tensor::paste_row(std::int64_t row, const std::byte* from) {
                 shape_.strides().column);
 }
 
+void Tensor::take_row(std::int64_t row, const Tensor& source, std::int64_t source_row,
+                      std::int64_t columns) {
+  std::vector bytes(shape_.row_bytes(), std::byte{0xFF});
+  source.copy_row(source_row, columns, bytes.data());
+  paste_row(row, bytes.data());
+  if (!factors_.empty()) factors_[row] = source.factors_[source_row];
+}
+
 void Tensor::read_rows(std::int64_t first_row, std::span<float> values) const {
   const std::size_t step = adjacent_elements(values.size());
   std::vector<std::byte> gathered(shape_.by_columns ? shape_.row_bytes() : 0);
   for (std::size_t done = 0; done < values.size(); done += step, ++first_row) {
     if (shape_.by_columns) copy_row(first_row, shape_.columns, gathered.data());
     decode(shape_.element, shape_.by_columns ? gathered.data() : data() + offset_of(first_row),
-           values.subspan(done, step), shape_.scale);
+           values.subspan(done, step), scale_of(first_row));
   }
+}
+
+void Tensor::read_stored(std::int64_t row, std::span<float> numbers) const {
+  std::vector<std::byte> stored(shape_.row_bytes());
+  copy_row(row, shape_.columns, stored.data());
+  decode(shape_.element, stored.data(), numbers);
 }
 
 void Tensor::write_rows(std::int64_t first_row, std::span<const float> values) {
@@ -75,7 +90,8 @@ void Tensor::write_rows(std::int64_t first_row, std::span<const float> values) {
   std::vector<std::byte> gathered(shape_.by_columns ? shape_.row_bytes() : 0);
   for (std::size_t done = 0; done < values.size(); done += step, ++first_row) {
     encode(shape_.element, values.subspan(done, step),
-           shape_.by_columns ? gathered.data() : data() + offset_of(first_row), shape_.scale);
+           shape_.by_columns ? gathered.data() : data() + offset_of(first_row),
+           scale_of(first_row));
     if (shape_.by_columns) paste_row(first_row, gathered.data());
   }
 }
@@ -87,11 +103,19 @@ void Tensor::assign(const double* values) {
   });
 }
 
-Tensor widened(const Tensor& tensor) {
+Tensor scaled_like(const Tensor& like, Shape shape) {
+  shape.scale = like.scale();
+  Tensor tensor(shape);
+  if (!like.factors().empty()) tensor.set_factors(std::vector<float>(shape.total_rows(), 1));
+  return tensor;
+}
+
+Tensor widened(const Tensor& tensor, Element wide_type) {
   Shape shape = tensor.shape();
-  shape.element = Element::kBf16;
+  shape.element = wide_type;
   shape.scale = 1;
   Tensor wide(shape);
+  wide.set_factors(tensor.factors());
   for_each_chunk(shape, [&](const Chunk& chunk) {
     decode(tensor.shape().element, tensor.data() + chunk.first_element, chunk.values);
     encode(shape.element, chunk.values, wide.data() + chunk.first_element * size_of(shape.element));

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "device/host_memory.hpp"
 #include "problem/problem.hpp"
@@ -38,6 +39,14 @@ class Tensor {
   const Shape& shape() const { return shape_; }
   float scale() const { return shape_.scale; }
   void set_scale(float scale) { shape_.scale = scale; }  // the stored numbers stay
+
+  // What multiplies the scale in each row. There are none where the whole tensor has one scale.
+  const std::vector<float>& factors() const { return factors_; }
+  void set_factors(std::vector<float> factors) { factors_ = std::move(factors); }
+  float scale_of(std::int64_t row) const {
+    return factors_.empty() ? scale() : scale() * factors_[row];
+  }
+
   std::byte* data() { return memory_.get(); }
   const std::byte* data() const { return memory_.get(); }
 
@@ -46,9 +55,14 @@ class Tensor {
   void paste_row(std::int64_t row, const std::byte* from);  // a whole one
   std::size_t offset_of(std::int64_t row) const;            // in bytes
 
+  // Copies the leading columns of a row of the same type, and its factor. The rest become NaN.
+  void take_row(std::int64_t row, const Tensor& source, std::int64_t source_row,
+                std::int64_t columns);
+
   // `values` holds whole rows.
   void read_rows(std::int64_t first_row, std::span<float> values) const;
   void write_rows(std::int64_t first_row, std::span<const float> values);
+  void read_stored(std::int64_t row, std::span<float> numbers) const;  // one row, with no scale
 
   // Rounds `values`, which are in b, h, s, d order.
   void assign(const double* values);
@@ -58,10 +72,15 @@ class Tensor {
 
   Shape shape_;
   HostMemory memory_;
+  std::vector<float> factors_;
 };
 
-// The stored numbers of an 8-bit tensor in bf16, which holds them all, in the same layout.
-Tensor widened(const Tensor& tensor);
+// An unset tensor of that shape with the scale of `like`. If that has factors, its own are 1.
+Tensor scaled_like(const Tensor& like, Shape shape);
+
+// The stored numbers of an 8-bit tensor in a 16-bit type, which holds them all, in the same layout
+// and with the same factors.
+Tensor widened(const Tensor& tensor, Element wide_type = Element::kBf16);
 
 // A run of whole rows that fits in a core's cache, with room for its values.
 struct Chunk {

@@ -82,15 +82,23 @@ void TensorFile::read_bytes(const std::string& name, std::uint64_t offset,
   read(stored.offset + offset, to.size(), to.data());
 }
 
-float TensorFile::read_scale(const std::string& name) {
+std::vector<float> TensorFile::read_scales(const std::string& name) {
   const StoredTensor& stored = header_.tensors.at(name);
   std::vector<float> scales;
   if (stored.dtype == "F32" && stored.bytes <= kMaxIntegers) scales = read_all<float>(stored);
-  if (scales.empty() || std::ranges::adjacent_find(scales, std::not_equal_to()) != scales.end())
-    refuse_form(name, stored, "one F32, the scale of a whole tensor");
-  if (std::isnormal(scales[0]) && scales[0] > 0) return scales[0];
-  throw BadTensorFile(
-      fmt::format("tensor '{}' is {}; save a positive, finite scale", name, scales[0]));
+  if (std::ranges::adjacent_find(scales, std::not_equal_to()) == scales.end() && !scales.empty()) {
+    scales.resize(1);
+  } else if (scales.empty() || stored.shape.size() < 2 || stored.shape.size() > 3) {
+    refuse_form(name, stored,
+                "one F32, the scale of a whole tensor, or as F32 by sequence and head, or by those "
+                "and block");
+  }
+  for (const float scale : scales) {
+    if (std::isnormal(scale) && scale > 0) continue;
+    throw BadTensorFile(
+        fmt::format("tensor '{}' is {}; save a positive, finite scale", name, scale));
+  }
+  return scales;
 }
 
 std::vector<double> TensorFile::read_numbers(const std::string& name) {

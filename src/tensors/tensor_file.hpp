@@ -26,8 +26,9 @@ class TensorFile {
 
   void read_bytes(const std::string& name, std::uint64_t offset, std::span<std::byte> to);
 
-  // One positive, normal number in F32, which may be repeated in a tensor of any shape.
-  float read_scale(const std::string& name);
+  // Positive, normal numbers in F32. One that is repeated in a tensor of any shape comes alone, and
+  // several must have two or three axes.
+  std::vector<float> read_scales(const std::string& name);
 
   // A tensor of one or two numbers, of any usual dtype.
   std::vector<double> read_numbers(const std::string& name);

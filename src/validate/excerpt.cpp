@@ -11,6 +11,9 @@ using reference::Input;
 void start_at(Input& input, std::int64_t batch, std::int64_t head, std::int64_t row) {
   if (input.data == nullptr) return;
   input.data += batch * input.batch_stride + head * input.head_stride + row * input.row_stride;
+  reference::Factors& factors = input.factors;
+  if (factors.data == nullptr) return;
+  factors.data += batch * factors.batch_stride + head * factors.head_stride + row;
 }
 
 std::int64_t longest(const Attention& a, std::int64_t reference::Sequence::*length) {

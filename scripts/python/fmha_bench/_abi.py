@@ -25,6 +25,8 @@ DEVICE_MEMORY, HOST_MEMORY = range(2)
 NO_BIAS, ELEMENTWISE_BIAS, ALIBI = range(3)
 FP16, BF16, E4M3, E5M2 = range(4)
 SCALE_Q, SCALE_K, SCALE_V, SCALE_O = range(4)
+PER_TENSOR, PER_HEAD, PER_BLOCK, PER_PAGE = range(4)
+SCALE_BLOCK = 128
 TAKES_DEVICE_LENGTHS, TAKES_16_BYTE_ALIGNMENT = 1, 2
 
 
@@ -72,6 +74,13 @@ class Problem(Structure):
         (Strides, "k_new v_new"),
         (c_int32, "device_lengths"),
         (c_int64, "max_queries max_keys max_total_keys"),
+        (c_int32, "fp8_kv fp32_output"),
+        (c_int, "scaling"),
+        (Strides, "q_scale k_scale v_scale"),
+        (c_int32, "uneven_new_keys"),
+        (POINTER(c_int64), "new_key_counts"),
+        (c_int64, "shared_keys"),
+        (c_int32, "batch_invariant"),
     )
 
 
@@ -82,6 +91,7 @@ class Buffers(Structure):
         (c_void_p, "block_table cache_index k_new v_new rotary_cos rotary_sin"),
         (c_void_p, "cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k"),
         (c_int32, "same_lengths"),
+        (c_void_p, "q_scales k_scales v_scales cu_seqlens_new seqlens_new"),
     )
 
 

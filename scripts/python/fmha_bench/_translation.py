@@ -48,6 +48,10 @@ def admit(p: abi.Problem, sm_count: int, problem: Problem, taken: frozenset[Feat
         "-rotary_dim": p.rotary_dim,
         "-num_splits above 1": p.num_splits > 1,
         "-sm-count": sm_count,
+        "-kv_prec": p.fp8_kv,
+        "-qscale": p.scaling,
+        "-prec=fp8fp32": p.fp32_output,
+        "-batch_invariant": p.batch_invariant,
         "8-bit backward": fp8 and problem.backward,  # autograd would round gradients to 8 bits
     }
     for what, present in beyond.items():

@@ -39,7 +39,18 @@ struct Plan {
   fmha_problem problem;
   backends::Sequences sequences;
   int threads;
+  std::vector<std::int64_t> new_key_counts;  // `problem` points here
 };
+
+Plan* make_plan(const fmha_problem& problem, backends::Sequences sequences, int threads) {
+  std::vector<std::int64_t> counts;
+  if (problem.uneven_new_keys != 0 && problem.device_lengths == 0) {
+    counts.assign(problem.new_key_counts, problem.new_key_counts + sequences.size());
+  }
+  auto* plan = new Plan{problem, std::move(sequences), threads, std::move(counts)};
+  plan->problem.new_key_counts = plan->new_key_counts.data();
+  return plan;
+}
 
 void check_head_dim(std::string_view flag, std::int64_t size) {
   if (size > 0 && size <= kMaxHeadDim && size % kGroup == 0) return;
@@ -69,6 +80,16 @@ void check_features(const fmha_problem& p, const backends::Sequences& sequences)
     throw std::invalid_argument(fmt::format("drop_256ths={} must be 0 to 255", p.drop_256ths));
   }
   check_scoring(p, sequences);
+  const bool finer = p.scaling != FMHA_PER_TENSOR;
+  if (p.direction != FMHA_FORWARD && (p.fp8_kv != 0 || p.fp32_output != 0 || finer)) {
+    throw std::invalid_argument("fp8_kv, fp32_output and scaling are forward only");
+  }
+  if (backends::is_fp8(p.input_type) ? p.fp8_kv != 0 : finer && p.fp8_kv == 0) {
+    throw std::invalid_argument("fp8_kv needs 16-bit inputs, and scaling an 8-bit tensor");
+  }
+  if (p.scaling == FMHA_PER_PAGE && p.page_rows == 0) {
+    throw std::invalid_argument("FMHA_PER_PAGE needs pages");
+  }
 }
 
 const Kernel& choose(const fmha_problem& problem, const char* wanted) {
@@ -100,8 +121,9 @@ int kernel_info(std::size_t index, fmha_kernel_info* info) {
            .d_v = kMaxHeadDim,
            .tile_rows = static_cast<std::int32_t>(is_forward ? kResident : kStreamed),
            .tile_keys = static_cast<std::int32_t>(is_forward ? kStreamed : kResident),
-           .feature_bits = kernels::features_in(kernel.direction) & (FMHA_FEATURE_FP8_KV - 1U) &
-                           ~(kernel.type == FMHA_BF16 ? 0U : +FMHA_FEATURE_WIDENS),
+           .feature_bits =
+               kernels::features_in(kernel.direction) &
+               ~(kernel.type == FMHA_BF16 ? 0U : FMHA_FEATURE_WIDENS | FMHA_FEATURE_FP32_OUTPUT),
            .threads = 0,
            .shared_memory_bytes = 0,
            .never_run_on = nullptr};
@@ -121,7 +143,7 @@ fmha_status prepare(const fmha_problem* problem, const fmha_options* options, fm
         problem->direction == FMHA_BACKWARD ? backward_workspace_bytes(*problem) : 0;
     const int available = omp_get_max_threads();
     const int threads = chosen.sm_count > 0 ? std::min(chosen.sm_count, available) : available;
-    *plan = reinterpret_cast<fmha_plan*>(new Plan{*problem, std::move(sequences), threads});
+    *plan = reinterpret_cast<fmha_plan*>(make_plan(*problem, std::move(sequences), threads));
   });
 }
 

@@ -9,9 +9,9 @@ namespace fmha::cpu {
 void check_cache(const fmha_problem& problem, const backends::Sequences& sequences);
 void check_tables(const Pass& pass);
 
-// Some rows of `pass.k` or `pass.v`, wherever the sequence has them.
-void read_keys(const Pass& pass, const Source& tensor, const Sequence& sequence,
-               std::int64_t kv_head, Range keys, View to);
+// Some rows of `pass.k` or `pass.v`, wherever the sequence has them, times their factors.
+void read_keys(const Pass& pass, const Source& tensor, const Factors& factors,
+               const Sequence& sequence, std::int64_t kv_head, Range keys, View to);
 
 void append(const Pass& pass);
 
@@ -21,7 +21,7 @@ class Rotary {
   explicit Rotary(const Pass& pass);
 
   void turn_queries(const Sequence& sequence, Range queries, View rows);
-  void turn(std::int64_t position, View row);
+  void turn(std::int64_t position, View row);  // and leaves it unrounded
 
  private:
   const Pass& pass_;

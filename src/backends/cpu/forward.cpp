@@ -63,6 +63,7 @@ class ForwardWorker {
 
     pass_.q.read(head, queries, q_.transposed(), pass_.sign);
     rotary_.turn_queries(sequence, queries, q_.transposed());
+    apply_factors(sequence, head.index, queries);
     whole_.clear();
     const Range visible = sequence.band.keys_seen_by(queries);
     const std::int64_t length = tile_count(sequence.keys, std::max(problem_.num_splits, 1));
@@ -78,9 +79,18 @@ class ForwardWorker {
   }
 
  private:
+  void apply_factors(const Sequence& sequence, std::int64_t head, Range queries) {
+    if (pass_.q_factors.data == nullptr) return;
+    const std::int64_t scaled_head = problem_.scaling == FMHA_PER_HEAD ? head / pass_.group : head;
+    for (std::int64_t i = 0; i < queries.size(); ++i) {
+      const float factor = pass_.q_factors.at(sequence.index, scaled_head, queries.begin + i);
+      for (std::int64_t column = 0; column < problem_.d; ++column) q_.row(column)[i] *= factor;
+    }
+  }
+
   void attend(const Block& block) {
     const auto& [sequence, head, queries, keys] = block;
-    read_keys(pass_, pass_.k, sequence, head / pass_.group, keys, k_.view());
+    read_keys(pass_, pass_.k, pass_.k_factors, sequence, head / pass_.group, keys, k_.view());
     multiply({keys.size(), queries.size(), problem_.d}, k_.view(), q_, scores_);
     scorer_.score(block, scores_);
     for (std::int64_t key = keys.begin; key < keys.end; ++key) {
@@ -88,7 +98,7 @@ class ForwardWorker {
     }
     for (std::int64_t lane = 0; lane < queries.size(); lane += kLanes) absorb(lane, keys.size());
     if (pass_.drops) drop(block);
-    read_keys(pass_, pass_.v, sequence, head / pass_.group, keys, v_.view());
+    read_keys(pass_, pass_.v, pass_.v_factors, sequence, head / pass_.group, keys, v_.view());
     multiply_add({problem_.d_v, queries.size(), keys.size()}, v_.transposed(), scores_,
                  split_.output);
   }
@@ -159,8 +169,12 @@ class ForwardWorker {
       }
     }
     const Sink o = {pass_.buffers.o, {problem_.output_type, problem_.o, problem_.d_v}};
-    o.write(head, queries, whole_.output.transposed(),
-            static_cast<float>(pass_.scales.v / pass_.scales.o));
+    if (problem_.fp32_output != 0) {
+      o.write_floats(head, queries, whole_.output.transposed(), static_cast<float>(pass_.scales.v));
+    } else {
+      o.write(head, queries, whole_.output.transposed(),
+              static_cast<float>(pass_.scales.v / pass_.scales.o));
+    }
 
     if (problem_.write_lse == 0) return;
     float* const lse = pass_.buffers.lse + pass_.row_index(head, queries.begin);

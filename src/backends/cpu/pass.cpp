@@ -12,10 +12,20 @@ namespace fmha::cpu {
 namespace {
 
 Scales scales_of(const fmha_problem& problem, const float* given) {
-  if (!backends::is_fp8(problem.input_type)) return {};
+  if (!backends::is_fp8(problem.input_type) && problem.fp8_kv == 0) return {};
   if (given == nullptr) throw std::invalid_argument("8-bit inputs need their scales");
+  if (problem.fp8_kv != 0) return {.k = given[FMHA_SCALE_K], .v = given[FMHA_SCALE_V]};
   return {given[FMHA_SCALE_Q], given[FMHA_SCALE_K], given[FMHA_SCALE_V], given[FMHA_SCALE_O],
           given[FMHA_SCALE_DO]};
+}
+
+Factors factors_of(const fmha_problem& problem, bool has_any, const float* given,
+                   fmha_strides strides) {
+  if (problem.scaling == FMHA_PER_TENSOR || !has_any) return {};
+  if (given == nullptr)
+    throw std::invalid_argument("`scaling` needs the scales of each 8-bit input");
+  if (problem.scaling != FMHA_PER_BLOCK) strides.row = 0;
+  return {given, strides};
 }
 
 // The scale's sign is applied before them.
@@ -38,11 +48,15 @@ Pass::Pass(const fmha_problem& problem, const backends::Sequences& sequences,
       buffers(buffers),
       threads(threads),
       q{buffers.q, {problem.input_type, problem.q, problem.d}},
-      k{buffers.k, {problem.input_type, problem.k, problem.d}},
-      v{buffers.v, {problem.input_type, problem.v, problem.d_v}},
+      k{buffers.k, {backends::key_type(problem), problem.k, problem.d}},
+      v{buffers.v, {backends::key_type(problem), problem.v, problem.d_v}},
       group(problem.h / problem.h_k),
       wide_type(backends::wide_type(problem.input_type)),
       scales(scales_of(problem, buffers.scales)),
+      q_factors(factors_of(problem, problem.fp8_kv == 0 && problem.scaling != FMHA_PER_PAGE,
+                           buffers.q_scales, problem.q_scale)),
+      k_factors(factors_of(problem, true, buffers.k_scales, problem.k_scale)),
+      v_factors(factors_of(problem, true, buffers.v_scales, problem.v_scale)),
       product_scale(problem.scale * scales.q * scales.k),
       has_slope((score_changes(problem) & ~kernels::kScoreTerms) != 0),
       rescores(score_changes(problem) != 0),

@@ -46,7 +46,20 @@ struct Scales {
   double q = 1, k = 1, v = 1, o = 1, d_o = 1;
 };
 
-// One call's arguments. Tiles hold stored values, and the scales are folded into other factors.
+// What multiplies a tensor's scale under a finer `scaling`.
+struct Factors {
+  // `entry` is a sequence or a page, and `row` counts in the sequence.
+  float at(std::int64_t entry, std::int64_t head, std::int64_t row) const {
+    if (data == nullptr) return 1;
+    return data[entry * strides.batch + head * strides.head + row / FMHA_SCALE_BLOCK * strides.row];
+  }
+
+  const float* data = nullptr;
+  fmha_strides strides = {};
+};
+
+// One call's arguments. Tiles hold stored values times their Factors, and each tensor's scale is
+// folded into other numbers.
 struct Pass {
   Pass(const fmha_problem& problem, const backends::Sequences& sequences,
        const fmha_buffers& buffers, int threads);
@@ -71,6 +84,7 @@ struct Pass {
   std::int64_t group;   // query heads per KV head
   fmha_type wide_type;  // also of the rounded weights
   Scales scales;
+  Factors q_factors, k_factors, v_factors;
   double product_scale;  // the softmax's, Q's and K's together
 
   bool has_slope;  // the derivative of a score by its scaled product is not 1

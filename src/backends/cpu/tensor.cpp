@@ -85,6 +85,13 @@ void Source::read(Head head, Range rows, Range columns, View to, float factor) c
   for_each_register(format.strides, head, rows, columns, move);
 }
 
+void Sink::write_floats(Head head, Range rows, View from, float factor) const {
+  for_each_element(format.strides, head, rows, {0, format.columns},
+                   [&](std::int64_t offset, std::int64_t i, std::int64_t j) {
+                     static_cast<float*>(data)[offset] = from(i, j) * factor;
+                   });
+}
+
 void Sink::write(Head head, Range rows, Range columns, View from, float factor) const {
   if (backends::is_fp8(format.type)) {
     auto* codes = static_cast<std::uint8_t*>(data);

@@ -46,6 +46,9 @@ struct Sink {
   void write(Head head, Range rows, View from, float factor = 1) const {
     write(head, rows, {0, format.columns}, from, factor);
   }
+
+  // For a tensor that is fp32, whatever the format's type says.
+  void write_floats(Head head, Range rows, View from, float factor) const;
 };
 
 }  // namespace fmha::cpu

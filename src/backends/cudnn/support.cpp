@@ -68,6 +68,17 @@ void check_cache(const fmha_problem& p) {
   }
 }
 
+void check_serving(const fmha_problem& p) {
+  const std::pair<bool, const char*> lacks[] = {
+      {p.fp8_kv != 0, "-kv_prec=fp8"},
+      {p.fp32_output != 0, "-prec=fp8fp32"},
+      {p.scaling != FMHA_PER_TENSOR, "-qscale of ph, bs or kvbs"},
+      {p.batch_invariant != 0, "-batch_invariant"}};
+  for (const auto& [asked, flag] : lacks) {
+    if (asked) throw Unsupported(fmt::format("the cudnn backend takes no {}; leave it out", flag));
+  }
+}
+
 // Given a score modifier, the 8-bit forward runs and computes something else. The 8-bit backward's
 // options have no place for most features.
 void check_narrow(const fmha_problem& p, const Sequences& sequences, const Platform& platform) {
@@ -197,6 +208,7 @@ void check_support(const fmha_problem& problem, const fmha_options& options,
                    const Platform& platform) {
   check_options(options);
   check_cache(problem);
+  check_serving(problem);
   const Sequences sequences(problem);
   check_tensors(problem, sequences);
   check_sequences(problem, sequences, platform);
