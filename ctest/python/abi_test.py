@@ -50,7 +50,7 @@ class Abi(unittest.TestCase):
         declaration = (PACKAGES / "fmha_bench/_declaration.py").read_text()
         self.assertEqual(
             names - set(re.findall(r'^    "(\w+)",$', declaration, re.MULTILINE)),
-            {"few_sms", "splits", "append"},
+            {"few_sms", "splits"},
         )
 
 

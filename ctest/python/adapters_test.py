@@ -36,6 +36,13 @@ class Adapters(WithTorch):
                     if takes and not alibi and result["direction"] == "fwd":
                         self.assertIn("lse", result["validation"])
 
+    def test_flash_attention_3_gets_a_cache_and_descales_as_it_wants_them(self) -> None:
+        stand_in = f"fa3={HERE / 'flash_stand_ins.py'}:fa3"
+        run = self.bench(f"-config={HERE / 'fa3.json'} -isolate=0", [stand_in])
+        self.expect(run, "fa3", "pass", "^$")
+        used = [result["lengths_used"] for result in run.results("fa3")]
+        self.assertEqual(set(used), {"host", "device"})
+
 
 class TritonInterpreted(WithTorch):
     def test_the_example_passes_forward(self) -> None:
@@ -84,6 +91,11 @@ class FlashAttention(WithTorch):
                 need(library)
                 run = self.bench(GpuAdapters.DENSE + " -mask=0,2", ["py:" + name])
                 self.expect(run, name, "pass", GpuAdapters.HELD)
+
+    def test_version_3_passes_on_a_cache(self) -> None:
+        need(FLASH["fa3"])
+        run = self.bench(f"-config={HERE / 'fa3.json'} -d=128", ["py:fa3"])
+        self.expect(run, "fa3", "pass", GpuAdapters.HELD)
 
 
 if __name__ == "__main__":

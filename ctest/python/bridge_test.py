@@ -88,10 +88,12 @@ class Bridge(WithTorch):
         suite = HERE / "features.json"
         run = self.bench(f"-config={suite} {SMALL}", functions("plain everything"))
         asked = "".join(result["message"] for result in run.results("plain"))
-        self.expect(run, "plain", "unsupported", r"^needs features=\[|^no Python backend takes")
+        reasons = r"^needs features=\[|^no Python backend takes|^-lengths=device needs"
+        self.expect(run, "plain", "unsupported", reasons)
         for feature in (
             "window bottom_right bias dbias alibi soft_cap dropout deterministic sequences pages "
-            "fp8 v_columns negative_scale empty"
+            "slots append uneven_append rope batch_invariant fp8 fp8_kv head_scales fine_scales "
+            "fp32_output v_columns negative_scale empty"
         ).split():
             self.assertIn(repr(feature), asked)
         for refused, result in zip(run.results("plain"), run.results("everything"), strict=True):

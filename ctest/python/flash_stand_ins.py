@@ -3,6 +3,7 @@
 import importlib
 import math
 import sys
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -37,7 +38,75 @@ def dense(
     blind = hidden.all(-1, keepdim=True)
     scores = scores.masked_fill(hidden & ~blind, -math.inf)
     o = torch.einsum("bhij,bjhd->bihd", scores.softmax(-1) * ~blind, v)
-    return o.to(q.dtype), scores.logsumexp(-1).masked_fill(blind[:, 0], blind_lse).float()
+    dtype = torch.bfloat16 if q.dtype == torch.float64 else q.dtype
+    return o.to(dtype), scores.logsumexp(-1).masked_fill(blind[:, 0], blind_lse).float()
+
+
+def descaled(tensors: Sequence[Tensor], descales: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
+    """8-bit tensors in float64. Each descale is by batch entry and KV head."""
+    results = []
+    for x, descale in zip(tensors, descales, strict=True):
+        if descale is not None:
+            assert descale.shape == (len(x), tensors[1].shape[2])
+            by_head = descale.repeat_interleave(x.shape[2] // descale.shape[1], 1)
+            x = x.double() * by_head[:, None, :, None]
+        results.append(x)
+    return tuple(results)
+
+
+def rotated(x: Tensor, positions: Tensor, given: dict[str, Any]) -> Tensor:
+    if "rotary_cos" not in given:
+        return x
+    assert given["rotary_interleaved"]
+    turns = torch.complex(*(given[name][positions].float() for name in ("rotary_cos", "rotary_sin")))
+    pairs = torch.view_as_complex(x.float().contiguous().unflatten(2, (-1, 2)))
+    pairs[..., : turns.shape[1]] *= turns[:, None]
+    return torch.view_as_real(pairs).flatten(2).to(x.dtype)
+
+
+def cached_forward(q: Tensor, k: Tensor, v: Tensor, **given: Any) -> tuple[Tensor, ...]:
+    """`seqused_k` leaves out the new keys, and packed tensors have no batch axis."""
+
+    def rows_of(n: int, x: Tensor, starts: Tensor | None) -> Tensor:
+        return x[n] if starts is None else x[starts[n] : starts[n + 1]]
+
+    table, starts, used = given["page_table"], given["cu_seqlens_q"], given.get("seqused_q")
+    room = k.shape[1] * (1 if table is None else table.shape[1])
+    assert table is None or len(given.get("rotary_cos", range(room))) >= room
+    assert given.get("scheduler_metadata", room) == room and given["num_splits"] == 0
+    o = q.new_empty(*q.shape[:-1], v.shape[3], dtype=torch.bfloat16 if q.itemsize == 1 else q.dtype)
+    lse = torch.empty(q.shape[:-1])
+    for n, old in enumerate(given["seqused_k"].tolist()):
+        names = ("k_new", "v_new") if given["k_new"] is not None else ()
+        fresh = [rows_of(n, given[name], given.get("cu_seqlens_k_new")) for name in names]
+        keys = torch.arange(old + (len(fresh[0]) if fresh else 0))
+        slot = n if given["kv_batch_idx"] is None else given["kv_batch_idx"][n]
+        entries = torch.full_like(keys, int(slot)) if table is None else table[n, keys // k.shape[1]]
+        rows = keys % k.shape[1]
+        if fresh:
+            k[entries[old:], rows[old:]] = rotated(fresh[0], keys[old:], given)
+            v[entries[old:], rows[old:]] = fresh[1]
+        own = rows_of(n, q, starts)[: None if used is None else used[n]]
+        assert len(own) <= given["max_seqlen_q"]
+        if len(own) == 0:
+            continue
+        own = rotated(own, old + torch.arange(len(own)) * given["causal"], given)
+        descales = [given[f"{x}_descale"][n, None] if q.itemsize == 1 else None for x in "qkv"]
+        results = dense(
+            *descaled([x[None] for x in (own, k[entries, rows], v[entries, rows])], descales),
+            window_size=(given["window_size_left"], given["window_size_right"]),
+            alibi_slopes=None,
+            blind_lse=-math.inf,
+            **{name: given[name] for name in ("softmax_scale", "causal", "softcap")},
+        )
+        rows_of(n, o, starts)[: len(own)] = results[0][0]
+        rows_of(n, lse, starts)[: len(own)] = results[1][0].T
+    return o, lse.mT, torch.empty(0), torch.empty(0)
+
+
+def scheduler_metadata(b: int, s: int, s_k: int, *rest: Any, **options: Any) -> int:
+    """The call must agree with it on the longest sequence that the cache has room for."""
+    return s_k
 
 
 def library(name: str, fixed: dict[str, Any], extra: tuple[None, ...]) -> None:
@@ -46,6 +115,9 @@ def library(name: str, fixed: dict[str, Any], extra: tuple[None, ...]) -> None:
     ) -> Any:
         if name == "flash_attn":
             assert options.pop("dropout_p") == 0
+        else:
+            assert options.pop("num_splits") == torch.is_grad_enabled()
+            tensors = descaled(tensors, [options.pop(f"{x}_descale", None) for x in "qkv"])
         o, lse = dense(*tensors, **options, **fixed)
         return (o, lse, *extra) if return_attn_probs else o
 
@@ -77,5 +149,8 @@ def library(name: str, fixed: dict[str, Any], extra: tuple[None, ...]) -> None:
 
 library("flash_attn", {"blind_lse": math.inf}, (None,))
 library("flash_attn_interface", {"blind_lse": -math.inf, "alibi_slopes": None}, ())
+vars(sys.modules["flash_attn_interface"]).update(
+    _flash_attn_forward=cached_forward, get_scheduler_metadata=scheduler_metadata
+)
 fa2 = importlib.import_module("fmha_bench._adapters.fa2").fa2
 fa3 = importlib.import_module("fmha_bench._adapters.fa3").fa3

@@ -37,45 +37,108 @@ def attend(q: Tensor, k: Tensor, v: Tensor, problem: Problem, n: int) -> tuple[T
     return torch.dropout(weights, problem.dropout, True) @ v, scores.detach().logsumexp(-1)
 
 
-def sequences_in(lengths: Lengths) -> tuple[Sequence, ...]:
-    def rows(n: int, starts: Tensor | None, counts: Tensor | None) -> slice:
-        first = 0 if starts is None else int(starts[n])
-        if counts is not None:
-            return slice(first, first + int(counts[n]))
-        assert starts is not None
-        return slice(first, int(starts[n + 1]))
+def rows_in(n: int, starts: Tensor | None, counts: Tensor | None) -> slice:
+    first = 0 if starts is None else int(starts[n])
+    if counts is not None:
+        return slice(first, first + int(counts[n]))
+    assert starts is not None
+    return slice(first, int(starts[n + 1]))
 
+
+def sequences_in(lengths: Lengths) -> tuple[Sequence, ...]:
     return tuple(
         Sequence(
             n if lengths.cu_seqlens_q is None else 0,
-            rows(n, lengths.cu_seqlens_q, lengths.seqlens_q),
-            rows(n, lengths.cu_seqlens_k, lengths.seqlens_k),
+            rows_in(n, lengths.cu_seqlens_q, lengths.seqlens_q),
+            rows_in(n, lengths.cu_seqlens_k, lengths.seqlens_k),
         )
         for n in range(lengths.count)
     )
+
+
+def places_of_keys(k: Tensor, problem: Problem, n: int, one: Sequence) -> tuple[Tensor, Tensor]:
+    """The batch entry and the row of each."""
+    rows = torch.arange(one.keys.start, one.keys.stop, device=k.device)
+    if problem.block_table is not None:
+        return problem.block_table[n, rows // k.shape[2]].long(), rows % k.shape[2]
+    entry = one.batch if problem.cache_index is None else int(problem.cache_index[n])
+    return torch.full_like(rows, entry), rows
+
+
+def new_rows(fresh: Tensor, problem: Problem, n: int) -> Tensor:
+    lengths = problem.lengths
+    if lengths and (lengths.cu_seqlens_new is not None or lengths.seqlens_new is not None):
+        rows = rows_in(n, lengths.cu_seqlens_new, lengths.seqlens_new)
+        return fresh[n if lengths.cu_seqlens_new is None else 0, :, rows]
+    return fresh[n, :, : problem.new_key_counts[n] if problem.new_key_counts else None]
+
+
+def turned(x: Tensor, problem: Problem, first: int, step: int) -> Tensor:
+    """In fp32. Row i is at position first + step i."""
+    x = x.float()
+    if problem.rotary_cos is None or problem.rotary_sin is None:
+        return x
+    positions = first + step * torch.arange(x.shape[1], device=x.device)
+    cos, sin = (table[positions].float() for table in (problem.rotary_cos, problem.rotary_sin))
+    pairs = torch.arange(cos.shape[1], device=x.device)
+    left, right = (2 * pairs, 2 * pairs + 1)
+    if not problem.rotary_interleaved:
+        left, right = pairs, pairs + len(pairs)
+    a, b = x[..., left], x[..., right]
+    x[..., left], x[..., right] = a * cos - b * sin, b * cos + a * sin
+    return x
+
+
+def rounded(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return x.clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max).to(dtype)
+
+
+def scales_of(problem: Problem, name: str, n: int, heads: int, entries: Tensor) -> Tensor:
+    """By head and row, for a sequence whose rows lie in these batch entries."""
+    own = getattr(problem, name + "_scales")
+    if own is None:
+        scales = problem.fp8_scales
+        whole = entries.new_ones(()) if scales is None else scales["qkv".index(name)]
+        return whole.expand(heads, len(entries), 1)
+    if problem.scaling == "page":
+        return own[entries].transpose(0, 1)
+    blocks = torch.arange(len(entries), device=own.device) // 128 * (problem.scaling == "block")
+    return own[n][:, blocks, None].repeat_interleave(heads // own.shape[1], 0)
 
 
 @backend(features=get_args(Feature))
 def everything(q: Tensor, k: Tensor, v: Tensor, problem: Problem) -> tuple[Tensor, Tensor]:
     if problem.lengths is not None:
         problem = replace(problem, sequences=sequences_in(problem.lengths))
-    q, k, v = q.double(), k.double(), v.double()
-    scales = problem.fp8_scales
-    if scales is not None:
-        q, k, v = q * scales[0], k * scales[1], v * scales[2]
-    if problem.block_table is not None:
-        table = problem.block_table.clamp(0, len(k) - 1)  # unused entries hold anything
-        k, v = (pages[table].transpose(1, 2).flatten(2, 3) for pages in (k, v))
-    o = q.new_zeros(*q.shape[:3], v.shape[3])
-    lse = q.new_zeros(q.shape[:3])
-    whole = [Sequence(n, slice(None), slice(None)) for n in range(len(q))]
+    o = q.new_zeros(*q.shape[:3], v.shape[3], dtype=torch.float64)
+    lse = o.new_zeros(q.shape[:3])
+    whole = [Sequence(n, slice(0, q.shape[2]), slice(0, k.shape[2])) for n in range(len(q))]
+    exact = {"q": q.double(), "k": k.double(), "v": v.double()}
     for n, one in enumerate(problem.sequences or whole):
-        rows = (one.batch, slice(None), one.queries)
-        keys = (one.batch if problem.block_table is None else n, slice(None), one.keys)
-        o[rows], lse[rows] = attend(q[rows], k[keys], v[keys], problem, n)
-    if scales is not None:
-        largest = torch.finfo(problem.out_dtype).max
-        o = (o / scales[3]).clamp(-largest, largest)
+        entries, rows = places_of_keys(k, problem, n, one)
+        old, keys = len(rows), []
+        for name, cache, fresh in (("k", k, problem.k_new), ("v", v, problem.v_new)):
+            scales = scales_of(problem, name, n, k.shape[1], entries)
+            if problem.block_table is None and problem.cache_index is None:
+                stored = exact[name][one.batch, :, one.keys]  # whose backward waits for no GPU
+            else:
+                stored = exact[name][entries, :, rows].transpose(0, 1)
+            if fresh is not None and (new := new_rows(fresh, problem, n)).shape[1] <= len(rows):
+                old = len(rows) - new.shape[1]
+                new = turned(new, problem, old, 1) if name == "k" else new.float()
+                new = rounded(new / (1 if fresh.dtype == k.dtype else scales[:, old:]), k.dtype)
+                cache[entries[old:], :, rows[old:]] = new.transpose(0, 1)
+                stored[:, old:] = new.double()
+            keys.append(stored * scales)
+        own = (one.batch, slice(None), one.queries)
+        queries = exact["q"][own]
+        if problem.rotary_cos is not None:
+            masked = problem.window != (-1, -1)
+            queries = rounded(turned(queries, problem, old, masked), q.dtype).double()
+        queries = queries * scales_of(problem, "q", n, q.shape[1], rows.new_zeros(queries.shape[1]))
+        o[own], lse[own] = attend(queries, keys[0], keys[1], problem, n)
+    if problem.fp8_scales is not None:
+        return rounded(o / problem.fp8_scales[3], problem.out_dtype), lse.float()
     return o.to(problem.out_dtype), lse.float()
 
 

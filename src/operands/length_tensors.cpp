@@ -58,6 +58,7 @@ Problem with_other_lengths(Problem problem) {
   if (p.s_knew == 0 && p.shared_prefix == 0) halve(p.seqlens_k);
   if (p.b == 1 && halved) return problem;
   p.seqlens_q.back() = 0;
+  if (!p.seqlens_knew.empty()) p.seqlens_knew.back() = 0;
   if (p.b > 1 || p.shared_prefix == 0) p.seqlens_k.back() = 0;
   return problem;
 }

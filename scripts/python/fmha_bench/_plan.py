@@ -1,6 +1,7 @@
 """One function on one problem."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +19,24 @@ from ._tensors import (
     inputs_of,
     lengths_of,
     scratch_lengths,
+    with_packed_new_keys,
 )
 from ._translation import admit, describe
 
 Tensors = dict[str, Tensor]
+_PASSED_ON = "bias alibi_slopes block_table cache_index k_new v_new rotary_cos rotary_sin".split()
+
+
+def _old_keys(tensors: Tensors) -> Tensor | None:
+    def counts(side: str) -> Tensor | None:
+        starts = tensors.get("cu_seqlens_" + side)
+        return tensors.get("seqlens_" + side, None if starts is None else starts.diff())
+
+    keys = counts("k") if "k_new" in tensors else None
+    if keys is None:
+        return None
+    new = counts("new")
+    return (keys - (tensors["k_new"].shape[2] if new is None else new)).clamp_min(0)
 
 
 class Plan:
@@ -46,9 +61,9 @@ class Plan:
         """Takes every step once, since a kernel's first launch may compile or wait for the GPU."""
         if self._problem.backward:
             runtime.allow_repeated_backward()
+        inputs = self._inputs_beside(self._scratch_lengths)
         self._bind(
-            {name: one.scratch(self.device) for name, one in self._inputs.items()}
-            | self._scratch_lengths
+            {name: one.scratch(self.device) for name, one in inputs.items()} | self._scratch_lengths
         )
         try:
             self._renew()
@@ -62,7 +77,7 @@ class Plan:
     def refresh(self, buffers: abi.Buffers) -> None:
         self._spoil()
         lengths = {name: one for name, one in self._lengths.items() if getattr(buffers, name)}
-        self._bind(self._views(self._inputs | lengths, buffers))
+        self._bind(self._views(self._inputs_beside(lengths) | lengths, buffers))
         self._renew()
 
     def run(self) -> None:
@@ -72,6 +87,9 @@ class Plan:
     def collect(self, buffers: abi.Buffers) -> None:
         for name, view in self._views(self._outputs, buffers).items():
             view.copy_(self._kept[name].detach())
+
+    def _inputs_beside(self, lengths: Container[str]) -> dict[str, Layout]:
+        return with_packed_new_keys(self._inputs) if "cu_seqlens_new" in lengths else self._inputs
 
     def _views(self, layouts: dict[str, Layout], buffers: abi.Buffers) -> Tensors:
         return {
@@ -87,13 +105,14 @@ class Plan:
         ]
         lengths = self._problem.lengths
         given: dict[str, Any] = {name: tensors.get(name) for name in self._lengths}
+        fields: dict[str, Any] = {name: tensors.get(name) for name in _PASSED_ON}
+        for index, name in enumerate(("q_scales", "k_scales", "v_scales")):
+            fields[name] = tensors[name] * tensors["scales"][index] if name in tensors else None
         self._problem = replace(
             self._problem,
-            lengths=lengths and replace(lengths, **given),
-            bias=tensors.get("bias"),
-            alibi_slopes=tensors.get("alibi_slopes"),
-            block_table=tensors.get("block_table"),
+            lengths=lengths and replace(lengths, **given, old_seqlens_k=_old_keys(tensors)),
             fp8_scales=tensors.get("scales"),
+            **fields,
         )
 
     def _spoil(self) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
 T = TypeVar("T")
+Scaling = Literal["tensor", "head", "block", "page"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Lengths:
 
     Sequence n starts at row `cu_seqlens[n]` of batch entry 0, or without `cu_seqlens` at row 0 of
     batch entry n. It has `seqlens[n]` rows, or without `seqlens` those up to `cu_seqlens[n + 1]`.
-    It may have none. Keys in pages have no `cu_seqlens_k`.
+    It may have none. Keys in pages or slots have no `cu_seqlens_k`. New keys are cut in the same
+    way where their counts differ, and a sequence that has fewer keys than new ones appends none.
     """
 
     count: int
@@ -39,6 +41,10 @@ class Lengths:
     cu_seqlens_k: Tensor | None = None
     seqlens_q: Tensor | None = None
     seqlens_k: Tensor | None = None
+    cu_seqlens_new: Tensor | None = None
+    seqlens_new: Tensor | None = None
+    old_seqlens_k: Tensor | None = None
+    """With new keys: `seqlens_k` without them, as FlashAttention's `cache_seqlens` is."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,8 +75,27 @@ class Problem:
     """In place of `sequences`, where the lengths are in device memory."""
     block_table: Tensor | None = None
     """int32. With P = k.shape[2], sequence n has key j in k[block_table[n, j // P], :, j % P]."""
+    shared_keys: int = 0
+    """So many leading keys lie in the same pages, and every query sees them. It may be ignored."""
+    cache_index: Tensor | None = None
+    """int32. Sequence n has its keys in k[cache_index[n]]."""
+    k_new: Tensor | None = None
+    v_new: Tensor | None = None
+    """Each sequence's last keys and values, which the function must first write into k and v."""
+    new_key_counts: tuple[int, ...] = ()
+    """Beside `sequences`, where the counts differ: sequence n has so many rows of k_new[n]."""
+    rotary_cos: Tensor | None = None
+    rotary_sin: Tensor | None = None
+    """By position and pair."""
+    rotary_interleaved: bool = False
+    batch_invariant: bool = False
     fp8_scales: Tensor | None = None
     """fp32, of q, k, v and o. A value is the stored number times its tensor's scale."""
+    scaling: Scaling = "tensor"
+    q_scales: Tensor | None = None
+    k_scales: Tensor | None = None
+    v_scales: Tensor | None = None
+    """In place of that tensor's entry in `fp8_scales`: by sequence or page, head, and 128 rows."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     @property

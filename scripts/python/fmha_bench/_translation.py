@@ -1,13 +1,14 @@
 """From the interface's problem to the function's, and to the features that it needs."""
 
 from collections.abc import Container
+from typing import get_args
 
 import torch
 
 from . import _abi as abi
 from ._declaration import Feature, Unsupported, require
-from ._problem import Lengths, Problem, Sequence
-from ._tensors import DTYPES
+from ._problem import Lengths, Problem, Scaling, Sequence
+from ._tensors import lengths_in, output_dtype
 
 
 def abilities_of(taken: Container[Feature]) -> int:
@@ -21,11 +22,12 @@ def abilities_of(taken: Container[Feature]) -> int:
 def describe(p: abi.Problem, device: torch.device) -> Problem:
     """The problem without its tensors."""
     window = (max(p.mask_left, -1), max(p.mask_right, -1))
-    uneven = bool(p.device_lengths) or any(s != s_k for s, s_k in _lengths(p))
+    uneven = bool(p.device_lengths) or any(s != s_k for s, s_k in lengths_in(p))
     shifted = p.mask_alignment == abi.BOTTOM_RIGHT and uneven
+    count = p.sequence_count or p.b
     return Problem(
         device=device,
-        out_dtype=DTYPES[p.output_type],
+        out_dtype=output_dtype(p),
         scale=p.scale,
         backward=p.direction == abi.BACKWARD,
         wants_lse=bool(p.write_lse),
@@ -36,6 +38,11 @@ def describe(p: abi.Problem, device: torch.device) -> Problem:
         deterministic=bool(p.deterministic),
         sequences=() if p.device_lengths else _sequences(p),
         lengths=_bounds(p) if p.device_lengths else None,
+        shared_keys=p.shared_keys,
+        new_key_counts=tuple(p.new_key_counts[:count]) if p.new_key_counts else (),
+        rotary_interleaved=bool(p.rotary_interleaved),
+        batch_invariant=bool(p.batch_invariant),
+        scaling=get_args(Scaling)[p.scaling],
     )
 
 
@@ -43,15 +50,9 @@ def admit(p: abi.Problem, sm_count: int, problem: Problem, taken: frozenset[Feat
     """Declines a problem that the function has not asked for."""
     fp8 = p.input_type in (abi.E4M3, abi.E5M2)
     beyond = {
-        "-cache_batch_idx": p.indexed,
-        "-s_knew": p.new_keys,
-        "-rotary_dim": p.rotary_dim,
+        "-cache_batch_idx with pages": p.indexed and p.page_rows,  # the table's size is not told
         "-num_splits above 1": p.num_splits > 1,
         "-sm-count": sm_count,
-        "-kv_prec": p.fp8_kv,
-        "-qscale": p.scaling,
-        "-prec=fp8fp32": p.fp32_output,
-        "-batch_invariant": p.batch_invariant,
         "8-bit backward": fp8 and problem.backward,  # autograd would round gradients to 8 bits
     }
     for what, present in beyond.items():
@@ -68,18 +69,22 @@ def admit(p: abi.Problem, sm_count: int, problem: Problem, taken: frozenset[Feat
         "deterministic": p.deterministic,
         "sequences": p.sequence_count and not p.device_lengths,
         "pages": p.page_rows,
+        "slots": p.indexed,
+        "append": p.new_keys,
+        "uneven_append": p.uneven_new_keys,
+        "rope": p.rotary_dim,
+        "batch_invariant": p.batch_invariant,
         "fp8": fp8,
+        "fp8_kv": p.fp8_kv,
+        "head_scales": p.scaling == abi.PER_HEAD,
+        "fine_scales": p.scaling in (abi.PER_BLOCK, abi.PER_PAGE),
+        "fp32_output": p.fp32_output,
         "v_columns": p.v.column != 1,
         "negative_scale": p.scale < 0,
-        "empty": any(0 in pair for pair in _lengths(p)),
+        "empty": any(0 in pair for pair in lengths_in(p)),
     }
     if missing := [name for name, needed in needs.items() if needed and name not in taken]:
         raise Unsupported(f"needs features={missing}, which its @fmha_bench.backend does not list")
-
-
-def _lengths(p: abi.Problem) -> list[tuple[int, int]]:
-    listed = [] if p.device_lengths else p.sequences[: p.sequence_count]
-    return [(one.queries, one.keys) for one in listed] or [(p.s, p.s_k)]
 
 
 def _bounds(p: abi.Problem) -> Lengths:

@@ -12,6 +12,30 @@ from .. import Feature, Problem, require
 FEATURES: list[Feature] = ["window", "bottom_right", "soft_cap", "deterministic", "sequences"]
 
 
+def window_of(problem: Problem, span: int) -> tuple[int, ...]:
+    """No reach is left at `span` or more, since FlashAttention adds lengths to it in 32 bits."""
+    return tuple(-1 if reach >= span else reach for reach in problem.window)
+
+
+def require_bottom_right(problem: Problem, square: bool) -> None:
+    require(
+        problem.window == (-1, -1) or problem.bottom_right or square,
+        "FlashAttention aligns masks to the bottom right; use -mask=2 or -mask=b:L,R",
+    )
+
+
+def lengths_of(problem: Problem, s: int, s_k: int, b: int = 1) -> tuple[list[int], list[int]]:
+    """The queries and the keys of each sequence."""
+    queries = [one.queries.stop - one.queries.start for one in problem.sequences]
+    keys = [one.keys.stop - one.keys.start for one in problem.sequences]
+    return queries or [s] * b, keys or [s_k] * b
+
+
+def starts_of(problem: Problem, lengths: list[int]) -> Tensor:
+    sums = [0, *itertools.accumulate(lengths)]
+    return torch.tensor(sums, dtype=torch.int32, device=problem.device)
+
+
 def attend(
     library: ModuleType, q: Tensor, k: Tensor, v: Tensor, problem: Problem, lse: bool, **more: Any
 ) -> tuple[Tensor, Tensor | None]:
@@ -20,8 +44,7 @@ def attend(
     options = {
         "softmax_scale": problem.scale,
         "causal": problem.causal,
-        # FlashAttention adds lengths to these in 32 bits.
-        "window_size": tuple(-1 if reach >= s + s_k else reach for reach in problem.window),
+        "window_size": window_of(problem, s + s_k),
         "softcap": problem.soft_cap,
         "deterministic": problem.deterministic,
         "return_attn_probs": lse,
@@ -40,26 +63,17 @@ def attend(
 
 def _packing(problem: Problem, b: int, s: int, s_k: int) -> dict[str, Any]:
     """The arguments that describe packed sequences. Declines those that none can."""
-    queries = [one.queries.stop - one.queries.start for one in problem.sequences] or [s]
-    keys = [one.keys.stop - one.keys.start for one in problem.sequences] or [s_k]
-    require(
-        problem.window == (-1, -1) or problem.bottom_right or queries == keys,
-        "FlashAttention aligns masks to the bottom right; use -mask=2 or -mask=b:L,R",
-    )
+    queries, keys = lengths_of(problem, s, s_k)
+    require_bottom_right(problem, queries == keys)
     if not problem.sequences:
         return {}
     require(
         (b, s, s_k) == (1, sum(queries), sum(keys)),
         "FlashAttention takes sequences only packed, with no padding; use -mode=1",
     )
-
-    def starts(lengths: list[int]) -> Tensor:
-        sums = [0, *itertools.accumulate(lengths)]
-        return torch.tensor(sums, dtype=torch.int32, device=problem.device)
-
     return {
-        "cu_seqlens_q": starts(queries),
-        "cu_seqlens_k": starts(keys),
+        "cu_seqlens_q": starts_of(problem, queries),
+        "cu_seqlens_k": starts_of(problem, keys),
         "max_seqlen_q": max(queries),
         "max_seqlen_k": max(keys),
     }
