@@ -83,14 +83,14 @@ void Caller::load(const Step& step) {
     const Tensor& input = step.operands[role];
     device_->upload(tensors_.buffer_of(role).first(input.shape().bytes()), input.data());
     if (p.s_knew > 0 && is_one_of(role, {Role::kK, Role::kV})) continue;
-    input_fingerprints_[role] = device_->fingerprint(tensors_.buffer_of(role));
+    input_fingerprints_[role] = fingerprint(role);
   }
   for (const auto& [role, lengths] : step.lengths) overwrite(role, lengths);
 }
 
 void Caller::overwrite(Role role, const std::vector<std::int32_t>& lengths) {
   device_->upload(tensors_.buffer_of(role), reinterpret_cast<const std::byte*>(lengths.data()));
-  input_fingerprints_[role] = device_->fingerprint(tensors_.buffer_of(role));
+  input_fingerprints_[role] = fingerprint(role);
 }
 
 Tensor Caller::fetch(const Step& step, Role role) const {
@@ -104,8 +104,8 @@ void Caller::expect_nothing_else_written() const {
     EXPECT_EQ(buffer.breach(), std::nullopt) << name_of(role);
   }
   EXPECT_EQ(workspace_.breach(), std::nullopt) << "the workspace";
-  for (const auto& [role, fingerprint] : input_fingerprints_) {
-    EXPECT_EQ(device_->fingerprint(tensors_.buffer_of(role)), fingerprint) << name_of(role);
+  for (const auto& [role, loaded] : input_fingerprints_) {
+    EXPECT_EQ(fingerprint(role), loaded) << name_of(role);
   }
 }
 

@@ -50,9 +50,12 @@ class Caller {
   void expect_outputs_right(const Step& step) const;
   void expect_right(Step& step) const;  // both, and the rows that it appends
 
- private:
   Tensor fetch(const Step& step, Role role) const;
+  std::uint64_t fingerprint(Role role) const {
+    return device_->fingerprint(tensors_.buffer_of(role));
+  }
 
+ private:
   std::unique_ptr<Device> device_;
   DeviceTensors tensors_;
   GuardedBuffer workspace_;

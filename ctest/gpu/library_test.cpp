@@ -1,6 +1,7 @@
 #include "library_test.hpp"
 
 #include <fmt/core.h>
+#include <gmock/gmock.h>
 
 #include <future>
 #include <limits>
@@ -21,6 +22,8 @@ constexpr Usage kUsages[] = {
     {"-mask=b:20,3 -bias=a:1 -p_drop=0.2 -prec=bf16", false, false},
     {"fwd -mode=1 -mask=2 -page_block_size=16 -s_knew=2 -rotary_dim=8", false, true},
     {"fwd -mode=1 -mask=2 -page_block_size=5 -s_knew=1 -rotary_dim=16 -prec=bf16", true, true},
+    {"fwd -mode=1 -mask=2 -page_block_size=8 -s_knew=2:0:1:2 -rotary_dim=8 -kv_prec=fp8 -qscale=ph",
+     true, true},
     {"fwd -cache_batch_idx -num_splits=3", true, false},
 };
 
@@ -170,7 +173,7 @@ TEST_P(Library, BadLengthsStayInTheBuffersAndSpareEarlierSequences) {
       SCOPED_TRACE(bad.name);
       caller.load(two);
       for (auto [role, numbers] : two.lengths) {
-        const bool counts = is_one_of(role, {Role::kSeqlensQ, Role::kSeqlensK});
+        const bool counts = is_one_of(role, {Role::kSeqlensQ, Role::kSeqlensK, Role::kSeqlensNew});
         (counts ? bad.spoil_counts : bad.spoil_starts)(numbers);
         caller.overwrite(role, numbers);
       }
@@ -181,6 +184,40 @@ TEST_P(Library, BadLengthsStayInTheBuffersAndSpareEarlierSequences) {
     caller.load(steps.sparse);
     enqueue(plan, caller);
     caller.expect_right(steps.sparse);
+  });
+}
+
+TEST_P(Library, APageOutsideTheCacheReadsAsTheLastAndTakesNoAppend) {
+  each_plan(1, [](const Capacity& capacity, Steps& /*steps*/, const Plan& plan) {
+    if (capacity.problem.page_block_size == 0) return;
+    Caller caller(backend(), capacity, plan.info().workspace_bytes);
+    Step step(capacity, {1, 1, 1, 1}, {1, 1, 1, 1});
+    const Shape& shape = step.operands[Role::kK].shape();
+    const auto pages = static_cast<std::int32_t>(shape.batch);
+    // Only the last page holds numbers.
+    for (const Role role : {Role::kK, Role::kV}) {
+      Tensor& cache = step.operands[role];
+      std::fill_n(cache.data(), shape.bytes(), kPoison);
+      std::fill_n(cache.data() + shape.bytes() / pages * (pages - 1), shape.bytes() / pages,
+                  std::byte{0x2c});
+    }
+    for (const std::int32_t page : {pages, -1, kHuge, kHugeNegative}) {
+      SCOPED_TRACE(page);
+      caller.load(step);
+      const auto cache = [&] {
+        return std::pair(caller.fingerprint(Role::kK), caller.fingerprint(Role::kV));
+      };
+      const auto before = cache();
+      caller.overwrite(Role::kBlockTable,
+                       std::vector(step.operands[Role::kBlockTable].shape().elements(), page));
+      enqueue(plan, caller);
+      caller.expect_nothing_else_written();
+      EXPECT_EQ(cache(), before);
+      const Tensor lse = caller.fetch(step, Role::kLse);
+      std::vector<float> values(lse.shape().elements());
+      lse.read_rows(0, values);
+      EXPECT_THAT(values, ::testing::Each(::testing::Not(::testing::IsNan())));
+    }
   });
 }
 
