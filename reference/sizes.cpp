@@ -97,8 +97,8 @@ void check_matrix(const Attention& a, Index columns) {
 }
 
 double profile_bytes(const Attention& a) {
-  return (a.quantisation.inputs == Narrow::kNone ? 0 : sizeof(RowProfiles)) +
-         (a.quantisation.has_factors ? 2 * sizeof(float) : 0);
+  const double profiles = a.quantisation.inputs == Narrow::kNone ? 0 : sizeof(RowProfiles);
+  return profiles + (a.quantisation.has_factors ? 2.0 * sizeof(float) : 0);
 }
 
 double common_host_bytes(const Attention& a, Passes passes) {

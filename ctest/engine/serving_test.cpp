@@ -82,7 +82,8 @@ TEST_F(Serving, NewKeysArePackedOnlyWhereLengthsMustBeOnTheDevice) {
     seen = {read(launch.problem.new_key_counts, 3), read(launch.buffers.seqlens_new, 3),
             read(launch.buffers.cu_seqlens_new, 4)};
   });
-  const auto expect_told = [&](LengthsIn lengths, std::int64_t rows, std::array<Numbers, 3> want) {
+  const auto expect_told = [&](LengthsIn lengths, std::int64_t rows,
+                               const std::array<Numbers, 3>& want) {
     problem.lengths = lengths;
     expect(Status::kPass, "");
     EXPECT_EQ(asked.new_keys, rows);

@@ -58,7 +58,9 @@ def rotated(x: Tensor, positions: Tensor, given: dict[str, Any]) -> Tensor:
     if "rotary_cos" not in given:
         return x
     assert given["rotary_interleaved"]
-    turns = torch.complex(*(given[name][positions].float() for name in ("rotary_cos", "rotary_sin")))
+    turns = torch.complex(
+        *(given[name][positions].float() for name in ("rotary_cos", "rotary_sin"))
+    )
     pairs = torch.view_as_complex(x.float().contiguous().unflatten(2, (-1, 2)))
     pairs[..., : turns.shape[1]] *= turns[:, None]
     return torch.view_as_real(pairs).flatten(2).to(x.dtype)
@@ -81,7 +83,9 @@ def cached_forward(q: Tensor, k: Tensor, v: Tensor, **given: Any) -> tuple[Tenso
         fresh = [rows_of(n, given[name], given.get("cu_seqlens_k_new")) for name in names]
         keys = torch.arange(old + (len(fresh[0]) if fresh else 0))
         slot = n if given["kv_batch_idx"] is None else given["kv_batch_idx"][n]
-        entries = torch.full_like(keys, int(slot)) if table is None else table[n, keys // k.shape[1]]
+        entries = (
+            torch.full_like(keys, int(slot)) if table is None else table[n, keys // k.shape[1]]
+        )
         rows = keys % k.shape[1]
         if fresh:
             k[entries[old:], rows[old:]] = rotated(fresh[0], keys[old:], given)

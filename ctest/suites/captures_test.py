@@ -262,6 +262,17 @@ class FlashAttention(Captures):
             (problem["s_knew"], problem["cache_batch_idx"], problem["s_k"]), (2, 1, 11)
         )
 
+    def test_packed_new_keys_are_appended_by_their_own_starts_or_the_queries(self) -> None:
+        batch, table = Batch([3, 1], [9, 6]), [[3, 0, 2], [1, 4, 5]]
+        for counts, starts in (([3, 1], {}), ([0, 5], {"cu_seqlens_k_new": integers(0, 0, 5)})):
+            held = [9 - counts[0], 6 - counts[1]]
+            fresh = [(n, held[n] + i) for n, count in enumerate(counts) for i in range(count)]
+            tensors = batch.packed("q") | {name: batch.rows(name, fresh) for name in "kv"}
+            tensors |= {f"{name}_cache": batch.cache(name, table, 4, held) for name in "kv"}
+            tensors |= {"page_table": table_of(table), "cache_seqlens": integers(*held)}
+            self.save(tensors | starts | {"cu_seqlens_q": batch.starts("q")})
+            self.assertEqual(self.expect(batch)["seqlens_knew"], counts)
+
     def test_decoding_from_pages_with_one_length_for_all(self) -> None:
         batch, table = Batch([1, 1], [6, 6]), [[3, 0, -1], [1, 4, 99]]
         live = [row[:2] for row in table]

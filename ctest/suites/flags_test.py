@@ -1,6 +1,5 @@
 """Flags from the command line to their effect: on the dumped tensors, the JSON and the table."""
 
-import json
 import math
 import re
 import struct

@@ -30,13 +30,13 @@ class Step(CommandLine):
         lengths = KEYS if name[0] in "kv" else QUERIES
         first = head * sum(lengths) + sum(lengths[:n])
         scales = t.get(f"{name[0]}_scale", [[1.0]])
-        shape = self.shapes.get(f"{name[0]}_scale", [1])
+        shape: list[int] = self.shapes.get(f"{name[0]}_scale", [1])
 
         def scale(row: int) -> float:
             if len(shape) == 3:
                 return scales[n * shape[1] + head][row // block]
             group = H // H_K if name == "q" else 1
-            return scales[n][head // group] if len(shape) == 2 else scales[0][0]
+            return float(scales[n][head // group] if len(shape) == 2 else scales[0][0])
 
         return [[x * scale(i) for x in t[name][first + i]] for i in range(lengths[n])]
 

@@ -37,6 +37,7 @@ enum class Part {
   kCachedLengths,  // without the keys that are appended
   kBlockTable,
   kCacheIndex,
+  kNewKeyStarts,
   // The arguments of a call, which may be in the metadata instead.
   kSoftmaxScale,
   kCausal,

@@ -58,6 +58,14 @@ class Arranger {
 
   Arrangement arrange() {
     const bool cached = !views_.caches.empty();
+    if (const StoredList& starts = sequences_.new_keys.starts;
+        !starts.empty() && !(cached && views_.plain.contains(Role::kK))) {
+      throw BadTensorFile(
+          fmt::format("tensor '{0}' cuts new keys, and there are none; save k and v beside k_cache "
+                      "and v_cache, "
+                      "or give -load_ignore={0}",
+                      starts.name));
+    }
     result_.packed = !queries_.starts.empty() || (!cached && !sequences_.keys.starts.empty());
     for (const auto& [role, view] : views_.plain) {
       if (is_one_of(role, {Role::kQ, Role::kDo})) {
@@ -111,9 +119,10 @@ class Arranger {
     }
     result_.indexed = !sequences_.cache_index.empty();
     if (is_paged()) result_.page_rows = cache.shape.rows;
-    find_lengths(cache, appends ? new_rows(Role::kK) : std::vector<Run>());
+    const std::vector<Run> fresh = appends ? new_rows(Role::kK) : std::vector<Run>();
+    find_lengths(cache, fresh);
     for (const Role role : {Role::kK, Role::kV}) result_.inputs.emplace(role, from_cache(role));
-    if (appends && !result_.packed) result_.new_keys = new_rows(Role::kK).front().rows;
+    for (const Run& run : fresh) result_.new_keys.push_back(run.rows);
   }
 
   bool is_paged() const { return !sequences_.block_table.empty(); }
@@ -126,8 +135,12 @@ class Arranger {
                     name, count, count_));
   }
 
-  // For each sequence. They are packed as the queries are.
+  // For each sequence. Without starts of their own, they are packed as the queries are.
   std::vector<Run> new_rows(Role role) const {
+    if (const StoredSequences::Side& own = sequences_.new_keys; !own.starts.empty()) {
+      check_count(own.starts.name, own.lengths.size());
+      return *unpadded(views_.plain.at(role), own).runs;
+    }
     const View view = with_entries(views_.plain.at(role));
     std::vector<Run> runs;
     if (result_.packed) {

@@ -36,7 +36,8 @@ struct Arrangement {
   Layout layout = Layout::kBhsd;
   bool packed = false;  // even if there is one sequence
   bool indexed = false;
-  std::int64_t page_rows = 0, new_keys = 0;
+  std::int64_t page_rows = 0;
+  std::vector<std::int64_t> new_keys;  // of each sequence; empty where none are appended
 };
 
 // These throw BadTensorFile.

@@ -66,6 +66,7 @@ StoredSequences read_sequences(TensorFile& file, const InputNames& names) {
   sequences.keys = make_side(std::move(starts), std::move(lengths));
   sequences.keys_lack_new = names.has(Part::kCachedLengths) && !names.has(Part::kKeyLengths);
 
+  sequences.new_keys = make_side(read({Part::kNewKeyStarts}), {});
   sequences.cache_index = read({Part::kCacheIndex});
   if (names.has(Part::kBlockTable)) read_block_table(file, names[Part::kBlockTable], sequences);
   return sequences;

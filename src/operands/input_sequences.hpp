@@ -25,6 +25,7 @@ struct StoredSequences {
   };
 
   Side queries, keys;
+  Side new_keys;               // empty where they are as many as the queries
   bool keys_lack_new = false;  // their lengths are those from before the append
   StoredList block_table, cache_index;
   std::int64_t table_columns = 0;

@@ -291,7 +291,10 @@ class Reader {
     std::map<Text, std::string> flags = read_call_arguments(file_);
     if (contents.layout == Layout::kBshd) flags["iperm"] = flags["operm"] = "0";
     if (contents.page_rows > 0) flags["page_block_size"] = std::to_string(contents.page_rows);
-    if (contents.new_keys > 0) flags["s_knew"] = std::to_string(contents.new_keys);
+    if (const std::vector<std::int64_t>& counts = contents.new_keys; !counts.empty()) {
+      const bool even = std::ranges::count(counts, counts[0]) == std::ssize(counts);
+      flags["s_knew"] = even ? std::to_string(counts[0]) : spell_lengths(counts);
+    }
     if (contents.indexed) flags["cache_batch_idx"] = "1";
     for (const auto& [flag, text] : flags) noted_.try_emplace(flag, value(flag, text));
   }

@@ -130,7 +130,9 @@ void check_cache(const fmha_problem& p, const backends::Sequences& sequences) {
   require(p.rotary_dim % 2 == 0 && p.rotary_dim <= p.d,
           "rotary_dim={} must be even and at most d={}", p.rotary_dim, p.d);
   const bool listed = p.uneven_new_keys != 0 && p.device_lengths == 0;
-  require(!listed || p.new_key_counts != nullptr, "uneven_new_keys needs new_key_counts");
+  if (listed && p.new_key_counts == nullptr) {
+    throw std::invalid_argument("uneven_new_keys needs new_key_counts");
+  }
   require(p.rotary_dim == 0 || p.rotary_rows > 0 || sequences.most_queries() + p.new_keys == 0,
           "rotary_rows={} leaves RoPE no position", p.rotary_rows);
   if ((p.new_keys == 0 && p.rotary_dim == 0) || (p.uneven_new_keys != 0 && !listed)) return;
