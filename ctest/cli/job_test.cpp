@@ -399,6 +399,7 @@ TEST(Suite, ReadsTheSameHoweverItWasSavedOrTyped) {
 
 TEST(Stress, HasAProblemForEachFeatureOfTheTable) {
   fmha_kernel_info kernel = stressing::presumed_kernels().front();
+  kernel.input_type = FMHA_E4M3;  // no flag gives 16-bit inputs an fp32 O
   const std::size_t plain = stressing::stress_problems(kernel, 2, 0).sets.size();
   for (const kernels::Feature& feature : kernels::kFeatureTable) {
     if (feature.bit == FMHA_FEATURE_SM_COUNT) continue;  // an option of the run

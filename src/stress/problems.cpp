@@ -77,9 +77,11 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles, std::uint32_t a
       {FMHA_FEATURE_FP8_KV | FMHA_FEATURE_APPEND, fp8_kv + " -b=2 -s=3 -s_knew=3 -rotary_dim=6"},
       {FMHA_FEATURE_HEAD_SCALES, codes + " -qscale=ph -b=2 -s=3 -h=4 -h_k=2"},
       {FMHA_FEATURE_FINE_SCALES, codes + " -qscale=bs -s=3 -h=2 -h_k=1 -s_k=135"},
-      {FMHA_FEATURE_FINE_SCALES | FMHA_FEATURE_CACHE,
+      // Scales by page need a kernel that reads pages where they lie, as those that split do.
+      {FMHA_FEATURE_FINE_SCALES | FMHA_FEATURE_CACHE | FMHA_FEATURE_SPLITS,
        codes + " -qscale=kvbs -s=3 -page_block_size=5"},
-      {FMHA_FEATURE_FP32_OUTPUT, "-prec=fp8fp32"},
+      {FMHA_FEATURE_FP32_OUTPUT | (kernel.input_type == FMHA_E4M3 ? 0U : +FMHA_FEATURE_WIDENS),
+       "-prec=fp8fp32"},
       {FMHA_FEATURE_BATCH_INVARIANT,
        fmt::format("-batch_invariant=1 -lse=1 -b=2 -s=3 -kv_eff_lens={}:5", keys + 7)}};
 
