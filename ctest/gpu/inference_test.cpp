@@ -50,6 +50,18 @@ TEST_P(KvCache, PagesOfAnySizeInDecodeAndPrefill) {
   expect_pass_on_a_gpu("fwd -h=8 -h_k=2 -s=1,1000 -s_k=5000 -mask=2 -page_block_size=1,16,256");
 }
 
+TEST_P(KvCache, TheWorkspaceHoldsNoCopyOfTheCache) {
+  for (const Problem& problem : problems_of(
+           "fwd -b=2 -h=2 -s=2000 -s_k=200000 -d=64 -page_block_size=16 -kv_prec=fp8,fp16")) {
+    for (const std::string& kernel : take_kernels(problem)) {
+      const auto bytes_of_k =
+          static_cast<std::uint64_t>(problem.b * problem.h * problem.s_k * problem.d);
+      EXPECT_LT(Plan({GetParam().backend, kernel, 0}, problem).info().workspace_bytes, bytes_of_k)
+          << kernel;
+    }
+  }
+}
+
 TEST_P(KvCache, AppendWithRopeWritesTheCacheAndTurnsQ) {
   expect_pass(
       "fwd -b=2 -h=2 -h_k=1 -s=3 -s_k=70 -d=40 -s_knew=3 -rotary_dim=2,26,40 "
@@ -57,6 +69,9 @@ TEST_P(KvCache, AppendWithRopeWritesTheCacheAndTurnsQ) {
   expect_pass(
       "fwd -h=2 -s=2:0:35 -s_k=70:20:21 -d=80 -d_v=96 -s_knew=20 -rotary_dim=32 -mask=2 "
       "-page_block_size=0,6 -vlayout=r,c -prec=bf16,fp8");
+  expect_pass(
+      "fwd -b=1 -h=9 -s=17 -s_k=20 -d=48 -s_knew=17 -rotary_dim=32 -rotary_interleaved=0,1 "
+      "-mask=2");
   expect_pass("fwd -b=3 -h=1 -s=1 -s_k=9 -d=64 -s_knew=0,9 -rotary_dim=64 -cache_batch_idx");
 }
 
@@ -83,7 +98,7 @@ TEST_P(SplitKeys, RerunsOfSplitsGiveTheSameBits) {
 TEST_P(SplitKeys, DispatchSendsFewQueriesAndForcedSplitsToTheDecodeKernel) {
   const fmha_backend* const backend = GetParam().backend;
   for (const char* flags : {"fwd -s=1 -s_k=4096", "fwd -s=16 -h=32 -h_k=4", "fwd -num_splits=2",
-                            "fwd -s=100 -page_block_size=16"}) {
+                            "fwd -s=60 -page_block_size=16"}) {
     EXPECT_TRUE(chosen_kernel(backend, flags).starts_with("decode")) << flags;
   }
   for (const char* flags :

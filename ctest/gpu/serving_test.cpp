@@ -76,7 +76,8 @@ TEST_P(SplitKeys, ScalesByPageOfAnySize) {
       "fwd -b=2 -h=2 -s=3 -s_k=200 -d=64,136 -prec=fp8bf16 -qscale=kvbs -page_block_size=1,48 "
       "-num_splits=2 -lse");
   expect_pass(
-      "fwd -b=2 -h=2 -s=3 -s_k=70 -d=64 -kv_prec=fp8 -qscale=kvbs -page_block_size=5 -s_knew=7");
+      "fwd -b=2 -h=2 -s=3 -s_k=70 -d=64 -kv_prec=fp8 -qscale=kvbs -page_block_size=5 -s_knew=7 "
+      "-vlayout=r,c");
 }
 
 // The emulators have few SMs, and so share a shorter prefix.
@@ -86,7 +87,7 @@ TEST_P(SplitKeys, ASharedPrefixIsReadOnce) {
   const std::string flags = "fwd -b=32 -d=64 -shared_prefix=1000 -mask=2 -iperm=0 -lse" + heads;
   for (const char* more :
        {" -s=1 -s_k=1030 -page_block_size=16 -s_knew=1 -rotary_dim=8",
-        " -s=2 -s_k=1030 -page_block_size=7 -cache_batch_idx -logits_soft_cap=2",
+        " -s=2 -s_k=1030 -page_block_size=7 -cache_batch_idx -logits_soft_cap=2 -vlayout=c",
         " -s=3:0:30x1 -s_k=32x1030 -page_block_size=8 -prec=fp8 -qscale=kvbs -lengths=device",
         " -s=3:0:30x1 -s_k=32x1030 -page_block_size=8 -prec=bf16 -kv_prec=fp8 -lengths=host"}) {
     EXPECT_THAT(report_of(backend, flags + more), HasSubstr(kReadOnce)) << more;

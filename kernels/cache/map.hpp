@@ -55,13 +55,25 @@ class KeyMap {
     return layout_.paged ? in_pages(key) : in_one_run(key);
   }
 
+  // The same for every `step`th key from `first` on. Those from `keys` on must not be read.
+  template <int Count>
+  FMHA_HOST_DEVICE void look_up(Spot (&spots)[Count], int first, int step, int keys) const {
+    if (layout_.paged) {
+      FMHA_UNROLL
+      for (int i = 0; i < Count; ++i) spots[i] = in_pages(smaller(first + i * step, keys - 1));
+    } else {
+      FMHA_UNROLL
+      for (int i = 0; i < Count; ++i) spots[i] = in_one_run(first + i * step);
+    }
+  }
+
+ private:
   FMHA_HOST_DEVICE Spot in_one_run(int key) const { return {first_.entry, first_.row + key}; }
 
   FMHA_HOST_DEVICE Spot in_pages(int key) const {
     return {pages_[key / layout_.page_rows], key % layout_.page_rows};
   }
 
- private:
   const Layout& layout_;
   Spot first_;
   const int32_t* pages_;

@@ -8,14 +8,16 @@
 
 namespace fmha::kernels::cache {
 
-inline constexpr int kChunkRows = 16;  // of all heads; a block takes one chunk at a time
+inline constexpr int kChunkRows = 16;  // of all heads
 inline constexpr int kMostMoves = 3;
+inline constexpr int kMoveThreads = 256;
+inline constexpr int kResidentMovers = 3;  // on an SM
 
 // Which of a sequence's rows move, and between which kinds of place.
 enum class Route : uint8_t {
-  kQueries,  // to the same place in another tensor
-  kAppend,   // from the sequence's new rows to the end of its keys
-  kGather,   // from its keys to its rows of the workspace
+  kQueries,    // to the same place in another tensor
+  kTranspose,  // its keys, likewise
+  kAppend,     // from the sequence's new rows to the end of its keys
 };
 
 FMHA_HOST_DEVICE int rows_moved(Route route, const Band& band, int new_keys) {
@@ -33,8 +35,10 @@ struct Move {
   Route route;
   bool rotates;
   Tensor from, to;
-  int heads, columns;
-  fmha_scale scale;  // that divides values which go from 16 bits to 8
+  Divisor heads, pieces;  // of eight columns, in a head
+  fmha_scale scale;       // that divides values which go from 16 bits to 8
+  Divisor chunks = {};    // of each sequence, where no table lists them
+  Divisor parts = {};     // of a chunk; a block takes one at a time
 };
 
 struct Rotary {
@@ -43,6 +47,7 @@ struct Rotary {
   int dim;
   int last_position;
   bool interleaved;
+  bool by_pieces;        // pairs and angles lie in whole pieces
   bool queries_advance;  // else all have the first one's position
 };
 
@@ -51,15 +56,21 @@ struct MoveParams {
   int move_count;
   int blocks;
   schedule::Lengths lengths;
-  schedule::Schedule rows;     // the chunks of every route but kAppend
-  const int32_t* packed_keys;  // each sequence's first gathered row; null where that is its own
+  schedule::Schedule rows;  // its table, if any, has the chunks of every route but kAppend
   schedule::Side new_keys;
   Scales scales;
   Layout cache;
   Rotary rotary;
 
-  FMHA_HOST_DEVICE int appended_chunks() const {
-    return lengths.count * ceil_div(new_keys.longest, kChunkRows);
+  FMHA_HOST_DEVICE bool lists(const Move& move) const {
+    return move.route != Route::kAppend && rows.has_table();
+  }
+
+  // The parts of all a move's chunks.
+  FMHA_HOST_DEVICE int items(int which) const {
+    const Move& move = moves[which];
+    return move.parts.value() *
+           (lists(move) ? rows.positions() : lengths.count * move.chunks.value());
   }
 };
 

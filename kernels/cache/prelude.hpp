@@ -1,5 +1,5 @@
 // The launches before a forward kernel. The first appends new keys and values, and turns Q into the
-// workspace. The second gathers K and V there, for a kernel that cannot read them where they lie.
+// workspace. The second copies V there by rows, for a kernel that cannot read its columns.
 #pragma once
 
 #include "cache/remainder.hpp"

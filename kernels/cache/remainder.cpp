@@ -4,19 +4,13 @@
 
 #include "runtime/family.hpp"
 #include "runtime/shapes.hpp"
-#include "schedule/bounds.hpp"
+#include "variant/mask.hpp"
 
 namespace fmha::kernels::cache {
 namespace {
 
 void require(bool condition, const char* rule) {
   if (!condition) throw Unsupported(rule);
-}
-
-bool needs_gathering(const Instance& instance, const fmha_problem& p) {
-  const auto lacks = [&](fmha_feature feature) { return (instance.features & feature) == 0; };
-  return p.direction == FMHA_FORWARD && ((p.cache_entries > 0 && lacks(FMHA_FEATURE_CACHE)) ||
-                                         (p.v.column != 1 && lacks(FMHA_FEATURE_V_COLUMNS)));
 }
 
 // Lengths on the device are cut to size instead.
@@ -64,42 +58,22 @@ void check_description(const fmha_problem& p) {
 }
 
 uint32_t features_with_prelude(const Instance& instance) {
-  constexpr uint32_t kAdded = FMHA_FEATURE_CACHE | FMHA_FEATURE_APPEND | FMHA_FEATURE_V_COLUMNS;
+  constexpr uint32_t kAdded = FMHA_FEATURE_APPEND | FMHA_FEATURE_V_COLUMNS;
   return instance.features | (instance.family->direction == FMHA_FORWARD ? kAdded : 0);
 }
 
+// No instance reads the columns of a cache.
 Remainder::Remainder(const Instance& instance, const fmha_problem& whole)
-    : Remainder(whole, needs_gathering(instance, whole),
-                whole.fp8_kv != 0 && (instance.features & FMHA_FEATURE_CACHE) == 0) {}
+    : Remainder(whole, (instance.features & FMHA_FEATURE_V_COLUMNS) != 0 &&
+                           whole.cache_entries == 0 && whole.fp8_kv == 0) {}
 
-Remainder::Remainder(const fmha_problem& whole, bool gathers, bool widens)
-    : gathers_values(gathers || widens),
-      gathers_keys(widens || (gathers && whole.cache_entries > 0)),
-      widens_keys(widens),
+Remainder::Remainder(const fmha_problem& whole, bool reads_columns)
+    : transposes_values(whole.direction == FMHA_FORWARD && whole.v.column != 1 && !reads_columns),
       problem_(whole) {
   fmha_problem& p = problem_;
   if (p.rotary_dim > 0) p.q = {p.s * p.h * p.d, p.d, p.h * p.d, 1};
   p.new_keys = p.rotary_dim = p.uneven_new_keys = 0;
-  if (widens) p.fp8_kv = 0;
-  const bool packs = gathers_keys && p.sequence_count > 0;
-  if (packs) {
-    if (p.max_keys == 0) p.max_keys = p.s_k;
-    p.s_k = p.max_total_keys = schedule::Bounds(whole).keys.total;
-  }
-  if (gathers_keys) {
-    p.cache_entries = p.page_rows = p.indexed = 0;
-    p.k = dense(p.h_k, p.s_k, p.d);
-  }
-  if (gathers_values) p.v = dense(p.h_k, p.s_k, p.d_v);
-  if (packs) p.k.batch = p.v.batch = 0;
-}
-
-const char* Remainder::refusal() const {
-  if (gathers_keys && problem_.scaling == FMHA_PER_PAGE)
-    return "scales per page need V by rows, and a kernel that reads pages where they lie";
-  return problem_.s_k > kMaxLength
-             ? "the sequences of a cache may have at most 10^9 keys together; set max_total_keys"
-             : nullptr;
+  if (transposes_values) p.v = dense(p.h_k, p.page_rows > 0 ? p.page_rows : p.s_k, p.d_v);
 }
 
 }  // namespace fmha::kernels::cache

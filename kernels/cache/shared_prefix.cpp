@@ -124,8 +124,7 @@ bool gains_by_sharing(const fmha_problem& p, const Gpu& gpu) {
   // What L2 gives an SM in the time of the two further launches.
   constexpr double kLeastBytesPerSm = 400e3;
   const bool is_one_run = p.b == 1 || p.s == 1 || p.q.batch == p.s * p.q.row;
-  if (!is_one_run || p.batch_invariant != 0 || p.v.column != 1 || depends_on_position(p))
-    return false;
+  if (!is_one_run || p.batch_invariant != 0 || depends_on_position(p)) return false;
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const double rows = real(p.b) * real(p.s) * real(p.h);
   if (rows == 0 || rows * real(p.d_v) > kMaxLength) return false;

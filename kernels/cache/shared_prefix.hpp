@@ -9,7 +9,7 @@
 
 namespace fmha::kernels::cache {
 
-// Whether this plan can take a problem that has no new keys or RoPE, and is faster on it.
+// Whether this plan can take the problem of a Remainder, and is faster on it.
 bool gains_by_sharing(const fmha_problem& problem, const Gpu& gpu);
 
 // `plan_part` is called for the prefix, and then for the own keys.

@@ -22,6 +22,7 @@ class Decode {
 
   static FMHA_DEVICE void run(const decode::Params& params) {
     if (params.is_followed) let_next_kernel_start();
+    if (params.follows_mover) wait_for_earlier_kernel();
     for_own_tiles<true>(params.row_grid, [&](int position) {
       const DecodeJob job(params, position, Shape.rows, Shape.keys);
       if (params.arrivals == nullptr && job.partial >= 0 && thread_index() == 0) {
@@ -58,7 +59,7 @@ class Decode {
 
   static FMHA_DEVICE void take_split(const decode::Params& params, const DecodeJob& job) {
     const int strip_bits = strip_bits_for(job.rows);
-    if (!kGeneral || !params.has_codes) {
+    if (!kGeneral || !is_fp8(params.key_type)) {
       Split(params, job, strip_bits).take();
     } else if constexpr (kGeneral) {
       DecodeSplit<Type, Shape, true>(params, job, strip_bits).take();

@@ -5,7 +5,6 @@
 // The splits take the blocks of keys in turns.
 #pragma once
 
-#include "cache/map.hpp"
 #include "portable/params.hpp"
 
 namespace fmha::kernels::decode {
@@ -33,12 +32,10 @@ struct Source {
 
 struct Params : portable::Params {
   Source keys, values;
-  cache::Layout cache;
   int partial_rows;
-  bool has_codes;    // K and V have 8 bits
-  bool half_pieces;  // their rows are multiples of only 8 bytes
+  bool half_pieces;  // the rows of K or V are multiples of only 8 bytes
   bool evict_first;
-  bool is_followed;  // see Buffers
+  bool follows_mover, is_followed;  // see Buffers
   float* partials;
   schedule::Counter* arrivals;  // by partial; null where a second launch combines the splits
 

@@ -38,21 +38,21 @@ std::string refusal(const fmha_problem& problem) {
 }
 
 // Times count in what a strip of packed rows takes. A kernel for long queries spends a whole tile
-// on each query head, and needs a cache gathered first. It supposes that as many sequences as
+// on each query head. It supposes that as many sequences as
 // can have the most queries, and the others one.
 bool excels(const fmha_problem& problem) {
   constexpr int64_t kLongTile = 128;
   constexpr double kLongTileTime = 2.5;
-  constexpr double kGatherTime = 12;
+  constexpr double kCachedTileTime = 5;           // on the same matrix cores as this kernel
   if (problem.batch_invariant != 0) return true;  // the choice must not follow the bounds
   const Bounds bounds(problem);
   const int64_t group = problem.h / problem.h_k;
-  const double gather =
-      (problem.cache_entries > 0 || problem.fp8_kv != 0) && problem.v.column == 1 ? kGatherTime : 0;
+  const double tile_time =
+      problem.cache_entries > 0 || problem.fp8_kv != 0 ? kCachedTileTime : kLongTileTime;
   const auto saved = [&](int64_t queries) {
     const int64_t strips = (queries * group + kStripRows - 1) / kStripRows;
     const int64_t long_tiles = (queries + kLongTile - 1) / kLongTile * group;
-    return static_cast<double>(long_tiles) * kLongTileTime + gather - static_cast<double>(strips);
+    return static_cast<double>(long_tiles) * tile_time - static_cast<double>(strips);
   };
   const int longest = bounds.queries.longest;
   const double long_ones =
@@ -115,13 +115,17 @@ class DecodePlan final : public Plan {
     const int element_bytes = key_bytes(problem_);
     params.keys = source_of(buffers.k, problem_.k, problem_.d, element_bytes);
     params.values = source_of(buffers.v, problem_.v, problem_.d_v, element_bytes);
-    params.cache = cache::Layout(problem_, buffers);
+    params.follows_mover = buffers.follows_mover;
     params.is_followed = buffers.is_followed;
     params.partials = partials_.in(buffers);
     params.arrivals = combine_blocks_ == 0 ? arrivals_.in(buffers) : nullptr;
     params.positions = positions_.in(buffers);
     scheduler_.run(buffers, {&params.row_grid.schedule}, stream);
-    scheduler_.launch(buffers, instance_.main, params.row_grid.blocks, &params, stream);
+    if (buffers.follows_mover) {
+      machine_.launch(instance_.main, params.row_grid.blocks, &params, stream, Start::kEarly);
+    } else {
+      scheduler_.launch(buffers, instance_.main, params.row_grid.blocks, &params, stream);
+    }
     params.row_grid.blocks = combine_blocks_;
     machine_.launch(instance_.after, combine_blocks_, &params, stream, Start::kEarly);
   }
@@ -152,7 +156,6 @@ class DecodePlan final : public Plan {
     params_.row_grid = portable::grid_of(planned, gpu);
     params_.partial_rows = rows;
     const Shapes shapes(problem);
-    params_.has_codes = key_bytes(problem) == 1;
     params_.half_pieces = !is_copyable(shapes.k) || !is_copyable(shapes.v) ||
                           (problem.d | problem.d_v) * key_bytes(problem) % 16 != 0;
     const double keys = static_cast<double>(

@@ -94,15 +94,7 @@ class KeyStream {
   }
 
   FMHA_DEVICE void look_up(int block) {
-    if (params_.cache.paged) {
-      const int last = job_.sequence.band.columns - 1;
-      FMHA_UNROLL
-      for (int pass = 0; pass < kPasses; ++pass)
-        next_[pass] = map_.in_pages(smaller(key_of(block, pass), last));
-    } else {
-      FMHA_UNROLL
-      for (int pass = 0; pass < kPasses; ++pass) next_[pass] = map_.in_one_run(key_of(block, pass));
-    }
+    map_.look_up(next_, key_of(block, 0), kPassRows, job_.sequence.band.columns);
   }
 
   // Loads return in order. So the next block's pages are asked for before this block's copies, and

@@ -59,7 +59,6 @@ void narrow_by_dim(Candidates& candidates, const char* flag, int64_t dim, int In
 void narrow_by_family(Candidates& candidates, const fmha_problem& problem, const Where& where) {
   const auto refusal = [&](const Instance& instance) -> std::string {
     const cache::Remainder rest(instance, problem);
-    if (rest.refusal() != nullptr) return rest.refusal();
     return instance.family->refusal != nullptr ? instance.family->refusal(rest.problem()) : "";
   };
   // It depends only on the family and its features, and like instances are neighbours.

@@ -60,8 +60,8 @@ FMHA_DEVICE void load_by_columns(Target tile, const Rows& rows, int64_t column_s
 }
 
 // For V, which a general instance takes in either layout.
-template <int Threads, bool General, class Target>
-FMHA_DEVICE void start_value_load(Target tile, const Rows& rows, int64_t column_stride) {
+template <int Threads, bool General, class Target, class Source>
+FMHA_DEVICE void start_value_load(Target tile, const Source& rows, int64_t column_stride) {
   if (General && column_stride != 1) {
     load_by_columns<Threads>(tile, rows, column_stride);
   } else {

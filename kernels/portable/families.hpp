@@ -23,8 +23,9 @@ constexpr uint32_t features_of(Element type, const Tile& tile) {
 constexpr uint32_t forward_features_of(Element type, const Tile& tile) {
   constexpr uint32_t kServing =
       FMHA_FEATURE_FP8_KV | FMHA_FEATURE_HEAD_SCALES | FMHA_FEATURE_FP32_OUTPUT;
-  if (tile.general == 0 || tile.tma != 0) return features_of(type, tile);
-  return features_of(type, tile) | kServing |
+  if (!maps_keys(tile)) return features_of(type, tile);
+  if (tile.general == 0) return features_of(type, tile) | FMHA_FEATURE_CACHE;
+  return features_of(type, tile) | FMHA_FEATURE_CACHE | kServing |
          (FMHA_SCALE_BLOCK % tile.keys == 0 ? FMHA_FEATURE_FINE_SCALES : 0);
 }
 

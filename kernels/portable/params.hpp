@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "cache/map.hpp"
 #include "common/lse.hpp"
 #include "schedule/counter.hpp"
 #include "schedule/schedule.hpp"
@@ -22,12 +23,18 @@ struct Tile {
   int general = 0;      // 1 takes every feature, by run-time branches
   int tma = 0;          // 1 loads by TMA; forward only
   int synchronous = 0;  // 1 loads nothing ahead of a single stage; forward only
+  int paged = 0;        // 1 reads a cache, as a general one does; forward only
   int held = 0;         // columns of Q that stay in registers; forward only
 };
 
 // Whether an instance also takes fp8 inputs, which bf16 holds exactly.
 FMHA_HOST_DEVICE constexpr bool widens(Element type, Tile tile) {
   return type == Element::kBf16 && tile.general != 0;
+}
+
+// Whether a forward instance finds each row of K and V by a cache::KeyMap.
+FMHA_HOST_DEVICE constexpr bool maps_keys(Tile tile) {
+  return tile.tma == 0 && (tile.general != 0 || tile.paged != 0);
 }
 
 // Those that an instance compiles in, as bits of fmha_feature.
@@ -59,10 +66,12 @@ struct Params {
   int value_dim;
   ScoreChanges score;
   Dropout dropout;
-  Element input_type;   // of Q and dO, and but for decode's `has_codes` of K and V
+  Element input_type;   // of Q and dO, and in backward of K and V
   Element output_type;  // of O, unless `fp32_output`
   bool fp32_output;
   Scales scales;
+  Element key_type;  // of K and V
+  cache::Layout cache;
 };
 
 struct BackwardParams : Params {

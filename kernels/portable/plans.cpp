@@ -67,9 +67,14 @@ class BackwardPlan final : public RowPlan {
   bool takes_turns_ = false;
 };
 
+std::string forward_refusal(const fmha_problem& problem) {
+  return problem.scaling == FMHA_PER_PAGE ? "only the decode kernel takes scales per page" : "";
+}
+
 }  // namespace
 
-const Family kForwardFamily = {"matrix cores", FMHA_FORWARD, kTier, cost, make_plan<ForwardPlan>};
+const Family kForwardFamily = {"matrix cores", FMHA_FORWARD,           kTier,
+                               cost,           make_plan<ForwardPlan>, forward_refusal};
 const Family kBackwardFamily = {"matrix cores", FMHA_BACKWARD, kTier, cost,
                                 make_plan<BackwardPlan>};
 

@@ -43,7 +43,9 @@ void describe(const fmha_problem& problem, const schedule::Bounds& bounds, const
   params.input_type = static_cast<Element>(problem.input_type);
   params.output_type = static_cast<Element>(problem.output_type);
   params.fp32_output = problem.fp32_output != 0;
-  params.scales = Scales(problem, buffers, buffers.widened_keys);
+  params.scales = Scales(problem, buffers);
+  params.key_type = static_cast<Element>(backends::key_type(problem));
+  params.cache = cache::Layout(problem, buffers);
 }
 
 void describe_backward(const fmha_problem& problem, const schedule::Bounds& bounds,

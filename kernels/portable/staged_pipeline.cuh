@@ -23,7 +23,7 @@ class StagedPipeline {
 
   FMHA_DEVICE StagedPipeline(const Params& params, const Place& place, Blocks blocks)
       : rows_(params, place), blocks_(blocks) {
-    rows_.start_queries(params, place, queries());
+    start_queries<Type, Shape>(params, place, queries());
     FMHA_UNROLL
     for (int ahead = 0; ahead < kAhead; ++ahead) start(blocks.first + ahead);
   }

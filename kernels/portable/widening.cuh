@@ -75,12 +75,8 @@ FMHA_DEVICE void start_load(SharedTile<TileRows, Columns> tile, const AnyRows& r
   }
 }
 
-template <int Threads, bool General, class Target>
-FMHA_DEVICE void start_value_load(Target tile, const AnyRows& rows, int64_t column_stride) {
-  if (column_stride == 1) {
-    start_load<Threads>(tile, rows);
-    return;
-  }
+template <int Threads, class Target>
+FMHA_DEVICE void load_by_columns(Target tile, const AnyRows& rows, int64_t column_stride) {
   fill_by_columns<Threads>(tile, rows.count, rows.columns, [&](int row, int column) {
     const AnyRows value = rows.at(row * rows.stride + column * column_stride);
     return is_fp8(rows.type) ? static_cast<uint16_t>(widen_pair(rows.type, *value.data))

@@ -12,7 +12,6 @@ struct Buffers : fmha_buffers {
   const int32_t* batches = nullptr;  // of sequences that the caller listed on the host
   bool follows_mover = false;        // or any kernel that starts once the lengths are final
   bool is_followed = false;          // by a launch that gains by starting early
-  bool widened_keys = false;         // k and v are copies of 8-bit codes, and have their scales
   int skipped_keys = 0;              // of each sequence's count, since the pages start later
 };
 

@@ -19,7 +19,6 @@ struct Table {
 struct TableParams {
   Lengths lengths;
   Table tables[kMostTilings];
-  int32_t *key_starts, *key_counts;  // unless null, get the keys' places when packed in order
   int threads;
 };
 

@@ -96,11 +96,11 @@ Planned Scheduler::add(const Tiling& tiling, Workspace& workspace, int sharers) 
 }
 
 void Scheduler::run(const Buffers& buffers, std::initializer_list<Schedule*> schedules,
-                    void* stream, int32_t* key_starts, int32_t* key_counts) const {
+                    void* stream) const {
   if (!has_table_) return;
   Kernel maker = *machine_.common().table_maker;
   maker.threads = std::min(ceil_div(bounds_.sequences, lanes_) * lanes_, maker.threads);
-  TableParams params{bounds_.lengths_in(buffers), {}, key_starts, key_counts, maker.threads};
+  TableParams params{bounds_.lengths_in(buffers), {}, maker.threads};
   for (int i = 0; i < count_; ++i) {
     Schedule& schedule = *schedules.begin()[i];
     schedule.totals = places_[i].totals.in(buffers);

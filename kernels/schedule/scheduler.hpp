@@ -44,9 +44,8 @@ class Scheduler {
   Planned add(const Tiling& tiling, Workspace& workspace, int sharers = 1);
 
   // Makes the tables unless they are current, and points the schedules, in the order of add(), to
-  // them. The kernel that follows may start early. See TableParams for the last two.
-  void run(const Buffers& buffers, std::initializer_list<Schedule*> schedules, void* stream,
-           int32_t* key_starts = nullptr, int32_t* key_counts = nullptr) const;
+  // them. The kernel that follows may start early.
+  void run(const Buffers& buffers, std::initializer_list<Schedule*> schedules, void* stream) const;
 
   // Launches the kernel that follows run(), if it has blocks.
   void launch(const Buffers& buffers, const Kernel& kernel, int blocks, const void* params,

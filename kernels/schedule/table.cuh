@@ -68,11 +68,6 @@ class TableMaker {
       through[kKeys] = add_rows(through[kKeys], listed.band.columns);
       if (!has_room(through)) listed.band = {};
     }
-    if (exists && params_.key_starts != nullptr && block_index() == 0) {
-      params_.key_starts[segment.sequence.index] =
-          static_cast<int>(add_rows(keys_, sums.before[kKeys]));
-      params_.key_counts[segment.sequence.index] = segment.sequence.band.columns;
-    }
     queries_ = add_rows(queries_, sums.total[kQueries]);
     keys_ = add_rows(keys_, sums.total[kKeys]);
 

@@ -36,8 +36,7 @@ struct Scales {
 
   Scales() = default;
 
-  // With `widened_keys`, k and v are copies of 8-bit codes in the input type.
-  Scales(const fmha_problem& p, const fmha_buffers& buffers, bool widened_keys)
+  Scales(const fmha_problem& p, const fmha_buffers& buffers)
       : k(buffers.k_scales, p.k_scale, p.scaling),
         v(buffers.v_scales, p.v_scale, p.scaling),
         scaling(p.scaling) {
@@ -46,8 +45,7 @@ struct Scales {
     if (buffers.scales == nullptr) return;
     for (int which = 0; which < FMHA_SCALE_COUNT; ++which) {
       const bool of_cache = which == FMHA_SCALE_K || which == FMHA_SCALE_V;
-      if (all || (of_cache && (p.fp8_kv != 0 || widened_keys)))
-        of_tensors[which] = buffers.scales + which;
+      if (all || (of_cache && p.fp8_kv != 0)) of_tensors[which] = buffers.scales + which;
     }
   }
 
