@@ -22,6 +22,7 @@ class Decode {
 
   static FMHA_DEVICE void run(const decode::Params& params) {
     if (params.is_followed) let_next_kernel_start();
+    prefetch_places(params);
     if (params.follows_mover) wait_for_earlier_kernel();
     for_own_tiles<true>(params.row_grid, [&](int position) {
       const DecodeJob job(params, position, Shape.rows, Shape.keys);
@@ -48,6 +49,19 @@ class Decode {
   }
 
  private:
+  // A block's first copy waits for its lengths and then for its pages. This spares it two trips to
+  // memory, one after the other.
+  static FMHA_DEVICE void prefetch_places(const decode::Params& params) {
+    constexpr int kEach = 8;
+    if (block_index() >= decode::kMostPrefetched / kEach / kThreads) return;
+    const int own = kEach * (block_index() * kThreads + static_cast<int>(thread_index()));
+    const schedule::Lengths& lengths = params.lengths;
+    if (own < params.prefetched_pages) prefetch(params.cache.table + own);
+    if (own >= lengths.count) return;
+    if (lengths.keys.counts != nullptr) prefetch(lengths.keys.counts + own);
+    if (lengths.queries.starts != nullptr) prefetch(lengths.queries.starts + own);
+  }
+
   // The warps that the tile's strips do not need share out the keys instead.
   static FMHA_DEVICE int strip_bits_for(int rows) {
     int bits = 0;

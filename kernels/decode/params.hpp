@@ -11,6 +11,7 @@ namespace fmha::kernels::decode {
 
 inline constexpr int kStripRows = 16;
 inline constexpr int kFanIn = 16;  // the most partial results that are combined at once
+inline constexpr int kMostPrefetched = 1 << 16;  // entries of a block table
 
 // A row of a partial result is its normalised output, then its Lse, padded to 16 bytes.
 FMHA_HOST_DEVICE constexpr int partial_floats(int head_dim) { return head_dim + 4; }
@@ -33,7 +34,8 @@ struct Source {
 struct Params : portable::Params {
   Source keys, values;
   int partial_rows;
-  bool half_pieces;  // the rows of K or V are multiples of only 8 bytes
+  int prefetched_pages;  // the block table's first entries
+  bool half_pieces;      // the rows of K or V are multiples of only 8 bytes
   bool evict_first;
   bool follows_mover, is_followed;  // see Buffers
   float* partials;

@@ -70,12 +70,13 @@ bool excels(const fmha_problem& problem) {
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
   if (problem.batch_invariant != 0) return 1 / instance.speed;
   const Bounds bounds(problem);
-  // A block that has its SM to itself leaves that idle while it starts and ends, and for one strip
-  // of rows its further warps gain nothing.
-  constexpr double kLoneTime = 1.05;
+  // A block that has its SM to itself leaves that idle while it starts and ends, and gains nothing
+  // for rows that half its warps would hold.
+  constexpr double kLoneTime = 1.15;
   const schedule::Tiling tiling = tiling_of(instance, problem, bounds, gpu);
   return estimate(tiling, bounds).time *
-         (tiling.workers <= gpu.sm_count && most_rows(instance, problem, bounds) <= kStripRows
+         (tiling.workers <= gpu.sm_count &&
+                  2 * most_rows(instance, problem, bounds) <= instance.rows
               ? kLoneTime
               : 1);
 }
@@ -155,6 +156,12 @@ class DecodePlan final : public Plan {
     const int rows = most_rows(instance, problem, bounds);
     params_.row_grid = portable::grid_of(planned, gpu);
     params_.partial_rows = rows;
+    // With `indexed` the rows in use are not known.
+    if (problem.page_rows > 0 && problem.indexed == 0 && problem.table_stride <= kMostPrefetched) {
+      const int64_t entries = (bounds.sequences - 1) * problem.table_stride +
+                              (longest.columns + problem.page_rows - 1) / problem.page_rows;
+      if (entries <= kMostPrefetched) params_.prefetched_pages = static_cast<int>(entries);
+    }
     const Shapes shapes(problem);
     params_.half_pieces = !is_copyable(shapes.k) || !is_copyable(shapes.v) ||
                           (problem.d | problem.d_v) * key_bytes(problem) % 16 != 0;

@@ -13,8 +13,9 @@ constexpr float kCopyTime = 0.6F;      // of a block of keys
 constexpr float kSliceTime = 0.3F;     // for a warp's strip and 16 keys, at d = 128
 constexpr float kWideningTime = 0.1F;  // likewise
 constexpr float kSharedSmTime =
-    1.2F;                       // a block's time for a step beside another, over a lone one's
-constexpr float kTileTime = 2;  // to start and to end
+    1.2F;  // a block's time for a step beside another, over a lone one's
+constexpr float kCrowdedShare = 0.7F;  // the least of a full wave's time that a later one takes
+constexpr float kTileTime = 2;         // to start and to end
 constexpr float kArrivalTime = 1.2F;
 constexpr float kCombineTime = 0.8F;   // of kFanIn splits of a row in each team
 constexpr float kPartialTime = 0.25F;  // for an SM to leave a row in each team
@@ -88,6 +89,11 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
       .most_partials = forced ? kMaxLength : kPartialsPerWorker * workers,
       .grain = 0.8F,
       .row_weight = 64};  // so that a prefill runs beside decodes, and not after them
+  // The blocks of a later wave start wherever others end, and so crowd some SMs while others idle.
+  if (most_tiles(tiling, bounds) * tiling.heads > workers) {
+    tiling.costs.paired_step = std::max(paired_step, kCrowdedShare * step);
+    tiling.costs.lone_step = std::max(lone_step, kCrowdedShare * step);
+  }
   if (problem.batch_invariant != 0 && !forced) fix_splits(tiling, bounds);
   if (bounds.ragged && !needs_second_launch(instance, most_rows(instance, problem, bounds),
                                             likely_splits(tiling, bounds))) {

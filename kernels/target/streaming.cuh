@@ -28,6 +28,7 @@ void wait_for_groups() {
   emulator::wait_for_groups(Pending);
 }
 
+inline void prefetch(const void* /*address*/) {}
 inline uint32_t in_own_register(uint32_t value) { return value; }
 inline const char* computed_here(const char* address) { return address; }
 
@@ -55,6 +56,7 @@ FMHA_DEVICE void commit_copies() {}
 template <int Pending>
 FMHA_DEVICE void wait_for_groups() {}
 
+FMHA_DEVICE void prefetch(const void* /*address*/) {}
 FMHA_DEVICE uint32_t in_own_register(uint32_t value) { return value; }
 FMHA_DEVICE const char* computed_here(const char* address) { return address; }
 
@@ -114,6 +116,11 @@ FMHA_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "me
 template <int Pending>
 FMHA_DEVICE void wait_for_groups() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+// Starts bringing 32 bytes into L2.
+FMHA_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // The same value, but ptxas cannot take it apart. CUDA 13 emits an illegal instruction for a copy
