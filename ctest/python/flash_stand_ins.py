@@ -73,6 +73,7 @@ def cached_forward(q: Tensor, k: Tensor, v: Tensor, **given: Any) -> tuple[Tenso
         return x[n] if starts is None else x[starts[n] : starts[n + 1]]
 
     table, starts, used = given["page_table"], given["cu_seqlens_q"], given.get("seqused_q")
+    assert used is None or starts is not None, "its splits would all be combined into sequence 0"
     room = k.shape[1] * (1 if table is None else table.shape[1])
     assert table is None or len(given.get("rotary_cos", range(room))) >= room
     assert given.get("scheduler_metadata", room) == room and given["num_splits"] == 0

@@ -23,7 +23,7 @@ def attend_to_cache(
     if problem.lengths is None:
         lengths, longest = problem.once("lengths", lambda: _on_host(q, k, problem))
     else:
-        lengths, longest = _on_device(problem, problem.lengths), problem.lengths.max_seqlen_k
+        lengths, longest = _on_device(q, problem, problem.lengths), problem.lengths.max_seqlen_k
     table, room = problem.block_table, k.shape[2]
     if table is not None:  # it takes the table's width for the longest sequence
         table = table[:, : -(-longest // k.shape[2])]
@@ -37,7 +37,8 @@ def attend_to_cache(
     def rows_first(tensor: Tensor | None, starts: str) -> Tensor | None:
         if tensor is None:
             return None
-        return tensor.transpose(1, 2) if lengths.get(starts) is None else tensor[0].transpose(0, 1)
+        rows = tensor.transpose(1, 2)
+        return rows if lengths.get(starts) is None else rows.flatten(0, 1)
 
     # flash_attn_with_kvcache passes its arguments on to this, and has none for seqused_q.
     o, lse, *_ = flash_attn_interface._flash_attn_forward(
@@ -58,11 +59,12 @@ def attend_to_cache(
         **options,
     )
     if lengths["cu_seqlens_q"] is not None:
-        o, lse = o[None], lse[None]
+        batch = (q.shape[0], q.shape[2])
+        o, lse = o.unflatten(0, batch), lse.unflatten(1, batch).transpose(0, 1)
     return o.transpose(1, 2), lse
 
 
-def _on_device(problem: Problem, lengths: Lengths) -> Arguments:
+def _on_device(q: Tensor, problem: Problem, lengths: Lengths) -> Arguments:
     require_bottom_right(problem, square=False)
     require(lengths.cu_seqlens_k is None, "FlashAttention-3 appends to no packed keys; add pages")
     appends = problem.k_new is not None
@@ -71,8 +73,11 @@ def _on_device(problem: Problem, lengths: Lengths) -> Arguments:
         not appends or lengths.cu_seqlens_new is not None,
         "with one count of new keys FlashAttention-3 leaves no sequence out; use -lengths=host",
     )
+    starts = lengths.cu_seqlens_q
+    if starts is None:  # given seqused_q alone, its combine kernel drops the batch strides
+        starts = problem.once("starts", lambda: starts_of(problem, [q.shape[2]] * len(q)))
     return {
-        "cu_seqlens_q": lengths.cu_seqlens_q,
+        "cu_seqlens_q": starts,
         "seqused_q": lengths.seqlens_q,
         "max_seqlen_q": lengths.max_seqlen_q,
         "seqused_k": lengths.old_seqlens_k if appends else lengths.seqlens_k,
