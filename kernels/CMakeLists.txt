@@ -87,13 +87,15 @@ elseif(FMHA_CUDA)
     hopper/empty_plan.cu
     hopper/forward_plan.cpp
     hopper/key_copy.cu
+    hopper/paged_plan.cpp
     hopper/persistent_plan.cpp
     sm90/tensor_map.cpp
     portable/tma_plan.cpp
     runtime/gpu_machine.cpp)
   target_link_libraries(fmha_kernels PRIVATE CUDA::cudart_static)
   # They give the parts of their families the same names.
-  set_source_files_properties(hopper/backward_plan.cpp hopper/forward_plan.cpp PROPERTIES
+  set_source_files_properties(hopper/backward_plan.cpp hopper/forward_plan.cpp
+    hopper/paged_plan.cpp PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON)
 
   fmha_architecture_names(architectures ${FMHA_CUDA_ARCHITECTURES})

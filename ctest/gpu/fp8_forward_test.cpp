@@ -58,8 +58,10 @@ TEST_P(Fp8Forward, LongRows) {
 TEST_P(Fp8Forward, OneSplitCutsNoTile) {
   const std::string flags = "fwd -prec=fp8,fp16 -b=1 -h=1 -s=128 -s_k=12288 -num_splits=1";
   for (Problem problem : problems_of(flags)) {
-    const std::uint64_t copy_of_v = problem.prec == Precision::kFp8 ? 12288 * 128 : 0;
     for (const std::string& kernel : kernels_for(GetParam(), problem)) {
+      const bool in_place = kernel.find("paged") != std::string::npos;
+      const std::uint64_t copy_of_v =
+          problem.prec == Precision::kFp8 && !in_place ? 12288 * 128 : 0;
       const auto workspace_bytes = [&](int splits) {
         problem.num_splits = splits;
         return Plan({GetParam().backend, kernel, 0}, problem).info().workspace_bytes;

@@ -97,8 +97,8 @@ TEST_P(SplitKeys, RerunsOfSplitsGiveTheSameBits) {
 
 TEST_P(SplitKeys, DispatchSendsFewQueriesAndForcedSplitsToTheDecodeKernel) {
   const fmha_backend* const backend = GetParam().backend;
-  for (const char* flags : {"fwd -s=1 -s_k=4096", "fwd -s=16 -h=32 -h_k=4", "fwd -num_splits=2",
-                            "fwd -s=60 -page_block_size=16"}) {
+  for (const char* flags : {"fwd -s=1 -s_k=4096", "fwd -b=1 -s=4 -h=32 -h_k=4 -s_k=500",
+                            "fwd -num_splits=2", "fwd -s=16 -page_block_size=16"}) {
     EXPECT_TRUE(chosen_kernel(backend, flags).starts_with("decode")) << flags;
   }
   for (const char* flags :

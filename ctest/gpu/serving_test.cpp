@@ -80,6 +80,20 @@ TEST_P(SplitKeys, ScalesByPageOfAnySize) {
       "-vlayout=r,c");
 }
 
+// Tiles of up to 64 rows and of more follow each other in every order, with one step or many, and
+// with keys for only one half of a block. With many heads each block takes all kinds.
+TEST_P(KvCache, PrefillDraftsAndDecodesInOneBatch) {
+  const std::string flags =
+      "fwd -s=1:70:300:5:9:10:1:0:19:2 -s_k=900:70:700:3000:30:130:1:9:129:0 -lse ";
+  expect_pass_on_a_gpu(
+      flags + "-h=14 -h_k=2 -mask=2 -page_block_size=0,1,8,48 -d=64,128,256 -prec=bf16,fp8bf16");
+  expect_pass_on_a_gpu(
+      flags + "-h=6 -h_k=2 -mask=b:200,0 -page_block_size=16 -d=96 -kv_prec=fp8 -qscale=ph");
+  expect_pass_on_a_gpu(
+      flags +
+      "-h=168 -h_k=24 -mask=b:200,0 -page_block_size=3,16 -d=48 -prec=fp16,fp8 -init=sharp");
+}
+
 // The emulators have few SMs, and so share a shorter prefix.
 TEST_P(SplitKeys, ASharedPrefixIsReadOnce) {
   const fmha_backend* const backend = GetParam().backend;

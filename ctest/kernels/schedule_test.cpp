@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <climits>
 #include <map>
+#include <numeric>
 #include <queue>
 #include <random>
 #include <set>
+#include <span>
 #include <tuple>
 
 #include "work_list.hpp"
@@ -13,9 +15,11 @@
 namespace fmha::kernels::hopper {
 namespace {
 
-constexpr int kSeeds = 240;
+constexpr int kSeeds = 300;
 
 Instance instance_of(Design design) {
+  if (design == Design::kPaged)
+    return {{"", "", "", FMHA_BF16, 128, 128, 128, 128, 0.8}, nullptr, 0, {}};
   const bool forward = design == Design::kForward || design == Design::kFp8Forward;
   return {{"", "", "", design == Design::kFp8Forward ? FMHA_E4M3 : FMHA_BF16, 128, 128,
            forward ? 192 : (design == Design::kOnePass ? 64 : 128),
@@ -35,6 +39,7 @@ fmha_problem dense(int64_t b, int64_t h, int64_t s) {
   problem.b = b;
   problem.h = problem.h_k = h;
   problem.s = problem.s_k = s;
+  problem.d = problem.d_v = 128;
   return problem;
 }
 
@@ -42,7 +47,7 @@ fmha_problem dense(int64_t b, int64_t h, int64_t s) {
 // One seed in seven has lengths that break the bounds.
 struct Drawn {
   explicit Drawn(int seed)
-      : random(seed), design(static_cast<Design>(seed % 4)), broken(seed % 7 == 6) {
+      : random(seed), design(static_cast<Design>(seed % 5)), broken(seed % 7 == 6) {
     const int swept = 1 + below(3);
     const int shares = 1 + below(2);
     problem = dense(1 + below(4), 1 + below(4), 1 + below(900));
@@ -53,7 +58,9 @@ struct Drawn {
     problem.mask_alignment = below(2) == 0 ? FMHA_TOP_LEFT : FMHA_BOTTOM_RIGHT;
     problem.bias_kind = below(4) == 0 ? FMHA_ELEMENTWISE_BIAS : FMHA_NO_BIAS;
     problem.bias_columns = 900;
-    if (broken || below(3) > 0) pack(seed < 4 ? 600 : 1 + below(6));
+    if (design == Design::kPaged) problem.s = 1 + problem.s / (1 + below(20));
+    problem.batch_invariant = design == Design::kPaged && below(3) == 0 ? 1 : 0;
+    if (broken || below(3) > 0) pack(seed < 5 ? 600 : 1 + below(6));
 
     const int workers = below(2) == 0 ? 1 + below(4) : 1 + below(132);
     tilings = tilings_for(design, problem, workers);
@@ -75,8 +82,10 @@ struct Drawn {
     if (count > 100) problem.h /= std::exchange(problem.h_k, 1);
     for (auto* starts : {&query_starts, &key_starts}) {
       starts->push_back(0);
-      for (int n = 0; n < count; ++n)
-        starts->push_back(starts->back() + (below(5) == 0 ? 0 : below(longest)));
+      for (int n = 0; n < count; ++n) {
+        const bool decodes = design == Design::kPaged && starts == &query_starts && below(2) == 0;
+        starts->push_back(starts->back() + (below(5) == 0 ? 0 : below(decodes ? 20 : longest)));
+      }
     }
     problem.b = problem.device_lengths = 1;
     problem.sequence_count = count;
@@ -147,7 +156,9 @@ void expect_each_score_once(const Drawn& drawn, Job job, const schedule::Tiling&
       const auto query = static_cast<int>(score / columns);
       const auto key = static_cast<int>(score % columns);
       if (!drawn.sees(n, query, key)) continue;
-      ASSERT_TRUE(steps.contains({n, score % drawn.problem.h, (keys ? key : query) / tiling.size,
+      const auto head = static_cast<int>(score % drawn.problem.h);
+      const int row = query * tiling.packed.value() + head % tiling.packed;
+      ASSERT_TRUE(steps.contains({n, head - head % tiling.packed, (keys ? key : row) / tiling.size,
                                   (keys ? query : key) / tiling.block}));
     }
   }
@@ -318,14 +329,12 @@ TEST(Schedule, ALoneBlockNeverWaitsOverwritesNothingAndClosesEveryCounter) {
   EXPECT_GT(std::min({splits, reused_sums, reused_partials}), kSeeds);
 }
 
-// When forward ends if each free worker takes the next work, over the time of an even share.
-double unevenness(const fmha_problem& problem, const Buffers& buffers, int workers) {
-  const Tilings tilings = tilings_for(Design::kForward, problem, workers);
-  const schedule::Costs& costs = tilings.main.costs;
+// When the last worker ends if each free one takes the next work, over the time of an even share.
+double unevenness(std::span<const GatedWork> works, const schedule::Costs& costs, int workers) {
   std::priority_queue free_at{std::greater<>(), std::vector<double>(workers)};
   double total = 0;
   double end = 0;
-  for (const Work& work : launch_of(tilings, problem, buffers, workers).work) {
+  for (const Work& work : works) {
     const double steps = static_cast<double>(work.steps) * costs.step;
     const double own_end = free_at.top() + costs.tile + steps + (work.splits > 1 ? costs.split : 0);
     free_at.pop();
@@ -334,6 +343,12 @@ double unevenness(const fmha_problem& problem, const Buffers& buffers, int worke
     end = std::max(end, own_end);
   }
   return end / (total / workers);
+}
+
+double unevenness(const fmha_problem& problem, const Buffers& buffers, int workers) {
+  const Tilings tilings = tilings_for(Design::kForward, problem, workers);
+  return unevenness(launch_of(tilings, problem, buffers, workers).work, tilings.main.costs,
+                    workers);
 }
 
 TEST(Schedule, ALastWaveThatIsNearlyEmptyIsSharedOutUnlessForbidden) {
@@ -357,6 +372,79 @@ TEST(Schedule, CausalSequencesOfAnyLengthsEndEvenly) {
     Buffers buffers{};
     buffers.cu_seqlens_q = buffers.cu_seqlens_k = starts.data();
     EXPECT_LT(unevenness(problem, buffers, 132), 1.1) << "trial " << trial;
+  }
+}
+
+// A server's step on 132 SMs: sequence n has queries[n] against keys[n], with 8 heads to each of 8.
+struct Step {
+  Step(const std::vector<int32_t>& queries, std::vector<int32_t> keys, bool invariant = false) {
+    std::vector<int32_t> starts = {0};
+    std::partial_sum(queries.begin(), queries.end(), std::back_inserter(starts));
+    fmha_problem problem = dense(1, 64, starts.back());
+    problem.h_k = 8;
+    problem.s_k = std::ranges::max(keys);
+    problem.device_lengths = 1;
+    problem.sequence_count = problem.cache_entries = std::ssize(keys);
+    problem.batch_invariant = invariant ? 1 : 0;
+    Buffers buffers{};
+    buffers.cu_seqlens_q = starts.data();
+    buffers.seqlens_k = keys.data();
+    tilings = tilings_for(Design::kPaged, problem, 132);
+    launched = launch_of(tilings, problem, buffers, 132);
+  }
+
+  int workers(int which) const { return launched.list.schedules[which].totals->workers; }
+
+  double unevenness_of(int which) const {
+    const std::span all(launched.work);
+    const auto streamed =
+        std::ranges::count_if(all, [](const Work& work) { return work.band.rows <= 16; });
+    return which == kMain ? unevenness(all.subspan(streamed), tilings.main.costs, workers(which))
+                          : unevenness(all.first(streamed), tilings.side.costs, workers(which));
+  }
+
+  Tilings tilings;
+  Launched launched;
+};
+
+TEST(Schedule, AMixedStepSharesItsWorkersByTheWorkOfEachKindAndEachEndsEvenly) {
+  std::mt19937 random(7);
+  std::vector<int32_t> queries(40, 1);
+  std::vector<int32_t> keys(40);
+  std::ranges::generate(keys, [&] { return 2000 + random() % 20000; });
+  EXPECT_EQ(Step(queries, keys).workers(kSide), 132);
+  keys[0] = 9000;
+  queries[1] = keys[1] = 200;
+  int fewer = 0;
+  for (const int chunk : {150, 600, 1100, 4000}) {
+    queries[0] = chunk;
+    const Step step(queries, keys);
+    EXPECT_GT(step.workers(kMain), fewer) << chunk;
+    fewer = step.workers(kMain);
+    EXPECT_EQ(step.workers(kMain) + step.workers(kSide), 132);
+    EXPECT_GT(step.workers(kSide), 0);
+    EXPECT_LT(std::max(step.unevenness_of(kMain), step.unevenness_of(kSide)), 1.12) << chunk;
+  }
+}
+
+TEST(Schedule, AnInvariantSequenceHasTheSameSplitsInAnyBatch) {
+  const auto splits_of_first = [](const Step& step) {
+    std::set<std::tuple<int, int, int, int>> splits;
+    for (const Work& work : step.launched.work) {
+      if (work.sequence == 0) splits.emplace(work.head, work.start, work.block, work.steps);
+    }
+    return splits;
+  };
+  for (const int rows : {1, 5, 20}) {
+    std::vector<int32_t> queries(70, 1);
+    std::vector<int32_t> keys(70, 90000);
+    queries[0] = rows;
+    queries[9] = 500;
+    keys[0] = 30000;
+    const auto alone = splits_of_first(Step({rows}, {30000}, true));
+    EXPECT_GT(alone.size(), 16);
+    EXPECT_EQ(splits_of_first(Step(queries, keys, true)), alone);
+    EXPECT_NE(splits_of_first(Step(queries, keys)), splits_of_first(Step({rows}, {30000})));
   }
 }
 

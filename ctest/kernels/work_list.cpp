@@ -27,7 +27,7 @@ struct Walk {
   static void run(const void* params) {
     const auto& [launched, source] = *static_cast<const Walk*>(params);
     const WorkList& list = launched->list;
-    source->start(list);
+    source->start(list, 1);
     for (int ticket = 0; ticket < source->tickets(); ++ticket) {
       source->open(list, ticket);
       sync_warp();
@@ -67,7 +67,8 @@ Launched launch_of(const Tilings& tilings, const fmha_problem& problem, Buffers 
   launched.list = plan.list(buffers, nullptr);
   constexpr void (*kWalks[])(Launched&) = {
       Walk<Design::kForward>::through, Walk<Design::kFp8Forward>::through,
-      Walk<Design::kOnePass>::through, Walk<Design::kTwoPass>::through};
+      Walk<Design::kPaged>::through, Walk<Design::kOnePass>::through,
+      Walk<Design::kTwoPass>::through};
   kWalks[static_cast<int>(tilings.design)](launched);
   return launched;
 }

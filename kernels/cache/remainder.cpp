@@ -73,7 +73,10 @@ Remainder::Remainder(const fmha_problem& whole, bool reads_columns)
   fmha_problem& p = problem_;
   if (p.rotary_dim > 0) p.q = {p.s * p.h * p.d, p.d, p.h * p.d, 1};
   p.new_keys = p.rotary_dim = p.uneven_new_keys = 0;
-  if (transposes_values) p.v = dense(p.h_k, p.page_rows > 0 ? p.page_rows : p.s_k, p.d_v);
+  if (!transposes_values) return;
+  // With K's order of axes, so that a key has the same row in both.
+  p.v = dense(p.h_k, p.page_rows > 0 ? p.page_rows : p.s_k, p.d_v);
+  if (p.k.head < p.k.row) p.v = {p.v.batch, p.d_v, p.h_k * p.d_v, 1};
 }
 
 }  // namespace fmha::kernels::cache

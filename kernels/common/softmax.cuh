@@ -22,12 +22,14 @@ struct StoreAsIs {
   FMHA_DEVICE float operator()(int /*index*/, float weight) const { return weight; }
 };
 
+inline constexpr float kLeastScale = 1e-36F;  // 0 would turn a hidden score into NaN
+
 // Of a warp's 16 rows. `scale` is positive, and includes log2(e).
 //
 // A bias can make a whole row's scores any finite number, which `scale` would round by much or take
 // to -inf. So a `Biased` softmax also keeps the score that each offset comes from, and subtracts
 // that before it scales. A row that is so far out has no usable offset, and every block covers it.
-template <Element Type, bool Biased = false>
+template <Element Type, bool Biased = false, bool ScalesByRow = false>
 class Softmax {
   static_assert(!(Biased && is_fp8(Type)));
 
@@ -37,9 +39,12 @@ class Softmax {
 
   Softmax() = default;
 
-  FMHA_DEVICE explicit Softmax(float scale) : scale_(scale) {
+  // `units` multiply the scale in each of the lane's rows.
+  FMHA_DEVICE explicit Softmax(float scale, const float* units = nullptr) {
     FMHA_UNROLL
     for (int half = 0; half < kHalves; ++half) {
+      scales_[ScalesByRow ? half : 0] =
+          ScalesByRow ? fast_max(scale * units[half], kLeastScale) : scale;
       offset_[half] = peak_[half] = -kInfinity;
       sum_[half] = 0;
     }
@@ -60,10 +65,11 @@ class Softmax {
       score = row_max(score);
       if constexpr (Biased) {
         peak_[half] = fast_max(peak_[half], score);
-        offset_[half] =
-            __builtin_fabsf(peak_[half] * scale_) < kFarLse ? peak_[half] * scale_ : -kInfinity;
+        offset_[half] = __builtin_fabsf(peak_[half] * scale(half)) < kFarLse
+                            ? peak_[half] * scale(half)
+                            : -kInfinity;
       } else {
-        offset_[half] = fast_max(offset_[half], lowered(score * scale_, top_log2));
+        offset_[half] = fast_max(offset_[half], lowered(score * scale(half), top_log2));
       }
     }
   }
@@ -74,7 +80,7 @@ class Softmax {
   FMHA_DEVICE void absorb_covered(const Accumulator<Keys>& scores, Probs<Keys>& probs,
                                   Store store = {}) {
     add(exponentiate(scores, probs, store, [&](float score, int half) {
-      return above_offset(Biased ? score : fused(score, scale_, 0), half);
+      return above_offset(Biased ? score : fused(score, scale(half), 0), half);
     }));
   }
 
@@ -95,7 +101,7 @@ class Softmax {
   FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, Probs<Keys>& probs,
                               Store store = {}) {
     const Sums sums = exponentiate(scores, probs, store, [&](float score, int half) {
-      return fused(score, scale_, -offset_[half]);
+      return fused(score, scale(half), -offset_[half]);
     });
     if (__builtin_expect(!all_lanes(is_in_range(sums)), 0)) return false;
     add(sums);
@@ -134,7 +140,7 @@ class Softmax {
     for (int half = 0; half < kHalves; ++half) {
       const float sum = row_sum(sum_[half]);
       inverse[half] = sum == 0 ? 0 : fast_inverse(sum) * factor;
-      lse[half] = {origin(half) * (Biased ? scale_ * kLn2 : kLn2), fast_log2(sum) * kLn2};
+      lse[half] = {origin(half) * (Biased ? scale(half) * kLn2 : kLn2), fast_log2(sum) * kLn2};
     }
     output.scale_rows(inverse);
   }
@@ -158,12 +164,13 @@ class Softmax {
     return offset - lower > by + 0x1p-6F ? fused(__builtin_fabsf(lower), 0x1p-23F, lower) : lower;
   }
 
+  FMHA_DEVICE float scale(int half) const { return scales_[ScalesByRow ? half : 0]; }
   FMHA_DEVICE float origin(int half) const { return Biased ? peak_[half] : offset_[half]; }
 
   // In powers of two, for a `value` in the origin's unit.
   FMHA_DEVICE float above_offset(float value, int half) const {
     const float excess = value - (origin(half) == -kInfinity ? 0 : origin(half));
-    return Biased ? excess * scale_ : excess;
+    return Biased ? excess * scale(half) : excess;
   }
 
   // Calls `move`, and rescales what was summed under the old offsets.
@@ -209,7 +216,7 @@ class Softmax {
     return sums;
   }
 
-  float scale_;
+  float scales_[ScalesByRow ? kHalves : 1];
   float offset_[kHalves];
   float peak_[kHalves];  // `Biased` only
   float sum_[kHalves];

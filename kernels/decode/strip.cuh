@@ -1,6 +1,7 @@
 // A warp's 16 packed rows, each with a query and a head of its own.
 #pragma once
 
+#include "common/wide_queries.cuh"
 #include "decode/codes.cuh"
 #include "decode/job.cuh"
 #include "portable/scoring.cuh"
@@ -96,32 +97,6 @@ class PackedStrip {
       queries.pairs[high] = column < params_.dim ? four[1] : 0;
     });
     return queries;
-  }
-
-  // A power of two takes each row's largest to fp16's last binade but one. What then loses bits is
-  // below 2^-31 of that, which an fp32 sum loses too. Infinities and NaN stay what they are.
-  template <int Columns>
-  static FMHA_DEVICE void fit_to_fp16(Fragment<Columns>& queries, float (&unit)[kHalves]) {
-    constexpr uint32_t kExponent = 0x7f800000;
-    constexpr uint32_t kTop = 14 << 23;
-    constexpr uint32_t kOne = 127 << 23;
-    FMHA_UNROLL
-    for (int half = 0; half < kHalves; ++half) {
-      float largest = 0x1p-112F;  // so that both factors are normal
-      FMHA_UNROLL
-      for (int i = half; i < queries.kCount; i += kHalves) {
-        const auto pair = unpack_bf16(queries.pairs[i]);
-        largest = fast_max(largest, fast_max(__builtin_fabsf(pair[0]), __builtin_fabsf(pair[1])));
-      }
-      const uint32_t back = (float_bits(row_max(largest)) & kExponent) - kTop;
-      const float there = bits_float(2 * kOne - back);
-      unit[half] *= bits_float(back);
-      FMHA_UNROLL
-      for (int i = half; i < queries.kCount; i += kHalves) {
-        const auto pair = unpack_bf16(queries.pairs[i]);
-        queries.pairs[i] = pack<Element::kFp16>(pair[0] * there, pair[1] * there);
-      }
-    }
   }
 
   const decode::Params& params_;

@@ -1,7 +1,6 @@
 #include "decode/tiling.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "decode/params.hpp"
 
@@ -30,21 +29,6 @@ float own_combine_time(const Instance& instance, int rows, int splits) {
 
 int packed_rows(const Instance& instance, const fmha_problem& problem, int queries) {
   return static_cast<int>(std::min<int64_t>(queries * (problem.h / problem.h_k), instance.rows));
-}
-
-// For `batch_invariant`. Nothing here but the room for partial results follows the bounds or the
-// GPU.
-void fix_splits(schedule::Tiling& tiling, const schedule::Bounds& bounds) {
-  constexpr int kGain = 4;  // with 8 KV heads: 4 splits of 32 blocks, and 32 of 2,048
-  tiling.fixed_gain = kGain;
-  tiling.most_splits = std::clamp(kFixedWorkers / tiling.heads, 1, 4 * kFanIn);
-  // By Cauchy and Schwarz, the sum of each sequence's tiles times the root of its steps.
-  const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const double steps = real(bounds.keys.total / tiling.block.value() + bounds.sequences);
-  const double of_roots =
-      std::sqrt(kGain * steps * real(most_tiles(tiling, bounds) * tiling.heads));
-  tiling.most_partials = static_cast<int>(
-      std::min(of_roots + 1, real(bounds.sequences) * tiling.heads * tiling.most_splits));
 }
 
 }  // namespace
@@ -94,7 +78,10 @@ schedule::Tiling tiling_of(const Instance& instance, const fmha_problem& problem
     tiling.costs.paired_step = std::max(paired_step, kCrowdedShare * step);
     tiling.costs.lone_step = std::max(lone_step, kCrowdedShare * step);
   }
-  if (problem.batch_invariant != 0 && !forced) fix_splits(tiling, bounds);
+  if (problem.batch_invariant != 0 && !forced) {
+    constexpr int kGain = 4;  // with 8 KV heads: 4 splits of 32 blocks, and 32 of 2,048
+    fix_splits(tiling, kGain, std::clamp(kFixedWorkers / tiling.heads, 1, 4 * kFanIn), bounds);
+  }
   if (bounds.ragged && !needs_second_launch(instance, most_rows(instance, problem, bounds),
                                             likely_splits(tiling, bounds))) {
     tiling.costs.arrival = own_combine_time(instance, rows, 1) - kCombineTime / 2;

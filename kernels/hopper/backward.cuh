@@ -229,15 +229,11 @@ class Backward {
   static constexpr int kPartialBytes = Ends::GradientSplits::kBytes;
 
   static FMHA_DEVICE void load(const BackwardParams& params, Shared& shared) {
-    BackwardLoader<Tile>(params, shared).run();
-  }
-
-  static FMHA_DEVICE void prefetch(const BackwardParams& params, const Work& work) {
-    prefetch_work<Type, Tile>(params, work);
+    BackwardLoader<Type, Tile>(params, shared).run();
   }
 
   static FMHA_DEVICE void help(const BackwardParams& params, Shared& shared, int helper) {
-    Courier<Tile, Shared>(params, shared, helper).run();
+    Courier<Type, Tile, Shared>(params, shared, helper).run();
   }
 
   static FMHA_DEVICE void consume(const BackwardParams& params, Shared& shared, int warp) {

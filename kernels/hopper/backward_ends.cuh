@@ -193,7 +193,7 @@ class BackwardEnds {
 // A consumer's life. `ends()` gives its BackwardEnds.
 template <class TakeTile, class MakeEnds>
 FMHA_DEVICE void take_jobs(const Queue& queue, TakeTile take_tile, MakeEnds ends) {
-  for (Queue::Place place; queue.wait(place).job != Job::kEnd; place.next()) {
+  for (Queue::Place place; queue.wait(place).job != Job::kEnd; queue.finish(place)) {
     const Work& work = queue[place];
     const auto job = static_cast<Job>(uniform(static_cast<int>(work.job)));
     if (job == Job::kKeys) {
@@ -203,8 +203,6 @@ FMHA_DEVICE void take_jobs(const Queue& queue, TakeTile take_tile, MakeEnds ends
     } else {
       ends().finish(work);
     }
-    // Anew, or ptxas keeps the barrier's address through the tile, and spills it.
-    queue.release({static_cast<uint32_t>(uniform(static_cast<int>(place.count)))});
   }
 }
 

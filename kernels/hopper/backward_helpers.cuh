@@ -6,33 +6,30 @@
 
 namespace fmha::kernels::hopper {
 
+// Brings into L2 what a kPreprocess or kPostprocess reads.
 template <Element Type, BackwardTile Tile>
-FMHA_DEVICE void prefetch_work(const BackwardParams& params, const Work& work) {
+FMHA_DEVICE void prefetch_ends(const BackwardParams& params, const Work& work) {
   using Layout = BackwardLayout<Tile>;
   constexpr int kColumns = kStoredColumns<Type, Tile.head_dim>;
-  if (work.job == Job::kKeys) {
-    prefetch_tile<kColumns>(params.k, keys_at(work, work.start));
-    prefetch_tile<kColumns>(params.v, keys_at(work, work.start));
-  } else if (work.job == Job::kPreprocess) {
-#pragma unroll 1
-    for (int block = work.block; block < work.block + work.steps; ++block) {
-      const Origin rows = queries_at(work, work.head, block * Tile.rows);
-      prefetch_tile<Tile.head_dim>(params.o, rows);
-      prefetch_tile<kColumns>(params.d_o, rows);
-      if constexpr (is_fp8(Type)) prefetch_tile<kColumns>(params.q, rows);
-    }
-    if (is_fp8(Type) && work.block * Tile.rows < work.band.columns) {
-      prefetch_tile<kColumns>(params.k, keys_at(work, work.block * Tile.rows));
-      prefetch_tile<kColumns>(params.v, keys_at(work, work.block * Tile.rows));
-    }
-    prefetch_lse(params, work, work.block * Tile.rows, work.steps * Tile.rows);
-  } else if (work.job == Job::kPostprocess) {
-    prefetch_bytes(Layout::dq_piece(params, work, 0, work.block, 0),
-                   work.steps * Layout::kGroups * Layout::kSumBytes);
+  if (work.job == Job::kPostprocess) {
+    return prefetch_bytes(Layout::dq_piece(params, work, 0, work.block, 0),
+                          work.steps * Layout::kGroups * Layout::kSumBytes);
   }
+#pragma unroll 1
+  for (int block = work.block; block < work.block + work.steps; ++block) {
+    const Origin rows = queries_at(work, work.head, block * Tile.rows);
+    prefetch_tile<Tile.head_dim>(params.o, rows);
+    prefetch_tile<kColumns>(params.d_o, rows);
+    if constexpr (is_fp8(Type)) prefetch_tile<kColumns>(params.q, rows);
+  }
+  if (is_fp8(Type) && work.block * Tile.rows < work.band.columns) {
+    prefetch_tile<kColumns>(params.k, keys_at(work, work.block * Tile.rows));
+    prefetch_tile<kColumns>(params.v, keys_at(work, work.block * Tile.rows));
+  }
+  prefetch_lse(params, work, work.block * Tile.rows, work.steps * Tile.rows);
 }
 
-template <BackwardTile Tile>
+template <Element Type, BackwardTile Tile>
 class BackwardLoader {
   using Shared = BackwardShared<Tile>;
   using KeyTile = typename Shared::KeyTile;
@@ -48,14 +45,16 @@ class BackwardLoader {
       const Work& work = shared_.queue[place];
       if (work.job != Job::kKeys) {
         shared_.queue.ask_for_more();
+        prefetch_ends<Type, Tile>(params_, work);
         continue;
       }
-      Sweep sweep(work);
-#pragma unroll 1
-      do {
-        load_rows(work, sweep);
-        if (sweep.left == work.steps) load_keys(keys_at(work, work.start));
-      } while (sweep.advance(params_.swept_heads));
+      if (Tile.key_stages == 1) prefetch_keys<Tile.head_dim, Tile.head_dim>(params_, work);
+      shared_.queue.template for_row_blocks<Tile.rows>(work, params_.swept_heads,
+                                                       [&](Origin rows, bool is_first, int record) {
+                                                         load_rows(work, rows, record);
+                                                         if (is_first)
+                                                           load_keys(keys_at(work, work.start));
+                                                       });
     }
   }
 
@@ -67,17 +66,14 @@ class BackwardLoader {
     shared_.k_ring.template load<KeyTile>(shared_.k, key_cursor_, params_.k, origin);
   }
 
-  FMHA_DEVICE void load_rows(const Work& work, const Sweep& sweep) {
-    shared_.queue.note_step(work, sweep.left);
-    const Origin origin = queries_at(work, work.head + sweep.head, sweep.block * Tile.rows);
+  FMHA_DEVICE void load_rows(const Work& work, Origin origin, int record) {
     const int bias_bytes = Shared::copies_bias(params_) ? Shared::BiasTile::kBytes : 0;
     const auto at =
         shared_.row_ring.template load<RowTile>(shared_.q, row_cursor_, params_.q, origin,
                                                 RowTile::kBytes + sizeof(Statistics) + bias_bytes);
     const Barrier full = shared_.row_ring.full(at);
     load_tile(shared_.d_o_at(at), params_.d_o, origin, full);
-    load_bytes(shared_address(&shared_.statistics[at.slot()]),
-               &Statistics::in(params_, Statistics::index(work, sweep.head, sweep.block)),
+    load_bytes(shared_address(&shared_.statistics[at.slot()]), &Statistics::in(params_, record),
                sizeof(Statistics), full);
     if (bias_bytes == 0) return;
     load_tile(shared_.bias_at(at), params_.bias,
@@ -92,13 +88,18 @@ class BackwardLoader {
 
 // A warp that sends out what one consumer leaves in its outbox, and raises the gates for it, so
 // that the consumer never waits for global memory.
-template <BackwardTile Tile, class Shared>
+template <Element Type, BackwardTile Tile, class Shared>
 class Courier {
  public:
   FMHA_DEVICE Courier(const BackwardParams& params, Shared& shared, int group)
       : params_(params), shared_(shared), group_(group) {}
 
   FMHA_DEVICE void run() {
+    if (!Shared::kHalfSums && group_ == 0) {  // with fp8 it would cost the consumers a register
+      prefetch_first_rows(params_.list,
+                          [&](const Work& work) { prefetch_ends<Type, Tile>(params_, work); });
+      __syncwarp();
+    }
     Queue& queue = shared_.queue;
     for (Queue::Place place; queue.wait(place).job != Job::kEnd; queue.release(place.next())) {
       const Work& work = queue[place];

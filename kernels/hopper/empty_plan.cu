@@ -2,6 +2,7 @@
 
 #include "hopper/empty_plan.hpp"
 #include "runtime/machine.hpp"
+#include "runtime/shapes.hpp"
 
 namespace fmha::kernels {
 namespace {
@@ -63,9 +64,9 @@ class EmptyPlan final : public Plan {
       clear(buffers.dv, p.dv, p.h_k, p.s_k, p.d_v);
       return;
     }
-    const int64_t paired = 2 / backends::bytes_of(p.output_type);  // values in 16 bits
-    clear(buffers.o, {p.o.batch / paired, p.o.head / paired, p.o.row / paired, 1}, p.h, p.s,
-          p.d_v / paired);
+    const auto words = [&](int64_t values) { return values * Shapes(p).o.element_bytes / 2; };
+    clear(buffers.o, {words(p.o.batch), words(p.o.head), words(p.o.row), 1}, p.h, p.s,
+          words(p.d_v));
     if (p.write_lse != 0) {
       launch<float>({buffers.lse, {0, 0, 0, 1}, 1, 1, 1, p.b * p.h * p.s, -HUGE_VALF}, stream);
     }

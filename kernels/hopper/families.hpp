@@ -7,16 +7,25 @@
 namespace fmha::kernels::hopper {
 
 extern const Family kForwardFamily;
+extern const Family kPagedFamily;
 extern const Family kBackwardFamily;
 extern const Family kTwoPassFamily;
 
 inline constexpr uint32_t kPlainFeatures = FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_SM_COUNT;
 
-constexpr const Family* family_of(const ForwardTile& /*tile*/) { return &kForwardFamily; }
+constexpr const Family* family_of(const ForwardTile& tile) {
+  return tile.paged != 0 ? &kPagedFamily : &kForwardFamily;
+}
 constexpr const Family* family_of(const BackwardTile& /*tile*/) { return &kBackwardFamily; }
 constexpr const Family* family_of(const TwoPassTile& /*tile*/) { return &kTwoPassFamily; }
 
 constexpr uint32_t features_of(Element type, const ForwardTile& tile) {
+  if (tile.paged != 0) {
+    return kPlainFeatures | FMHA_FEATURE_CACHE | FMHA_FEATURE_FP32_OUTPUT |
+           FMHA_FEATURE_BATCH_INVARIANT | score_changes_of(tile) |
+           (is_fp8(type) ? FMHA_FEATURE_HEAD_SCALES : 0) |
+           (tile.widens != 0 ? FMHA_FEATURE_FP8_KV : 0);
+  }
   return kPlainFeatures | (is_fp8(type) ? FMHA_FEATURE_V_COLUMNS : 0) |
          (tile.dropout != 0 ? FMHA_FEATURE_DROPOUT : 0) |
          (tile.general != 0 ? kVariantFeatures : 0);

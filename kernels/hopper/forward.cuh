@@ -2,6 +2,8 @@
 #pragma once
 
 #include "hopper/forward_shared.cuh"
+#include "hopper/paged_feeder.cuh"
+#include "hopper/paged_scales.cuh"
 #include "hopper/scoring.cuh"
 #include "variant/dropout_by_shuffle.cuh"
 
@@ -16,22 +18,58 @@ class Forward {
   static constexpr int kKeys = Tile.keys;
   static constexpr bool kGeneral = Tile.general != 0;
   static constexpr bool kDropout = Tile.dropout != 0;
+  static constexpr bool kPaged = Shared::kPaged;
+  static constexpr bool kMayDrop = kDropout || (kGeneral && !kPaged);
+  using Arguments = ForwardParams<Type, Tile>;
+  using TileRows = typename Shared::TileRows;
   using Slot = typename Shared::Slot;
-  using RowSoftmax = Softmax<Type, kGeneral>;
+  using RowSoftmax = Softmax<Type, kGeneral, Shared::kWidens>;
+
+  // Short steps leave registers for the exponentials to run under P V. With 128 keys that loses.
+  static constexpr bool kOverlaps =
+      kKeys == 64 && Tile.rows == 2 * kGroupRows && Tile.value_dim == 128 && !kGeneral && !kDropout;
 
   class Consumer {
    public:
-    FMHA_DEVICE Consumer(const Params& params, Shared& shared, int warp)
+    FMHA_DEVICE Consumer(const Arguments& params, Shared& shared, int warp)
         : params_(params), shared_(shared), warp_(warp) {}
 
     FMHA_DEVICE void run() {
       take_queries();
-      if (!next_.exists()) return;
+      if constexpr (kPaged) {
+        while (next_.exists() || next_.is_idle()) {
+          if (next_.exists()) {
+            take_tiles();
+          } else {
+            pass_by();
+          }
+        }
+      } else if (next_.exists()) {
+        take_tiles();
+        wait_for_stores_to_read();
+      }
+    }
+
+   private:
+    // The warp's 16 rows of a tile.
+    struct Rows {
+      Queue::Place place;
+      Blocks keys;  // end at 0 where the warpgroup has nothing to do
+      Blocks unmasked;
+
+      FMHA_DEVICE bool exists() const { return keys.end != 0; }
+      FMHA_DEVICE bool is_idle() const { return keys.first < 0; }  // in a tile of fewer rows
+      FMHA_DEVICE bool has_one_step() const { return keys.end - keys.first == 1; }
+    };
+
+    // From the next on, for as long as they have rows for the warpgroup.
+    FMHA_DEVICE void take_tiles() {
       Rows rows = next_;
       k_ = shared_.tiles.wait_full(cursor_);
+      see_copies();
       issue_scores();
       wait_for_scores<0>(rows, rows.keys.first);
-      RowSoftmax softmax(scorer().to_log2());
+      RowSoftmax softmax(scorer().to_log2(), units_);
       softmax.cover(scores_);
       look_ahead(rows.has_one_step());
 
@@ -51,7 +89,7 @@ class Forward {
         const Slot v = multiply(!rows.has_one_step());
         rows = next_;
         wait_for_scores<1>(rows, rows.keys.first);
-        RowSoftmax begun(scorer().to_log2());
+        RowSoftmax begun(scorer().to_log2(), units_);
         begun.cover(scores_);
         end_step(rows.has_one_step(), v);
         store(softmax, finished);
@@ -61,19 +99,16 @@ class Forward {
       issue_output(!rows.has_one_step());
       wait_for_output(v_);
       store(softmax, rows.place);
-      wait_for_stores_to_read();
     }
 
-   private:
-    // The warp's 16 rows of a tile.
-    struct Rows {
-      Queue::Place place;
-      Blocks keys;
-      Blocks unmasked;
-
-      FMHA_DEVICE bool exists() const { return keys.end != 0; }
-      FMHA_DEVICE bool has_one_step() const { return keys.end - keys.first == 1; }
-    };
+    FMHA_DEVICE void pass_by() {
+#pragma unroll 1
+      for (int tiles = 2 * next_.keys.count(); tiles > 0; --tiles) {
+        shared_.tiles.release(shared_.tiles.wait_full(cursor_));
+      }
+      shared_.queue.release(next_.place);
+      take_queries();
+    }
 
     FMHA_DEVICE HopperScorer<Type, Tile> scorer() const { return {params_.score}; }
 
@@ -82,10 +117,18 @@ class Forward {
     FMHA_DEVICE void take_queries() {
       const Queue::Place place = place_.next();
       const Work& work = shared_.queue.wait(place);
-      next_ = {place,
-               {work.block, work.block + work.steps},
-               work.band.interior(row_in(work), kWarpRows, kKeys)};
-      if (next_.exists()) shared_.take_queries(queries_, cursor_, place, warp_);
+      const TileRows rows(params_, work);
+      next_ = {place, {work.block, work.block + work.steps}, rows.interior(row_in(work), kKeys)};
+      if constexpr (kPaged) {
+        if (work.start + warp_ / kGroupWarps * kGroupRows >= rows.count())
+          next_.keys = {-work.steps, 0};
+        next_.keys = {uniform(next_.keys.first), uniform(next_.keys.end)};
+      }
+      if (next_.exists() || (kPaged && next_.is_idle()))
+        shared_.take_queries(queries_, cursor_, place, warp_);
+      if constexpr (Shared::kWidens) {
+        if (next_.exists()) widen_queries(params_, work, queries_.held, units_);
+      }
     }
 
     // For a block that is not its tile's first.
@@ -93,25 +136,51 @@ class Forward {
     FMHA_DEVICE void take_step(const Rows& rows, int block, RowSoftmax& softmax) {
       const Slot v = multiply(block > rows.keys.first + 1);
       wait_for_scores<1>(rows, block);
-      end_step(Last, v);
-      if constexpr (kDropout) draw(rows, block);
-      if (!softmax.try_absorb(scores_, probs_)) {
+      if constexpr (kOverlaps) {
+        if constexpr (!Last) look_ahead(false);
+        absorb_under_output(softmax, v);
+        if constexpr (Last) look_ahead(true);
+      } else {
+        end_step(Last, v);
+        if constexpr (kDropout) draw(rows, block);
+        if (!softmax.try_absorb(scores_, probs_)) {
+          softmax.absorb_raising(scores_, probs_, output_);
+        }
+        drop(rows, block);
+      }
+    }
+
+    // The weights are rounded only once P V has read the last ones.
+    FMHA_DEVICE void absorb_under_output(RowSoftmax& softmax, Slot v) {
+      Accumulator<kKeys> weights;
+      Fragment<kKeys> unused;
+      if (softmax.try_absorb(scores_, unused, [&](int i, float one) { return weights[i] = one; })) {
+        wait_for_output(v);
+        pin(weights);
+        probs_ = round_to<Type>(weights);
+      } else {
+        wait_for_output(v);
         softmax.absorb_raising(scores_, probs_, output_);
       }
-      drop(rows, block);
     }
 
     // Gathers the next products' operands.
     FMHA_DEVICE void look_ahead(bool last_step) {
+      if constexpr (kPaged) v_ = shared_.tiles.wait_full(cursor_);
       if (last_step) take_queries();
       if (!last_step || next_.exists()) k_ = shared_.tiles.wait_full(cursor_);
-      v_ = shared_.tiles.wait_full(cursor_);
+      if constexpr (!kPaged) v_ = shared_.tiles.wait_full(cursor_);
+      see_copies();
+    }
+
+    FMHA_DEVICE void see_copies() const {
+      if constexpr (kPaged && !Shared::kWidens) see_copied_keys(params_);
     }
 
     // Looks ahead while P V runs, which lets ptxas start the exponentials there too. That needs a
     // long ring, and registers to spare.
     FMHA_DEVICE void end_step(bool last_step, Slot v) {
-      constexpr bool kRoomy = Tile.slots > 5 && Tile.value_dim < 128;
+      constexpr bool kRoomy = Tile.slots > 5 && Tile.value_dim < 128 && !kPaged;
       if constexpr (kRoomy) look_ahead(last_step);
       wait_for_output(v);
       if constexpr (!kRoomy) look_ahead(last_step);
@@ -142,12 +211,12 @@ class Forward {
       const Work& work = shared_.queue[rows.place];
       if constexpr (kGeneral) adjust_scores(work, block * kKeys);
       if (!rows.unmasked.contains(block)) {
-        hide(scores_, work.band, row_in(work), block * kKeys, -kInfinity);
+        TileRows(params_, work).mask(scores_, row_in(work), block * kKeys);
       }
     }
 
     FMHA_DEVICE auto locate(const Work& work, int key) const {
-      return coordinates_of<false>(work, {work.head, row_in(work), key});
+      return TileRows(params_, work).coordinates(row_in(work), key);
     }
 
     FMHA_DEVICE void adjust_scores(const Work& work, int key) {
@@ -170,11 +239,11 @@ class Forward {
     }
 
     FMHA_DEVICE void drop(const Rows& rows, int block) {
-      if constexpr (kGeneral) {
+      if constexpr (kGeneral && kMayDrop) {
         if (!params_.dropout.is_on()) return;
         draw(rows, block);
       }
-      if constexpr (kGeneral || kDropout) dropped_.clear(probs_);
+      if constexpr (kMayDrop) dropped_.clear(probs_);
     }
 
     FMHA_DEVICE void wait_for_output(Slot v) {
@@ -184,13 +253,20 @@ class Forward {
 
     FMHA_DEVICE void store(const RowSoftmax& softmax, Queue::Place place) {
       Lse lse[2];
-      softmax.finish(output_, lse);
-      shared_.store(params_, place, output_, lse, [&](auto send) {
-        send(round_to<Type>(output_, kGeneral || kDropout ? params_.dropout.rescale : 1));
-      });
+      if constexpr (kPaged) {
+        softmax.finish(output_, lse,
+                       Shared::kWidens ? output_unit(params_, shared_.queue[place]) : 1);
+        shared_.store_packed(params_, place, output_, lse,
+                             Shared::kWidens ? params_.output_type : Type);
+      } else {
+        softmax.finish(output_, lse);
+        shared_.store(params_, place, output_, lse, [&](auto send) {
+          send(round_to<Type>(output_, kMayDrop ? params_.dropout.rescale : 1));
+        });
+      }
     }
 
-    const Params& params_;
+    const Arguments& params_;
     Shared& shared_;
     int warp_;
     Queue::Place place_;
@@ -199,7 +275,8 @@ class Forward {
     Slot v_;
     Rows next_;  // the rows in `queries_`
     typename Shared::Queries queries_;
-    DropMask<kGeneral || kDropout ? kKeys : 64, false> dropped_;
+    float units_[2];  // of their products, against an fp8 cache
+    DropMask<kMayDrop ? kKeys : 64, false> dropped_;
     Accumulator<kKeys> scores_;
     Fragment<kKeys> probs_;
     typename Shared::Output output_{};
@@ -209,17 +286,19 @@ class Forward {
   static constexpr int kThreads = kGroupThreads + Shared::kWarps * kLanes;
   static constexpr int kPartialBytes = Shared::OutputSplits::kBytes;
 
-  static FMHA_DEVICE void load(const Params& params, Shared& shared) {
-    ForwardLoader<Type, Tile>(params, shared).run();
+  static FMHA_DEVICE void load(const Arguments& params, Shared& shared) {
+    if constexpr (!kPaged) ForwardLoader<Type, Tile>(params, shared).run();
   }
 
-  static FMHA_DEVICE void prefetch(const Params& /*params*/, const Work& /*work*/) {}
-
-  static FMHA_DEVICE void help(const Params& params, Shared& /*shared*/, int /*helper*/) {
-    if (elect_one()) prefetch_map(params.o);
+  static FMHA_DEVICE void help(const Arguments& params, Shared& shared, int helper) {
+    if constexpr (kPaged) {
+      feed_from_pages<Type, Tile>(params, shared, helper);
+    } else if (elect_one()) {
+      prefetch_map(params.o);
+    }
   }
 
-  static FMHA_DEVICE void consume(const Params& params, Shared& shared, int warp) {
+  static FMHA_DEVICE void consume(const Arguments& params, Shared& shared, int warp) {
     Consumer(params, shared, warp).run();
   }
 };

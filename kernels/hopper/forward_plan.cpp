@@ -8,20 +8,6 @@
 namespace fmha::kernels::hopper {
 namespace {
 
-// The least code of a row's largest weight. It is no smaller than the row's mean, which gets this.
-double mean_weight(const fmha_problem& problem) {
-  const double largest = largest_of(static_cast<Element>(problem.input_type));
-  return problem.weight_range == 0 ? 1 : std::max(largest / problem.weight_range, 1.0);
-}
-
-// The weight of a covered block's highest score: an fp8 number, so that one key alone gives V
-// exactly, and the largest power of two where that will do.
-double top_weight(const fmha_problem& problem) {
-  const double largest = largest_of(static_cast<Element>(problem.input_type));
-  const double power = std::ldexp(1, std::ilogb(largest));
-  return mean_weight(problem) <= power ? power : largest;
-}
-
 class ForwardPlan final : public PersistentPlan {
  public:
   ForwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
@@ -43,8 +29,7 @@ class ForwardPlan final : public PersistentPlan {
                        .dim = static_cast<int>(problem.d_v),
                        .copy = strips_.in(buffers)};
       params.scales = buffers.scales;
-      params.top_log2 = static_cast<float>(std::log2(top_weight(problem)));
-      params.mean_weight = static_cast<float>(mean_weight(problem));
+      params.weights = WeightRange(problem);
       params.fp8_output = backends::is_fp8(problem.output_type) ? 1 : 0;
     }
     work.launch(buffers, instance.main, &params, stream);
@@ -61,6 +46,16 @@ std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem
 }
 
 }  // namespace
+
+// A row's largest weight is no smaller than its mean. The top weight is an fp8 number, so that one
+// key alone gives V exactly, and the largest power of two where that will do.
+WeightRange::WeightRange(const fmha_problem& problem) {
+  const double largest = largest_of(static_cast<Element>(problem.input_type));
+  const double power = std::ldexp(1, std::ilogb(largest));
+  const double mean = problem.weight_range == 0 ? 1 : std::max(largest / problem.weight_range, 1.0);
+  top_log2 = static_cast<float>(std::log2(mean <= power ? power : largest));
+  mean_weight = static_cast<float>(mean);
+}
 
 const Family kForwardFamily = {"wgmma, TMA", FMHA_FORWARD, kTier, cost, plan, refusal};
 

@@ -6,17 +6,22 @@
 #include "hopper/pipeline.cuh"
 #include "hopper/roles.cuh"
 #include "hopper/splits.cuh"
+#include "hopper/tile_rows.cuh"
 #include "hopper/transposer.cuh"
 #include "hopper/wgmma.cuh"
 
 namespace fmha::kernels::hopper {
 
-template <Element Type>
-using ForwardParams = std::conditional_t<is_fp8(Type), Fp8Params, Params>;
+template <Element Type, ForwardTile Tile>
+using ForwardParams = std::conditional_t<Tile.paged != 0, PagedParams,
+                                         std::conditional_t<is_fp8(Type), Fp8Params, Params>>;
 
 template <Element Type, ForwardTile Tile>
 struct ForwardShared {
   static constexpr bool kFp8 = is_fp8(Type);
+  static constexpr bool kPaged = Tile.paged != 0;
+  static constexpr bool kWidens = Tile.widens != 0;
+  static constexpr bool kHasCodes = Tile.code_slots != 0;
   static constexpr int kPaired = kFp8 ? 2 : 1;  // values in a column of Q's and K's tiles
   static constexpr int kDim = Tile.head_dim / kPaired;
   static constexpr int kHeld = Tile.held / kPaired;
@@ -30,13 +35,17 @@ struct ForwardShared {
   using KeyTile = SharedTile<Tile.keys, kDim>;
   using ValueTile = std::conditional_t<kFp8, Slabs<Tile.keys, Tile.value_dim>,
                                        SharedTile<Tile.keys, Tile.value_dim>>;
-  using BiasTile = SharedTile<Tile.rows, Tile.general != 0 ? Tile.keys : 0>;
+  using BiasTile = SharedTile<Tile.rows, Tile.general != 0 && !kPaged ? Tile.keys : 0>;
   using OutputTile = SharedTile<kWarpRows, Tile.staged>;
   using Tiles = Pipeline<Tile.slots,
                          larger(larger(HeldTile::kBytes, BiasTile::kBytes),
                                 larger(KeyTile::kBytes, ValueTile::kBytes)),
-                         kFp8 && HeldTile::kBytes != 0>;
+                         kFp8 && !kPaged && HeldTile::kBytes != 0>;
   using Slot = typename Tiles::Slot;
+  using CodeTile = Fp8Tile<Tile.keys, kHasCodes ? Tile.head_dim : 0>;
+  using CodeRing = Ring<larger(Tile.code_slots, 1)>;
+  using CodeSlot = Cursor<larger(Tile.code_slots, 1)>;
+  using TileRows = std::conditional_t<kPaged, PackedRows, HeadRows>;
   using Output = Accumulator<Tile.value_dim>;
   using OutputSplits = Splits<kWarps, Output::kCount + 4>;
 
@@ -48,24 +57,32 @@ struct ForwardShared {
 
   // All tiles pass through one ring, in the order of their use. In 16 bits that is Q K0, K1 V0,
   // K2 V1, ... with a block's bias after each pair, and the next tile's Q K0 before this one's last
-  // V. In 8 bits it is Q, K0 V0, K1 V1, ...
+  // V. In 8 bits, and from pages, it is Q, K0 V0, K1 V1, ...
   typename Tiles::Storage slots;
-  unsigned char rest_and_output[2 * RestTile::kBytes + kWarps * OutputTile::kBytes];
-  [[no_unique_address]] std::conditional_t<kFp8, Fp8, Nothing> fp8;
+  unsigned char rest_and_output[larger(
+      2 * RestTile::kBytes + kWarps * OutputTile::kBytes + 2 * Tile.code_slots * CodeTile::kBytes,
+      1)];
+  [[no_unique_address]] std::conditional_t<kFp8 && !kPaged, Fp8, Nothing> fp8;
   Queue queue;
-  WorkSource<kFp8 ? Design::kFp8Forward : Design::kForward> source;
+  WorkSource<kPaged ? Design::kPaged : (kFp8 ? Design::kFp8Forward : Design::kForward)> source;
   DropoutKey dropout_key;
   Tiles tiles;
+  [[no_unique_address]] std::conditional_t<kHasCodes, CodeRing[2], Nothing>
+      code_rings;     // of K and of V
   Ring<1> rest_ring;  // whoever has taken one Q is done with the rest of the one before
 
   FMHA_DEVICE void init() {
-    queue.init(kWarps);
-    tiles.init(1, kWarps);
+    queue.init(kWarps + (kPaged ? kPagedFeeders : 0) + (kHasCodes ? 1 : 0));
+    tiles.init(kPaged ? kPagedFeeders : 1, kWarps);
+    if constexpr (kHasCodes) {
+      code_rings[0].init(1, kWidens ? kPagedFeeders : kWarps);
+      code_rings[1].init(1, kPagedFeeders);
+    }
     if constexpr (kHeld < kDim) rest_ring.init(1, kWarps);
   }
 
   static FMHA_DEVICE bool copies_bias(const Params& params) {
-    return Tile.general != 0 && params.copies_bias != 0;
+    return BiasTile::kBytes != 0 && params.copies_bias != 0;
   }
 
   template <class Loaded>
@@ -75,6 +92,11 @@ struct ForwardShared {
 
   FMHA_DEVICE RestTile rest(Queue::Place work) const {
     return {shared_address(rest_and_output) + work.slot() % 2 * RestTile::kBytes};
+  }
+
+  FMHA_DEVICE CodeTile codes_at(int ring, CodeSlot slot) const {
+    return {shared_address(rest_and_output) + 2 * RestTile::kBytes +
+            (2 * slot.slot() + ring) * CodeTile::kBytes};
   }
 
   // For a consumer's `warp`.
@@ -112,6 +134,20 @@ struct ForwardShared {
     }
     queue.release(place);
   }
+
+  // As store(), for packed rows, of which a warp may have none.
+  FMHA_DEVICE void store_packed(const PagedParams& params, Queue::Place place, Output& output,
+                                Lse (&lse)[2], Element type) const {
+    const Work& work = queue[place];
+    const int warp = warp_index() - kGroupWarps;
+    const int first_row = work.start + warp * kWarpRows;
+    const PackedRows rows(params, work);
+    if (first_row < rows.count() &&
+        (work.splits == 1 || OutputSplits(params.list, work, warp).combine(output, lse))) {
+      rows.store(params, type, first_row, output, lse);
+    }
+    queue.release(place);
+  }
 };
 
 template <Element Type, ForwardTile Tile>
@@ -121,7 +157,7 @@ class ForwardLoader {
   using ValueTile = typename Shared::ValueTile;
 
  public:
-  FMHA_DEVICE ForwardLoader(const ForwardParams<Type>& params, Shared& shared)
+  FMHA_DEVICE ForwardLoader(const ForwardParams<Type, Tile>& params, Shared& shared)
       : params_(params), shared_(shared) {}
 
   FMHA_DEVICE void run() {
@@ -130,26 +166,24 @@ class ForwardLoader {
     for (Queue::Place place; shared_.queue.wait(place).job != Job::kEnd; place.next()) {
       const Work& work = shared_.queue[place];
       load_queries(place);
-      const int end = work.block + work.steps;
-#pragma unroll 1
-      for (int block = work.block; block < end; ++block) {
-        shared_.queue.note_step(work, end - block);
-        load<typename Shared::KeyTile>(params_.k, keys_at(work, block * Tile.keys));
+      shared_.queue.template for_key_blocks<Tile.keys>(work, [&](Origin keys, bool /*is_first*/) {
+        load<typename Shared::KeyTile>(params_.k, keys);
+        const int key = keys.row - work.keys.origin;
         if constexpr (Shared::kFp8) {
-          const int64_t slab = work.record + block * (Tile.keys / kSlabKeys);
+          const int64_t slab = work.record + key / kSlabKeys;
           shared_.tiles.template load<ValueTile>(
               shared_.slots, cursor_, params_.values.copy + slab * ValueTile::kSlabBytes);
         } else {
           if (values_due) load<ValueTile>(params_.v, values);
-          values = keys_at(work, block * Tile.keys);
+          values = keys;
           values_due = true;
         }
         if (Shared::copies_bias(params_)) {
           Origin bias = queries_at(work, work.head, work.start);
-          bias.column = block * Tile.keys;
+          bias.column = key;
           load<typename Shared::BiasTile>(params_.bias, bias);
         }
-      }
+      });
     }
     if constexpr (!Shared::kFp8) {
       if (values_due) load<ValueTile>(params_.v, values);
@@ -173,7 +207,7 @@ class ForwardLoader {
     }
   }
 
-  const ForwardParams<Type>& params_;
+  const ForwardParams<Type, Tile>& params_;
   Shared& shared_;
   Slot cursor_;
 };

@@ -119,15 +119,12 @@ class Fp8Backward {
       loader.run(shared.queue, place);
       if (shared.queue[place].job == Job::kEnd) return;
       shared.queue.ask_for_more();
+      prefetch_ends<Type, Tile>(params, shared.queue[place]);
     }
   }
 
-  static FMHA_DEVICE void prefetch(const BackwardParams& params, const Work& work) {
-    prefetch_work<Type, Tile>(params, work);
-  }
-
   static FMHA_DEVICE void help(const BackwardParams& params, Shared& shared, int helper) {
-    Courier<Tile, Shared>(params, shared, helper).run();
+    Courier<Type, Tile, Shared>(params, shared, helper).run();
   }
 
   static FMHA_DEVICE void consume(const BackwardParams& params, Shared& shared, int warp) {

@@ -6,6 +6,8 @@
 #pragma once
 
 #include "hopper/forward_shared.cuh"
+#include "hopper/paged_feeder.cuh"
+#include "hopper/paged_scales.cuh"
 
 namespace fmha::kernels::hopper {
 
@@ -17,7 +19,10 @@ class Fp8Forward {
  private:
   static constexpr int kKeys = Tile.keys;
   static_assert(Tile.general == 0 && Tile.dropout == 0);
+  static constexpr bool kPaged = Shared::kPaged;
+  using Arguments = ForwardParams<Type, Tile>;
   using Slot = typename Shared::Slot;
+  using KeySlot = std::conditional_t<kPaged, typename Shared::CodeSlot, Slot>;
   using Output = typename Shared::Output;
   using Probs = typename Softmax<Type>::template Probs<kKeys>;
 
@@ -29,20 +34,23 @@ class Fp8Forward {
   // Its products and its softmax follow each other, and run under those of the other warpgroups.
   class Consumer {
    public:
-    FMHA_DEVICE Consumer(const Fp8Params& params, Shared& shared, int warp)
+    FMHA_DEVICE Consumer(const Arguments& params, Shared& shared, int warp)
         : params_(params), shared_(shared), warp_(warp) {
-      constexpr float kLeast = 1e-30F;  // 0 would turn a hidden score into NaN
-      const float scale = params.score.scale_log2 * __ldg(params.scales + FMHA_SCALE_Q) *
-                          __ldg(params.scales + FMHA_SCALE_K);
-      scale_ = bits_float(uniform(static_cast<int>(float_bits(fast_max(scale, kLeast)))));
-      const float output_scale =
-          __fdividef(__ldg(params.scales + FMHA_SCALE_V), __ldg(params.scales + FMHA_SCALE_O));
-      if (elect_one()) shared.fp8.output_scales[warp] = output_scale;
-      __syncwarp();
+      if constexpr (!kPaged) {
+        set_scale(params.score.scale_log2 * __ldg(params.scales + FMHA_SCALE_Q) *
+                  __ldg(params.scales + FMHA_SCALE_K));
+        const float output_scale =
+            __fdividef(__ldg(params.scales + FMHA_SCALE_V), __ldg(params.scales + FMHA_SCALE_O));
+        if (elect_one()) shared.fp8.output_scales[warp] = output_scale;
+        __syncwarp();
+      }
     }
 
     FMHA_DEVICE void run() {
       for (Queue::Place place; shared_.queue.wait(place).job != Job::kEnd; place.next()) {
+        if constexpr (kPaged) {
+          set_scale(params_.score.scale_log2 * product_unit(params_, shared_.queue[place]));
+        }
         shared_.take_queries(queries_, cursor_, place, warp_);
         Softmax<Type> softmax(scale_);
         Output output{};
@@ -53,44 +61,48 @@ class Fp8Forward {
     }
 
    private:
+    FMHA_DEVICE void set_scale(float scale) {
+      scale_ = bits_float(uniform(static_cast<int>(float_bits(fast_max(scale, kLeastScale)))));
+    }
+
     // A warpgroup passes by the blocks that none of its rows sees.
     FMHA_DEVICE void attend(const Work& work, Softmax<Type>& softmax, Output& output) {
       const int group_row = work.start + warp_ / kGroupWarps * kGroupRows;
+      const typename Shared::TileRows rows(params_, work);
       const Blocks seen =
-          group_row < work.band.rows ? work.band.reached(group_row, kGroupRows, kKeys) : Blocks{};
+          group_row < rows.count() ? rows.reached(group_row, kGroupRows, kKeys) : Blocks{};
       const int end = uniform(smaller(seen.end, work.block + work.steps));
       const int first = uniform(larger(seen.first, work.block));
       if (first >= end) return pass_by(work.steps);
       pass_by(first - work.block);
 
-      const Blocks interior = work.band.interior(row_in(work), kWarpRows, kKeys);
+      const Blocks interior = rows.interior(row_in(work), kKeys);
       const Blocks unmasked{uniform(interior.first - first), uniform(interior.end - first)};
       const int steps = end - first;
       int due = 1;         // the step before which the softmax is levelled next
       bool covers = true;  // does not try the offsets: at first, and for as long as they rise
-      Slot next_k = shared_.tiles.wait_full(cursor_);
+      KeySlot next_k = wait_for_keys();
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
-        const Slot k = next_k;
+        const KeySlot k = next_k;
         Accumulator<kKeys> scores;
-        issue_product<Type>(scores, queries_,
-                            over_columns(shared_.template tile<typename Shared::KeyTile>(k)));
+        issue_product<Type>(scores, queries_, over_columns(keys_in(k)));
         // All that can runs under that product, since the step is one chain of waits.
         if (step == due) {
-          const float sum = static_cast<float>(step * kKeys) * params_.mean_weight;
+          const float sum = static_cast<float>(step * kKeys) * params_.weights.mean_weight;
           softmax.level(fast_inverse(sum), output);
           due *= 2;
         }
         const Slot v = shared_.tiles.wait_full(cursor_);
-        if (step + 1 < steps) next_k = shared_.tiles.wait_full(cursor_);
+        if (step + 1 < steps) next_k = wait_for_keys();
         wait_for<0>(scores);
-        shared_.tiles.release(k);
+        release_keys(k);
         if (!unmasked.contains(step)) {
-          hide(scores, work.band, row_in(work), (first + step) * kKeys, -kInfinity);
+          rows.mask(scores, row_in(work), (first + step) * kKeys);
         }
         Probs probs;
         if (covers || !softmax.try_absorb(scores, probs)) {
-          const bool rose = softmax.absorb_raising(scores, probs, output, params_.top_log2);
+          const bool rose = softmax.absorb_raising(scores, probs, output, params_.weights.top_log2);
           covers = step > 0 && !all_lanes(!rose);
           if (covers) due = step + 1;
         }
@@ -101,9 +113,33 @@ class Fp8Forward {
 
     FMHA_DEVICE int row_in(const Work& work) const { return work.start + warp_ * kWarpRows; }
 
+    // Keys from pages stay where they land.
+    FMHA_DEVICE KeySlot wait_for_keys() {
+      if constexpr (kPaged)
+        return shared_.code_rings[0].wait_full(key_cursor_);
+      else
+        return shared_.tiles.wait_full(cursor_);
+    }
+
+    FMHA_DEVICE auto keys_in(KeySlot slot) const {
+      if constexpr (kPaged) {
+        see_copied_keys(params_);
+        return shared_.codes_at(0, slot);
+      } else
+        return shared_.template tile<typename Shared::KeyTile>(slot);
+    }
+
+    FMHA_DEVICE void release_keys(KeySlot slot) const {
+      if constexpr (kPaged)
+        shared_.code_rings[0].release(slot);
+      else
+        shared_.tiles.release(slot);
+    }
+
     FMHA_DEVICE void pass_by(int steps) {
 #pragma unroll 1
-      for (int tiles = 2 * uniform(steps); tiles > 0; --tiles) {
+      for (steps = uniform(steps); steps > 0; --steps) {
+        release_keys(wait_for_keys());
         shared_.tiles.release(shared_.tiles.wait_full(cursor_));
       }
     }
@@ -140,20 +176,27 @@ class Fp8Forward {
 
     FMHA_DEVICE void store(const Softmax<Type>& softmax, Output& output, Queue::Place place) const {
       Lse lse[2];
-      softmax.finish(output, lse, shared_.fp8.output_scales[warp_]);
-      shared_.store(params_, place, output, lse, [&](auto send) {
-        if (params_.fp8_output != 0) {
-          send(round_to_codes<Type>(output));
-        } else {
-          send(round_to<Element::kBf16>(output));
-        }
-      });
+      if constexpr (kPaged) {
+        softmax.finish(output, lse, output_unit(params_, shared_.queue[place]));
+        shared_.store_packed(params_, place, output, lse,
+                             is_fp8(params_.output_type) ? Type : Element::kBf16);
+      } else {
+        softmax.finish(output, lse, shared_.fp8.output_scales[warp_]);
+        shared_.store(params_, place, output, lse, [&](auto send) {
+          if (params_.fp8_output != 0) {
+            send(round_to_codes<Type>(output));
+          } else {
+            send(round_to<Element::kBf16>(output));
+          }
+        });
+      }
     }
 
-    const Fp8Params& params_;
+    const Arguments& params_;
     Shared& shared_;
     int warp_;
     float scale_;
+    KeySlot key_cursor_;  // only with pages
     Slot cursor_;
     typename Shared::Queries queries_;
   };
@@ -162,21 +205,20 @@ class Fp8Forward {
   static constexpr int kThreads = kGroupThreads + Shared::kWarps * kLanes;
   static constexpr int kPartialBytes = Shared::OutputSplits::kBytes;
 
-  static FMHA_DEVICE void load(const Fp8Params& params, Shared& shared) {
-    ForwardLoader<Type, Tile>(params, shared).run();
+  static FMHA_DEVICE void load(const Arguments& params, Shared& shared) {
+    if constexpr (!kPaged) ForwardLoader<Type, Tile>(params, shared).run();
   }
 
-  static FMHA_DEVICE void prefetch(const Params& params, const Work& work) {
-    prefetch_tile<Shared::kDim>(params.q, queries_at(work, work.head, work.start));
-    prefetch_tile<Shared::kDim>(params.k, keys_at(work, work.block * kKeys));
+  static FMHA_DEVICE void help(const Arguments& params, Shared& shared, int helper) {
+    if constexpr (kPaged) {
+      feed_from_pages<Type, Tile>(params, shared, helper);
+    } else {
+      if (elect_one()) prefetch_map(params.o);
+      Transposer<Tile.value_dim>(params, shared_address(shared.fp8.strips[helper])).run();
+    }
   }
 
-  static FMHA_DEVICE void help(const Fp8Params& params, Shared& shared, int helper) {
-    if (elect_one()) prefetch_map(params.o);
-    Transposer<Tile.value_dim>(params, shared_address(shared.fp8.strips[helper])).run();
-  }
-
-  static FMHA_DEVICE void consume(const Fp8Params& params, Shared& shared, int warp) {
+  static FMHA_DEVICE void consume(const Arguments& params, Shared& shared, int warp) {
     Consumer(params, shared, warp).run();
   }
 };

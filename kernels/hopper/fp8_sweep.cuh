@@ -81,25 +81,22 @@ class Fp8Sweep {
     FMHA_DEVICE void run(Queue& queue, Queue::Place& place) {
       for (; queue.wait(place).job == Job::kKeys; place.next()) {
         const Work& work = queue[place];
-        Sweep sweep(work);
-#pragma unroll 1
-        do {
-          queue.note_step(work, sweep.left);
-          load_rows(work, sweep);
-          if (sweep.left == work.steps) load_keys(keys_at(work, work.start));
-          load_copies(work, sweep);
-        } while (sweep.advance(params_.swept_heads));
+        queue.for_row_blocks<kRows>(work, params_.swept_heads,
+                                    [&](Origin rows, bool is_first, int record) {
+                                      load_rows(rows, record);
+                                      if (is_first) load_keys(keys_at(work, work.start));
+                                      barriers_.copies.template load<Wide>(
+                                          tiles_.copies, copies_, Wide::in(params_, record));
+                                    });
       }
     }
 
    private:
-    FMHA_DEVICE void load_rows(const Work& work, const Sweep& sweep) {
-      const Origin origin = queries_at(work, work.head + sweep.head, sweep.block * kRows);
+    FMHA_DEVICE void load_rows(Origin origin, int record) {
       const auto at = barriers_.rows.template load<QueryTile>(
           tiles_.rows, rows_, params_.q, origin, GradientTile::kBytes + sizeof(Statistics));
       load_tile(tiles_.d_o(at), params_.d_o, origin, barriers_.rows.full(at));
-      load_bytes(shared_address(&tiles_.statistics[at.slot()]),
-                 &Statistics::in(params_, Statistics::index(work, sweep.head, sweep.block)),
+      load_bytes(shared_address(&tiles_.statistics[at.slot()]), &Statistics::in(params_, record),
                  sizeof(Statistics), barriers_.rows.full(at));
     }
 
@@ -107,12 +104,6 @@ class Fp8Sweep {
       const auto at = barriers_.keys.template load<KeyTile, KeyBox>(tiles_.keys, keys_, params_.k,
                                                                     origin, ValueTile::kBytes);
       load_tile<KeyBox>(tiles_.v(at), params_.v, origin, barriers_.keys.full(at));
-    }
-
-    FMHA_DEVICE void load_copies(const Work& work, const Sweep& sweep) {
-      barriers_.copies.template load<Wide>(
-          tiles_.copies, copies_,
-          Wide::in(params_, Statistics::index(work, sweep.head, sweep.block)));
     }
 
     const BackwardParams& params_;

@@ -71,22 +71,18 @@ class KeyPass {
     FMHA_DEVICE void run(Queue& queue, Queue::Place& place) {
       for (; queue.wait(place).job == Job::kKeys; place.next()) {
         const Work& work = queue[place];
-        Sweep sweep(work);
-#pragma unroll 1
-        do {
-          queue.note_step(work, sweep.left);
-          load_rows(work, sweep);
-          if (sweep.left == work.steps) load_keys(keys_at(work, work.start));
-        } while (sweep.advance(params_.swept_heads));
+        if (kStages == 1) prefetch_keys<kDim, kValueDim>(params_, work);
+        queue.for_row_blocks<kRows>(work, params_.swept_heads,
+                                    [&](Origin rows, bool is_first, int record) {
+                                      load_rows(work, rows, Record<kRows>::in(params_, record));
+                                      if (is_first) load_keys(keys_at(work, work.start));
+                                    });
       }
     }
 
    private:
-    FMHA_DEVICE void load_rows(const Work& work, const Sweep& sweep) {
+    FMHA_DEVICE void load_rows(const Work& work, Origin rows, const Record<kRows>& record) {
       constexpr int kBytes = sizeof(Statistics);
-      const Origin rows = queries_at(work, work.head + sweep.head, sweep.block * kRows);
-      const auto& record =
-          Record<kRows>::in(params_, Record<kRows>::index(work, sweep.head, sweep.block));
       RowStage same = cursor_;
       const RowStage at = barriers_.q.template load<QueryTile, kTwoPassBox>(
           tiles_.q, same, params_.q, rows, kBytes);

@@ -5,11 +5,13 @@
 
 #include <cstdint>
 
+#include "cache/map.hpp"
 #include "common/lse.hpp"
 #include "common/shared_tile.hpp"
 #include "hopper/work.hpp"
 #include "sm90/params.hpp"
 #include "variant/dropout.hpp"
+#include "variant/scales.hpp"
 #include "variant/score.hpp"
 
 namespace fmha::kernels::hopper {
@@ -21,11 +23,14 @@ struct ForwardTile {
   int value_dim = 0;
   int rows = 0;  // 64 for each consumer warpgroup
   int keys = 0;
-  int slots = 0;    // tiles of Q, K, V or bias in shared memory
-  int held = 0;     // columns of Q in registers; the rest stay in shared memory
-  int staged = 0;   // columns of O that leave at a time
-  int dropout = 0;  // 1 takes dropout, faster than a general instance
-  int general = 0;  // 1 takes dropout and every score change, by run-time branches
+  int slots = 0;       // tiles of Q, K, V or bias in shared memory
+  int held = 0;        // columns of Q in registers; the rest stay in shared memory
+  int staged = 0;      // columns of O that leave at a time
+  int dropout = 0;     // 1 takes dropout, faster than a general instance
+  int general = 0;     // 1 takes dropout and every score change, by run-time branches
+  int paged = 0;       // 1 packs a KV head's query heads into its rows, and reads a cache in place
+  int code_slots = 0;  // blocks of an fp8 cache's K and V, as they come
+  int widens = 0;      // 1 takes those to fp16. Otherwise only V goes on into `slots`, transposed
 };
 
 struct BackwardTile {
@@ -95,13 +100,47 @@ struct ValueCopy {
   unsigned char* copy;
 };
 
+// Of the fp8 softmax.
+struct WeightRange {
+  float top_log2;     // of the weight that the highest score of a covered block gets
+  float mean_weight;  // the least that it levels a row's probabilities to
+
+  explicit WeightRange(const fmha_problem& problem);
+  WeightRange() = default;
+};
+
 // Of the fp8 forward.
 struct Fp8Params : Params {
   ValueCopy values;
   const float* scales;  // by fmha_scale
-  float top_log2;       // of the weight that the highest score of a covered block gets
-  float mean_weight;    // the least that the softmax levels a row's probabilities to
+  WeightRange weights;
   int fp8_output;
+};
+
+// The same in bytes, for rows of any type.
+struct ByteRows {
+  char* data;
+  int64_t batch, head, row;
+  int words;  // of 16 bits, in a row of Q, K or V
+
+  FMHA_HOST_DEVICE char* at(int entry, int of_head, int index) const {
+    return data + entry * batch + of_head * head + index * row;
+  }
+};
+
+struct PagedParams : Params {
+  ByteRows q_rows, k_rows, v_rows, o_rows;
+  cache::Layout cache;
+  int entry_rows;  // from one of the cache's entries to the next, in K and in V
+  int run_rows;    // keys that one copy takes; 1 where that is not by TMA
+  int value_dim;
+  int fp32_output;
+  int is_followed;  // see Buffers
+
+  // For an fp8 cache.
+  Scales scales;
+  WeightRange weights;
+  Element input_type, output_type;
 };
 
 struct BackwardParams : Params {

@@ -21,6 +21,12 @@ bool can_copy_bias(const fmha_problem& problem) {
 
 }  // namespace
 
+std::string copy_refusal(const TensorShape& shape) {
+  if (is_copyable(shape) && shape.columns * shape.element_bytes % 16 == 0) return "";
+  return "the head dim and strides of " + std::string(shape.name) +
+         " must be multiples of 16 bytes";
+}
+
 std::string refusal(const fmha_problem& problem) {
   const Shapes shapes(problem);
   if (problem.v.column != 1 && problem.v.row != 1) return "v needs contiguous rows or columns";
@@ -29,15 +35,16 @@ std::string refusal(const fmha_problem& problem) {
       &shapes.d_o, &shapes.dq, &shapes.dk, &shapes.dv};
   for (const TensorShape* copied : std::span(all, problem.direction == FMHA_BACKWARD ? 8 : 4)) {
     const TensorShape& shape = *copied;
-    if (!is_copyable(shape) || shape.columns * shape.element_bytes % 16 != 0) {
-      return "the head dim and strides of " + std::string(shape.name) +
-             " must be multiples of 16 bytes";
-    }
+    if (std::string reason = copy_refusal(shape); !reason.empty()) return reason;
     if (problem.sequence_count > 0 && shape.rows > 0 && shape.batch > 0 && !can_be_ragged(shape)) {
       return "the batch entries of " + std::string(shape.name) +
              " must be a whole number of rows apart";
     }
   }
+  return size_refusal(problem);
+}
+
+std::string size_refusal(const fmha_problem& problem) {
   const schedule::Bounds bounds(problem);
   const int64_t of_head =
       (bounds.queries.total + bounds.keys.total) / kGroupRows + bounds.sequences;
@@ -51,10 +58,12 @@ std::string refusal(const fmha_problem& problem) {
 Design design_of(const Instance& instance) {
   if (instance.family == &kBackwardFamily) return Design::kOnePass;
   if (instance.family == &kTwoPassFamily) return Design::kTwoPass;
+  if (instance.family == &kPagedFamily) return Design::kPaged;
   return backends::is_fp8(instance.type) ? Design::kFp8Forward : Design::kForward;
 }
 
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu) {
+  if (problem.batch_invariant != 0) return 1 / instance.speed;
   return tilings_of(design_of(instance), instance, problem, schedule::Bounds(problem), gpu).cycles;
 }
 
@@ -69,12 +78,16 @@ PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& pro
 
 void PersistentPlan::begin(const Buffers& buffers, int query_box, int key_box, Params& params,
                            void* stream) const {
-  params.list = work.list(buffers, stream);
+  begin(buffers, params, stream);
   params.q = map(buffers.q, shapes.q, query_box);
   params.k = map(buffers.k, shapes.k, key_box);
   if (design_of(instance) != Design::kFp8Forward) params.v = map(buffers.v, shapes.v, key_box);
   params.copies_bias = can_copy_bias(problem) ? 1 : 0;
   if (params.copies_bias != 0) params.bias = map(buffers.bias, shapes.bias, query_box);
+}
+
+void PersistentPlan::begin(const Buffers& buffers, Params& params, void* stream) const {
+  params.list = work.list(buffers, stream);
   params.score = ScoreChanges::of(problem);
   params.score.bind(buffers);
   params.dropout = Dropout::of(problem);

@@ -13,6 +13,10 @@ inline constexpr int kTier = 0;
 // Why the Hopper kernels leave a problem to others; empty if they do not.
 std::string refusal(const fmha_problem& problem);
 
+// Two parts of that.
+std::string copy_refusal(const TensorShape& shape);
+std::string size_refusal(const fmha_problem& problem);
+
 Design design_of(const Instance& instance);
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu);
 
@@ -21,8 +25,10 @@ class PersistentPlan : public Plan {
   PersistentPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
                  Workspace& workspace);
 
-  // Fills in all that a launch has in common, and enqueues its schedule. The boxes are those of the
-  // maps of Q and the bias, and of K and V.
+  // Fills in all that a launch has in common but its maps, and enqueues its schedule.
+  void begin(const Buffers& buffers, Params& params, void* stream) const;
+
+  // The same with the maps of Q and the bias, and of K and V, which have these boxes.
   void begin(const Buffers& buffers, int query_box, int key_box, Params& params,
              void* stream) const;
 

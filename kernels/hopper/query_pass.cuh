@@ -53,6 +53,17 @@ class QueryPass {
   }
 
  public:
+  // Consumers read these from L2, before the tile's first step.
+  static FMHA_DEVICE void prefetch_rows(const BackwardParams& params, const Work& work) {
+    prefetch_lse(params, work, work.start, kRows);
+#pragma unroll 1
+    for (int row = work.start; row < work.start + kRows; row += kTwoPassBox) {
+      prefetch_tile<Tile.value_dim>(params.o, queries_at(work, work.head, row));
+      prefetch_tile<kValueColumns>(params.d_o, queries_at(work, work.head, row));
+      prefetch_tile<kColumns>(params.q, queries_at(work, work.head, row));
+    }
+  }
+
   struct Tiles {
     typename Own::Storage own;      // Q, then dO. dQ leaves through Q's place
     typename Swept::Storage swept;  // V, K and bias of each block, in that order
@@ -87,30 +98,26 @@ class QueryPass {
     for (; queue.wait(place).job == Job::kQueries; place.next()) {
       const Work& work = queue[place];
       const auto rows = [&] { return queries_at(work, work.head, work.start); };
-#pragma unroll 1
-      for (int step = 0; step < work.steps; ++step) {
-        queue.note_step(work, work.steps - step);
-        const int key = (work.block + step) * kKeys;
+      if (place.count > 0 || params.list.has_table()) prefetch_rows(params, work);
+      queue.for_key_blocks<kKeys>(work, [&](Origin keys, bool is_first) {
         const Swept& swept = barriers.swept;
-        swept.template load<ValueTile, kTwoPassBox>(tiles.swept, cursor, params.v,
-                                                    keys_at(work, key));
-        swept.template load<KeyTile, kTwoPassBox>(tiles.swept, cursor, params.k,
-                                                  keys_at(work, key));
-        if (step == 0) {
+        swept.template load<ValueTile, kTwoPassBox>(tiles.swept, cursor, params.v, keys);
+        swept.template load<KeyTile, kTwoPassBox>(tiles.swept, cursor, params.k, keys);
+        if (is_first) {
           const auto at = barriers.own.template load<QueryTile, kTwoPassBox>(
               tiles.own, own_cursor, params.q, rows(), GradientTile::kBytes);
           load_tile<kTwoPassBox>(tiles.d_o(at), params.d_o, rows(), barriers.own.full(at));
         }
         if constexpr (kFp8) {
-          barriers.copies.template load<WideKeyTile, kTwoPassBox>(
-              tiles.copies, copy_cursor, params.wide_k, keys_at(work, key));
+          barriers.copies.template load<WideKeyTile, kTwoPassBox>(tiles.copies, copy_cursor,
+                                                                  params.wide_k, keys);
         }
         if (copies_bias(params)) {
           Origin bias = rows();
-          bias.column = key;
+          bias.column = keys.row - work.keys.origin;
           swept.template load<BiasTile, kTwoPassBox>(tiles.swept, cursor, params.bias, bias);
         }
-      }
+      });
     }
   }
 

@@ -13,13 +13,13 @@ FMHA_DEVICE bool count_in(schedule::Counter& counter, int total) {
   uint64_t old = 0;
   __syncwarp();
   asm volatile(
-      "{ .reg .pred p; setp.eq.u32 p, %3, 0; @p atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;"
+      "{ .reg .pred p; elect.sync _|p, 0xffffffff; @p atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;"
       "setp.eq.u64 p, %0, %2; @p st.relaxed.gpu.global.u64 [%1], 0; }"
       : "+l"(old)
-      : "l"(&counter), "l"(kCounterZero + total - 1), "r"(afresh(lane_index()))
+      : "l"(&counter), "l"(kCounterZero + total - 1)
       : "memory");
   __syncwarp();
-  return __shfl_sync(kWholeWarp, static_cast<int>(old - kCounterZero), 0) == total - 1;
+  return __any_sync(kWholeWarp, old == kCounterZero + total - 1);
 }
 
 // For a whole warp: tells those at an open counter that its reads and writes are done. Does nothing
@@ -47,15 +47,18 @@ FMHA_DEVICE void mark_far(const WorkList& list, const Work& work) {
                : "memory");
 }
 
-// For a whole warp: the next of `total` tickets of an open counter. The last closes it.
+// For a whole warp: the next of `total` tickets of a counter that its elected lane has opened. The
+// last closes it.
 FMHA_DEVICE int claim(schedule::Counter& counter, int total) {
   uint64_t word = 0;
   asm volatile(
-      "{ .reg .pred p; setp.eq.u32 p, %2, 0; @p atom.relaxed.gpu.global.add.u64 %0, [%1], 1; }"
+      "{ .reg .pred p; elect.sync _|p, 0xffffffff; @p atom.relaxed.gpu.global.add.u64 %0, [%1], 1; "
+      "}"
       : "+l"(word)
-      : "l"(&counter), "r"(afresh(lane_index()))
+      : "l"(&counter)
       : "memory");
-  const int ticket = uniform(static_cast<int>(word - kCounterZero));
+  const auto ticket =
+      static_cast<int>(__reduce_or_sync(kWholeWarp, static_cast<uint32_t>(word)) - kCounterZero);
   if (ticket == total - 1) close_counter(counter);
   return ticket;
 }
@@ -85,10 +88,9 @@ class Queue {
     wanted().init(1);
   }
 
-  // One lane calls `prefetch` with each work, as soon as it is known.
-  template <int Warps, Design Kind, class Prefetch>
-  FMHA_DEVICE void serve(const WorkList& list, WorkSource<Kind>& source, Prefetch prefetch) {
-    source.start(list);
+  template <int Warps, Design Kind>
+  FMHA_DEVICE void serve(const WorkList& list, WorkSource<Kind>& source) {
+    source.start(list, static_cast<int>(gridDim.x));
     Place cursor;
 #pragma unroll 1
     while (draw_more(list, source)) {
@@ -99,8 +101,6 @@ class Queue {
         if (cursor.count >= kSlots) ring_.wait_empty(next);
         Work& work = work_[cursor.slot()];
         if (!source.describe_next(list, work)) continue;
-        __syncwarp();
-        if (elect_one()) prefetch(work);
         __syncwarp();
         source.link(list, work);
         if (cursor.count == 0) wait_for_setup();
@@ -121,14 +121,52 @@ class Queue {
   // The loader calls this once for each work.
   FMHA_DEVICE void ask_for_more() const { wanted().arrive(); }
 
-  // For a tile it does so by this call at each step, of which `left` are not yet loaded.
-  FMHA_DEVICE void note_step(const Work& work, int left) const {
-    if (left == work.asks_at) ask_for_more();
+  // For a tile it does so through these, which call load(origin, is_first) for each step. They keep
+  // all in registers: reading the work would wait behind the products, and delay a consumer.
+  template <int Keys, class Load>
+  FMHA_DEVICE void for_key_blocks(const Work& work, Load load) const {
+    Origin keys = keys_at(work, work.block * Keys);
+    for_steps(work, [&](bool is_first) {
+      load(keys, is_first);
+      keys.row += Keys;
+    });
+  }
+
+  // Its `load` also gets the rows' record.
+  template <int Rows, class Load>
+  FMHA_DEVICE void for_row_blocks(const Work& work, int heads, Load load) const {
+    Origin rows = queries_at(work, work.head + work.skipped, work.block * Rows);
+    int record = work.record + work.skipped * work.records + work.block;
+    int heads_left = heads - work.skipped;
+    for_steps(work, [&](bool is_first) {
+      load(rows, is_first, record);
+      if (--heads_left == 0) {
+        heads_left = heads;
+        rows.head -= heads - 1;
+        rows.row -= Rows;
+        record -= heads == 1 ? 1 : (heads - 1) * work.records + 1;
+      } else {
+        ++rows.head;
+        record += work.records;
+      }
+    });
   }
 
   FMHA_DEVICE const Work& wait(Place at) const {
     ring_.wait_at(at);
     return work_[at.slot()];
+  }
+
+  // For a whole warp, whose loop ptxas then knows to be uniform.
+  FMHA_DEVICE bool has_work(Place at) const {
+    return static_cast<Job>(uniform(static_cast<int>(wait(at).job))) != Job::kEnd;
+  }
+
+  // Releases the place and moves on. It reads the place anew, or ptxas keeps the barrier's address
+  // through the tile, and spills it.
+  FMHA_DEVICE void finish(Place& at) const {
+    release({static_cast<uint32_t>(uniform(static_cast<int>(at.count)))});
+    at.next();
   }
 
   FMHA_DEVICE const Work& operator[](Place at) const { return work_[at.slot()]; }
@@ -137,26 +175,57 @@ class Queue {
   FMHA_DEVICE void release(Place at) const { ring_.empty(at).arrive(); }
 
  private:
+  template <class Step>
+  FMHA_DEVICE void for_steps(const Work& work, Step step) const {
+    const int asks_at = work.asks_at;
+    bool is_first = true;
+#pragma unroll 1
+    for (int left = work.steps; left > 0; --left, is_first = false) {
+      if (left == asks_at) ask_for_more();
+      step(is_first);
+    }
+  }
+
   FMHA_DEVICE Barrier wanted() const { return {shared_address(&wanted_)}; }
 
-  // False after the last ticket. Nothing waits for forward's tiles, so there each block has the
-  // ticket of its number for a start.
+  // False after the last ticket. Each block draws one too many from each deck. It opens their
+  // counters at once, though it is dealt a ticket: later, all blocks together would wait for that.
   template <Design Kind>
   static FMHA_DEVICE bool draw_more(const WorkList& list, WorkSource<Kind>& source) {
-    constexpr bool kDeals = Kind == Design::kForward || Kind == Design::kFp8Forward;
+    constexpr int kDecks = WorkSource<Kind>::kDecks;
     const int blocks = static_cast<int>(gridDim.x);
-    const int dealt = kDeals ? blocks : 0;
-    const bool is_first = !source.has_begun();
-    int ticket = is_first ? block_index() : source.tickets();
-    if (source.tickets() > dealt) {
-      schedule::Counter& counter = list.counters[afresh(list.ticket_counters)];
-      const int total = source.tickets() - dealt + blocks;  // each block draws one too many
-      if (is_first && lane_index() == 0) open_counter(counter, total);
-      if (!kDeals || !is_first) ticket = dealt + claim(counter, total);
+    const int own = source.first_deck(block_index());
+    const auto counter = [&](int which) -> schedule::Counter& {
+      return list.counters[afresh(list.ticket_counters) + which];
+    };
+    if (!source.has_begun) {
+      __syncwarp();
+      source.has_begun = true;
+#pragma unroll
+      for (int which = 0; which < kDecks; ++which) {
+        const auto deck = source.deck(which, blocks);
+        if (deck.count > deck.dealt && elect_one())
+          open_counter(counter(which), deck.count - deck.dealt + blocks);
+      }
+      const auto first = source.deck(own, blocks);
+      const int ticket = block_index() - first.first_block;
+      if (ticket < smaller(first.count, first.dealt)) {
+        source.open(list, first.first + ticket);
+        return true;
+      }
     }
-    if (ticket >= source.tickets()) return false;
-    source.open(list, ticket);
-    return true;
+#pragma unroll
+    for (int drained = 0; drained < kDecks; ++drained) {
+      const auto deck = source.deck(own ^ drained, blocks);
+      if (deck.count <= deck.dealt || (kDecks > 1 && drained < source.drained)) continue;
+      const int ticket =
+          deck.dealt + claim(counter(own ^ drained), deck.count - deck.dealt + blocks);
+      if (ticket >= deck.count) continue;
+      if constexpr (kDecks > 1) source.drained = drained;
+      source.open(list, deck.first + ticket);
+      return true;
+    }
+    return false;
   }
 
   template <int Warps, Design Kind>
@@ -164,7 +233,7 @@ class Queue {
     constexpr bool kHasRings = Kind == Design::kOnePass || Kind == Design::kTwoPass;
     Work& work = work_[at.slot()];
     const bool reuses = kHasRings && source.reuse.opens > 0;
-    const bool waits = Kind != Design::kForward && source.gate.opens > 0;
+    const bool waits = has_gates(Kind) && source.gate.opens > 0;
     if (reuses) wait_at(list, source.reuse);
     const int far = waits ? wait_at(list, source.gate) : 0;
     if (far != 0) work.far = 1;

@@ -9,10 +9,13 @@ namespace fmha::kernels::hopper {
 template <Element Type, auto Tile>
 using HopperScorer = Scorer<Type, score_changes_of(Tile), Accuracy::kFast>;
 
+FMHA_DEVICE SequenceView view_of(const Work& work) {
+  return {work.sequence, work.batch, work.queries.first, work.band.rows, work.band.columns};
+}
+
 template <bool Transposed>
 FMHA_DEVICE TileCoordinates<Transposed> coordinates_of(const Work& work, Cell corner) {
-  return {{work.sequence, work.batch, work.queries.first, work.band.rows, work.band.columns},
-          corner};
+  return {view_of(work), corner};
 }
 
 // Calls visit(index, bias) for the lane's scores. `address_of(step)` is what the lane gives

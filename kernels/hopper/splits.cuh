@@ -71,11 +71,13 @@ class Splits {
     if (!arrive_last()) return false;
 
     float2 highest = {-FLT_MAX, -FLT_MAX};
+    // The four lanes of a row read a split each, and each of those reads takes a while.
 #pragma unroll 1
-    for (int split = 0; split < work_.splits; ++split) {
-      const float4 own = __ldcg(at(split, kLse));
+    for (int first = 0; first < work_.splits; first += 4) {
+      const float4 own = __ldcg(at(smaller(first + lane_index() % 4, work_.splits - 1), kLse));
       highest = {fast_max(highest.x, own.x), fast_max(highest.y, own.y)};
     }
+    highest = {row_max(highest.x), row_max(highest.y)};
     const auto weights_of = [&](int split) {
       const float4 own = __ldcg(at(split, kLse));
       return float2{fast_exp2(Lse{own.x, own.z}.under(highest.x) * kLog2E),

@@ -9,8 +9,10 @@ namespace fmha::kernels::hopper {
 namespace {
 
 using schedule::Bounds;
+using schedule::Costs;
 using schedule::Likely;
 using schedule::Over;
+using schedule::Takes;
 using schedule::Tiling;
 
 // `depth` is the sum of the head dims of a step's products, and `columns` that of a tile's outputs.
@@ -38,15 +40,16 @@ void give_to_query_heads(Tiling& tiling, const fmha_problem& problem) {
   tiling.team = static_cast<int>(problem.h / problem.h_k);
 }
 
+// Its cycles are only those of the start.
 Tilings forward(Design design, const Instance& instance, const fmha_problem& problem,
-                const Bounds& bounds, const Gpu& gpu) {
+                const Gpu& gpu) {
   constexpr double kColdSteps = 2;  // to fill and drain the pipeline once
   Tilings tilings{design, products(instance, gpu, Over::kQueries, instance.rows, instance.keys,
                                    instance.head_dim + instance.value_dim, instance.value_dim + 8,
                                    0.2 * instance.rows * instance.value_dim)};
   give_to_query_heads(tilings.main, problem);
   if (problem.num_splits == 1) tilings.main.most_splits = 1;
-  tilings.cycles = estimate(tilings.main, bounds).time + kColdSteps * tilings.main.costs.step;
+  tilings.cycles = kColdSteps * tilings.main.costs.step;
   if (design == Design::kFp8Forward) {
     tilings.side = {.over = Over::kSeenKeys,
                     .size = kStripBytes / instance.value_dim,
@@ -56,6 +59,39 @@ Tilings forward(Design design, const Instance& instance, const fmha_problem& pro
                     .in_order = true,
                     .workers = gpu.sm_count};
   }
+  return tilings;
+}
+
+// A sequence with one tile for each KV head is bound by memory, and one with several by compute.
+Tilings paged(const Instance& instance, const fmha_problem& problem, const Bounds& bounds,
+              const Gpu& gpu) {
+  constexpr float kBytesPerCycle = 15;   // of an SM, while all read
+  constexpr float kLoneStep = 0.9F;      // of a tile with few rows, over a full one
+  constexpr float kCombineCycles = 900;  // which is mostly latency
+  constexpr int kFixedGain = 2;
+  Tilings tilings = forward(Design::kPaged, instance, problem, gpu);
+  Tiling& several = tilings.main;
+  several.takes = Takes::kSeveralTiles;
+  several.heads = static_cast<int>(problem.h_k);
+  several.team = 1;
+  several.packed = Divisor(static_cast<int>(problem.h / problem.h_k));
+  several.row_weight = 0;
+  several.most_partials = 4 * gpu.sm_count;
+
+  Tiling& one = tilings.side = several;
+  one.takes = Takes::kOneTile;
+  one.team = one.heads;
+  Costs& costs = one.costs;
+  costs.lone_step = costs.paired_step = kLoneStep * costs.step;
+  const auto bytes = static_cast<float>(instance.keys * (problem.d + problem.d_v) *
+                                        backends::bytes_of(backends::key_type(problem)));
+  costs.step = std::max(bytes / kBytesPerCycle, costs.lone_step);
+  costs.split = costs.combine = kCombineCycles;
+  one.grain = 0.8F;
+  if (problem.batch_invariant != 0) {
+    for (Tiling* own : {&several, &one}) fix_splits(*own, kFixedGain, own->most_splits, bounds);
+  }
+  tilings.cycles += std::max(estimate(several, bounds).time, estimate(one, bounds).time);
   return tilings;
 }
 
@@ -179,7 +215,10 @@ Tilings tilings_of(Design design, const Instance& instance, const fmha_problem& 
                    const Bounds& bounds, const Gpu& gpu) {
   if (design == Design::kOnePass) return one_pass(instance, problem, bounds, gpu);
   if (design == Design::kTwoPass) return two_pass(instance, problem, bounds, gpu);
-  return forward(design, instance, problem, bounds, gpu);
+  if (design == Design::kPaged) return paged(instance, problem, bounds, gpu);
+  Tilings tilings = forward(design, instance, problem, gpu);
+  tilings.cycles += estimate(tilings.main, bounds).time;
+  return tilings;
 }
 
 }  // namespace fmha::kernels::hopper

@@ -20,6 +20,11 @@ struct Slabs {
   static constexpr uint32_t kLayout = 0xc0000010;
   uint32_t address;
 
+  // Of a column's keys from `key` on.
+  static FMHA_DEVICE unsigned place_of(unsigned column, unsigned key) {
+    return (key / kSlabKeys * Dim + column) * kSlabKeys + (key % kSlabKeys ^ (column & 4) * 4);
+  }
+
   FMHA_DEVICE Slabs from_column(int column) const { return {address + column * kSlabKeys}; }
 
   FMHA_DEVICE uint32_t descriptor(int step) const {
@@ -31,6 +36,7 @@ struct Slabs {
 template <int Dim>
 class Transposer {
   static constexpr int kKeys = kStripBytes / Dim;
+  using Copy = Slabs<kKeys, Dim>;
 
  public:
   // `staging` has kStripBytes.
@@ -44,7 +50,7 @@ class Transposer {
     const int count = list.schedules[kSide].positions();
     const int tickets = count + kTransposers * static_cast<int>(gridDim.x);
     schedule::Counter& counter = list.counters[list.ticket_counters + kSide];
-    if (lane_index() == 0) open_counter(counter, tickets);
+    if (elect_one()) open_counter(counter, tickets);
     for (int index; (index = claim(counter, tickets)) < count;) {
       const Source strip = find(index);
       unsigned char* target = values_.copy + int64_t{index} * kStripBytes;
@@ -86,11 +92,6 @@ class Transposer {
   template <int LineBytes>
   FMHA_DEVICE uint32_t piece(unsigned line, unsigned index) const {
     return staging_ + ((line * LineBytes + index * 16) ^ swizzle_of(line));
-  }
-
-  // Of a column's keys from `key` on, within the strip.
-  static FMHA_DEVICE unsigned place_of(unsigned column, unsigned key) {
-    return (key / kSlabKeys * Dim + column) * kSlabKeys + (key % kSlabKeys ^ (column & 4) * 4);
   }
 
   // Stages the first `bytes` of the first `lines`, and zeros round them.
@@ -136,7 +137,7 @@ class Transposer {
     const unsigned lane = fresh_lane();
     const unsigned key = (lane & 1) + (lane & 2) * 2 + (lane & 4) * 4 + (lane & 8) + lane / 16 * 2;
     uint32_t first = piece<Dim>(key, 0);
-    target += place_of(lane / 4 * 2, lane % 4 * 8);
+    target += Copy::place_of(lane / 4 * 2, lane % 4 * 8);
 #pragma unroll 1
     for (int slab = 0; slab < kKeys / kSlabKeys; ++slab) {
 #pragma unroll
@@ -158,7 +159,7 @@ class Transposer {
     const unsigned lane = fresh_lane();
 #pragma unroll 1
     for (unsigned column = lane / kPieces; column < Dim; column += kLanes / kPieces) {
-      write_keys(target + place_of(column, lane % kPieces * 16),
+      write_keys(target + Copy::place_of(column, lane % kPieces * 16),
                  shared_at<Piece>(piece<kKeys>(column, lane % kPieces)));
     }
   }
@@ -188,7 +189,7 @@ class Transposer {
         Piece keys;
 #pragma unroll
         for (int j = 0; j < 4; ++j) keys[j] = __funnelshift_r(words[j], words[j + 1], skew * 8);
-        write_keys(target + place_of(column, i % kPieces * 16), keys);
+        write_keys(target + Copy::place_of(column, i % kPieces * 16), keys);
       }
       __syncwarp();
     }

@@ -10,8 +10,6 @@ template <Element Type, TwoPassTile Tile>
 class TwoPass {
   using First = QueryPass<Type, Tile>;
   using Second = std::conditional_t<is_fp8(Type), Fp8KeyPass<Type, Tile>, KeyPass<Type, Tile>>;
-  static constexpr int kColumns = kStoredColumns<Type, Tile.head_dim>;
-  static constexpr int kValueColumns = kStoredColumns<Type, Tile.value_dim>;
   static_assert(Tile.rows % kTwoPassBox == 0 && Tile.keys % kTwoPassBox == 0,
                 "rows and keys are multiples of 64");
 
@@ -46,26 +44,13 @@ class TwoPass {
     typename Second::Loader(params, shared.second, shared.second_barriers).run(shared.queue, place);
   }
 
-  static FMHA_DEVICE void prefetch(const BackwardParams& params, const Work& work) {
-    if (work.job == Job::kKeys) {
-#pragma unroll
-      for (int key = 0; key < two_pass_keys(is_fp8(Type)); key += kTwoPassBox) {
-        prefetch_tile<kColumns>(params.k, keys_at(work, work.start + key));
-        prefetch_tile<kValueColumns>(params.v, keys_at(work, work.start + key));
-      }
-    } else if (work.job == Job::kQueries) {
-      prefetch_lse(params, work, work.start, kTwoPassQueries);
-#pragma unroll 1
-      for (int row = work.start; row < work.start + kTwoPassQueries; row += kTwoPassBox) {
-        prefetch_tile<Tile.value_dim>(params.o, queries_at(work, work.head, row));
-        prefetch_tile<kValueColumns>(params.d_o, queries_at(work, work.head, row));
-        prefetch_tile<kColumns>(params.q, queries_at(work, work.head, row));
-      }
-    }
-  }
-
   static FMHA_DEVICE void help(const BackwardParams& params, Shared& /*shared*/, int helper) {
-    if (elect_one()) prefetch_map(helper == 0 ? params.d_o : params.dq);
+    if (helper == 0) {
+      prefetch_first_rows(params.list,
+                          [&](const Work& work) { First::prefetch_rows(params, work); });
+    } else if (elect_one()) {
+      prefetch_map(params.dq);
+    }
   }
 
   static FMHA_DEVICE void consume(const BackwardParams& params, Shared& shared, int warp) {

@@ -14,6 +14,31 @@ FMHA_DEVICE Origin keys_at(const Work& work, int key) {
   return {work.batch, work.kv_head, work.keys.end, work.keys.origin + key};
 }
 
+// Backward's first work takes 2 us to draw and to make. But some block will get the position of
+// kSide that has this block's number, so an idle warp calls prefetch(work) with its rows at once.
+template <class Prefetch>
+FMHA_DEVICE void prefetch_first_rows(const WorkList& list, Prefetch prefetch) {
+  const schedule::Schedule& rows = list.schedules[kSide];
+  if (list.has_table() || block_index() >= rows.uniform_totals.positions || !elect_one()) return;
+  const schedule::WorkTile tile = rows.locate(rows.uniform, block_index());
+  Work work{};
+  work.band = rows.uniform.sequence.band;
+  work.batch = tile.member;
+  work.head = tile.head;
+  work.kv_head = tile.head / list.group;
+  work.start = tile.tile * rows.tiling.size;
+  work.block = tile.tile * kEndRecords;
+  work.steps = kEndRecords;
+  prefetch(work);
+}
+
+// Brings one box of a tile's K and V into L2, while the last tile still has their place.
+template <int Columns, int ValueColumns>
+FMHA_DEVICE void prefetch_keys(const Params& params, const Work& work) {
+  prefetch_tile<Columns>(params.k, keys_at(work, work.start));
+  prefetch_tile<ValueColumns>(params.v, keys_at(work, work.start));
+}
+
 // Where the first query is, in anything that is dense as LSE.
 FMHA_DEVICE int64_t first_lse(const Params& params, const Work& work, int head) {
   return int64_t{work.batch * params.heads + head} * params.tensor_rows + work.queries.first;

@@ -12,6 +12,7 @@ inline constexpr int kWarpRows = 16;  // of an accumulator
 inline constexpr int kGroupRows = 64;
 inline constexpr int kGroupWarps = 4;
 inline constexpr int kBackwardWarps = 2 * kGroupWarps;  // that multiply
+inline constexpr int kPagedFeeders = 2;                 // warps
 inline constexpr int kCouriers = 2;                     // of the one-pass backward
 inline constexpr int kEndRecords = 2;  // the most that one kPreprocess or kPostprocess takes
 
@@ -35,9 +36,15 @@ enum class Design : uint8_t {
   //            kMain             kSide
   kForward,     // tiles of queries
   kFp8Forward,  // tiles of queries  strips of V
+  kPaged,       // sequences with several tiles, and those with one
   kOnePass,     // tiles of keys     preprocessing, and again postprocessing
   kTwoPass,     // tiles of keys     tiles of queries
 };
+
+FMHA_HOST_DEVICE constexpr bool has_gates(Design design) {
+  return design != Design::kForward && design != Design::kPaged;
+}
+
 inline constexpr int kMain = 0;
 inline constexpr int kSide = 1;
 

@@ -69,7 +69,9 @@ WorkPlan::WorkPlan(const Tilings& tilings, const fmha_problem& problem, const Gp
     main.most_span = rings_sums ? static_cast<int>(distances.span) : kMaxLength;
   }
   // A ring needs its users in the order of their places.
-  const int sharers = rings_sums || list_.shares > 1 ? 1 : bias_sharers(problem);
+  const int sharers = rings_sums || list_.shares > 1 || tilings.design == Design::kPaged
+                          ? 1
+                          : bias_sharers(problem);
   const Planned tiles = scheduler_.add(main, workspace, sharers);
   Planned side{};
   if (tilings.design != Design::kForward)
@@ -77,7 +79,8 @@ WorkPlan::WorkPlan(const Tilings& tilings, const fmha_problem& problem, const Gp
   list_.schedules[kMain] = tiles.schedule;
   list_.schedules[kSide] = side.schedule;
   side_positions_ = side.positions;
-  blocks_ = std::min(gpu.sm_count, tiles.positions + (backward ? side.positions : 0));
+  blocks_ = std::min(
+      gpu.sm_count, tiles.positions + (tilings.design == Design::kFp8Forward ? 0 : side.positions));
   if (backward) {
     records_ = static_cast<uint64_t>(side.tiles) * problem.h *
                ceil_div(tilings.side.size, tilings.record_rows);
@@ -105,9 +108,8 @@ WorkPlan::WorkPlan(const Tilings& tilings, const fmha_problem& problem, const Gp
   const int partials = side.partials + tiles.partials + share_ring * list_.shares;
   partials_ = workspace.reserve(static_cast<uint64_t>(partials) * partial_bytes);
 
-  const int gates = tilings.design == Design::kForward
-                        ? 0
-                        : bounds.sequences * (backward ? main : tilings.side).heads;
+  const int gates =
+      has_gates(tilings.design) ? bounds.sequences * (backward ? main : tilings.side).heads : 0;
   int counters = gates;
   const auto take = [&](int count) { return std::exchange(counters, counters + count); };
   list_.ticket_counters = take(2);

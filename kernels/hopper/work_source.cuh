@@ -21,25 +21,35 @@ class WorkSource {
     int end;
   };
   static constexpr int kLateWaves = 3;
-  static constexpr int kNotBegun = -1;
+  static constexpr bool kJoined =
+      Kind == Design::kTwoPass || Kind == Design::kPaged;  // kSide's tickets come first
   static constexpr int kRuns = Kind == Design::kOnePass ? 3 : 1;
 
  public:
-  FMHA_DEVICE void start(const WorkList& list) {
+  FMHA_DEVICE void start(const WorkList& list, int blocks) {
+    has_begun = false;
     FMHA_UNROLL
-    for (int i = 0; i < kRuns; ++i) runs_[i] = {0, kNotBegun};
-    FMHA_UNROLL
-    for (int i = 0; i < kSchedules; ++i) segments_[i] = list.schedules[i].uniform;
+    for (int i = 0; i < kSchedules; ++i) {
+      if (Kind == Design::kPaged && list.has_table()) {
+        segments_[i].tiles = 0;  // like a copy, this leaves it to `fetch`
+      } else {
+        segments_[i] = list.schedules[i].uniform;
+      }
+    }
     schedule::Totals main = list.schedules[kMain].uniform_totals;
     int side = list.schedules[kSide].uniform_totals.positions;
     if (__builtin_expect(list.has_table(), 0)) {
       wait_for_earlier_kernel();
       main = *list.schedules[kMain].totals;
-      if constexpr (kBackward) side = list.schedules[kSide].totals->positions;
+      if constexpr (kBackward || kJoined) side = list.schedules[kSide].totals->positions;
     }
     counts_ = {main.positions, side, main.tiles, main.span};
     int tickets = main.positions;
-    if constexpr (Kind == Design::kTwoPass) tickets += side_count();
+    if constexpr (kJoined) tickets += side_count();
+    if constexpr (Kind == Design::kPaged) {
+      computing_ = smaller(larger(main.workers, blocks - side), smaller(main.positions, blocks));
+      drained = 0;
+    }
     if constexpr (Kind == Design::kOnePass) {
       tickets += smaller(lead(list), side_count()) + side_count() - trailing(list, side_count());
     }
@@ -47,7 +57,26 @@ class WorkSource {
   }
 
   FMHA_DEVICE int tickets() const { return tickets_; }
-  FMHA_DEVICE bool has_begun() const { return runs_[0].end != kNotBegun; }
+
+  // Tickets that one counter gives out, after the first `dealt`. Nothing waits for forward's tiles,
+  // so there each block starts with the ticket of its number.
+  struct Deck {
+    int first;
+    int count;
+    int first_block;  // that is dealt one
+    int dealt;
+  };
+  static constexpr int kDecks = Kind == Design::kPaged ? 2 : 1;
+
+  FMHA_DEVICE Deck deck(int which, int blocks) const {
+    if constexpr (Kind != Design::kPaged) return {0, tickets_, 0, kBackward ? 0 : blocks};
+    return which == kMain ? Deck{counts_.side, counts_.main, 0, computing_}
+                          : Deck{0, counts_.side, computing_, blocks - computing_};
+  }
+
+  FMHA_DEVICE int first_deck(int block) const {
+    return Kind == Design::kPaged && block >= computing_ ? kSide : kMain;
+  }
 
   // Whether any of the last ticket's positions are left.
   FMHA_DEVICE bool has_work() const {
@@ -92,13 +121,16 @@ class WorkSource {
     sync_warp();  // all lanes write, and some fields twice, so none may lag
     runs_[run].next = position + 1;
     Job job = Job::kQueries;
+    int which = kMain;
     if constexpr (Kind == Design::kOnePass) {
       job = run == 0 ? Job::kPreprocess : (run == 1 ? Job::kPostprocess : Job::kKeys);
-    } else if (Kind == Design::kTwoPass && position >= counts_.side) {
-      job = Job::kKeys;
+      which = job == Job::kKeys ? kMain : kSide;
+    } else if (kJoined && position >= counts_.side) {
+      if constexpr (kBackward) job = Job::kKeys;
       position -= counts_.side;
+    } else if (kJoined) {
+      which = kSide;
     }
-    const int which = kBackward && job != Job::kKeys ? kSide : kMain;
     fetch(list, which, position);
     work.job = job;
     // Asking early hides the making of the next work. Asking late keeps the last waves even, which
@@ -106,7 +138,7 @@ class WorkSource {
     constexpr int kEarly = Kind == Design::kTwoPass ? 6 : 2;
     const int tail = kLateWaves * list.schedules[kMain].tiling.workers;
     const bool is_late = tickets_ <= tail || (which == kMain && position + tail >= counts_.main);
-    work.asks_at = is_late && Kind != Design::kOnePass ? 1 : kEarly;
+    work.asks_at = is_late && Kind != Design::kOnePass && Kind != Design::kPaged ? 1 : kEarly;
     return place(list, which, position, work);
   }
 
@@ -136,10 +168,13 @@ class WorkSource {
     const unsigned within = smaller(position - own.first, own.whole());
     const unsigned gate = within / tiles;
     const unsigned each = (of_gate + tiles - 1) / tiles;
-    const unsigned before = smaller((within - gate * tiles) * each, of_gate);
+    // If every tile had some, all blocks would turn to memory together.
+    const unsigned mask = of_gate >= tiles ? 1 : 0;
+    const unsigned before = smaller(((within - gate * tiles + mask) & ~mask) * each, of_gate);
+    const unsigned after = smaller(((within - gate * tiles + 1 + mask) & ~mask) * each, of_gate);
     const int first = segments_[kSide].first + static_cast<int>(gate * of_gate + before);
     const bool is_whole = static_cast<int>(within) < own.whole();
-    return {first, first + static_cast<int>(is_whole ? smaller(each, of_gate - before) : 0)};
+    return {first, first + static_cast<int>(is_whole ? after - before : 0)};
   }
 
   // Brings in the segments of the position's sequence, unless they are here.
@@ -170,25 +205,28 @@ class WorkSource {
     const bool over_keys = kBackward && which == kMain;
     work.sequence = segment.sequence.index + tile.member;
     work.batch = segment.sequence.batch + tile.member;
-    work.head = tile.head * (over_keys ? list.swept.value() : 1);
+    work.head = tile.head * (over_keys ? list.swept.value()
+                                       : (Kind == Design::kPaged ? list.group.value() : 1));
     work.kv_head = work.head / list.group;
     work.start = tile.tile * own.tiling.size;
     work.split = tile.split;
-    work.partial = tile.partial + (Kind == Design::kTwoPass && over_keys ? list.side_partials : 0);
+    work.partial = tile.partial + (kJoined && which == kMain ? list.side_partials : 0);
     forget_registers();
 
     const Band& band = segment.sequence.band;
-    const Blocks blocks = kBackward ? own.tiling.blocks(band, tile.tile)
-                                    : band.touched(work.start, own.tiling.size, own.tiling.block);
+    const Blocks blocks = kBackward || Kind == Design::kPaged
+                              ? own.tiling.blocks(band, tile.tile)
+                              : band.touched(work.start, own.tiling.size, own.tiling.block);
     const schedule::StepRange steps(tile, segment.splits,
                                     blocks.count() * (over_keys ? list.swept.value() : 1));
     if (tile.split >= steps.splits) return false;
     work.steps = steps.count;
+    if (Kind == Design::kOnePass && steps.count > 8) work.asks_at = 4;  // for three works
     if (steps.count < work.asks_at) work.asks_at = static_cast<int8_t>(steps.count);
     work.splits = steps.splits;
     work.block = over_keys ? blocks.end - 1 - steps.first / list.swept : blocks.first + steps.first;
     if constexpr (kBackward) work.skipped = over_keys ? steps.first % list.swept : 0;
-    if constexpr (kSchedules > 1) {
+    if constexpr (has_gates(Kind)) {
       work.weight = static_cast<int16_t>(
           tile.split == 0 ? kTileWeight - kSplitWeight * (steps.splits - 1) : kSplitWeight);
       work.far = 0;
@@ -296,8 +334,12 @@ class WorkSource {
   } counts_;
   Run runs_[kRuns];
   int tickets_;
+  int computing_;  // of kPaged's blocks, those that start on kMain
 
  public:
+  bool has_begun;
+  int drained;  // of several decks
+
   // Of the work that was linked last.
   Gate gate;
   Gate reuse;  // opens when its place in a ring is free

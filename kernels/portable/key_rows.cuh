@@ -94,12 +94,16 @@ class MappedKeyRows {
   }
 
   FMHA_DEVICE Piece widened(Codes codes) const {
-    if constexpr (Type == Element::kBf16) return widen(params_.key_type, codes);
-    Piece piece;
-    FMHA_UNROLL
-    for (int i = 0; i < 4; ++i)
-      piece[i] = widen_to_fp16<Element::kE4m3>(i % 2 == 0 ? codes[i / 2] : high_half(codes[i / 2]));
-    return piece;
+    if constexpr (Type == Element::kBf16) {
+      return widen(params_.key_type, codes);
+    } else {
+      Piece piece;
+      FMHA_UNROLL
+      for (int i = 0; i < 4; ++i)
+        piece[i] =
+            widen_to_fp16<Element::kE4m3>(i % 2 == 0 ? codes[i / 2] : high_half(codes[i / 2]));
+      return piece;
+    }
   }
 
   // Calls visit(pass, panel, shared address, offset in elements, inside) for the thread's pieces of

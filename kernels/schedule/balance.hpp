@@ -41,6 +41,11 @@ struct Profile {
   FMHA_HOST_DEVICE float mean_cost(const Costs& costs) const {
     return costs.tile + mean * costs.step;
   }
+
+  // Of all heads.
+  FMHA_HOST_DEVICE float cost(const Tiling& tiling) const {
+    return static_cast<float>(tiles * tiling.heads) * mean_cost(tiling.costs);
+  }
 };
 
 // What the launch holds besides a segment. The first two are sums of its tiles' costs.
@@ -148,7 +153,8 @@ class Balancer {
   // So many that the work from their longest tile on keeps all other workers busy while it runs.
   // More would lose from L2 what a team shares.
   FMHA_HOST_DEVICE int heads_to_mingle(int team) const {
-    if (profile_.longest == profile_.shortest || tiling_.in_order) return team;
+    if (8 * int64_t{profile_.shortest} >= 7 * int64_t{profile_.longest} || tiling_.in_order)
+      return team;
     const float of_head = mean_ * static_cast<float>(profile_.tiles);
     const float later = load_.total - load_.before - of_head * static_cast<float>(heads_);
     const float heads = smaller(larger(longest_ * workers_ - later, 0.0F) / of_head,
@@ -162,13 +168,20 @@ class Balancer {
     if (tiling_.forced_splits || tiling_.fixed_gain != 0) {
       const int ways = tiling_.forced_splits ? tiling_.most_splits : tiling_.fixed_ways(band);
       if (ways == 1) return {};
-      return {{0, count_, ways, ceil_div(profile_.longest, ways)},
+      // Not by the profile, whose samples differ between host and device.
+      return {{0, count_, ways, ceil_div(tiling_.seen_steps(band), ways)},
               -costs_.split - combine_time(ways)};
     }
-    const bool alike =
-        (cost_of(profile_.shortest) >= 0.45F * longest_ || mean_ >= 0.85F * longest_) &&
-        load_.total >= 0.85F * load_.dearest * load_.tiles;
-    const Choice choice = alike ? split_last_wave() : split_longest();
+    constexpr float kAlike = 0.85F;
+    const float dear = kAlike * load_.dearest;
+    const bool level = mean_ >= kAlike * longest_;
+    // Whatever small tiles follow a wave or more of the dearest.
+    const bool leads =
+        count_ >= tiling_.workers && mean_ >= dear && load_.before >= dear * load_.tiles_before;
+    const bool in_waves = (level || cost_of(profile_.shortest) >= 0.45F * longest_) &&
+                          (leads || load_.total >= dear * load_.tiles);
+    if (!in_waves && level && !tiling_.equal_splits) return split_by_rest();
+    const Choice choice = in_waves ? split_last_wave() : split_longest();
     return choice.time > kWorthwhile * even_ ? choice : Choice{};
   }
 
@@ -222,6 +235,25 @@ class Balancer {
                         (turns * static_cast<float>(long_ways) + 1));
     if (each * long_ways < steps) consider(long_ways + 1, each, cost_of(each));
     return best;
+  }
+
+  // Where each sequence's tiles have a length of their own, workers are out of step. A split then
+  // takes about a worker's share of all that is not yet begun, so they shrink towards the end.
+  FMHA_HOST_DEVICE Choice split_by_rest() const {
+    constexpr float kShares = 1.25F;
+    constexpr float kUsefulShare = 0.7F;  // of what it takes off the tile's time
+    const float rest = load_.total - load_.before;
+    const int first = larger(up(rest / mean_ - workers_ / kShares), 0);
+    if (first >= count_) return {};
+    const float share = (rest - mean_ * static_cast<float>(first + count_) / 2) / workers_;
+    const float least = __builtin_sqrtf(even_ * (costs_.tile + costs_.split + costs_.combine));
+    const float piece = smaller(larger(kShares * share, least), even_ + costs_.tile);
+    const int ways = smaller(up(longest_ / piece), most_ways(profile_.longest));
+    if (ways < 2) return {};
+    const int each = ceil_div(profile_.longest, ways);
+    const float saved =
+        kUsefulShare * (longest_ - cost_of(each)) - costs_.split - combine_time(ways);
+    return saved > 0 ? Choice{{first, count_ - first, ways, each}, saved} : Choice{};
   }
 
   // Among tiles of many lengths only those are split that would outlast all the others.

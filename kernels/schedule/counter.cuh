@@ -40,8 +40,9 @@ FMHA_DEVICE int draw_ticket(schedule::Counter& counter, int total) {
   return ticket;
 }
 
-// For fewer than 4,096 users, which is more than any GPU runs blocks at once. Their counts leave a
-// bit free, so clearing that can take the place of open_counter's compare-and-swap.
+// For fewer than 4,096 users: decode chooses at most two splits for each SM, and leaves more than
+// 48 forced ones to a second launch. Their counts leave a bit free, so clearing that can take the
+// place of open_counter's compare-and-swap.
 FMHA_DEVICE bool arrives_last(schedule::Counter& counter, int total) {
   constexpr uint64_t kBeyond = 4096;
   lower_to(&counter.word, kCounterZero + kBeyond);

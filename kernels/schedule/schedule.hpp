@@ -40,7 +40,8 @@ struct alignas(16) Totals {
   int positions;
   int tiles;  // of one head
   int partials;
-  int span;  // the largest
+  int span;     // the largest
+  int workers;  // that start on these tiles
 };
 
 struct WorkTile {

@@ -1,6 +1,7 @@
 #include "schedule/scheduler.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <string>
 
 #include "schedule/balance.hpp"
@@ -12,7 +13,8 @@ constexpr int kSamples = 9;
 
 Estimate arrange_uniform(const Tiling& tiling, const Band& band, int sequences, int sharers,
                          Segment& segment) {
-  const Profile profile = Profile::of<kSamples>(tiling, band);
+  const Profile profile =
+      tiling.is_for(tiling.tiles(band)) ? Profile::of<kSamples>(tiling, band) : Profile{};
   const int heads = sequences * tiling.heads;
   const float tiles = static_cast<float>(heads) * static_cast<float>(profile.tiles);
   const float mean = profile.mean_cost(tiling.costs);
@@ -38,9 +40,22 @@ int64_t most_tiles(const Tiling& tiling, const Bounds& bounds) {
   const int64_t packed = tiling.packed.value();
   const int64_t rounding =
       tiling.size - 1 + (tiling.over == Over::kSeenKeys ? tiling.block.value() : 0);
-  const int64_t of_longest = std::max<int64_t>((rows.longest * packed + rounding) / tiling.size, 1);
+  int64_t of_longest = std::max<int64_t>((rows.longest * packed + rounding) / tiling.size, 1);
+  if (!tiling.is_for(static_cast<int>(std::min<int64_t>(of_longest, 2))))
+    of_longest = tiling.takes == Takes::kOneTile ? 1 : 0;
   return std::min(bounds.sequences * of_longest,
                   (rows.total * packed + bounds.sequences * (rounding + 1)) / tiling.size);
+}
+
+void fix_splits(Tiling& tiling, int gain, int most_splits, const Bounds& bounds) {
+  tiling.fixed_gain = gain;
+  tiling.most_splits = most_splits;
+  // By Cauchy and Schwarz, the sum of each sequence's tiles times the root of its steps.
+  const auto real = [](int64_t value) { return static_cast<double>(value); };
+  const double steps = real(bounds.keys.total / tiling.block.value() + bounds.sequences);
+  const double of_roots = std::sqrt(gain * steps * real(most_tiles(tiling, bounds) * tiling.heads));
+  tiling.most_partials =
+      static_cast<int>(std::min(of_roots + 1, real(bounds.sequences) * tiling.heads * most_splits));
 }
 
 Estimate estimate(const Tiling& tiling, const Bounds& bounds) {
@@ -74,8 +89,9 @@ Planned Scheduler::add(const Tiling& tiling, Workspace& workspace, int sharers) 
     check_positions(tiles, tiling);
     Segment& segment = schedule.uniform;
     arrange_uniform(tiling, bounds_.longest(), bounds_.sequences, sharers, segment);
-    const Totals totals{segment.whole() + segment.splits.later(), static_cast<int>(tiles),
-                        segment.splits.partials(), segment.span};
+    const Totals totals{segment.whole() + segment.splits.later(), bounds_.sequences * segment.tiles,
+                        segment.splits.partials(), segment.span,
+                        segment.tiles > 0 ? tiling.workers : 0};
     schedule.uniform_totals = totals;
     return {schedule, totals.tiles, totals.positions, totals.partials};
   }

@@ -14,6 +14,10 @@ namespace fmha::kernels::schedule {
 // Of one head of all sequences, whatever their lengths.
 int64_t most_tiles(const Tiling& tiling, const Bounds& bounds);
 
+// For `batch_invariant`: see Tiling::fixed_ways. Only the room for partial results follows the
+// bounds.
+void fix_splits(Tiling& tiling, int gain, int most_splits, const Bounds& bounds);
+
 // In the unit of the tiling's costs.
 struct Estimate {
   float time;  // when a launch of these tiles would end

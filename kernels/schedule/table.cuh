@@ -3,6 +3,7 @@
 
 #include "schedule/balance.hpp"
 #include "schedule/params.hpp"
+#include "schedule/sharing.hpp"
 #include "target/fp8.cuh"
 
 namespace fmha::kernels {
@@ -15,7 +16,7 @@ class TableMaker {
   using Words = Vector<uint32_t, 8>;
 
   // The words of add_up.
-  static constexpr int kCost = 0, kTiles = 1, kDearest = 2, kQueries = 3, kKeys = 4;
+  static constexpr int kCost = 0, kTiles = 1, kDearest = 2, kQueries = 3, kKeys = 4, kOtherCost = 5;
 
   struct Shared {
     Keys keys[kThreads / 4];  // to sort by
@@ -59,11 +60,16 @@ class TableMaker {
     while (true) {
       segment.sequence = longest_first(listed, count);
       profile = schedule::Profile::of<3>(tiling, segment.sequence.band);
-      sums = add_up(segment.sequence.band, profile);
+      float other_cost = 0;
+      if (!tiling.is_for(profile.tiles)) {
+        other_cost = profile.cost(params_.tables[1 - block_index()].tiling);
+        profile = {};
+      }
+      sums = add_up(segment.sequence.band, profile, other_cost);
       if (has_room(sums.total)) break;
       // Overlapping sequences can have more rows together than the workspace has room for. From the
       // first that does, all are empty.
-      Words through = add_up(listed.band, {}).before;
+      Words through = add_up(listed.band, {}, 0).before;
       through[kQueries] = add_rows(through[kQueries], listed.band.rows);
       through[kKeys] = add_rows(through[kKeys], listed.band.columns);
       if (!has_room(through)) listed.band = {};
@@ -71,8 +77,12 @@ class TableMaker {
     queries_ = add_rows(queries_, sums.total[kQueries]);
     keys_ = add_rows(keys_, sums.total[kKeys]);
 
+    cost_ += real(sums.total[kCost]);
+    other_cost_ += real(sums.total[kOtherCost]);
+    totals_.workers = own_workers();
+    const schedule::Tiling shared = with_workers(tiling, totals_.workers);
     schedule::Balancer(
-        tiling, profile, tiling.heads,
+        shared, profile, tiling.heads,
         {real(sums.before[kCost]), real(sums.total[kCost]), real(sums.before[kTiles]),
          real(sums.total[kTiles]), real(sums.total[kDearest])})
         .arrange(segment, tiling.team);
@@ -82,16 +92,26 @@ class TableMaker {
 
   static FMHA_DEVICE float real(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 
-  FMHA_DEVICE Sums add_up(const Band& band, const schedule::Profile& profile) {
+  FMHA_DEVICE int own_workers() const {
+    const schedule::Tiling& tiling = table_.tiling;
+    if (tiling.takes == schedule::Takes::kAll) return tiling.workers;
+    const bool computes = tiling.takes == schedule::Takes::kSeveralTiles;
+    const int computing = computing_workers(
+        computes ? cost_ : other_cost_, computes ? other_cost_ : cost_, params_.tables[1].tiling);
+    return computes ? computing : tiling.workers - computing;
+  }
+
+  FMHA_DEVICE Sums add_up(const Band& band, const schedule::Profile& profile, float other_cost) {
     const auto tiles = static_cast<float>(profile.tiles * table_.tiling.heads);
     const float mean = profile.tiles > 0 ? profile.mean_cost(table_.tiling.costs) : 0;
-    return scan<kKeys + 1>(
-        {{float_bits(tiles * mean), float_bits(tiles), float_bits(mean),
-          static_cast<uint32_t>(band.rows), static_cast<uint32_t>(band.columns)}},
-        [](int word, uint32_t a, uint32_t b) {
-          if (word < kDearest) return float_bits(real(a) + real(b));
-          return word == kDearest ? larger(a, b) : add_rows(a, b);
-        });
+    return scan<kOtherCost + 1>({{float_bits(tiles * mean), float_bits(tiles), float_bits(mean),
+                                  static_cast<uint32_t>(band.rows),
+                                  static_cast<uint32_t>(band.columns), float_bits(other_cost)}},
+                                [](int word, uint32_t a, uint32_t b) {
+                                  if (word < kDearest || word == kOtherCost)
+                                    return float_bits(real(a) + real(b));
+                                  return word == kDearest ? larger(a, b) : add_rows(a, b);
+                                });
   }
 
   FMHA_DEVICE bool has_room(const Words& more) const {
@@ -149,7 +169,7 @@ class TableMaker {
     entries_ += static_cast<int>(sums.total[0]);
     totals_ = {entries_ * tiling.heads, totals_.tiles + static_cast<int>(sums.total[1]),
                totals_.partials + static_cast<int>(sums.total[2]),
-               larger(totals_.span, static_cast<int>(sums.total[3]))};
+               larger(totals_.span, static_cast<int>(sums.total[3])), totals_.workers};
   }
 
   // Over the block's threads, of the first `Count` words, each by add(word, a, b).
@@ -190,6 +210,8 @@ class TableMaker {
   // Of the sequences taken so far.
   uint32_t queries_ = 0;
   uint32_t keys_ = 0;
+  float cost_ = 0;
+  float other_cost_ = 0;  // of those that the launch's other tiling is for
   int entries_ = 0;
   schedule::Totals totals_{};
 };

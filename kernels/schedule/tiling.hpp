@@ -27,10 +27,14 @@ enum class Over : int {  // NOLINT(performance-enum-size): read as a word
   kSeenKeys  // only the blocks of keys that some query sees
 };
 
+// Which sequences a tiling is for, by how many tiles a head of theirs has. See sharing.hpp.
+enum class Takes : int { kAll, kSeveralTiles, kOneTile };  // NOLINT(performance-enum-size): a word
+
 // A tile has `size` rows along one axis of the scores, and takes `repeats` steps for every `block`
 // that it sees along the other.
 struct Tiling {
   Over over = Over::kQueries;
+  Takes takes = Takes::kAll;
   int size = 0;
   Divisor block = {};
   int heads = 0;             // of a sequence; each has its own tiles
@@ -62,7 +66,11 @@ struct Tiling {
     return band.rows > 0 ? band.touched(0, band.rows, block) : Blocks{0, 0};
   }
 
-  // Of one head.
+  FMHA_HOST_DEVICE bool is_for(int tiles) const {
+    return takes == Takes::kAll || (takes == Takes::kOneTile) == (tiles == 1);
+  }
+
+  // Of one head, even where it is not for the sequence.
   FMHA_HOST_DEVICE int tiles(const Band& band) const {
     int rows = over == Over::kKeys ? band.columns : band.rows * packed.value();
     if (over == Over::kSeenKeys) rows = seen_keys(band).count() * block.value();
@@ -82,13 +90,18 @@ struct Tiling {
     return blocks(band, tile).count() * repeats;
   }
 
+  // About those of the longest tile of queries, and at most those of all the keys.
+  FMHA_HOST_DEVICE int seen_steps(const Band& band) const {
+    const int seen = smaller(band.high - band.low, kMaxLength) + band.rows;
+    return ceil_div(smaller(band.columns, seen), block);
+  }
+
   // With `fixed_gain`. Few splits suit a full batch and many a lone sequence, so they grow as the
   // root of its steps. They fall with its rows, which each leaves behind. More keys never give
   // fewer.
   FMHA_HOST_DEVICE int fixed_ways(const Band& band) const {
     const int strips = ceil_div(larger(band.rows * packed.value(), 1), 16);
-    const int seen = smaller(band.high - band.low, kMaxLength) + band.rows;
-    const int steps = smaller(ceil_div(smaller(band.columns, seen), block), 1 << 20);
+    const int steps = smaller(seen_steps(band), 1 << 20);
     const int square = smaller(steps * fixed_gain / heads / strips, 1 << 12);
     // The half absorbs a fast root's error.
     const int ways = static_cast<int>(__builtin_sqrtf(static_cast<float>(square) + 0.5F));

@@ -61,6 +61,13 @@ struct Barrier {
         : "memory");
   }
 
+  // One arrival for the calling warp, once all its lanes' cp.async copies have landed.
+  FMHA_DEVICE void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+    __syncwarp();
+    arrive_for_warp();
+  }
+
   // Arrives, and makes the phase also wait for copies of this many bytes.
   FMHA_DEVICE void expect(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)

@@ -31,12 +31,11 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
   return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
 }
 
-// Rows from one batch entry to the next.
+}  // namespace
+
 int64_t batch_rows(const TensorShape& shape) {
   return shape.batch == 1 ? 0 : shape.strides.batch / shape.strides.row;
 }
-
-}  // namespace
 
 // A ragged map stops at the end of a sequence, wherever that is. Its sequence axis counts rows too,
 // and row r of a sequence of n rows that ends at e is at row = kRaggedRows - n + r, sequence = e.

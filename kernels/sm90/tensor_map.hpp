@@ -8,6 +8,9 @@ namespace fmha::kernels::sm90 {
 // Whether a map of it can stop at the ends of sequences.
 bool can_be_ragged(const TensorShape& shape);
 
+// Rows from one batch entry to the next, where it can.
+int64_t batch_rows(const TensorShape& shape);
+
 // Copies `box_rows` by one panel, swizzled as a SharedTile.
 TensorMap make_tensor_map(const void* data, const TensorShape& shape, int box_rows, bool ragged);
 

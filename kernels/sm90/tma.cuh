@@ -32,23 +32,46 @@ FMHA_DEVICE void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// With `evict_first`, nearly all that is loaded leaves L2 before anything else. A choice between
+// two whole policies would keep both in registers.
+FMHA_DEVICE uint64_t l2_policy(bool evict_first) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_normal.L2::evict_first.b64 %0, %1;"
+      : "=l"(policy)
+      : "f"(evict_first ? 0x1p-8F : 1));
+  return policy;
+}
+
+// Loads one box into each panel of the tile, under one l2_policy or none.
+template <int Rows, int Columns, class... Policy>
+FMHA_DEVICE void load_box(SharedTile<Rows, Columns> tile, const TensorMap& map, Origin at,
+                          Barrier barrier, Policy... policy) {
+#define FMHA_LOAD(HINT, OPERAND, ...)                                                         \
+  asm volatile(                                                                               \
+      "cp.async.bulk.tensor.5d." FMHA_OWN_SHARED ".global.mbarrier::complete_tx::bytes" HINT  \
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7]" OPERAND ";" ::"r"(tile.panel(panel).address), \
+      "l"(&map.descriptor), "r"(at.column + panel * kPanelColumns), "r"(at.row),              \
+      "r"(at.sequence_in(map)), "r"(at.head), "r"(map.last), __VA_ARGS__                      \
+      : "memory")
+#pragma unroll
+  for (int panel = 0; panel < tile.kPanels; ++panel) {
+    if constexpr (sizeof...(Policy) == 0) {
+      FMHA_LOAD("", "", "r"(barrier.address));
+    } else {
+      FMHA_LOAD(".L2::cache_hint", ", %8", "r"(barrier.address), "l"((policy, ...)));
+    }
+  }
+#undef FMHA_LOAD
+}
+
 // Box is the map's rows, where they are fewer than the tile's.
 template <int Box = 0, int Rows, int Columns>
 FMHA_DEVICE void load_tile(SharedTile<Rows, Columns> tile, const TensorMap& map, Origin at,
                            Barrier barrier) {
   constexpr int kStep = Box + (Box == 0 ? Rows : 0);
 #pragma unroll
-  for (int row = 0; row < Rows; row += kStep) {
-#pragma unroll
-    for (int panel = 0; panel < tile.kPanels; ++panel) {
-      asm volatile(
-          "cp.async.bulk.tensor.5d." FMHA_OWN_SHARED
-          ".global.mbarrier::complete_tx::bytes"
-          " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(tile.from_row(row).panel(panel).address),
-          "l"(&map.descriptor), "r"(at.column + panel * kPanelColumns), "r"(at.row + row),
-          "r"(at.sequence_in(map)), "r"(at.head), "r"(map.last), "r"(barrier.address)
-          : "memory");
-    }
+  for (int row = 0; row < Rows; row += kStep, at.row += kStep) {
+    load_box(tile.from_row(row), map, at, barrier);
   }
 }
 

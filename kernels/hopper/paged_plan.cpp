@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "hopper/empty_plan.hpp"
+#include "hopper/families.hpp"
+#include "hopper/persistent_plan.hpp"
+
+namespace fmha::kernels::hopper {
+namespace {
+
+// TMA is slower than cp.async with fewer rows in a copy.
+constexpr int kShortestRun = 8;
+
+constexpr int kTileRows = 2 * kGroupRows;
+
+ByteRows byte_rows(const void* data, const TensorShape& shape) {
+  const fmha_strides& strides = shape.strides;
+  const int bytes = shape.element_bytes;
+  return {static_cast<char*>(const_cast<void*>(data)), strides.batch * bytes, strides.head * bytes,
+          strides.row * bytes, static_cast<int>(shape.columns * bytes / 2)};
+}
+
+// K or V as it lies in memory.
+TensorShape stored(TensorShape shape, const fmha_problem& problem) {
+  if (problem.cache_entries > 0) shape.batch = problem.cache_entries;
+  if (problem.page_rows > 0) shape.rows = problem.page_rows;
+  return shape;
+}
+
+// Then no product is short of issue slots, and cp.async reads memory 3% faster than TMA, which
+// starts sooner.
+bool only_streams(const fmha_problem& problem) {
+  constexpr int64_t kLeastValues = 200'000'000;
+  const schedule::Bounds bounds(problem);
+  return !backends::is_fp8(backends::key_type(problem)) &&
+         bounds.queries.longest * (problem.h / problem.h_k) <= kGroupRows &&
+         bounds.keys.total >= kLeastValues / (problem.h_k * (problem.d + problem.d_v));
+}
+
+class PagedPlan final : public PersistentPlan {
+ public:
+  PagedPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+            Workspace& workspace)
+      : PersistentPlan(instance, problem, gpu, workspace),
+        keys_(stored(shapes.k, problem)),
+        values_(stored(shapes.v, problem)) {
+    const auto run = static_cast<int>(std::gcd(problem.page_rows, instance.keys / kPagedFeeders));
+    if (run >= kShortestRun && !only_streams(problem)) run_rows_ = run;
+  }
+
+  void run(const Buffers& buffers, void* stream) const override {
+    PagedParams params{};
+    begin(buffers, params, stream);
+    if (run_rows_ > 1) {
+      params.k = make_tensor_map(buffers.k, keys_, run_rows_, true);
+      params.v = make_tensor_map(buffers.v, values_, run_rows_, true);
+    }
+    params.q_rows = byte_rows(buffers.q, shapes.q);
+    params.k_rows = byte_rows(buffers.k, keys_);
+    params.v_rows = byte_rows(buffers.v, values_);
+    params.o_rows = byte_rows(buffers.o, shapes.o);
+    params.cache = cache::Layout(problem, buffers);
+    params.cache.last_entry = static_cast<uint32_t>(keys_.batch - 1);  // also with no cache
+    params.entry_rows = static_cast<int>(batch_rows(keys_));
+    params.is_followed = buffers.is_followed ? 1 : 0;
+    params.run_rows = run_rows_;
+    params.value_dim = static_cast<int>(problem.d_v);
+    params.scales = Scales(problem, buffers);
+    params.weights = WeightRange(problem);
+    params.input_type = static_cast<Element>(problem.input_type);
+    params.output_type = static_cast<Element>(problem.output_type);
+    params.fp32_output = problem.fp32_output;
+    work.launch(buffers, instance.main, &params, stream);
+  }
+
+ private:
+  TensorShape keys_, values_;
+  int run_rows_ = 1;
+};
+
+std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
+                           Workspace& workspace) {
+  if (has_no_scores(problem)) return plan_empty(problem);
+  return std::make_unique<PagedPlan>(instance, problem, gpu, workspace);
+}
+
+std::string paged_refusal(const fmha_problem& problem) {
+  const Shapes shapes(problem);
+  const TensorShape keys = stored(shapes.k, problem);
+  const TensorShape values = stored(shapes.v, problem);
+  for (const TensorShape& shape : {shapes.q, keys, values}) {
+    if (std::string reason = copy_refusal(shape); !reason.empty()) return reason;
+  }
+  if (has_no_scores(problem)) return "";
+  if (!can_be_ragged(keys) || !can_be_ragged(values) || batch_rows(keys) != batch_rows(values) ||
+      std::max(problem.k.row, problem.v.row) > kMaxLength) {
+    return "the batch entries of k and v must be the same whole number of rows apart";
+  }
+  return size_refusal(problem);
+}
+
+// The decode kernel starts sooner, and combines many splits faster. But its products take longer
+// than its bytes from three strips of rows on, or two in fp8. Times are an H200's, in us.
+bool beats_decode(const fmha_problem& problem, const schedule::Bounds& bounds) {
+  constexpr double kByteTime = 1 / 4e6;
+  constexpr double kSms = 132;
+  const int bytes = backends::bytes_of(backends::key_type(problem));
+  // These two are for a key and a column of K or V.
+  const double strip_time = bytes == 1 ? 180e-9 : 160e-9;
+  const double tile_time = backends::is_fp8(problem.input_type) ? 260e-9 : 330e-9;
+  const double rows =
+      static_cast<double>(bounds.queries.longest) * static_cast<double>(problem.h / problem.h_k);
+  const double strips = std::ceil(rows / kWarpRows);
+  if (strips <= 1) return false;
+  const double tiles = std::ceil(rows / kTileRows);
+  const double all_tiles = tiles * bounds.sequences * static_cast<double>(problem.h_k);
+  const double splits = std::min(std::floor(kSms / all_tiles), double{kMostSplits});
+  const double idle = std::max(kSms / (all_tiles * kMostSplits), 1.0);
+  const double memory = kByteTime * bytes;
+  const double decode = std::max(memory * (1 + 0.04 * strips), strip_time * strips);
+  const double own = std::max(memory, tile_time * tiles * idle);
+  const auto values = static_cast<double>(bounds.keys.total) *
+                      static_cast<double>(problem.h_k * (problem.d + problem.d_v));
+  return values * (decode - own) > 10 - 2 * std::min(strips, 8.0) + 0.7 * splits;
+}
+
+// The other forward kernels read no cache, and spend a tile on each query head.
+bool excels(const fmha_problem& problem) {
+  if (problem.batch_invariant != 0) return true;
+  const schedule::Bounds bounds(problem);
+  const bool has_few_queries = bounds.queries.total < int64_t{kTileRows} * bounds.sequences &&
+                               bounds.keys.total > 2 * bounds.queries.total;
+  return (problem.cache_entries > 0 || problem.fp8_kv != 0 || has_few_queries) &&
+         beats_decode(problem, bounds);
+}
+
+}  // namespace
+
+const Family kPagedFamily = {
+    "wgmma, packed heads, mixed batches", FMHA_FORWARD, kTier, cost, plan, paged_refusal, excels};
+
+}  // namespace fmha::kernels::hopper
