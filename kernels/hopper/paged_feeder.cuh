@@ -62,6 +62,7 @@ class PagedFeeder {
 #pragma unroll 2
       for (int row = 0; row < kLanes; row += RowCopier::kRows) {
         const int own_row = row + RowCopier::row_of(lane);
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): an address passed between lanes
         const auto* source = reinterpret_cast<const char*>(
             __shfl_sync(kWholeWarp, reinterpret_cast<uint64_t>(own), own_row));
         const int words = start + own_row < count ? params_.q_rows.words : 0;

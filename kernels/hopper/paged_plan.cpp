@@ -109,8 +109,8 @@ bool beats_decode(const fmha_problem& problem, const schedule::Bounds& bounds) {
   // These two are for a key and a column of K or V.
   const double strip_time = bytes == 1 ? 180e-9 : 160e-9;
   const double tile_time = backends::is_fp8(problem.input_type) ? 260e-9 : 330e-9;
-  const double rows =
-      static_cast<double>(bounds.queries.longest) * static_cast<double>(problem.h / problem.h_k);
+  const double rows = static_cast<double>(bounds.queries.longest) * static_cast<double>(problem.h) /
+                      static_cast<double>(problem.h_k);
   const double strips = std::ceil(rows / kWarpRows);
   if (strips <= 1) return false;
   const double tiles = std::ceil(rows / kTileRows);

@@ -57,8 +57,9 @@ FMHA_DEVICE int claim(schedule::Counter& counter, int total) {
       : "+l"(word)
       : "l"(&counter)
       : "memory");
-  const auto ticket =
-      static_cast<int>(__reduce_or_sync(kWholeWarp, static_cast<uint32_t>(word)) - kCounterZero);
+  auto drawn = static_cast<uint32_t>(word);
+  asm volatile("redux.sync.or.b32 %0, %0, 0xffffffff;" : "+r"(drawn));
+  const auto ticket = static_cast<int>(drawn - kCounterZero);
   if (ticket == total - 1) close_counter(counter);
   return ticket;
 }

@@ -95,11 +95,11 @@ struct alignas(16) Work {
   int records;  // per head
   int sums;     // as `record`, in the ring of dQ's sums
 
-  int gate;        // the index of its counter
-  int16_t weight;  // by which it raises or passes that
-  int8_t far;      // the gate's bit, once the work has passed
-  int8_t asks_at;  // the loader asks for the next work when this many steps are left
-  int frees;       // the counter at which the next user of its place in a ring waits, or kNoCounter
+  int gate;         // the index of its counter
+  int16_t weight;   // by which it raises or passes that
+  int8_t far;       // the gate's bit, once the work has passed
+  uint8_t asks_at;  // the loader asks for the next work when this many steps are left
+  int frees;  // the counter at which the next user of its place in a ring waits, or kNoCounter
 };
 
 // All the work of a launch.

@@ -222,7 +222,7 @@ class WorkSource {
     if (tile.split >= steps.splits) return false;
     work.steps = steps.count;
     if (Kind == Design::kOnePass && steps.count > 8) work.asks_at = 4;  // for three works
-    if (steps.count < work.asks_at) work.asks_at = static_cast<int8_t>(steps.count);
+    if (steps.count < work.asks_at) work.asks_at = static_cast<uint8_t>(steps.count);
     work.splits = steps.splits;
     work.block = over_keys ? blocks.end - 1 - steps.first / list.swept : blocks.first + steps.first;
     if constexpr (kBackward) work.skipped = over_keys ? steps.first % list.swept : 0;

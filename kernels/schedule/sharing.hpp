@@ -16,8 +16,8 @@ FMHA_HOST_DEVICE int computing_workers(float compute_time, float memory_time,
   const float busy = compute_time + memory_time * streaming.costs.lone_step / streaming.costs.step;
   const float time = larger(memory_time, busy);
   const float share = (compute_time + kSpareShare * (time - busy)) / time;
-  const auto workers = static_cast<int>(share * static_cast<float>(streaming.workers) + 0.5F);
-  return larger(smaller(workers, streaming.workers - 1), 1);
+  const auto halves = static_cast<int>(share * static_cast<float>(2 * streaming.workers));
+  return larger(smaller(ceil_div(halves, 2), streaming.workers - 1), 1);
 }
 
 // The tiling for a launch that has only some of its workers. Fewer have more of the memory's rate
