@@ -408,5 +408,16 @@ TEST(Stress, HasAProblemForEachFeatureOfTheTable) {
   }
 }
 
+TEST(Stress, GivesAnE5m2KernelItsOwnCodesWithScales) {
+  fmha_kernel_info kernel = stressing::presumed_kernels().front();
+  kernel.input_type = FMHA_E5M2;
+  kernel.feature_bits = FMHA_FEATURE_HEAD_SCALES | FMHA_FEATURE_FINE_SCALES;
+  std::vector<std::string> precisions;
+  for (const Flags& set : stressing::stress_problems(kernel, 2, 0).sets) {
+    if (set.contains("prec")) precisions.push_back(set.at("prec").text);
+  }
+  EXPECT_THAT(precisions, ElementsAre("bf8", "bf8"));
+}
+
 }  // namespace
 }  // namespace fmha::test

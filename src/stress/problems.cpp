@@ -39,7 +39,8 @@ Suite stress_problems(const fmha_kernel_info& kernel, int tiles, std::uint32_t a
   const bool narrow = backends::is_fp8(kernel.input_type);
   const bool has_fp8_kv = (kernel.feature_bits & FMHA_FEATURE_FP8_KV) != 0;
   const std::string fp8_kv = narrow ? "-kv_prec=fp8 -prec=fp16,bf16" : "-kv_prec=fp8";
-  const std::string codes = has_fp8_kv && !narrow ? fp8_kv : "-prec=fp8bf16";
+  const std::string own_codes = kernel.input_type == FMHA_E5M2 ? "-prec=bf8" : "-prec=fp8bf16";
+  const std::string codes = has_fp8_kv && !narrow ? fp8_kv : own_codes;
   const struct {
     std::uint64_t needs;
     std::string flags;
