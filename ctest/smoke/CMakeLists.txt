@@ -30,3 +30,11 @@ add_test(NAME Smoke.Coincidence.underflow COMMAND fmha_bench bwd -backend=cpu -b
   -s_k=64k -d=64 -scale=1 -p_drop=0.5 -init=heavy -warmup=0 -repeat=1)
 set_tests_properties(Smoke.Coincidence.rope Smoke.Coincidence.codes Smoke.Coincidence.underflow
   PROPERTIES LABELS unit)
+
+# A sink leaves the first row a dQ that is subnormal in its fp16 sums.
+if(FMHA_CUDA AND FMHA_EMULATE MATCHES "^(common|all)$")
+  add_test(NAME Smoke.HalfSums COMMAND fmha_bench bwd -backend=emu90 -b=1 -h=1 -s=62 -d=64 -prec=fp8
+    -mask=1 -init_sink=1 -range_v=3000 -init=ramp -seed=83844 -kernel-filter=e4m3_d128_64x128
+    -warmup=0 -repeat=1)
+  set_tests_properties(Smoke.HalfSums PROPERTIES LABELS emu)
+endif()

@@ -5,6 +5,8 @@
 namespace fmha::reference::eight_bit {
 namespace {
 
+constexpr double kSummedKeys = 128;  // by one product, before its sum joins the others
+
 // The errors of one row of an output that are not in its sigma yet.
 struct RowErrors {
   double relative = 0, absolute = 0;
@@ -130,11 +132,25 @@ void add_leeway(Expected& x, double from_tops, Index terms) {
   x.shrinkage += from_tops + own_part + kShortRounding * std::sqrt(terms) / 2;
 }
 
+// dQ may be summed in fp16, under a power of two that the peaks of K, V and dO show to be safe.
+// This is the most that one addition then loses to underflow.
+double half_sum_underflow(const Setup& setup) {
+  constexpr double kUnitOfPeaks = 0x1p-4;
+  const auto peak_of = [](const std::vector<RowProfiles>& rows, Profile RowProfiles::*part) {
+    double peak = 0;
+    for (const RowProfiles& row : rows) peak = std::max<double>(peak, (row.*part).peak);
+    return peak;
+  };
+  return format_of(Element::kFp16).underflow * kUnitOfPeaks * std::abs(setup.envelope.scale) *
+         peak_of(setup.key_profiles, &RowProfiles::score) *
+         peak_of(setup.key_profiles, &RowProfiles::value) *
+         peak_of(setup.query_profiles, &RowProfiles::value);
+}
+
 }  // namespace
 
 void allow_for_losses(const Setup& setup, Forward& result) {
-  constexpr double kSummedKeys = 128;  // before a sum moves to fp32
-  constexpr double kMeans = 4;         // underflow is t times so many mean weights, over a row
+  constexpr double kMeans = 4;  // underflow is t times so many mean weights, over a row
   const double level = std::max(weight_level(setup, false), 1.0);
   const auto columns = static_cast<double>(setup.v.columns);
   widen(setup, result.o, Axis::kQueries, setup.v, [&](Index n, double keys) {
@@ -155,9 +171,13 @@ void allow_for_losses(const Setup& setup, Forward& result) {
 void allow_for_losses(const Setup& setup, const Forward& forward, Backward& result) {
   const double from_tops = top_error(setup) * mean_top_share(setup, forward);
   const double lost_ds = setup.envelope.ds_underflow * std::sqrt(setup.envelope.ds_unit);
+  const double lost_sum = half_sum_underflow(setup);
+  widen(setup, result.dq, Axis::kQueries, setup.k, [&](Index /*row*/, double keys) {
+    return RowErrors{.absolute = lost_sum * std::sqrt(std::ceil(keys / kSummedKeys) / 3),
+                     .lost_weight = lost_ds};
+  });
   // Those of dK and dV have their underflow already.
   const auto same = [](RowErrors errors) { return [=](Index, double) { return errors; }; };
-  widen(setup, result.dq, Axis::kQueries, setup.k, same({.lost_weight = lost_ds}));
   widen(setup, result.dk, Axis::kKeys, setup.q, same({}));
   widen(setup, result.dv, Axis::kKeys, setup.d_o, same({.relative = from_tops}));
 }
