@@ -2,6 +2,7 @@
 #pragma once
 
 #include "blackwell/queue.cuh"
+#include "common/softmax.cuh"
 #include "variant/dropout_by_shuffle.cuh"
 
 namespace fmha::kernels::blackwell {
@@ -9,16 +10,6 @@ namespace fmha::kernels::blackwell {
 // One query tile's part in one step. Turns count on through all of a block's work, so the slot is
 // the query tile.
 using Turn = Cursor<kQueryTiles>;
-
-// What O is to be multiplied by, in a lane's rows of one strip. Softmax takes it for O.
-struct alignas(8) RowFactors {
-  float of_halves[kHalves] = {1, 1};
-
-  FMHA_DEVICE void scale_rows(const float (&factors)[kHalves]) {
-    of_halves[0] *= factors[0];
-    of_halves[1] *= factors[1];
-  }
-};
 
 struct alignas(16) WarpFactors {
   RowFactors strips[kStrips];

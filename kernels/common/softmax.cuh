@@ -10,6 +10,8 @@
 // lie: those of columns 2 t, 2 t + 1, 2 t + 8 and 2 t + 9 share a word.
 #pragma once
 
+#include <cfloat>
+
 #include "common/fragment.cuh"
 #include "common/lse.hpp"
 #include "target/fp8.cuh"
@@ -20,6 +22,17 @@ inline namespace FMHA_TARGET {
 // A 16-bit softmax rounds store(index, weight) into its probabilities, and sums the weights.
 struct StoreAsIs {
   FMHA_DEVICE float operator()(int /*index*/, float weight) const { return weight; }
+};
+
+// What O is to be multiplied by, in a lane's rows. A softmax takes it for an O that is scaled
+// later.
+struct alignas(8) RowFactors {
+  float of_halves[2] = {1, 1};
+
+  FMHA_DEVICE void scale_rows(const float (&factors)[kHalves]) {
+    FMHA_UNROLL
+    for (int half = 0; half < kHalves; ++half) of_halves[half] *= factors[half];
+  }
 };
 
 // A softmax ends with join(lse, output_factors), for terms that are no keys.
@@ -59,7 +72,7 @@ class Softmax {
     for (int half = 0; half < kHalves; ++half) {
       scales_[ScalesByRow ? half : 0] =
           ScalesByRow ? fast_max(scale * units[half], kLeastScale) : scale;
-      offset_[half] = peak_[half] = -kInfinity;
+      offset_[half] = peak_[half] = kUnseen;
       sum_[half] = 0;
     }
   }
@@ -108,16 +121,18 @@ class Softmax {
     return offset_[0] > before.offset_[0] || offset_[kHalves - 1] > before.offset_[kHalves - 1];
   }
 
-  // Tries a block with the offsets as they are, and takes it only if they will do. A row that has
-  // seen nothing yet has the offset -inf, and so fails with an infinite or NaN sum. It leaves
-  // all but the lane's first `Halves` rows alone.
+  // Tries a block with the offsets as they are, and takes it only if they will do. A row's first
+  // visible score fails with an infinite sum. It leaves all but the lane's first `Halves` rows
+  // alone. A block that `is_covered` fails only if its products may round by much.
   template <int Halves = kHalves, int Keys, class Store = StoreAsIs>
-  FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, Probs<Keys>& probs,
-                              Store store = {}) {
+  FMHA_DEVICE bool try_absorb(const Accumulator<Keys>& scores, Probs<Keys>& probs, Store store = {},
+                              bool is_covered = false) {
     const Sums sums = exponentiate<Halves>(scores, probs, store, [&](float score, int half) {
       return fused(score, scale(half), -offset_[half]);
     });
-    if (__builtin_expect(!all_lanes(is_in_range(sums)), 0)) return false;
+    const float size = __builtin_fabsf(offset_[0]) + __builtin_fabsf(offset_[kHalves - 1]);
+    if (__builtin_expect(!all_lanes(is_covered ? size < kFarLse : is_in_range(sums)), 0))
+      return false;
     add(sums);
     return true;
   }
@@ -154,7 +169,8 @@ class Softmax {
     for (int half = 0; half < kHalves; ++half) {
       const float sum = row_sum(sum_[half]);
       inverse[half] = sum == 0 ? 0 : fast_inverse(sum) * factor;
-      lse[half] = {origin(half) * (Biased ? scale(half) * kLn2 : kLn2), fast_log2(sum) * kLn2};
+      const float offset = origin(half) * (Biased ? scale(half) * kLn2 : kLn2);
+      lse[half] = {sum == 0 ? -kInfinity : offset, fast_log2(sum) * kLn2};
     }
     join(lse, inverse);
     output.scale_rows(inverse);
@@ -163,9 +179,13 @@ class Softmax {
  private:
   using Sums = Vector<float, kHalves>;  // a lane's share of the sums of one block's probabilities
 
-  // A sum bounds each of its probabilities.
+  // The offset of a row that has seen nothing. A finite one lets hidden scores pass as weights of
+  // 0.
+  static constexpr float kUnseen = Biased ? -kInfinity : -FLT_MAX;
+
+  // A sum bounds each of its probabilities. In bf16 they get half of fp32's range, and V the rest.
   static FMHA_DEVICE bool is_in_range(const Sums& sums) {
-    constexpr float kWideLimit = 32768;  // within fp16's range
+    constexpr float kWideLimit = Type == Element::kBf16 ? 0x1p64F : 0x1p15F;
     if constexpr (is_fp8(Type)) {
       return sums[0] <= largest_of(Type) && sums[kHalves - 1] <= largest_of(Type);
     }
@@ -184,8 +204,8 @@ class Softmax {
 
   // In powers of two, for a `value` in the origin's unit.
   FMHA_DEVICE float above_offset(float value, int half) const {
-    const float excess = value - (origin(half) == -kInfinity ? 0 : origin(half));
-    return Biased ? excess * scale(half) : excess;
+    if constexpr (!Biased) return value - offset_[half];
+    return (value - (peak_[half] == kUnseen ? 0 : peak_[half])) * scale(half);
   }
 
   // Calls `move`, and rescales what was summed under the old offsets.

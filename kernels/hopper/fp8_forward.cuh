@@ -31,6 +31,22 @@ class Fp8Forward {
   static constexpr int kChunks = Tile.value_dim / kChunk;
   static constexpr int kInFlight = smaller(kChunks, 2);
 
+  // A try that fails costs far more than a maximum. So once an offset has risen, the next blocks
+  // are covered first, until so many in a row have left them all alone.
+  static constexpr int kWarySteps = 3;
+
+  // A step's moves of the offsets reach the output for free as its P V is added. The widest has no
+  // registers for that.
+  static constexpr bool kScalesLate = Tile.value_dim < 256;
+
+  static FMHA_DEVICE auto& to_scale(RowFactors& late, Output& output) {
+    if constexpr (kScalesLate) {
+      return late;
+    } else {
+      return output;
+    }
+  }
+
   // Its products and its softmax follow each other, and run under those of the other warpgroups.
   class Consumer {
    public:
@@ -80,7 +96,7 @@ class Fp8Forward {
       const Blocks unmasked{uniform(interior.first - first), uniform(interior.end - first)};
       const int steps = end - first;
       int due = 1;         // the step before which the softmax is levelled next
-      bool covers = true;  // does not try the offsets: at first, and for as long as they rise
+      int wary_until = 1;  // the first step that is not covered
       KeySlot next_k = wait_for_keys();
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
@@ -88,9 +104,10 @@ class Fp8Forward {
         Accumulator<kKeys> scores;
         issue_product<Type>(scores, queries_, over_columns(keys_in(k)));
         // All that can runs under that product, since the step is one chain of waits.
+        RowFactors late;
         if (step == due) {
           const float sum = static_cast<float>(step * kKeys) * params_.weights.mean_weight;
-          softmax.level(fast_inverse(sum), output);
+          softmax.level(fast_inverse(sum), to_scale(late, output));
           due *= 2;
         }
         const Slot v = shared_.tiles.wait_full(cursor_);
@@ -101,12 +118,15 @@ class Fp8Forward {
           rows.mask(scores, row_in(work), (first + step) * kKeys);
         }
         Probs probs;
-        if (covers || !softmax.try_absorb(scores, probs)) {
-          const bool rose = softmax.absorb_raising(scores, probs, output, params_.weights.top_log2);
-          covers = step > 0 && !all_lanes(!rose);
-          if (covers) due = step + 1;
+        if (step < wary_until || !softmax.try_absorb(scores, probs)) {
+          const bool rose = softmax.absorb_raising(scores, probs, to_scale(late, output),
+                                                   params_.weights.top_log2);
+          if (step > 0 && !all_lanes(!rose)) {
+            due = step + 1;
+            wary_until = due + kWarySteps;
+          }
         }
-        add_values(probs, v, output);
+        add_values(probs, v, late, output);
       }
       pass_by(work.block + work.steps - end);
     }
@@ -144,7 +164,7 @@ class Fp8Forward {
       }
     }
 
-    FMHA_DEVICE void add_values(Probs& probs, Slot v, Output& output) const {
+    FMHA_DEVICE void add_values(Probs& probs, Slot v, RowFactors late, Output& output) const {
       const auto values = shared_.template tile<typename Shared::ValueTile>(v);
       Accumulator<kChunk> sums[kInFlight];
       pin(probs);
@@ -163,7 +183,10 @@ class Fp8Forward {
           wait_for<0>(sum);
         }
 #pragma unroll
-        for (int i = 0; i < sum.kCount; ++i) output[chunk * sum.kCount + i] += sum[i];
+        for (int i = 0; i < sum.kCount; ++i) {
+          float& own = output[chunk * sum.kCount + i];
+          own = fused(own, late.of_halves[sum.half_of(i)], sum[i]);
+        }
         if (chunk + kInFlight >= kChunks) continue;
         // If ptxas knew that it adds nothing, it would start this sooner, in other registers.
         const bool never = params_.heads < 0;
