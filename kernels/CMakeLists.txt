@@ -136,6 +136,8 @@ elseif(FMHA_CUDA)
     hopper/key_copy.cu
     hopper/paged_plan.cpp
     hopper/persistent_plan.cpp
+    hopper/sliding/layout.cpp
+    hopper/sliding/plan.cpp
     sm90/tensor_map.cpp
     portable/tma_plan.cpp
     runtime/gpu_machine.cpp

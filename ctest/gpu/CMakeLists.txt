@@ -1,7 +1,8 @@
 # The tests that every instance takes, on a GPU or in the emulator.
 add_library(fmha_instance_tests OBJECT
   caller.cpp family.cpp fp8_backward_test.cpp inference_test.cpp instance.cpp instances_test.cpp
-  library_test.cpp real_inputs_test.cpp reported_test.cpp serving_test.cpp support.cpp)
+  library_test.cpp real_inputs_test.cpp reported_test.cpp serving_test.cpp sliding_test.cpp
+  support.cpp)
 target_link_libraries(fmha_instance_tests
   PUBLIC fmha_cli fmha_run fmha_variations fmt::fmt-header-only GTest::gmock)
 

@@ -313,6 +313,17 @@ TEST_P(Instance, SequencesWithoutScores) {
   expect_pass(cases, {3, 3});
 }
 
+// Several heads' tiles go in turns, and some see no query. The check reruns it for the same bits.
+TEST_P(Instance, OrderedSums) {
+  if (!std::string_view(kernel.name).ends_with("_ordered")) GTEST_SKIP() << "it has none";
+  options.sm_count = emulated ? 3 : 0;
+  std::vector<Problem> cases = {shaped(3 * rows + 1, 4 * keys + 3, kNoMask),
+                                shaped(4 * keys, 4 * keys, kCausal),
+                                shaped(3 * keys, 6 * keys, {Alignment::kBottomRight, 150, 20})};
+  for (Problem& problem : cases) problem.deterministic = true;
+  expect_pass(cases, {3, 3});
+}
+
 // Each block then takes many tiles, and its pipeline wraps around many times.
 TEST_P(Instance, FewSms) {
   if (!persistent) GTEST_SKIP() << "it takes no cap on SMs";

@@ -103,6 +103,28 @@ TEST_F(Choice, TheCostDecidesBetweenFamiliesThatExcelUnlessTheBatchMustNot) {
   EXPECT_STREQ(choose(all, problem, nullptr, {nullptr, "sm_80", 100}).name, "slow");
 }
 
+TEST_F(Choice, AFamilyThatContendsCompetesByCostWithOneThatExcelsOrIsNarrower) {
+  static constexpr Family kExcels = {"", FMHA_FORWARD, 1, by_speed, nullptr, nullptr, always};
+  static constexpr Family kContends = {.design = "",
+                                       .direction = FMHA_FORWARD,
+                                       .tier = 0,
+                                       .cost = by_speed,
+                                       .plan = nullptr,
+                                       .contends = always};
+  static constexpr Instance kNarrow = made_up("narrow", "sm_80", kFirst, 64, 2);
+  static constexpr Instance kFew = made_up("few", "sm_80", kExcels, 64, 2);
+  static constexpr Instance kSlow = made_up("slow", "sm_80", kContends, 128, 1);
+  static constexpr Instance kQuick = made_up("quick", "sm_80", kContends, 128, 3);
+  const auto chosen = [&](const Instance& first, const Instance& second) {
+    const Instance* const both[] = {&first, &second};
+    return std::string(choose(both, problem, nullptr, {nullptr, "sm_80", 100}).name);
+  };
+  EXPECT_EQ(chosen(kNarrow, kSlow), "narrow");
+  EXPECT_EQ(chosen(kNarrow, kQuick), "quick");
+  EXPECT_EQ(chosen(kFew, kSlow), "few");
+  EXPECT_EQ(chosen(kFew, kQuick), "quick");
+}
+
 TEST_F(Choice, FallsBackForAFeatureAndNamesOneThatNothingTakes) {
   problem.drop_256ths = 26;
   EXPECT_EQ(outcome("sm_90"), "general");

@@ -71,10 +71,20 @@ struct Drawn {
       tilings.main.heads = static_cast<int>(problem.h) / swept;
       tilings.main.most_splits = shares > 1 ? 1 : kMostSplits;
     }
+    if (design == Design::kOnePass && seed % 2 == 0) order();
     launched = launch_of(tilings, problem, buffers, workers, 0);
   }
 
   int below(int limit) { return static_cast<int>(random() % limit); }
+  // As for sums of dQ that are added in turn.
+  void order() {
+    schedule::Tiling& keys = tilings.main;
+    keys.ascending = true;
+    keys.most_splits = 1;
+    keys.team = 1 + below(keys.heads);
+    while (keys.heads % keys.team != 0) ++keys.team;
+  }
+
   bool is_backward() const { return design == Design::kOnePass || design == Design::kTwoPass; }
 
   void pack(int count) {
@@ -261,6 +271,9 @@ class OneBlock {
       }
       ASSERT_TRUE(sums_.contains(place) && sums_[place] == own);
       if (work.job == Job::kPostprocess) sums_.erase(place);
+      if (keys && drawn_.tilings.main.ascending) {
+        ASSERT_LE(std::exchange(last_keys_[own], work.start), work.start);
+      }
     }
     if (work.job == Job::kPreprocess && work.reuse.opens > 0) {
       ASSERT_EQ(freed_[work.reuse.index], sum_place(list_, work, 0, work.block));
@@ -300,6 +313,7 @@ class OneBlock {
   std::map<int, Tile> partials_;
   std::map<Tile, int> arrivals_;
   std::map<int, std::tuple<int, int, int>> sums_;
+  std::map<std::tuple<int, int, int>, int> last_keys_;  // that have added to a block's sums
 };
 
 TEST(Schedule, EachPassMeetsEveryVisibleScoreOnce) {

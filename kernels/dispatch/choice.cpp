@@ -83,15 +83,20 @@ void narrow_by_family(Candidates& candidates, const fmha_problem& problem, const
   });
 }
 
+bool contends(const Instance* instance, const fmha_problem& problem) {
+  return instance->family->contends != nullptr && instance->family->contends(problem);
+}
+
 // Keeps the first tier and the narrowest head dims, of all or of each family.
-void narrow_by_rank(Candidates& candidates, bool by_family) {
+void narrow_by_rank(Candidates& candidates, const fmha_problem& problem, bool by_family) {
   const auto rank = [](const Instance* instance) {
     return std::tuple(instance->family->tier, instance->head_dim + instance->value_dim);
   };
   const Candidates all = candidates;
   std::erase_if(candidates, [&](const Instance* one) {
+    const bool is_apart = by_family || contends(one, problem);
     return std::ranges::any_of(all, [&](const Instance* other) {
-      return (!by_family || other->family == one->family) && rank(other) < rank(one);
+      return (!is_apart || other->family == one->family) && rank(other) < rank(one);
     });
   });
 }
@@ -102,9 +107,10 @@ const Instance& best_of(Candidates candidates, const fmha_problem& problem, cons
     return instance->family->excels != nullptr && instance->family->excels(problem);
   };
   const bool some_excel = std::ranges::any_of(candidates, excels);
-  if (some_excel) std::erase_if(candidates, std::not_fn(excels));
+  const auto yields = [&](const Instance* one) { return !excels(one) && !contends(one, problem); };
+  if (some_excel) std::erase_if(candidates, yields);
   // An estimate follows the bounds, which an invariant choice must not.
-  narrow_by_rank(candidates, some_excel && problem.batch_invariant == 0);
+  narrow_by_rank(candidates, problem, some_excel && problem.batch_invariant == 0);
   if (candidates.size() == 1) return *candidates.front();
   const Instance* fastest = candidates.front();
   double least = HUGE_VAL;

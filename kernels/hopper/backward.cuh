@@ -123,18 +123,18 @@ class Backward {
         });
       }
       const float hidden = Tile.bias != 0 ? -kInfinity : params_.hidden_score;
-      if (kMasked && !sight_.is_full) {
+      if (kMasked ? !sight_.is_full : masked) {
         if (uniform(work.far) != 0) {
           const Cell at = corner_of(work, left);
           renormalise_rows<true, kPatches>(p_, params_, scorer.to_natural(), work, at.head,
                                            at.query);
         }
-        hide(p_, sight_.visible, hidden);
-      } else if (!kMasked && masked) {
-        const Cell at = corner_of(work, left);
-        if (uniform(work.far) != 0)
-          renormalise_rows<true>(p_, params_, scorer.to_natural(), work, at.head, at.query);
-        hide(p_, work.band.transposed(), at.key, at.query, hidden);
+        if constexpr (kMasked) {
+          hide(p_, sight_.visible, hidden);
+        } else {
+          const Cell at = corner_of(work, left);
+          hide(p_, work.band.transposed(), at.key, at.query, hidden);
+        }
       }
       DropMask<kRows, true> dropped;
       if constexpr (kDropout) {

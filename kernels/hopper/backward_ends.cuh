@@ -68,6 +68,7 @@ class BackwardEnds {
 #pragma unroll
       for (int group = 0; group < Shared::kGroups; ++group) {
         write_piece(sums_of(work, block, group), thread_, Addend{});
+        if constexpr (Tile.ordered != 0) Shared::turn_of(params_, work, 0, block, group)->word = 0;
       }
     }
     post([] {});

@@ -128,6 +128,7 @@ class Courier {
   // A piece of dQ after every step, then dV and dK.
   FMHA_DEVICE void send_gradients(const Work& work) {
     Sweep sweep(work);
+    [[maybe_unused]] bool has_turn = Tile.ordered != 0 && !is_seen(work);
     if constexpr (Shared::kHalfSums) send([&] { relay(true); });
 #pragma unroll 1
     do {
@@ -135,6 +136,9 @@ class Courier {
       float* sums =
           Shared::dq_piece(params_, work, sweep.head,
                            block_at<Tile.masked != 0>(params_.list, work, sweep.block), group_);
+      if constexpr (Tile.ordered != 0) {
+        if (!has_turn) wait_for_turn(work, sweep);
+      }
       send([&] {
         const uint32_t piece = shared_address(shared_.outbox[group_]);
         if constexpr (Shared::kHalfSums) {
@@ -144,6 +148,7 @@ class Courier {
           add_floats(sums, piece, Shared::kSumBytes);
         }
       });
+      if constexpr (Tile.ordered != 0) has_turn = pass_turn(work, sweep);
     } while (sweep.advance(params_.swept_heads));
 
     if (work.splits == 1) {
@@ -155,6 +160,43 @@ class Courier {
     wait_for_stores();
     fence_global_async_proxy();
     signal(params_.list, work);
+  }
+
+  // Otherwise its one step adds zeros, at any time.
+  static FMHA_DEVICE bool is_seen(const Work& work) {
+    return work.band.transposed().reached(work.start, Tile.keys, Tile.rows).count() > 0;
+  }
+
+  FMHA_DEVICE Counter* turn_at(const Work& work, const Sweep& step) const {
+    return Shared::turn_of(params_, work, step.head, step.block, group_);
+  }
+
+  // The tile's, among those that a step's rows see.
+  static FMHA_DEVICE int place_at(const Work& work, const Sweep& step) {
+    return (work.start + Tile.keys - 1 - work.band.first_column(step.block * Tile.rows)) /
+           Tile.keys;
+  }
+
+  FMHA_DEVICE void wait_for_turn(const Work& work, const Sweep& step) const {
+    const Counter* const turn = turn_at(work, step);
+    const int place = place_at(work, step);
+    uint64_t word;
+    do {
+      word = acquire(turn);
+    } while (static_cast<int>(word) < place && may_change(turn, word));
+  }
+
+  // Once a step's sums have arrived. Meanwhile it looks whether it has the next step's turn. The
+  // additions are atomic, and done at L2 when they complete, so the turn needs no release. One
+  // would cost 13% of the speed.
+  FMHA_DEVICE bool pass_turn(const Work& work, const Sweep& step) const {
+    if (!is_seen(work)) return true;
+    Sweep next = step;
+    const bool has_next = next.advance(params_.swept_heads) &&
+                          static_cast<int>(acquire(turn_at(work, next))) == place_at(work, next);
+    wait_for_stores();
+    if (elect_one()) add_to_word<false>(&turn_at(work, step)->word, 1);
+    return has_next;
   }
 
   // A fence would make an fp8 consumer wait for its products. So it posts after every step

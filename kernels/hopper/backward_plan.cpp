@@ -12,13 +12,6 @@
 namespace fmha::kernels::hopper {
 namespace {
 
-RowPointer row_pointer(const void* data, const TensorShape& shape) {
-  const fmha_strides& strides = shape.strides;
-  const int64_t values = 2 / shape.element_bytes;  // in 16 bits
-  return {static_cast<uint16_t*>(const_cast<void*>(data)), strides.batch / values,
-          strides.head / values, strides.row / values};
-}
-
 class BackwardPlan final : public PersistentPlan {
  public:
   BackwardPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
@@ -29,6 +22,8 @@ class BackwardPlan final : public PersistentPlan {
     const uint64_t rows = work.records() * instance.rows;
     statistics_ = workspace.reserve<float>(2 * rows);
     sums_ = workspace.reserve<float>(work.sum_bytes() / sizeof(float));
+    if (!is_two_pass() && is_deterministic(instance))
+      turns_ = workspace.reserve<schedule::Counter>(work.records() * kCouriers);
     if (!is_fp8()) {
       far_lse_ = workspace.reserve<Lse>(problem.b * problem.h * problem.s);
       return;
@@ -66,6 +61,7 @@ class BackwardPlan final : public PersistentPlan {
     params.dbias_rows = row_pointer(buffers.dbias, shapes.dbias);
     params.input_scales = buffers.scales;
     params.dq_sums = sums_.in(buffers);
+    params.turns = turns_.in(buffers);
     params.statistics = statistics_.in(buffers);
     params.wide_rows = wide_rows_.in(buffers);
     params.far_lse = far_lse_.in(buffers);
@@ -98,6 +94,7 @@ class BackwardPlan final : public PersistentPlan {
   portable::SinkPlan sinks_;
   std::optional<KeyCopy> key_copy_;
   Region<float> statistics_, sums_;
+  Region<schedule::Counter> turns_;
   Region<Lse> far_lse_;
   Region<unsigned char> wide_rows_;
   Region<std::byte> wide_keys_;

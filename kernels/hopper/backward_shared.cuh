@@ -42,6 +42,11 @@ struct BackwardLayout {
     return params.dq_sums + (place * kGroups + group) * int{kSumBytes / sizeof(float)};
   }
 
+  static FMHA_DEVICE Counter* turn_of(const BackwardParams& params, const Work& work, int head,
+                                      int block, int group) {
+    return params.turns + Statistics::index(work, head, block) * kGroups + group;
+  }
+
   static FMHA_DEVICE PieceTile piece_in(const void* outbox, int record) {
     return {shared_address(outbox) + record * PieceTile::kBytes};
   }

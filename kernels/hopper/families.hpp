@@ -10,6 +10,10 @@ extern const Family kForwardFamily;
 extern const Family kPagedFamily;
 extern const Family kBackwardFamily;
 extern const Family kTwoPassFamily;
+namespace sliding {
+extern const Family kForwardFamily;
+extern const Family kBackwardFamily;
+}  // namespace sliding
 
 inline constexpr uint32_t kPlainFeatures =
     FMHA_FEATURE_SEQUENCES | FMHA_FEATURE_SM_COUNT | FMHA_FEATURE_SINKS;
@@ -39,7 +43,8 @@ FMHA_HOST_DEVICE constexpr uint32_t features_of(Element type, const ForwardTile&
 
 FMHA_HOST_DEVICE constexpr uint32_t features_of(const BackwardTile& tile) {
   return plain_features_of(tile) | FMHA_FEATURE_NEGATIVE_SCALE |
-         (tile.dropout != 0 ? FMHA_FEATURE_DROPOUT : 0) | score_changes_of(tile);
+         (tile.dropout != 0 ? FMHA_FEATURE_DROPOUT : 0) | score_changes_of(tile) |
+         (tile.ordered != 0 ? FMHA_FEATURE_DETERMINISTIC : 0);
 }
 
 FMHA_HOST_DEVICE constexpr uint32_t features_of(const TwoPassTile& tile) {

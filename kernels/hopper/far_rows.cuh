@@ -8,15 +8,17 @@
 
 namespace fmha::kernels::hopper {
 
+FMHA_DEVICE Rows rows_of(const RowPointer& tensor, int batch, int head, int first, int count,
+                         int columns) {
+  return {tensor.data + batch * tensor.batch + head * tensor.head + first * tensor.row, tensor.row,
+          count, columns};
+}
+
 // For a warp's 16 rows from `row` on. Writes their `far_lse`, and if that matters to any, marks the
 // gate and says so.
 template <Element Type, auto Tile>
 FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, int row,
                                float (&given)[2]) {
-  const auto rows_of = [&](const RowPointer& tensor, int head, int first, int count, int columns) {
-    return Rows{tensor.data + work.batch * tensor.batch + head * tensor.head + first * tensor.row,
-                tensor.row, count, columns};
-  };
   const auto score = [&](Accumulator<16>& scores, int key) {
     const HopperScorer<Type, Tile> scorer{params.score};
     const auto locate = [&] { return coordinates_of<false>(work, {work.head, row, key}); };
@@ -27,10 +29,12 @@ FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, i
   const Band& band = work.band;
   Lse again[2];
   const bool matters = sum_far_rows<Type, Tile.head_dim>(
-      rows_of(params.q_rows, work.head, work.queries.first, band.rows, params.head_dim),
-      rows_of(params.k_rows, work.kv_head, work.keys.first, band.columns, params.head_dim),
-      rows_of(params.d_o_rows, work.head, work.queries.first, band.rows, params.value_dim), band,
-      row, score, params.sinks, work.head, given, again);
+      rows_of(params.q_rows, work.batch, work.head, work.queries.first, band.rows, params.head_dim),
+      rows_of(params.k_rows, work.batch, work.kv_head, work.keys.first, band.columns,
+              params.head_dim),
+      rows_of(params.d_o_rows, work.batch, work.head, work.queries.first, band.rows,
+              params.value_dim),
+      band, row, score, params.sinks, work.head, given, again);
   const int lane = afresh(lane_index());
   const int own_row = row + lane / 4 + lane % 4 * 8;
   if (lane % 4 < 2 && own_row < band.rows) {
@@ -41,29 +45,39 @@ FMHA_DEVICE bool note_far_rows(const BackwardParams& params, const Work& work, i
   return matters;
 }
 
-// For adjusted scores, which `unit` takes to natural ones, and whose queries start at `row`.
-// Registers are few, so each lane reads one query of every 32 and hands it round.
-template <bool Transposed, bool InPatches = false, int Columns>
-FMHA_DEVICE void renormalise_rows(Accumulator<Columns>& scores, const BackwardParams& params,
-                                  float unit, const Work& work, int head, int row) {
+// For adjusted scores, which `unit` takes to natural ones. read(row) gives the `again` of one of
+// their queries. Registers are few, so each lane reads one of every 32 and hands it round.
+template <bool Transposed, int Columns, class Read>
+FMHA_DEVICE void renormalise_by(Accumulator<Columns>& scores, float unit, Read read) {
   using Scores = Accumulator<Columns>;
-  constexpr int kValues = Transposed ? Accumulator<kLanes>::kCount : Scores::kCount;  // of a read
+  constexpr int kValues =  // of a read
+      Transposed ? smaller(Accumulator<kLanes>::kCount, Scores::kCount) : Scores::kCount;
   const int lane = fresh_lane();
 #pragma unroll
-  for (int first = 0; first < Scores::kCount; first += kValues, row += kLanes) {
-    Lse read{0, 0};
-    const auto* const source = params.far_lse + first_lse(params, work, head) +
-                               row_at<InPatches>(params, work, row + lane);
-    load_if(row + lane < work.band.rows, read.offset, read.log_sum, source);
+  for (int first = 0; first < Scores::kCount; first += kValues) {
+    const Lse own = read(first / kValues * kLanes + lane);
 #pragma unroll
     for (int i = 0; i < kValues; ++i) {
       const int owner =
           Transposed ? lane % 4 * 2 + Scores::column_of(i) : lane / 4 + 8 * Scores::half_of(i);
-      const Lse again{__shfl_sync(kWholeWarp, read.offset, owner),
-                      __shfl_sync(kWholeWarp, read.log_sum, owner)};
+      const Lse again{__shfl_sync(kWholeWarp, own.offset, owner),
+                      __shfl_sync(kWholeWarp, own.log_sum, owner)};
       scores[first + i] = renormalise(scores[first + i], unit, again);
     }
   }
+}
+
+// The same for a work's queries from `row` on.
+template <bool Transposed, bool InPatches = false, int Columns>
+FMHA_DEVICE void renormalise_rows(Accumulator<Columns>& scores, const BackwardParams& params,
+                                  float unit, const Work& work, int head, int row) {
+  renormalise_by<Transposed>(scores, unit, [&](int further) {
+    Lse again{0, 0};
+    const auto* const source = params.far_lse + first_lse(params, work, head) +
+                               row_at<InPatches>(params, work, row + further);
+    load_if(row + further < work.band.rows, again.offset, again.log_sum, source);
+    return again;
+  });
 }
 
 }  // namespace fmha::kernels::hopper

@@ -28,7 +28,7 @@ class KeyPass {
   using Gradients = Pipeline<kRowStages, GradientTile::kBytes>;
   using Biases = Pipeline<2, kGeneral ? BiasTile::kBytes : 16>;
   using RowStage = Cursor<kRowStages>;
-  using Statistics = typename Record<kRows>::Half;
+  using Statistics = RowValues<kRows>;
 
   static FMHA_DEVICE bool copies_bias(const Params& params) {
     return kGeneral && params.copies_bias != 0;

@@ -46,6 +46,7 @@ struct BackwardTile {
   int bias = 0;         // 1 takes the changes that add to a score, but not dbias
   int wide_stages = 0;  // for fp8 inputs: bf16 copies of Q and dO
   int masked = 0;
+  int ordered = 0;  // 1 adds to dQ in the order of the keys, and so is deterministic
 };
 
 // The first pass takes 128 queries through blocks of `keys`, the second its keys through blocks of
@@ -148,7 +149,9 @@ struct BackwardParams : Params {
   float* deltas;         // see portable::SinkPlan
   float* statistics;     // per record
   float* dq_sums;        // per record, in the order of the consumers' registers; one pass only
-  int swept_heads;       // query heads that a tile of keys takes
+  schedule::Counter*
+      turns;        // per record and consumer: the tiles that have added to those, if ordered
+  int swept_heads;  // query heads that a tile of keys takes
   int head_dim, value_dim;
   int dbias_columns;     // 0 where it is not wanted
   float gradient_scale;  // of dQ and dK

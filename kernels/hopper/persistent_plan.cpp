@@ -37,6 +37,13 @@ std::string size_refusal(const fmha_problem& problem) {
   return "";
 }
 
+RowPointer row_pointer(const void* data, const TensorShape& shape) {
+  const fmha_strides& strides = shape.strides;
+  const int64_t values = 2 / shape.element_bytes;  // in 16 bits
+  return {static_cast<uint16_t*>(const_cast<void*>(data)), strides.batch / values,
+          strides.head / values, strides.row / values};
+}
+
 Design design_of(const Instance& instance) {
   if (instance.family == &kBackwardFamily) return Design::kOnePass;
   if (instance.family == &kTwoPassFamily) return Design::kTwoPass;
@@ -51,9 +58,15 @@ double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gp
   const double cycles = tilings_of(design_of(instance), instance, problem, bounds, gpu).cycles;
   // Where it excels it competes with the decode family, whose estimate has no waste.
   const bool excels = instance.family->excels != nullptr && instance.family->excels(problem);
-  const bool wastes = bounds.has_form && !excels;
-  return start_time +
-         cycles * (wastes ? waste_of(design_of(instance), instance, problem) : 1) / kCyclesPerUs;
+  if (excels) return start_time + cycles / kCyclesPerUs;
+  constexpr double kPagedTime = 1.2;  // its loads and stores are slower where others could run
+  const Design design = design_of(instance);
+  const double waste = (bounds.has_form ? waste_of(design, instance, problem) : 1) *
+                       (design == Design::kPaged ? kPagedTime : 1);
+  const int64_t rows = problem.h * bounds.queries.total + problem.h_k * bounds.keys.total;
+  const double memory = memory_cycles(problem, rows, gpu) * backends::bytes_of(instance.type) *
+                        (problem.direction == FMHA_FORWARD ? 1 : 2);
+  return start_time + overlapped(cycles * waste, memory) / kCyclesPerUs;
 }
 
 PersistentPlan::PersistentPlan(const Instance& instance, const fmha_problem& problem,

@@ -16,6 +16,8 @@ std::string refusal(const fmha_problem& problem);
 // The part of that which is not TMA's.
 std::string size_refusal(const fmha_problem& problem);
 
+RowPointer row_pointer(const void* data, const TensorShape& shape);
+
 Design design_of(const Instance& instance);
 double cost(const Instance& instance, const fmha_problem& problem, const Gpu& gpu);
 

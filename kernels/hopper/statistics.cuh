@@ -95,15 +95,25 @@ FMHA_DEVICE RowStatistics measure_rows(const BackwardParams& params, const Work&
   return result;
 }
 
-// The statistics of a block of rows, for scores that are transposed. Of every 16 rows, the four
-// that one lane needs lie side by side.
+// A value for each row of a block, for scores that are transposed. Of every 16 rows, the four that
+// one lane needs lie side by side.
+template <int Rows>
+struct RowValues {
+  Vector<float, 4> fours[Rows / 4];
+
+  FMHA_DEVICE float& of(int row) { return fours[four_of(row)][place_of(row)]; }
+  FMHA_DEVICE float of(int row) const { return fours[four_of(row)][place_of(row)]; }
+
+ private:
+  static FMHA_DEVICE unsigned four_of(unsigned row) { return row / 16 * 4 + row % 8 / 2; }
+  static FMHA_DEVICE unsigned place_of(unsigned row) { return row / 8 % 2 * 2 + row % 2; }
+};
+
+// The statistics of a block of rows.
 template <int Rows>
 struct Record {
-  struct Half {
-    float4 fours[Rows / 4];
-  };
-  Half offsets;
-  Half deltas;
+  RowValues<Rows> offsets;
+  RowValues<Rows> deltas;
 
   // `head` counts from the work's first.
   static FMHA_DEVICE int64_t index(const Work& work, int head, int block) {
@@ -122,8 +132,8 @@ struct Record {
     const bool is_delta = lane % 4 >= 2;
     const float offset = half == 0 ? own.offset[0] : own.offset[1];
     const float delta = half == 0 ? own.delta[0] : own.delta[1];
-    auto* floats = reinterpret_cast<float*>(&in(params, index(work, 0, row / Rows)));
-    floats[(is_delta ? Rows : 0) + row % Rows + lane / 8 * 4 + 2 * half + lane / 4 % 2] =
+    Record& record = in(params, index(work, 0, row / Rows));
+    (is_delta ? record.deltas : record.offsets).of(row % Rows + lane / 4 + 8 * half) =
         is_delta ? delta : offset;
   }
 };
@@ -134,15 +144,14 @@ class ColumnValues {
  public:
   ColumnValues() = default;
 
-  // `quarter` is the lane's index modulo 4.
-  FMHA_DEVICE ColumnValues(const typename Record<Rows>::Half& source, int quarter) {
+  // `quarter` is the lane's index modulo 4, plus a quarter of the rows to skip.
+  template <int All>
+  FMHA_DEVICE ColumnValues(const RowValues<All>& source, int quarter) {
 #pragma unroll
     for (int i = 0; i < Rows / 4; i += 4) {
-      const float4 four = source.fours[i + quarter];
-      values_[i] = four.x;
-      values_[i + 1] = four.y;
-      values_[i + 2] = four.z;
-      values_[i + 3] = four.w;
+      const Vector<float, 4> four = source.fours[i + quarter];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) values_[i + j] = four[j];
     }
   }
 

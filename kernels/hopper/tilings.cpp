@@ -169,12 +169,28 @@ double half_sum_cycles(const Bounds& bounds, const Band& likely, int record_rows
          std::max(positions / gpu.sm_count, 1.0);
 }
 
+// A tile that adds to dQ in turn trails the one before it by some steps. Blocks draw tickets far
+// more often than that, so the tiles of several heads go in turns. Gives the time that is lost.
+double stagger(Tiling& keys, const Likely& likely) {
+  constexpr double kLagSteps = 2;
+  const int tiles = std::max(keys.tiles(likely.band), 1);
+  const double steps = keys.steps(likely.band, tiles / 2);
+  // Tiles that get shorter catch up with each other.
+  const double apart = kLagSteps * std::max(keys.steps(likely.band, 0) / steps, 1.0);
+  const double team =
+      keys.workers * std::min(apart / steps, 1.0 * schedule::kMostMingledWaves / tiles);
+  keys.team = std::clamp(static_cast<int>(std::lround(team)), 1, keys.heads);
+  while (keys.heads % keys.team != 0) ++keys.team;
+  return kLagSteps * std::min(tiles, keys.workers / keys.team) * keys.costs.step;
+}
+
 // Its sums of dQ go to memory and back twice, which bounds short sequences.
 Tilings one_pass(const Instance& instance, const fmha_problem& problem, const Bounds& bounds,
                  const Gpu& gpu) {
   constexpr double kGateCycles = 9000;
   constexpr double kRecordCycles = 5200;
   constexpr double kMemoryBytesPerCycle = 1430;
+  constexpr double kWindowTime = 1.4;
   const int d = instance.head_dim;
   const bool fp8 = backends::is_fp8(instance.type);
   const int end_rows = kEndRecords * instance.rows;
@@ -192,35 +208,46 @@ Tilings one_pass(const Instance& instance, const fmha_problem& problem, const Bo
                   end_rows * ceil_div(d, kPanelColumns) * kPanelColumns * (fp8 ? 2 : 4),
                   fp8};
   tilings.main.has_halves = true;
+  if (is_deterministic(instance)) {
+    tilings.main.ascending = true;
+    tilings.main.most_splits = 1;
+  }
   tilings.main.in_patches = uses_patches(Design::kOnePass, instance, problem);
   const Likely likely(bounds);
   const double heads = static_cast<double>(problem.h) * likely.sequences;
   const double records = heads * std::max(ceil_div(likely.band.rows, instance.rows), 1);
   double work = sweep_heads(tilings.main, problem, bounds, int64_t{8} * d) + kGateCycles +
                 records * kRecordCycles / gpu.sm_count;
+  // Under a window each block is at other rows, and those of several heads do not stay in L2.
+  if (!bounds.has_form && tilings.main.repeats > 1 &&
+      bounds.lengths.mask.left < likely.band.columns / 2)
+    work *= kWindowTime;
+  if (is_deterministic(instance)) work += stagger(tilings.main, likely);
   if (fp8)
     work += half_sum_cycles(bounds, likely.band, instance.rows,
                             heads * tilings.side.tiles(likely.band), gpu);
   const auto keys = static_cast<double>(problem.h_k * bounds.keys.total);
   const double memory = (26 * records * instance.rows + 8 * keys) * d / kMemoryBytesPerCycle;
-  tilings.cycles = std::sqrt(std::hypot(work * work, memory * memory));
+  tilings.cycles = overlapped(work, memory);
   return tilings;
 }
 
 Tilings two_pass(const Instance& instance, const fmha_problem& problem, const Bounds& bounds,
                  const Gpu& gpu) {
   const int d = instance.head_dim;
+  constexpr double kGateCycles = 2500;
   constexpr float kArrivalCycles = 5000;  // the passes wait for each other too
   const int both = d + instance.value_dim;
+  const double tile_cycles = std::max(25.0 * both, 5200.0);
   // Products over the head dim are twice as fast in fp8, and rows also come as bf16 copies.
   const bool fp8 = backends::is_fp8(instance.type);
   const int score_depth = fp8 ? both / 2 : both;
   const int keys = two_pass_keys(fp8);
   Tilings tilings{Design::kTwoPass,
                   products(instance, gpu, Over::kKeys, keys, instance.rows, score_depth + both,
-                           both, 25.0 * both),
+                           both, tile_cycles),
                   products(instance, gpu, Over::kQueries, kTwoPassQueries, instance.keys,
-                           score_depth + d, d, 25.0 * both),
+                           score_depth + d, d, tile_cycles),
                   instance.rows};
   Tiling& queries = tilings.side;
   give_to_query_heads(queries, problem);
@@ -234,7 +261,7 @@ Tilings two_pass(const Instance& instance, const fmha_problem& problem, const Bo
   // The second pass fills the first one's last wave.
   const schedule::Estimate first = estimate(queries, bounds);
   const double second = sweep_heads(tilings.main, problem, bounds, fp8 ? both * 3 / 2 : both);
-  tilings.cycles = std::max<double>(first.even + second, first.time);
+  tilings.cycles = kGateCycles + std::max<double>(first.even + second, first.time);
   return tilings;
 }
 

@@ -16,9 +16,10 @@ FMHA_DEVICE void wgmma_wait() {
 }
 
 // clang-format off
-#define FMHA_NAMES_64 \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15," \
-  "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define FMHA_NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define FMHA_NAMES_32 FMHA_NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define FMHA_NAMES_48 FMHA_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define FMHA_NAMES_64 FMHA_NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define FMHA_NAMES_80 FMHA_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
 #define FMHA_NAMES_96 FMHA_NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define FMHA_NAMES_112 FMHA_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
@@ -34,7 +35,10 @@ FMHA_DEVICE void wgmma_wait() {
 #define FMHA_EIGHT(C, i) \
   C(d[i]), C(d[(i) + 1]), C(d[(i) + 2]), C(d[(i) + 3]), \
   C(d[(i) + 4]), C(d[(i) + 5]), C(d[(i) + 6]), C(d[(i) + 7])
-#define FMHA_VALUES_64(C) FMHA_EIGHT(C, 0), FMHA_EIGHT(C, 8), FMHA_EIGHT(C, 16), FMHA_EIGHT(C, 24)
+#define FMHA_VALUES_16(C) FMHA_EIGHT(C, 0)
+#define FMHA_VALUES_32(C) FMHA_VALUES_16(C), FMHA_EIGHT(C, 8)
+#define FMHA_VALUES_48(C) FMHA_VALUES_32(C), FMHA_EIGHT(C, 16)
+#define FMHA_VALUES_64(C) FMHA_VALUES_48(C), FMHA_EIGHT(C, 24)
 #define FMHA_VALUES_80(C) FMHA_VALUES_64(C), FMHA_EIGHT(C, 32)
 #define FMHA_VALUES_96(C) FMHA_VALUES_80(C), FMHA_EIGHT(C, 40)
 #define FMHA_VALUES_112(C) FMHA_VALUES_96(C), FMHA_EIGHT(C, 48)
@@ -92,6 +96,9 @@ FMHA_DEVICE void wgmma_wait() {
     FMHA_ISSUE(FMHA_FROM_REGISTERS, N, __VA_ARGS__) \
   }
 
+FMHA_DEFINE_WGMMA(16, 8, 9, 10, 11, 12, 13, 14, 15)
+FMHA_DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21, 22, 23)
+FMHA_DEFINE_WGMMA(48, 24, 25, 26, 27, 28, 29, 30, 31)
 FMHA_DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
 FMHA_DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45, 46, 47)
 FMHA_DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54, 55)

@@ -73,8 +73,8 @@ FMHA_DEVICE Blocks steps_left_at(Blocks blocks, const Work& work, int steps, int
 }
 
 // An overflow of dS leaves no finite value in its rows of dQ and dK. See portable/repair.cuh.
-template <Element Type>
-FMHA_DEVICE void flag_overflow(const BackwardParams& params, float gradient) {
+template <Element Type, class Arguments>
+FMHA_DEVICE void flag_overflow(const Arguments& params, float gradient) {
   if constexpr (Type == Element::kFp16) {
     store_unless_finite<schedule::kFlagSet>(params.overflowed, gradient);
   }

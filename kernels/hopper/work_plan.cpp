@@ -30,7 +30,7 @@ struct Distances {
   Distances(const Tilings& tilings, const Bounds& bounds, int64_t least_ring) {
     const Band likely = schedule::Likely(bounds).band;
     const int64_t swept = tilings.main.repeats;
-    const int64_t of_gate = swept * tilings.side.tiles(bounds.longest());
+    const int64_t of_gate = tilings.main.team * swept * tilings.side.tiles(bounds.longest());
     const double wave =
         static_cast<double>(tilings.main.workers * swept * tilings.side.tiles(likely)) /
         std::max(tilings.main.tiles(likely), 1);
@@ -103,13 +103,13 @@ WorkPlan::WorkPlan(const Tilings& tilings, const fmha_problem& problem, const Gp
       Divisor(rings_sums ? static_cast<int>(distances.ring) : std::max(side.positions, 1));
   sum_bytes_ = static_cast<uint64_t>(list_.sum_ring.value()) * tilings.sum_bytes;
   if (one_pass && !scheduler_.has_table()) {
-    list_.lag += sharers * swept * side.schedule.uniform.tiles;
+    list_.lag += sharers * main.team * swept * side.schedule.uniform.tiles;
     list_.held_from = side.positions - tiles.schedule.uniform.span;
   }
 
   // No more tiles of keys than this are mingled, or are running.
   const int kv_tiles = list_.shares > 1 ? tiles.tiles * static_cast<int>(problem.h_k) : 0;
-  const int longest = main.tiles(bounds.longest());
+  const int longest = main.team * main.tiles(bounds.longest());
   const int share_ring = std::min(
       kv_tiles,
       longest + ceil_div(longest + (schedule::kMostMingledWaves + 1) * gpu.sm_count, list_.shares));

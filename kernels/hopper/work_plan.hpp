@@ -1,6 +1,8 @@
 // From a kernel's tiles to its WorkList. None of this needs CUDA.
 #pragma once
 
+#include <cmath>
+
 #include "hopper/work.hpp"
 #include "runtime/instance.hpp"
 #include "schedule/scheduler.hpp"
@@ -25,6 +27,21 @@ struct Tilings {
 
 Tilings tilings_of(Design design, const Instance& instance, const fmha_problem& problem,
                    const schedule::Bounds& bounds, const Gpu& gpu);
+
+// To move so many rows of a 16-bit tensor, such as Q or K.
+inline double memory_cycles(const fmha_problem& problem, int64_t rows, const Gpu& gpu) {
+  return static_cast<double>(rows * (problem.d + problem.d_v)) / gpu.bytes_per_sm / gpu.sm_count *
+         kCyclesPerUs;
+}
+
+// The time of two things that run under each other, though not perfectly.
+inline double overlapped(double first, double second) {
+  return std::sqrt(std::hypot(first * first, second * second));
+}
+
+inline bool is_deterministic(const Instance& instance) {
+  return (instance.features & FMHA_FEATURE_DETERMINISTIC) != 0;
+}
 
 bool uses_patches(Design design, const Instance& instance, const fmha_problem& problem);
 

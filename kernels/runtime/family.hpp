@@ -31,6 +31,10 @@ struct Family {
   bool (*excels)(const fmha_problem& problem) = nullptr;
 
   bool masks_apart = false;  // see needs_form
+
+  // Whether its cost also counts where another family excels, or has narrower head dims. May be
+  // null.
+  bool (*contends)(const fmha_problem& problem) = nullptr;
 };
 
 // Whether it follows a mask's form even under a band, for which it runs only by name.

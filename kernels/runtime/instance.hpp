@@ -44,6 +44,9 @@ struct Instance : Description {
   Kernel before = {};  // other launches of the same call, where the family has them
   Kernel after = {};
   int partial_bytes = 0;  // of workspace, for each split of a tile that several blocks share
+  struct Rings {
+    int query_slots, key_slots, runs;
+  } rings = {};  // of a sliding kernel, whose plan must fit them
 
   // Of one that is compiled at first use. Until then each kernel's `function` is its name.
   const char* source = nullptr;

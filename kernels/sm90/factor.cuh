@@ -27,9 +27,10 @@ FMHA_DEVICE auto over_columns(SharedTile<Rows, Columns> tile) {
   return Factor<Columns, tile.kPanelBytes, false>{tile.address};
 }
 
-template <int Rows, int Columns>
+// Of its first Depth rows, or all.
+template <int Depth = 0, int Rows, int Columns>
 FMHA_DEVICE auto over_rows(SharedTile<Rows, Columns> tile) {
-  return Factor<Rows, tile.kPanelBytes, true>{tile.address};
+  return Factor < Depth != 0 ? Depth : Rows, tile.kPanelBytes, true > {tile.address};
 }
 
 }  // namespace fmha::kernels::sm90

@@ -25,6 +25,8 @@ template <int Slots, bool Counts = Slots == 1 || Slots == 2 || Slots == 4>
 struct Cursor {
   uint32_t count = 0;
 
+  static FMHA_DEVICE Cursor at(uint32_t slot, uint32_t parity) { return {slot + parity * Slots}; }
+
   FMHA_DEVICE uint32_t slot() const { return count % Slots; }
   FMHA_DEVICE uint32_t parity() const { return count / Slots % 2; }
 
@@ -36,6 +38,8 @@ template <int Slots>
 struct Cursor<Slots, false> {
   uint32_t index = 0;
   uint32_t lap = 0;
+
+  static FMHA_DEVICE Cursor at(uint32_t slot, uint32_t parity) { return {slot, parity}; }
 
   FMHA_DEVICE uint32_t slot() const { return index; }
   FMHA_DEVICE uint32_t parity() const { return lap; }

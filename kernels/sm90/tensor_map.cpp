@@ -77,7 +77,7 @@ int64_t batch_rows(const TensorShape& shape) {
 // which the last axis takes back by wrapping round 2^64. An earlier start cannot do that, since a
 // load that is out of bounds still touches the start.
 TensorMap make_tensor_map(const Machine& machine, const void* data, const TensorShape& shape,
-                          int box_rows, bool ragged) {
+                          int box_rows, bool ragged, int box_heads) {
   const auto bytes = [&](int64_t stride) { return wide(stride * shape.element_bytes); };
   cuuint64_t sizes[] = {bytes(shape.columns) / kColumnBytes, wide(shape.rows), wide(shape.batch),
                         wide(shape.heads), 1};
@@ -93,7 +93,8 @@ TensorMap make_tensor_map(const Machine& machine, const void* data, const Tensor
     strides[1] = strides[0];
     strides[3] = kWrapBytes - strides[0];
   }
-  const cuuint32_t box[] = {kPanelColumns, static_cast<cuuint32_t>(box_rows), 1, 1, 1};
+  const cuuint32_t box[] = {kPanelColumns, static_cast<cuuint32_t>(box_rows), 1,
+                            static_cast<cuuint32_t>(box_heads), 1};
   encode_into(map, machine, data, shape, sizes, strides, box);
   return map;
 }

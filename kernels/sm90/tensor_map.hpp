@@ -21,8 +21,8 @@ int64_t batch_rows(const TensorShape& shape);
 std::string copy_refusal(const TensorShape& shape);
 std::string tma_refusal(const fmha_problem& problem);
 
-// Copies `box_rows` by one panel, swizzled as a SharedTile.
+// Copies `box_rows` by one panel, of one head after the other, swizzled as a SharedTile.
 TensorMap make_tensor_map(const Machine& machine, const void* data, const TensorShape& shape,
-                          int box_rows, bool ragged);
+                          int box_rows, bool ragged, int box_heads = 1);
 
 }  // namespace fmha::kernels::sm90

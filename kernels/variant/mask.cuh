@@ -7,11 +7,20 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-// A bit for each of this lane's first 32 columns that lies left of `column`.
+// How many of a lane's columns lie left of `column`; negative for one left of 0.
+FMHA_DEVICE int count_own_columns(int column, int lane) {
+  const int offset = column - lane_column(lane);
+  return ((offset & -4 * kRun) >> 2) + smaller(offset & (4 * kRun - 1), kRun);
+}
+
+// A bit for each of those, among this lane's first 32.
 FMHA_DEVICE uint32_t own_columns_before(int column) {
-  const int offset = column - lane_column();
-  const int count = ((offset & -4 * kRun) >> 2) + smaller(offset & (4 * kRun - 1), kRun);
-  return low_bits(larger(count, 0));
+  return low_bits(larger(count_own_columns(column, lane_index()), 0));
+}
+
+// A bit for each of the lane's columns in a range, where the warp's first is `column`.
+FMHA_DEVICE uint32_t own_columns_in(Range range, int column) {
+  return own_columns_before(range.end - column) & ~own_columns_before(range.first - column);
 }
 
 // For each of the lane's rows, a bit for each of its columns that the row sees.
@@ -39,10 +48,9 @@ FMHA_DEVICE void hide_in_rows(Accumulator<Columns>& scores, const Band& band, Ro
   Visible visible;
   FMHA_UNROLL
   for (int half = 0; half < kHalves; ++half) {
-    const int own_row = row_of(half);
-    visible[half] = own_columns_before(band.end_column(own_row) - column) &
-                    ~own_columns_before(band.first_column(own_row) - column) &
-                    -static_cast<uint32_t>(own_row < band.rows);
+    const int row = row_of(half);
+    visible[half] = own_columns_in({band.first_column(row), band.end_column(row)}, column) &
+                    -static_cast<uint32_t>(row < band.rows);
   }
   hide(scores, visible, hidden);
 }

@@ -39,17 +39,23 @@ constexpr bool fits_patches(const fmha_problem& p) {
          p.batch_invariant == 0;
 }
 
-// A half-open range of blocks.
-struct Blocks {
+// Half-open, and empty unless first < end.
+struct Range {
   int first;
   int end;
 
-  FMHA_HOST_DEVICE constexpr int count() const { return end - first; }
+  FMHA_HOST_DEVICE constexpr int count() const { return larger(end - first, 0); }
 
-  FMHA_HOST_DEVICE constexpr bool contains(int block) const {
-    return block >= first && block < end;
+  FMHA_HOST_DEVICE constexpr bool contains(int value) const {
+    return value >= first && value < end;
+  }
+
+  FMHA_HOST_DEVICE constexpr Range operator&(Range other) const {
+    return {larger(first, other.first), smaller(end, other.end)};
   }
 };
+
+using Blocks = Range;
 
 // Row i of a `rows` by `columns` matrix sees the columns from i + low to i + high.
 struct Band {

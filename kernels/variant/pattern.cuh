@@ -7,11 +7,6 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-// A bit for each of the lane's columns in a range, where the warp's first is `column`.
-FMHA_DEVICE uint32_t own_columns_in(Range range, int column) {
-  return own_columns_before(range.end - column) & ~own_columns_before(range.first - column);
-}
-
 // One of a lane's rows. Each method gives a bit for each of the lane's columns.
 template <int Columns, bool Transposed>
 class PatternRow {

@@ -16,20 +16,6 @@ struct SequenceView {
   int keys;
 };
 
-// Half-open, and empty unless first < end.
-struct Range {
-  int first;
-  int end;
-
-  FMHA_HOST_DEVICE constexpr bool contains(int value) const {
-    return value >= first && value < end;
-  }
-  FMHA_HOST_DEVICE constexpr int count() const { return end > first ? end - first : 0; }
-  FMHA_HOST_DEVICE constexpr Range operator&(Range other) const {
-    return {larger(first, other.first), smaller(end, other.end)};
-  }
-};
-
 // The columns of `span` that are not in `hole`.
 struct Reach {
   Range span;
