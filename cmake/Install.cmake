@@ -13,6 +13,7 @@ install(TARGETS fmha_bench fmha_interface fmha_shared_kernels EXPORT fmha_benchT
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(PROGRAMS scripts/slurm TYPE BIN RENAME fmha_slurm)
 install(DIRECTORY kernels/include/fmha TYPE INCLUDE)
+include(cmake/PythonPackage.cmake)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fmha_bench)
 set(data_dir ${CMAKE_INSTALL_DATADIR}/fmha_bench)

@@ -96,11 +96,12 @@ need_jsonschema() {
   python3 -c 'import jsonschema' 2>/dev/null || use_download jsonschema==4.23.0
 }
 
-# For the tests of Python backends. PyPI's PyTorch brings Triton, and with its CUDA libraries takes
-# 4.5 GB, so only CI asks for it. Triton's interpreter fails with NumPy 2.4.
+# For the tests of the Python package. PyPI's PyTorch brings Triton, and with its CUDA libraries
+# takes 4.5 GB, so only CI asks for it. Triton's interpreter fails with NumPy 2.4, so an older one
+# comes after the one that Transformers brings, and hides it.
 need_pytorch() {
   local requirement
-  for requirement in torch==2.11.0 numpy==2.2.6 hatchling==1.27.0; do
+  for requirement in torch==2.11.0 transformers==5.17.0 numpy==2.2.6 scikit-build-core==1.2.1; do
     use_download "$requirement" --no-compile --no-cache-dir
   done
 }
