@@ -5,7 +5,8 @@ function(fmha_bridge_tests file label)
     set_tests_properties(Python.${class} PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77)
     # Without its bytecode, every import of PyTorch takes twice as long.
     set_property(TEST Python.${class} PROPERTY ENVIRONMENT
-      "FMHA_BENCH=$<TARGET_FILE:fmha_bench>" "CC=${CMAKE_C_COMPILER}" "PYTHONDONTWRITEBYTECODE="
+      "FMHA_BENCH=$<TARGET_FILE:fmha_bench>" "FMHA_BUILD=${PROJECT_BINARY_DIR}"
+      "CC=${CMAKE_C_COMPILER}" "PYTHONDONTWRITEBYTECODE="
       "PYTHONPYCACHEPREFIX=${CMAKE_CURRENT_BINARY_DIR}/bytecode")
     if(label STREQUAL gpu)
       set_property(TEST Python.${class} PROPERTY RUN_SERIAL ON)
@@ -20,5 +21,11 @@ fmha_bridge_tests(bridge_test.py unit Bridge)
 fmha_bridge_tests(bridge_test.py gpu GpuBridge)
 fmha_bridge_tests(imports_test.py unit Imports)
 fmha_bridge_tests(loading_test.py unit Loading WithoutTorch)
+fmha_bridge_tests(models_test.py unit Transformers Recording)
+fmha_bridge_tests(models_test.py gpu GpuTransformers GpuRecording)
+fmha_bridge_tests(operators_test.py unit Operators)
+fmha_bridge_tests(operators_test.py gpu GpuOperators)
+fmha_bridge_tests(ops_test.py unit Ops)
+fmha_bridge_tests(ops_test.py gpu GpuOps)
 fmha_bridge_tests(steps_test.py unit Steps)
 fmha_bridge_tests(package_test.py unit Package)

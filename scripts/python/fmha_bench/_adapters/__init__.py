@@ -12,6 +12,7 @@ class Adapter:
 
 
 ADAPTERS = {
+    "ops": Adapter("ops", needs_gpu=False),
     "sdpa": Adapter("sdpa", needs_gpu=False),
     "sdpa_flash": Adapter("sdpa", needs_gpu=False),
     "sdpa_efficient": Adapter("sdpa"),
