@@ -1,4 +1,4 @@
-add_library(fmha_brute_force STATIC brute_force.cpp sample.cpp)
+add_library(fmha_brute_force STATIC answer.cpp brute_force.cpp part.cpp sample.cpp shapes.cpp)
 target_include_directories(fmha_brute_force PUBLIC .)
 target_link_libraries(fmha_brute_force
   PUBLIC fmha_reference_host PRIVATE Eigen3::Eigen fmt::fmt-header-only)

@@ -7,8 +7,6 @@
 #include <random>
 #include <tuple>
 
-#include "reference/dropout.hpp"
-
 namespace fmha::reference::testing {
 namespace {
 
@@ -115,16 +113,6 @@ void draw_sinks(Sample& x, std::mt19937& random) {
   }
 }
 
-Index floor_of(Index x, Index divisor) { return x / divisor - (x % divisor < 0 ? 1 : 0); }
-
-// The square starts centred, and takes a step inwards for as long as it sticks out.
-bool in_square(Index x, Index centre, Index side, Index extent) {
-  Index first = centre - side / 2;
-  while (first + side > extent) --first;
-  while (first < 0) ++first;
-  return first <= x && x < first + side;
-}
-
 void poison_padding(Sample& x) {
   for (Grid* grid : {&x.q, &x.k, &x.v, &x.d_o}) {
     const bool by_query = grid == &x.q || grid == &x.d_o;
@@ -141,29 +129,6 @@ void poison_padding(Sample& x) {
       }
     }
   }
-}
-
-// Up to three sequences in each batch entry, with gaps, and in the reverse of their order.
-std::vector<Sequence> draw_sequences(const Shape& shape, std::mt19937& random) {
-  const auto up_to = [&](Index most) { return static_cast<Index>(random() % (most + 1)); };
-  std::vector<Sequence> all;
-  for (Index batch = 0; batch < shape.b; ++batch) {
-    Sequence x = {.batch = batch};
-    const Index empty = up_to(5);
-    for (Index n = 0; n < 3; ++n) {
-      const auto advance = [&](Index& first, Index& count, Index extent, bool none) {
-        first = std::min(first + count + up_to(2), extent);
-        const Index room = (extent - first) / (n == 0 ? 2 : 1);
-        count = none ? 0 : room - up_to(room / 2);
-      };
-      advance(x.first_query, x.queries, shape.s, empty == n);
-      advance(x.first_key, x.keys, shape.s_k, empty == n + 3);
-      x.shift = shape.shift == 0 ? 0 : x.keys - x.queries;
-      x.alibi_shift = x.keys - x.queries;
-      all.insert(all.begin(), x);
-    }
-  }
-  return all;
 }
 
 Input lay_out(const Grid& grid, Index heads, Element element, std::vector<std::uint16_t>& storage,
@@ -183,13 +148,6 @@ Input lay_out(const Grid& grid, Index heads, Element element, std::vector<std::u
     }
   }
   return input;
-}
-
-template <class T>
-Grid to_grid(const Expected& like, const T* values) {
-  Grid grid(like.batch * like.heads, like.rows, like.columns);
-  std::copy_n(values, grid.values.size(), grid.values.begin());
-  return grid;
 }
 
 }  // namespace
@@ -296,144 +254,6 @@ std::string Sample::describe() const {
       pattern_a, pattern_b, has_sinks);
 }
 
-bool Part::sees(Index i, Index j) const {
-  const Index p = i + shift;
-  return (x.left < 0 || p - j <= x.left || j < x.sink_keys) && (x.right < 0 || j - p <= x.right) &&
-         (x.chunk == 0 || floor_of(j, x.chunk) == floor_of(p, x.chunk)) && fits_pattern(i, j);
-}
-
-bool Part::fits_pattern(Index i, Index j) const {
-  const auto entry = [&](Index owner, Index row, Index column) {
-    return row >= 0 && row < x.mask.rows && column < x.mask.columns &&
-           x.mask(owner * x.h + head, row, column) != 0;
-  };
-  const Index p = i + shift, a = x.pattern_a, b = x.pattern_b;
-  switch (x.pattern) {
-    case Pattern::Kind::kPrefix:
-      return j < a || j <= p;
-    case Pattern::Kind::kAnswers:
-      return j < a || floor_of(j - a, b) == floor_of(p - a, b);
-    case Pattern::Kind::kNeighbours:
-      return p >= 0 && in_square(j % a, p % a, b, a) &&
-             in_square(j / a, p / a, b, (keys + a - 1) / a);
-    case Pattern::Kind::kTree:
-      return j < shift || entry(sequence, i, j - shift);
-    case Pattern::Kind::kBlocks:
-      return entry(sequence, floor_of(p, a), j / a);
-    case Pattern::Kind::kElements:
-      return entry(batch, first_query + i, j);
-    default:
-      return true;
-  }
-}
-
-double Part::sink() const { return x.has_sinks ? x.sinks[head] : -HUGE_VAL; }
-
-double Part::bias(Index i, Index j) const {
-  if (x.bias_owner == Owner::kNone) return 0;
-  return x.bias((batch * x.h + head) % x.bias.heads, first_query + i, j);
-}
-
-double Part::slope() const {
-  if (x.slope_owner == Owner::kNone) return 0;
-  return x.slopes[x.slope_owner == Owner::kEntry ? sequence * x.h + head : head];
-}
-
-double Part::distance(Index i, Index j) const {
-  return static_cast<double>(std::abs(i + alibi_shift - j));
-}
-
-bool Part::keeps(Index i, Index j) const {
-  if (x.drop_256ths == 0) return true;
-  // Of every 16, numbers 2 g, 2 g + 1, 2 g + 8 and 2 g + 9 are the slots of group g.
-  constexpr std::array kGroup = {0, 0, 1, 1, 2, 2, 3, 3, 0, 0, 1, 1, 2, 2, 3, 3};
-  constexpr std::array kSlot = {0, 1, 0, 1, 0, 1, 0, 1, 2, 3, 2, 3, 2, 3, 2, 3};
-  const auto group = [&](Index n) { return n / 16 * 4 + kGroup[n % 16]; };
-  const auto groups = [](Index n) { return (n + 15) / 16 * 4; };
-  const Index row = (sequence * x.h + head) * groups(x.longest_queries) + group(i);
-  const Words drawn = philox(row * groups(x.longest_keys) + group(j), x.drop_offset, x.drop_seed);
-  return static_cast<std::uint8_t>(drawn.at[kSlot[i % 16]] >> 8 * kSlot[j % 16]) <
-         256 - x.drop_256ths;
-}
-
-Shape with_features(Shape shape, unsigned features, unsigned seed) {
-  std::mt19937 random(seed);
-  const auto has = [&](Feature feature) { return (features & feature) != 0; };
-  if (has(kSequences)) shape.sequences = draw_sequences(shape, random);
-  if (has(kCap)) shape.soft_cap = std::array{2.0, 30.0, 0.5}[seed % 3];
-  if (has(kBias)) {
-    shape.bias_owner = std::array{Owner::kEntry, Owner::kAll, Owner::kHead}[seed / 2 % 3];
-    shape.masked_bias = seed % 5 < 3;
-  }
-  if (has(kAlibi)) {
-    shape.slope_owner = seed % 7 < 4 ? Owner::kEntry : Owner::kHead;
-    shape.alibi_shift = shape.s_k - shape.s;
-  }
-  if (has(kDropout)) shape.drop_256ths = std::array{51, 1, 128, 255}[seed % 4];
-  shape.v_by_columns = random() % 2 == 0;
-  return shape;
-}
-
-Shape with_mask(Shape shape, unsigned turn) {
-  std::mt19937 random(turn);
-  const auto size = [&](Index most) { return 1 + static_cast<Index>(random() % (most + 1)); };
-  shape.pattern = static_cast<Pattern::Kind>(turn % 7);
-  shape.pattern_a = size(shape.s_k / 3);
-  shape.pattern_b = size(shape.s_k / 8) | 1;
-  if (turn % 2 == 1) {
-    shape.sink_keys = size(shape.s_k / 4);
-    shape.left = size(shape.s_k / 4) - 1;
-  }
-  if (turn % 4 >= 2) shape.chunk = size(shape.s_k);
-  shape.has_sinks = turn % 5 < 3;
-  return shape;
-}
-
-std::vector<Shape> random_masked_shapes(int count, Index longest, Index widest) {
-  std::vector<Shape> shapes = random_featured_shapes(count, longest, widest);
-  const std::vector<Shape> plain = random_shapes(count, longest, widest);
-  for (unsigned n = 0; n < shapes.size(); ++n) {
-    shapes[n] = with_mask(n % 3 == 0 ? plain[n] : shapes[n], n);
-  }
-  return shapes;
-}
-
-std::vector<Shape> random_featured_shapes(int count, Index longest, Index widest) {
-  std::vector<Shape> shapes = random_shapes(count, longest, widest);
-  for (int n = 0; n < std::ssize(shapes); ++n) {
-    shapes[n] = with_features(shapes[n], n < count ? kEveryFeature - n % 31 : kEveryFeature, n);
-  }
-  return shapes;
-}
-
-std::vector<Shape> random_shapes(int count, Index longest, Index widest) {
-  std::mt19937 random(7);
-  const auto up_to = [&](Index most) { return static_cast<Index>(random() % (most + 1)); };
-  const auto length = [&] { return up_to(3) == 0 ? up_to(2) : up_to(longest); };
-  const auto limit = [&] {
-    return std::array<Index, 4>{-1, 0, up_to(longest), INT64_MAX}[up_to(3)];
-  };
-  std::vector<Shape> shapes(count);
-  for (Shape& shape : shapes) {
-    shape.element = up_to(1) == 0 ? Element::kFp16 : Element::kBf16;
-    shape.b = 1 + up_to(1);
-    shape.h_k = 1 + up_to(1);
-    shape.h = shape.h_k * (1 + up_to(2));
-    shape.s = length();
-    shape.s_k = length();
-    shape.d = 1 + up_to(widest - 1);
-    shape.d_v = 1 + up_to(widest - 1);
-    shape.scale = std::array{0.3, 0.1, -0.5, 2.0, 0.0}[up_to(4)];
-    shape.shift = up_to(1) * (shape.s_k - shape.s);
-    shape.left = limit();
-    shape.right = limit();
-  }
-  shapes.insert(
-      shapes.end(),
-      {{.b = 0}, {.h = 0}, {.h = 0, .h_k = 0}, {.s = 0}, {.s_k = 0}, {.d = 0}, {.d_v = 0}});
-  return shapes;
-}
-
 Encoded::Encoded(const Sample& x) {
   Attention& a = attention;
   a.element = x.element;
@@ -463,50 +283,6 @@ Encoded::Encoded(const Sample& x) {
   const Index matrix = x.mask.rows * x.mask.columns;
   a.pattern = {x.pattern, x.pattern_a,    x.pattern_b, mask_.data(),  x.h * matrix,
                matrix,    x.mask.columns, x.mask.rows, x.mask.columns};
-}
-
-Answer collect(const Forward& forward, const Backward& backward) {
-  const std::array tensors = {&forward.o,   &forward.lse,    &backward.dq,    &backward.dk,
-                              &backward.dv, &backward.dbias, &backward.dsinks};
-  Answer answer;
-  answer.ds_range = backward.ds_range;
-  for (const Which which : kAll) {
-    answer.value[which] = to_grid(*tensors[which], tensors[which]->value.get());
-    answer.sigma[which] = to_grid(*tensors[which], tensors[which]->sigma.get());
-    answer.shrinkage[which] = tensors[which]->shrinkage;
-    answer.growth[which] = tensors[which]->growth;
-  }
-  return answer;
-}
-
-Answer solve(const Sample& sample) {
-  const Encoded encoded(sample);
-  const Forward result = forward(encoded.attention);
-  return collect(result, backward(encoded.attention, result));
-}
-
-double distance(const Grid& got, const Grid& want) {
-  if (got.values.size() != want.values.size()) return HUGE_VAL;
-  double largest = 1;
-  double difference = 0;
-  for (std::size_t n = 0; n < want.values.size(); ++n) {
-    if (std::isfinite(want.values[n])) largest = std::max(largest, std::abs(want.values[n]));
-    if (got.values[n] == want.values[n]) continue;
-    const double error = std::abs(got.values[n] - want.values[n]);
-    difference = std::isnan(error) ? HUGE_VAL : std::max(difference, error);
-  }
-  return difference / largest;
-}
-
-Ratios ratios(const Grid& got, const Grid& want) {
-  Ratios result;
-  for (std::size_t n = 0; n < want.values.size(); ++n) {
-    if (got.values.at(n) == want.values[n]) continue;
-    const double ratio = got.values.at(n) / want.values[n];
-    if (std::isnan(ratio)) return {0, HUGE_VAL};
-    result = {std::min(result.least, ratio), std::max(result.greatest, ratio)};
-  }
-  return result;
 }
 
 }  // namespace fmha::reference::testing
