@@ -7,7 +7,7 @@ target_link_libraries(fmha_simulated_kernel PUBLIC fmha_interface PRIVATE OpenMP
 add_library(fmha_selftest STATIC launch_buffers.cpp rivals.cpp)
 target_link_libraries(fmha_selftest
   PUBLIC fmha_results fmha_run
-  PRIVATE fmha_simulated_kernel fmt::fmt-header-only nlohmann_json::nlohmann_json
+  PRIVATE fmha_features fmha_simulated_kernel fmt::fmt-header-only nlohmann_json::nlohmann_json
           OpenMP::OpenMP_CXX)
 # These only arrange work and handle text.
 fmha_add_quick_sources(fmha_selftest

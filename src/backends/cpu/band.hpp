@@ -28,11 +28,6 @@ constexpr Range tile_at(std::int64_t begin, std::int64_t tile, std::int64_t limi
   return {begin, std::min(begin + tile, limit)};
 }
 
-// Whether the mask is its limits alone.
-constexpr bool is_band(const fmha_problem& p) {
-  return p.sink_keys == 0 && p.chunk == 0 && p.pattern == FMHA_NO_PATTERN;
-}
-
 // Query i of a sequence sees key j only when lowest <= j - i <= highest. Sink keys lie beyond the
 // left limit, so with them it has none.
 class Band {

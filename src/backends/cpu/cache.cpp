@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "fmha/boundary.hpp"
+#include "variant/mask.hpp"
 
 namespace fmha::cpu {
 namespace {
@@ -30,9 +31,7 @@ NewRows new_rows(const Pass& pass, std::int64_t n) {
 }
 
 std::int64_t query_position(const fmha_problem& p, std::int64_t old_keys, std::int64_t i) {
-  const bool masked =
-      p.mask_left >= 0 || p.mask_right >= 0 || p.chunk > 0 || p.pattern != FMHA_NO_PATTERN;
-  return std::max<std::int64_t>(old_keys, 0) + (masked ? i : 0);
+  return std::max<std::int64_t>(old_keys, 0) + (kernels::has_mask(p) ? i : 0);
 }
 
 std::int64_t slot_of(const Pass& pass, std::int64_t sequence) {

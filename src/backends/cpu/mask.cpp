@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "backends/cpu/simd.hpp"
+#include "variant/mask.hpp"
 
 namespace fmha::cpu {
 namespace {
@@ -59,9 +60,10 @@ void check_mask(const fmha_problem& p) {
   }
   constexpr int kSizesUsed[] = {0, 1, 2, 2, 0, 1, 0};  // by fmha_pattern
   for (int n = 0; n < kSizesUsed[pattern]; ++n) {
-    if (p.pattern_sizes[n] > 0) continue;
+    const int least = n == 0 && (p.pattern == FMHA_PREFIX || p.pattern == FMHA_ANSWERS) ? 0 : 1;
+    if (p.pattern_sizes[n] >= least) continue;
     throw std::invalid_argument(
-        fmt::format("pattern_sizes[{}]={} must be positive", n, p.pattern_sizes[n]));
+        fmt::format("pattern_sizes[{}]={} must be at least {}", n, p.pattern_sizes[n], least));
   }
   if (p.pattern == FMHA_NEIGHBOURS && p.pattern_sizes[1] % 2 == 0) {
     throw std::invalid_argument(
@@ -84,7 +86,7 @@ bool sees(const Pass& pass, const Sequence& sequence, std::int64_t head, std::in
 }
 
 bool BlockMask::look(const Block& block) {
-  if (is_band(pass_.problem)) return true;
+  if (!kernels::has_pattern(pass_.problem)) return true;
   const auto& [sequence, head, queries, keys] = block;
   seen_.assign(queries.size() * keys.size(), 0);
   for (std::int64_t i = queries.begin; i < queries.end; ++i) {

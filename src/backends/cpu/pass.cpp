@@ -76,7 +76,7 @@ Pass::Pass(const fmha_problem& problem, const backends::Sequences& sequences,
     if (needed && buffer == nullptr) throw std::invalid_argument(name + std::string(" is null"));
   };
   const bool has_entries = problem.mask_rows > 0 && problem.mask_columns > 0;
-  require(problem.pattern >= FMHA_TREE && has_entries, buffers.mask, "`mask`");
+  require(kernels::reads_tensor(problem.pattern) && has_entries, buffers.mask, "`mask`");
   require(problem.has_sinks != 0 && problem.h > 0, buffers.sinks, "`sinks`");
   require(problem.write_dsinks != 0 && problem.direction == FMHA_BACKWARD && problem.h > 0,
           buffers.dsinks, "`dsinks`");
@@ -84,7 +84,7 @@ Pass::Pass(const fmha_problem& problem, const backends::Sequences& sequences,
 
 Sequence Pass::sequence(std::int64_t index) const {
   const fmha_sequence rows = sequences[index];
-  const bool masked = problem.mask_left >= 0 || problem.mask_right >= 0;
+  const bool masked = kernels::has_limits(problem);
   const std::int64_t surplus = rows.keys - rows.queries;
   const std::int64_t shift = problem.mask_alignment == FMHA_TOP_LEFT ? 0 : surplus;
   return {rows, index, Band(problem, rows, shift), shift, masked ? shift : surplus};

@@ -4,6 +4,7 @@
 #include "backends/cpu/mask.hpp"
 #include "backends/cpu/pass.hpp"
 #include "fmha/boundary.hpp"
+#include "variant/mask.hpp"
 #include "selftest/simulated/attention.hpp"
 
 namespace fmha::selftest {
@@ -96,7 +97,7 @@ class SimulatedLaunch {
                                    },
                                .alibi_shift = sequence.shift,
                                .sink = static_cast<float>(pass_.sink(head))};
-    if (!cpu::is_band(problem_)) {
+    if (kernels::has_pattern(problem_)) {
       queries.sees = [this, &sequence, head](Index i, Index j) {
         return cpu::sees(pass_, sequence, head, i, j);
       };
