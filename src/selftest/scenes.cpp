@@ -1,7 +1,10 @@
 #include "selftest/scenes.hpp"
 
+#include <fmt/core.h>
+
 #include "problem/lengths.hpp"
 #include "problem/precision.hpp"
+#include "problem/text.hpp"
 
 namespace fmha::selftest {
 namespace {
@@ -41,11 +44,6 @@ void append(Problem& p) {
 void shorten(Problem& p, const Mask& mask) {
   p.s = p.s_k = p.s / 3 / kGridWidth * kGridWidth;
   p.mask = mask;
-}
-
-Mask pattern_of(Pattern pattern, std::int64_t size, std::int64_t inner = 0) {
-  const bool causal = pattern == Pattern::kAnswers || pattern == Pattern::kTree;
-  return {Alignment::kBottomRight, -1, causal ? 0 : -1, 0, pattern, size, inner};
 }
 
 void add_feature(Scene scene, Problem& p) {
@@ -111,23 +109,22 @@ void add_feature(Scene scene, Problem& p) {
       p.chunk = p.s / 3 | 1;
       break;
     case Scene::kPrefix:
-      shorten(p, pattern_of(Pattern::kPrefix, p.s / 8));
+      shorten(p, parse_mask(fmt::format("prefix:{}", p.s / 8)));
       break;
     case Scene::kAnswers:
-      shorten(p, pattern_of(Pattern::kAnswers, p.s / 8, p.s / 16));
+      shorten(p, parse_mask(fmt::format("answers:{}:{}", p.s / 8, p.s / 16)));
       break;
     case Scene::kNeighbours:
-      shorten(p, pattern_of(Pattern::kNear, kGridWidth, 5));
+      shorten(p, parse_mask(fmt::format("near:{}:5", kGridWidth)));
       break;
     case Scene::kTree:  // so few keys that one more shows in 8 bits too
-      p.mask = pattern_of(Pattern::kTree, 2);
+      p.mask = parse_mask("tree:2");
       p.s = 31;
       p.s_k = 40;
       break;
     case Scene::kBlocks:
-      shorten(p, pattern_of(Pattern::kBlocks, 32));
+      shorten(p, parse_mask("blocks:32:0.4"));
       p.h = 2;
-      p.mask.share = 0.4;
       break;
     case Scene::kPacked:
       pack(p);
