@@ -64,8 +64,7 @@ class RowSums {
       const Tensor& slopes = operands_[Role::kSlopes];
       slope = values_of(slopes, query.sequence % slopes.shape().batch * p_.h + query.head)[0];
     }
-    const bool shifts = is_bottom_right(p_) || !p_.mask.has_limit();
-    const std::int64_t position = query.index + (shifts ? query.keys - query.queries : 0);
+    const std::int64_t position = alibi_position_of(p_, query);
     const double cap = p_.logits_soft_cap;
     const std::int64_t step = count_of(seen) / kSampledKeys + 1;
     std::vector<double> scores;

@@ -35,7 +35,7 @@ std::int64_t MaskedBias::hidden_columns(std::int64_t row) const {
   const std::int64_t first = std::max<std::int64_t>(reach.first, 0);
   std::int64_t last = std::min(reach.last, query.keys - 1);
   if (leaves_band(p)) {  // only a query's own key is sure to be visible
-    last = std::min(last, query.index + (is_bottom_right(p) ? query.keys - query.queries : 0));
+    last = std::min(last, position_of(p, query));
   }
   if (last <= first) return 0;
   const auto spare = static_cast<std::uint64_t>(last - first);

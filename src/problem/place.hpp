@@ -15,6 +15,15 @@ struct Place {
   std::int64_t sequence = 0;
 };
 
+// Of a query among the keys: for the mask, and for ALiBi.
+inline std::int64_t position_of(const Problem& p, const Place& query) {
+  return query.index + (is_bottom_right(p) ? query.keys - query.queries : 0);
+}
+
+inline std::int64_t alibi_position_of(const Problem& p, const Place& query) {
+  return p.mask.has_limit() ? position_of(p, query) : query.index + query.keys - query.queries;
+}
+
 // The keys that a mask would show a query if there were keys at every integer.
 struct Reach {
   std::int64_t first, last;

@@ -24,10 +24,6 @@ class Collector {
   KeyRanges& seen_;
 };
 
-std::int64_t position_of(const Problem& p, const Place& query) {
-  return query.index + (is_bottom_right(p) ? query.keys - query.queries : 0);
-}
-
 void add_square(const Mask& mask, std::int64_t position, std::int64_t keys, Collector& seen) {
   const std::int64_t width = mask.size, height = (keys + width - 1) / width, side = mask.inner;
   const auto about = [&](std::int64_t centre, std::int64_t extent) {
