@@ -59,11 +59,13 @@ fmha_buffers GuardedOperands::buffers(const Plan& plan) {
   return all;
 }
 
+void GuardedOperands::outdate_mask_forms() {
+  for (auto& [plan, form] : mask_forms_) form.is_stale = true;
+}
+
 void GuardedOperands::forget_mask_forms() {
-  for (auto& [plan, form] : mask_forms_) {
-    form.fingerprint.reset();
-    form.is_stale = true;
-  }
+  outdate_mask_forms();
+  for (auto& [plan, form] : mask_forms_) form.fingerprint.reset();
 }
 
 void GuardedOperands::poison(std::uint64_t workspace_bytes) {
@@ -124,14 +126,14 @@ void GuardedOperands::check(Role output, const DeviceBounds& bounds, Offences* o
 }
 
 void GuardedOperands::load_other_lengths() {
-  for (auto& [plan, form] : mask_forms_) form.is_stale = true;
+  outdate_mask_forms();
   for (const auto& [role, other] : other_lengths_) {
     device_.upload(tensors_.buffer_of(role), other.data());
   }
 }
 
 void GuardedOperands::load_lengths() {
-  for (auto& [plan, form] : mask_forms_) form.is_stale = true;
+  outdate_mask_forms();
   for (const auto& [role, other] : other_lengths_) tensors_.upload(role, operands_);
 }
 

@@ -87,6 +87,7 @@ class GuardedOperands {
   };
 
   MaskForm& mask_form(const Plan& plan);
+  void outdate_mask_forms();
   GuardedBuffer& workspace(std::uint64_t bytes);
   std::vector<Region> output_regions() const;
   std::vector<Region> guard_bands() const;
