@@ -137,6 +137,7 @@ std::vector<Problem> expand(const Suite& suite, const Flags& overrides, std::uin
     const std::vector<FlagAxis> axes = read_axes(flags);
     const auto count = static_cast<std::size_t>(count_cases(axes));
     const bool directed = flags.contains(kDirectionFlag.name);
+    std::unordered_set<std::string> admitted;
     for (std::size_t index = 0; index < count; ++index) {
       Problem problem = make_case(flags, axes, count, index);
       if (problem.seed == 0) problem.seed = drawn_seed;
@@ -148,6 +149,8 @@ std::vector<Problem> expand(const Suite& suite, const Flags& overrides, std::uin
         continue;
       lengths += count_lengths(problem);  // a repeated case takes as long to make
       if (lengths > kMaxLengths) refuse_lengths(problem);
+      // Admitting reads the file, and may change the id.
+      if (!problem.load.empty() && !admitted.insert(problem_id(problem)).second) continue;
       load.admit(problem);
       if (ids.insert(problem_id(problem)).second) problems.push_back(std::move(problem));
     }
