@@ -6,6 +6,7 @@
 #include "cache/remainder.hpp"
 #include "runtime/plan.hpp"
 #include "schedule/host_lengths.hpp"
+#include "variant/features.hpp"
 #include "variant/mask.hpp"
 
 namespace fmha::kernels {
@@ -102,6 +103,7 @@ void check_problem(const fmha_problem& problem) {
   check_shape(problem);
   check_serving(problem);
   check_pattern(problem);
+  if (const char* const reason = latent_contradiction(problem)) throw Unsupported(reason);
   cache::check_description(problem);
 }
 

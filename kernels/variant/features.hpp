@@ -66,7 +66,8 @@ inline constexpr Feature kFeatureTable[] = {
      Feature::Kind::kOther, Feature::Directions::kBackward,
      [](const fmha_problem& p) { return p.deterministic != 0 && p.direction == FMHA_BACKWARD; }},
     {FMHA_FEATURE_V_COLUMNS, "v_columns", 'v', "-vlayout=c", "-vlayout=c", Feature::Kind::kOther,
-     Feature::Directions::kBoth, [](const fmha_problem& p) { return p.v.column != 1; }},
+     Feature::Directions::kBoth,
+     [](const fmha_problem& p) { return p.v.column != 1 && p.v_in_k == 0; }},
     {FMHA_FEATURE_NEGATIVE_SCALE, "negative_scale", 'n', "a negative -scale", "a negative -scale",
      Feature::Kind::kChangesScore, Feature::Directions::kBoth,
      [](const fmha_problem& p) { return p.scale < 0; }},
@@ -101,7 +102,38 @@ inline constexpr Feature kFeatureTable[] = {
      Feature::Directions::kBoth, [](const fmha_problem& p) { return p.has_sinks != 0; }},
     {FMHA_FEATURE_MASKS, "masks", 'm', "masks beyond a window", "sink keys, -chunk or this -mask",
      Feature::Kind::kOther, Feature::Directions::kBoth,
-     [](const fmha_problem& p) { return has_pattern(p); }}};
+     [](const fmha_problem& p) { return has_pattern(p); }},
+    {FMHA_FEATURE_V_IN_K, "v_in_k", 'l', "-v_in_k", "-v_in_k", Feature::Kind::kOther,
+     Feature::Directions::kBoth, [](const fmha_problem& p) { return p.v_in_k != 0; }},
+    {FMHA_FEATURE_TOPK, "topk", 'x', "-topk", "-topk", Feature::Kind::kOther,
+     Feature::Directions::kBoth, [](const fmha_problem& p) { return p.topk != 0; }},
+    {FMHA_FEATURE_FP8_LATENT, "fp8_latent", 'f', "-kv_prec=fp8_ds_mla", "-kv_prec=fp8_ds_mla",
+     Feature::Kind::kOther, Feature::Directions::kForward,
+     [](const fmha_problem& p) { return p.fp8_latent != 0; }}};
+
+#ifndef FMHA_AT_RUN_TIME
+// Why `topk`, `v_in_k` or `fp8_latent` contradicts the rest of a problem, or null.
+constexpr const char* latent_contradiction(const fmha_problem& p) {
+  if (p.topk < 0 || p.topk > INT32_MAX) return "topk must be from 0 to 2^31 - 1";
+  if (p.topk > 0 && (p.indices.batch < 0 || p.indices.head < 0 || p.indices.row < 0 ||
+                     (p.indices.column != 1 && p.topk > 1))) {
+    return "indices needs contiguous rows, and no negative stride";
+  }
+  if (p.v_in_k != 0 && p.d_v > p.d) return "v_in_k needs a d_v of at most d";
+  if (p.fp8_latent == 0) return nullptr;
+  constexpr int kColumns =
+      FMHA_LATENT_CODES + (FMHA_LATENT_ROW_BYTES - FMHA_LATENT_ROPE_OFFSET) / 2;
+  if (p.direction != FMHA_FORWARD || p.v_in_k == 0 || p.input_type != FMHA_BF16 ||
+      p.d != kColumns || p.d_v != FMHA_LATENT_CODES) {
+    return "fp8_latent needs forward, v_in_k, bf16 inputs, d = 576 and d_v = 512";
+  }
+  if (p.fp8_kv != 0 || p.new_keys != 0) return "fp8_latent takes no fp8_kv and no new_keys";
+  if (p.k.column != 1 || (p.k.batch | p.k.head | p.k.row) % 16 != 0) {
+    return "fp8_latent needs contiguous rows, and strides of k that are multiples of 16 bytes";
+  }
+  return nullptr;
+}
+#endif
 
 // The bits of those that `holds` is true of.
 template <class Predicate>

@@ -54,6 +54,14 @@ typedef enum fmha_scaling {
 
 #define FMHA_SCALE_BLOCK 128
 
+/* A row of `fp8_latent`, which is FlashMLA's, in bytes: 512 e4m3 codes, an fp32 scale for each 128
+ * of them, and then 64 columns in bf16. */
+#define FMHA_LATENT_CODES 512
+#define FMHA_LATENT_CODES_PER_SCALE 128
+#define FMHA_LATENT_SCALES_OFFSET 512
+#define FMHA_LATENT_ROPE_OFFSET 528
+#define FMHA_LATENT_ROW_BYTES 656
+
 /* What hides keys besides the mask's limits. Query i is at position p = i + shift among the keys,
  * and a, b are `pattern_sizes`: positive where used, though a prefix may be 0. Divisions round
  * down. */
@@ -93,7 +101,10 @@ typedef enum fmha_feature {
   FMHA_FEATURE_BATCH_INVARIANT = 131072,
   FMHA_FEATURE_HEAD_SCALES = 262144, /* `scaling` per head */
   FMHA_FEATURE_SINKS = 524288,
-  FMHA_FEATURE_MASKS = 1048576 /* sink keys, chunks and patterns */
+  FMHA_FEATURE_MASKS = 1048576, /* sink keys, chunks and patterns */
+  FMHA_FEATURE_V_IN_K = 2097152,
+  FMHA_FEATURE_TOPK = 4194304,
+  FMHA_FEATURE_FP8_LATENT = 8388608
 } fmha_feature;
 
 /* What a backend promises beyond the minimum. */
@@ -268,6 +279,24 @@ typedef struct fmha_problem {
    * row's softmax and LSE, and has no value. So a row that sees no key has O = 0 and LSE = z. */
   int32_t has_sinks;
   int32_t write_dsinks; /* backward also writes `dsinks` */
+
+  /* Unless `topk` is 0, each query has a list of that many keys in `indices`, and sees only those
+   * of them that the mask shows. The query heads of a KV head share it: these strides count the
+   * sequence's batch, KV heads, and rows from first_query + i on. `column` is 1.
+   *
+   * An entry is a key's j within its sequence, whatever pages it has. One outside the sequence's
+   * keys is skipped, wherever it stands. If a list has a key twice, outputs may hold anything. */
+  int64_t topk;
+  fmha_strides indices;
+
+  /* V is the first d_v columns of K, new keys included, and has K's scales. Backward adds dV into
+   * those columns of dk. v, v_new, v_scales, dv and their strides are not used. */
+  int32_t v_in_k;
+
+  /* Forward only, with `v_in_k`, bf16 inputs, d = 576, d_v = 512 and no new keys. A row of k is
+   * FMHA_LATENT_ROW_BYTES, and k's strides count bytes. Each of its first 512 values is a code
+   * times its finite scale, which may be rounded to bf16. `fp8_kv` is 0, and `scales` unused. */
+  int32_t fp8_latent;
 } fmha_problem;
 
 /* No mask, no feature, and sizes, strides and scale still to be set. */
@@ -331,6 +360,8 @@ typedef struct fmha_buffers {
   float* dsinks;      /* h, summed over all sequences */
   const uint8_t* mask;
   void* mask_form; /* `build_mask` writes it, and `run` only reads it */
+
+  const int32_t* indices; /* see `topk` */
 } fmha_buffers;
 
 typedef struct fmha_options {

@@ -27,6 +27,7 @@ FP16, BF16, E4M3, E5M2 = range(4)
 SCALE_Q, SCALE_K, SCALE_V, SCALE_O = range(4)
 PER_TENSOR, PER_HEAD, PER_BLOCK, PER_PAGE = range(4)
 SCALE_BLOCK = 128
+LATENT_ROW_BYTES = 656
 NO_PATTERN, PREFIX, ANSWERS, NEIGHBOURS, TREE, BLOCK_MASK, ELEMENT_MASK = range(7)
 TAKES_DEVICE_LENGTHS, TAKES_16_BYTE_ALIGNMENT = 1, 2
 SCALED_Q, ROUNDED_SUM, POLY_EXP, TRUNCATION, ROUNDED_SCORES = 1, 2, 4, 8, 16
@@ -89,6 +90,9 @@ class Problem(Structure):
         (Strides, "mask"),
         (c_int, "pattern"),
         (c_int32, "has_sinks write_dsinks"),
+        (c_int64, "topk"),
+        (Strides, "indices"),
+        (c_int32, "v_in_k fp8_latent"),
     )
 
 
@@ -100,7 +104,7 @@ class Buffers(Structure):
         (c_void_p, "cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k"),
         (c_int32, "same_lengths"),
         (c_void_p, "q_scales k_scales v_scales cu_seqlens_new seqlens_new"),
-        (c_void_p, "sinks dsinks mask mask_form"),
+        (c_void_p, "sinks dsinks mask mask_form indices"),
     )
 
 
