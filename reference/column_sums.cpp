@@ -35,16 +35,19 @@ class RunningSums {
   std::vector<ColumnSum> sums_;
 };
 
-void visit_queries(std::span<const Head> group, RunningSums sums, const VisitSums& visit) {
+void visit_queries(const Layout& layout, std::span<const Head> group, Range queries,
+                   RunningSums sums, const VisitSums& visit) {
   // Each is a key, and what is added from there on. They come in order.
   using Edges = std::vector<std::pair<Index, int>>;
   Edges entering, leaving, both;
-  for (const Head& head : group) {
-    for (Index i = 0; i < head.visibility.s; ++i) {
+  const std::size_t alike = layout.groups_see_alike() ? group.size() : 1;
+  for (std::size_t member = 0; member < group.size(); member += alike) {
+    const Head& head = group[member];
+    for (Index i = queries.begin; i < queries.end; ++i) {
       std::swap(entering, leaving);
       for (auto& [key, change] : leaving) change = -change;
       entering.clear();
-      head.visibility.for_each_run(i, {0, head.visibility.s_k}, [&](Range run) {
+      layout.for_each_run(head, i, [&](Range run) {
         entering.insert(entering.end(), {{run.begin, 1}, {run.end, -1}});
       });
       both.resize(entering.size() + leaving.size());
@@ -57,12 +60,13 @@ void visit_queries(std::span<const Head> group, RunningSums sums, const VisitSum
           sums.add(head.key_row(j), change);
         }
       }
-      sums.show(head.query_row(i), visit);
+      for (const Head& one : group.subspan(member, alike)) sums.show(one.query_row(i), visit);
     }
   }
 }
 
-void visit_keys(std::span<const Head> group, RunningSums sums, const VisitSums& visit) {
+void visit_keys(const Layout& layout, std::span<const Head> group, RunningSums sums,
+                const VisitSums& visit) {
   // A query enters at `rest.begin`, or leaves there if that is the end of its run.
   struct Turn {
     Range rest;
@@ -74,7 +78,7 @@ void visit_keys(std::span<const Head> group, RunningSums sums, const VisitSums& 
   const Index keys = group.front().visibility.s_k;
   std::priority_queue<Turn> turns;
   const auto await_run = [&](const Head& head, Index query, Index from) {
-    const Range run = head.visibility.first_run(query, {from, keys});
+    const Range run = layout.first_run(head, query, from);
     if (run.size() > 0) turns.push({run, &head, query});
   };
   for (const Head& head : group) {
@@ -100,16 +104,21 @@ void visit_keys(std::span<const Head> group, RunningSums sums, const VisitSums& 
 void for_each_sum(const Setup& setup, Axis own, const Tensor& operand, const VisitSums& visit) {
   const Layout& layout = setup.layout;
   const bool any = operand.columns > 0 && layout.longest(own) > 0 && layout.group() > 0;
-  const Index heads = any ? setup.k.heads : 0;
+  if (!any) return;
+  // The lists of neighbouring queries have little in common, so cutting them apart costs nothing.
+  const bool apart = own == Axis::kQueries && layout.has_lists();
+  const std::vector<Strip> strips = layout.strips(own, apart ? 16 : layout.longest(own));
+  const Index heads = setup.k.heads;
   const Index elements = setup.q.element_count() + setup.k.element_count();
 #pragma omp parallel for schedule(dynamic) if (elements > kParallelElements)
-  for (Index n = 0; n < layout.sequence_count() * heads; ++n) {
-    const Head first = layout.head(Axis::kKeys, n / heads, n % heads);
-    std::vector<Head> group(layout.group());
-    for (Index member = 0; member < layout.group(); ++member) {
-      group[member] = layout.member(first, member);
+  for (Index n = 0; n < std::ssize(strips) * heads; ++n) {
+    const auto [sequence, rows] = strips[n / heads];
+    const std::vector<Head> group = layout.members(sequence, n % heads, {0, layout.group()});
+    if (own == Axis::kQueries) {
+      visit_queries(layout, group, rows, RunningSums(operand), visit);
+    } else {
+      visit_keys(layout, group, RunningSums(operand), visit);
     }
-    (own == Axis::kQueries ? visit_queries : visit_keys)(group, RunningSums(operand), visit);
   }
 }
 

@@ -9,19 +9,23 @@ namespace {
 // Fills in `keys` for the group that `first` begins. Returns the most queries that see one key.
 Index count_group(const Layout& layout, const Head& first, Passes passes,
                   std::vector<Index>& keys) {
-  const Range all = {0, first.visibility.s_k};
+  const Index alike = layout.groups_see_alike() ? layout.group() : 1;  // heads that count as one
   // How many more queries see a key than the one before it.
-  std::vector<Index> changes(passes == Passes::kForward ? 0 : all.end + 1);
-  for (Index member = 0; member < layout.group(); ++member) {
+  std::vector<Index> changes(passes == Passes::kForward ? 0 : first.visibility.s_k + 1);
+  for (Index member = 0; member < layout.group(); member += alike) {
     const Head head = layout.member(first, member);
     for (Index i = 0; i < head.visibility.s; ++i) {
-      head.visibility.for_each_run(i, all, [&](Range run) {
+      layout.for_each_run(head, i, [&](Range run) {
         keys[head.query_row(i)] += run.size();
         if (changes.empty()) return;
-        ++changes[run.begin];
-        --changes[run.end];
+        changes[run.begin] += alike;
+        changes[run.end] -= alike;
       });
     }
+  }
+  for (Index member = 1; member < alike; ++member) {
+    std::copy_n(keys.begin() + first.first_query, first.visibility.s,
+                keys.begin() + layout.member(first, member).first_query);
   }
   std::partial_sum(changes.begin(), changes.end(), changes.begin());
   return changes.empty() ? 0 : std::ranges::max(changes);

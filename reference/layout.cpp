@@ -62,6 +62,53 @@ Layout::Layout(const Attention& attention) : a_(attention) {
   dropout_.offset = a_.drop_offset;
   dropout_.query_groups = 4 * tile_count(std::max(longest(Axis::kQueries), a_.max_queries), 16);
   dropout_.key_groups = 4 * tile_count(std::max(longest(Axis::kKeys), a_.max_keys), 16);
+  if (has_lists()) sort_lists();
+}
+
+void Layout::sort_lists() {
+  constexpr Index kRows = 16;
+  const Lists& given = a_.lists;
+  list_length_ = std::min(given.length, a_.s_k);
+  list_sizes_.resize(a_.b * a_.h_k * a_.s);
+  lists_.resize(list_sizes_.size() * list_length_);
+  const std::vector<Strip> all = strips(Axis::kQueries, kRows);
+  if (!all.empty() && given.data == nullptr) {
+    throw std::invalid_argument("reference: the lists have entries but no data");
+  }
+  bool repeats = false;
+#pragma omp parallel for reduction(|| : repeats) if (std::ssize(lists_) > kParallelElements)
+  for (Index n = 0; n < std::ssize(all) * a_.h_k; ++n) {
+    const auto [number, queries] = all[n / a_.h_k];
+    const Sequence x = sequence(number);
+    const Head first = head(Axis::kKeys, number, n % a_.h_k);
+    std::vector<std::int32_t> keys;
+    for (Index i = queries.begin; i < queries.end; ++i) {
+      const std::int32_t* const entries = given.data + x.batch * given.batch_stride +
+                                          n % a_.h_k * given.head_stride +
+                                          (x.first_query + i) * given.row_stride;
+      keys.clear();
+      for (const Index entry : std::span(entries, given.length)) {
+        const Index key = entry - a_.origin.key;
+        if (key >= 0 && key < x.keys && (!groups_see_alike() || first.visibility.sees(i, key))) {
+          keys.push_back(static_cast<std::int32_t>(key));
+        }
+      }
+      std::ranges::sort(keys);
+      repeats = repeats || std::ranges::adjacent_find(keys) != keys.end();
+      if (repeats) break;
+      std::ranges::copy(keys, lists_.begin() + list_row(first, i) * list_length_);
+      list_sizes_[list_row(first, i)] = static_cast<std::int32_t>(keys.size());
+    }
+  }
+  if (repeats) throw std::invalid_argument("reference: a list has a key twice");
+}
+
+Range Layout::first_run(const Head& head, Index query, Index first) const {
+  if (!has_lists()) return head.visibility.first_run(query, {first, head.visibility.s_k});
+  const std::span<const std::int32_t> keys = list(head, query);
+  const auto key = std::find_if(std::ranges::lower_bound(keys, first), keys.end(),
+                                [&](Index one) { return head.visibility.sees(query, one); });
+  return key == keys.end() ? Range{} : Range{*key, Index{*key} + 1};
 }
 
 void Layout::mark_rows() {
@@ -112,6 +159,15 @@ Head Layout::head(Axis axis, Index sequence, Index n) const {
 Head Layout::member(const Head& first, Index member) const {
   if (member == 0) return first;
   return head(Axis::kQueries, first.sequence, first.query_head % a_.h + member);
+}
+
+std::vector<Head> Layout::members(Index sequence, Index kv_head, Range some) const {
+  std::vector<Head> all;
+  all.reserve(some.size());
+  for (Index n = some.begin; n < some.end; ++n) {
+    all.push_back(head(Axis::kQueries, sequence, kv_head * group_ + n));
+  }
+  return all;
 }
 
 std::vector<Strip> Layout::strips(Axis axis, Index length) const {

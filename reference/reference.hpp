@@ -59,6 +59,14 @@ struct Pattern {
   std::int64_t rows = 0, columns = 0;
 };
 
+// The keys that each query attends to, indexed b, h_k, s and place, on the host. They count within
+// the sequence. Those outside it are skipped, and none may come twice.
+struct Lists {
+  std::int64_t length = 0;  // 0 where there are no lists
+  const std::int32_t* data = nullptr;
+  std::int64_t batch_stride = 0, head_stride = 0, row_stride = 0;
+};
+
 // Where an excerpt's first query and key lie in their sequence, and how many keys that has.
 struct Origin {
   std::int64_t query = 0, key = 0, keys = 0;
@@ -93,7 +101,9 @@ struct Attention {
   Pattern pattern;
   std::vector<float> sinks;  // none, or one per head
   bool wants_dsinks = false;
-  Origin origin;  // zeros unless this is an excerpt
+  bool v_in_k = false;  // `v` views the leading columns of `k`, so dV is added into dK
+  Origin origin;        // zeros unless this is an excerpt
+  Lists lists;
 };
 
 // The pattern of `x`, which is sequence `n`, with a tensor that starts at its first query in
@@ -124,7 +134,8 @@ struct Forward {
 };
 
 struct Backward {
-  Expected dq, dk, dv;
+  Expected dq, dk;
+  Expected dv;          // empty with `v_in_k`
   Expected dbias;       // b, h, s, bias_columns; 0 past a sequence's keys; empty unless wanted
   Expected dsinks;      // 1, h, 1, 1; empty unless wanted
   double ds_range = 0;  // the Quantisation's, or the one derived
@@ -132,7 +143,8 @@ struct Backward {
 
 // Eigen, blocked, on all cores. They throw std::invalid_argument on sizes that contradict each
 // other. Within the sequences every sigma is positive and finite. Either backward takes either
-// forward's result. The last bits of dQ depend on the order in which threads finish.
+// forward's result. The last bits of dQ, and with lists of dK and dV, depend on the order in which
+// threads finish.
 Forward forward(const Attention& attention);
 Backward backward(const Attention& attention, const Forward& forward);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numbers>
+#include <utility>
 
 #include "reference/coincidence.hpp"
 #include "reference/eight_bit/model.hpp"
@@ -131,6 +132,22 @@ void set_leeway(const Setup& setup, Expected& x, double either_way, Index terms)
   x.shrinkage = either_way + std::max(-rescale_error(setup), 0.0) + truncation(terms);
 }
 
+// A kernel may round either part before it adds them, and then rounds the sum.
+void add_dv_into_dk(const Setup& setup, Backward& result) {
+  Expected& dk = result.dk;
+  const Expected dv = std::exchange(result.dv, {});
+  for_each_row(dk, [&](Index n) {
+    for (Index c = 0; setup.k.uses(n) && c < dv.columns; ++c) {
+      const Index to = n * dk.columns + c, from = n * dv.columns + c;
+      dk.value[to] += dv.value[from];
+      dk.sigma[to] = to_sigma(square(dk.sigma[to]) + square(dv.sigma[from]) +
+                              setup.envelope.last_rounding * square(dk.value[to]));
+    }
+  });
+  dk.growth = std::max(dk.growth, dv.growth);
+  dk.shrinkage = std::max(dk.shrinkage, dv.shrinkage);
+}
+
 }  // namespace
 
 Forward allocate_forward(const Setup& setup) {
@@ -156,6 +173,32 @@ Backward allocate_backward(const Setup& setup) {
     for_each_row(result.dbias, [&](Index n) { clear_row(result.dbias, n, FLT_MIN); });
   }
   return result;
+}
+
+ScatteredSums::ScatteredSums(const Setup& setup, Backward& result)
+    : dk_common(setup.k.element_count()), dv_common(setup.v.element_count()) {
+  for (Expected* x : {&result.dk, &result.dv}) {
+    for_each_row(*x, [&](Index n) { clear_row(*x, n, 0); });
+  }
+}
+
+// No query head has a share of its own to round: a list's products sum over the group.
+void ScatteredSums::finish(const Setup& setup, Backward& result) const {
+  constexpr Index kRows = 64;
+  const std::vector<Strip> strips = setup.layout.strips(Axis::kKeys, kRows);
+  Expected &dk = result.dk, &dv = result.dv;
+#pragma omp parallel for if (setup.k.element_count() > kParallelElements)
+  for (Index n = 0; n < std::ssize(strips) * dk.heads; ++n) {
+    const auto [sequence, keys] = strips[n / dk.heads];
+    const Head head = setup.layout.head(Axis::kKeys, sequence, n % dk.heads);
+    const Range rows = head.key_rows(keys);
+    for (Index at = rows.begin * dk.columns; at < rows.end * dk.columns; ++at) {
+      dk.sigma[at] = setup.envelope.dk_sigma(head, dk.value[at], dk.sigma[at], dk_common[at], 0);
+    }
+    for (Index at = rows.begin * dv.columns; at < rows.end * dv.columns; ++at) {
+      dv.sigma[at] = setup.envelope.dv_sigma(head, dv.value[at], dv.sigma[at], dv_common[at], 0);
+    }
+  }
 }
 
 void finish_row(const Head& head, Index i, const SoftmaxSums& sums, Forward& forward) {
@@ -262,6 +305,7 @@ void conclude(const Setup& setup, const Forward& forward, std::span<const QueryF
     blank_padding(*x, setup.k);
   }
   if (setup.has_8_bits()) eight_bit::conclude(setup, forward, result);
+  if (setup.v_in_k) add_dv_into_dk(setup, result);
 }
 
 }  // namespace fmha::reference

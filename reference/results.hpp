@@ -14,6 +14,15 @@ Backward allocate_backward(const Setup& setup);
 // Fills in all but `o` for query `i` of a head.
 void finish_row(const Head& head, Index i, const SoftmaxSums& sums, Forward& forward);
 
+// With lists, the queries scatter their shares into dK and dV. Until `finish` their sigmas hold the
+// spreads, and the common sums lie here. All start at 0.
+struct ScatteredSums {
+  ScatteredSums(const Setup& setup, Backward& result);
+  void finish(const Setup& setup, Backward& result) const;
+
+  std::vector<float> dk_common, dv_common;
+};
+
 // For row `n` of Q, which lies in a sequence. A sink gives the others a finite LSE too.
 bool sees_a_key(const Forward& forward, Index n);
 

@@ -166,6 +166,7 @@ Setup::Setup(const Attention& a, const Forward* forward)
       d_o{a.d_o, a.element, a.b, a.h, a.s, a.d_v, q.used_rows, quantisation.d_o},
       bias{a.bias, a.element, a.b, a.h, a.s, a.has_bias ? a.bias_columns : 0, q.used_rows},
       wants_dbias(a.wants_dbias),
+      v_in_k(a.v_in_k),
       has_sinks(!a.sinks.empty()),
       wants_dsinks(a.wants_dsinks),
       alters_scores(a.soft_cap > 0 || a.has_bias || !a.slopes.empty()),

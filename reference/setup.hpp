@@ -62,6 +62,7 @@ struct Setup {
   Tensor q, k, v, d_o;
   Tensor bias;  // has no columns where there is none
   bool wants_dbias = false;
+  bool v_in_k = false;
   bool has_sinks = false, wants_dsinks = false;
   bool alters_scores = false;  // by a cap or a bias of either kind
   bool plain = true;           // neither that, nor dropout, nor 8-bit inputs, nor factors

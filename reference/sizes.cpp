@@ -50,6 +50,10 @@ void check_mask(const Attention& a) {
           "the pattern's sizes must be positive");
   require(a, std::min({x.batch_stride, x.head_stride, x.row_stride, x.rows, x.columns}) >= 0,
           "the pattern's strides and extents may not be negative");
+  const Lists& lists = a.lists;
+  require(a, std::min({lists.length, lists.batch_stride, lists.head_stride, lists.row_stride}) >= 0,
+          "the lists' length and strides may not be negative");
+  check_matrix(a, lists.length);
 }
 
 void check_features(const Attention& a) {
@@ -64,6 +68,7 @@ void check_features(const Attention& a) {
   require(a, std::isfinite(a.soft_cap) && a.soft_cap >= 0,
           "the soft cap must be finite and not negative");
   require(a, a.drop_256ths >= 0 && a.drop_256ths <= 255, "dropout must be 0 to 255 256ths");
+  require(a, !a.v_in_k || a.d_v <= a.d, "a V that lies in K cannot be wider than it");
   require(a, a.has_bias || !a.wants_dbias, "dbias needs an elementwise bias");
   if (a.has_bias) {
     require(a, a.bias_columns >= longest_keys, "the bias needs a column for every key");
@@ -129,6 +134,11 @@ double profile_bytes(const Attention& a) {
   return profiles + (a.quantisation.has_factors ? 2.0 * sizeof(float) : 0);
 }
 
+double list_bytes(const Attention& a) {
+  if (a.lists.length == 0) return 0;
+  return product(a.s) * (product(std::min(a.lists.length, a.s_k)) + 1) * sizeof(std::int32_t);
+}
+
 double common_host_bytes(const Attention& a, Passes passes) {
   constexpr double kExpected = sizeof(double) + sizeof(float);
   const double queries = product(a.b, a.h, a.s);
@@ -138,11 +148,13 @@ double common_host_bytes(const Attention& a, Passes passes) {
   const double strips = rows / 32 + std::min(rows, product(a.b) + product(a.sequences.size()));
   const double forward = queries * ((product(a.d_v) + 6) * kExpected) +
                          keys * (sizeof(KeyFacts) + 2 * sizeof(double)) + rows +
-                         strips * 3 * sizeof(Strip) + (queries + keys) * profile_bytes(a);
+                         strips * 3 * sizeof(Strip) + (queries + keys) * profile_bytes(a) +
+                         product(a.b, a.h_k) * list_bytes(a);
   if (passes == Passes::kForward) return forward;
   const double columns = product(a.d) + (a.wants_dbias ? product(a.bias_columns) : 0);
+  const double scattered = a.lists.length > 0 ? sizeof(float) : 0;
   return forward + queries * (columns * kExpected + sizeof(QueryFacts) + sizeof(LostDs)) +
-         keys * (product(a.d) + product(a.d_v)) * kExpected;
+         keys * (product(a.d) + product(a.d_v)) * (kExpected + scattered);
 }
 
 std::int64_t saturate(double bytes) {

@@ -17,6 +17,9 @@ double pattern_bytes(const Attention& attention);
 // For each row of Q and of K.
 double profile_bytes(const Attention& attention);
 
+// Of the sorted lists of one KV head in one batch entry.
+double list_bytes(const Attention& attention);
+
 // The results, and the facts about each row that Setup and backward keep.
 double common_host_bytes(const Attention& attention, Passes passes);
 

@@ -34,6 +34,10 @@ struct Visibility {
     return run.size() > 0 ? run : run_within_limits(query, keys.within({window, s_k}));
   }
 
+  FMHA_ANYWHERE bool sees(Index query, Index key) const {
+    return first_run(query, {key, key + 1}).size() > 0;
+  }
+
   // Calls visit(run) on all of `keys` that the query sees, in order.
   template <class Visit>
   FMHA_ANYWHERE void for_each_run(Index query, Range keys, Visit visit) const {

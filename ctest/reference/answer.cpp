@@ -1,6 +1,7 @@
 // The reference's answer as grids, and how far two grids differ.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "sample.hpp"
 
@@ -28,6 +29,14 @@ Answer collect(const Forward& forward, const Backward& backward) {
     answer.growth[which] = tensors[which]->growth;
   }
   return answer;
+}
+
+void fold_dv(const Shape& shape, Outputs& outputs) {
+  if (!shape.v_in_k) return;
+  const Grid dv = std::exchange(outputs[kDv], {});
+  for (Index n = 0; n < std::ssize(dv.values); ++n) {
+    outputs[kDk](0, n / dv.columns, n % dv.columns) += dv.values[n];
+  }
 }
 
 Answer solve(const Sample& sample) {

@@ -251,14 +251,44 @@ TEST_P(ReferenceEnvelope, PassesHonestKernelsWithEveryCombinationOfFeatures) {
   }
 }
 
-TEST_P(ReferenceEnvelope, FollowsTheFormulasAndPassesHonestKernelsWithSinksAndMasks) {
-  for (Shape each : random_masked_shapes(56, 50, 8)) {
-    each.element = GetParam();
+void expect_formulas_and_passes(const std::vector<Shape>& shapes, Element element) {
+  for (Shape each : shapes) {
+    each.element = element;
     each.scale = std::min(each.scale, 0.3);
     const Sample sample(each);
-    if (GetParam() == Element::kFp16) expect_sigma_follows_the_formulas(sample);
+    if (element == Element::kFp16) expect_sigma_follows_the_formulas(sample);
     expect_sigma_is_near_the_formulas(sample, Magnitude::kRowLengths, 1e-4);
     expect_honest_kernels_pass(sample, false);
+  }
+}
+
+TEST_P(ReferenceEnvelope, FollowsTheFormulasAndPassesHonestKernelsWithSinksAndMasks) {
+  expect_formulas_and_passes(random_masked_shapes(56, 50, 8), GetParam());
+}
+
+TEST_P(ReferenceEnvelope, FollowsTheFormulasAndPassesHonestKernelsWithListsAndAVThatLiesInK) {
+  expect_formulas_and_passes(random_latent_shapes(42, 50, 8), GetParam());
+}
+
+TEST_P(ReferenceEnvelope, PassesHonestKernelsAndCatchesAWrongScaleOnLatentHeads) {
+  Shape latent = {.element = GetParam(),
+                  .h = 4,
+                  .s = 8,
+                  .s_k = 100,
+                  .d = 576,
+                  .d_v = 512,
+                  .scale = 0.04,
+                  .v_in_k = true};
+  for (const Index topk : {0, 40}) {
+    latent.topk = topk;
+    const Sample sample(latent);
+    expect_honest_kernels_pass(sample, true);
+    const Outputs got = simulate(sample, {.scale_factor = 1.01});
+    const Answer want = solve(sample);
+    for (const Which which : {kO, kLse, kDq, kDk}) {
+      const Errors errors = judge(sample, got, want, which);
+      EXPECT_TRUE(errors.rms > kMaxRms || errors.gain > kMaxGain) << kNames[which];
+    }
   }
 }
 

@@ -71,7 +71,16 @@ class Formulas {
                               sq(kE) * sum.rows * (sum.energy + sq(value_[kDsinks].values[head]));
       sigma[kDsinks].values[head] = std::max<double>(std::sqrt(variance), FLT_MIN);
     }
-    return {value_, sigma};
+    if (!x_.v_in_k) return {value_, sigma};
+    Outputs value = value_;
+    fold_dv(x_, value);
+    const Grid of_dv = std::exchange(sigma[kDv], {});
+    for (Index n = 0; n < std::ssize(of_dv.values); ++n) {
+      double& own = sigma[kDk](0, n / x_.d_v, n % x_.d_v);
+      const double sum = value[kDk](0, n / x_.d_v, n % x_.d_v);
+      own = std::sqrt(sq(own) + sq(of_dv.values[n]) + rounding_ * sq(sum));
+    }
+    return {value, sigma};
   }
 
  private:
@@ -273,7 +282,8 @@ class Formulas {
   void add_share(const Part& part) {
     for_each_key_element(part, [&](Which which, Index j, Index c) {
       const double share = std::exchange(part.of_key(share_[which], j, c), 0);
-      if (x_.h > x_.h_k) part.of_key(variance_[which], j, c) += last(share, query_terms(part));
+      if (x_.h > x_.h_k && x_.topk == 0)
+        part.of_key(variance_[which], j, c) += last(share, query_terms(part));
     });
   }
 

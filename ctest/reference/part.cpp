@@ -1,5 +1,7 @@
 // The definitions of docs/reference/features.md, one score at a time.
+#include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "reference/dropout.hpp"
 #include "sample.hpp"
@@ -22,7 +24,14 @@ bool in_square(Index x, Index centre, Index side, Index extent) {
 bool Part::sees(Index i, Index j) const {
   const Index p = i + shift;
   return (x.left < 0 || p - j <= x.left || j < x.sink_keys) && (x.right < 0 || j - p <= x.right) &&
-         (x.chunk == 0 || floor_of(j, x.chunk) == floor_of(p, x.chunk)) && fits_pattern(i, j);
+         (x.chunk == 0 || floor_of(j, x.chunk) == floor_of(p, x.chunk)) && fits_pattern(i, j) &&
+         is_listed(i, j);
+}
+
+bool Part::is_listed(Index i, Index j) const {
+  const Index row = (batch * x.h_k + head / (x.h / x.h_k)) * x.s + first_query + i;
+  return x.topk == 0 ||
+         std::ranges::count(std::span(x.indices).subspan(row * x.topk, x.topk), j) > 0;
 }
 
 bool Part::fits_pattern(Index i, Index j) const {

@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <numeric>
 #include <random>
 #include <tuple>
 
@@ -113,6 +114,22 @@ void draw_sinks(Sample& x, std::mt19937& random) {
   }
 }
 
+// Distinct keys in no order, among them some that the mask hides and some that do not exist.
+void draw_lists(Sample& x, std::mt19937& random) {
+  std::vector<std::int32_t> pool(x.topk > 0 ? std::max(x.s_k, x.topk) + 2 : 0);
+  std::iota(pool.begin(), pool.end(), -1);
+  if (x.topk > 0) pool.insert(pool.end(), {-1, INT32_MIN, INT32_MAX});
+  for (Index row = 0; row < x.b * x.h_k * x.s; ++row) {
+    std::ranges::shuffle(pool, random);
+    x.indices.insert(x.indices.end(), pool.begin(), pool.begin() + x.topk);
+  }
+}
+
+void take_values_from_keys(Sample& x) {
+  for (Index n = 0; n < std::ssize(x.v.values); ++n) x.v.values[n] = x.k(0, n / x.d_v, n % x.d_v);
+  x.quantisation.v = x.quantisation.k;
+}
+
 void poison_padding(Sample& x) {
   for (Grid* grid : {&x.q, &x.k, &x.v, &x.d_o}) {
     const bool by_query = grid == &x.q || grid == &x.d_o;
@@ -211,6 +228,8 @@ Sample::Sample(const Shape& shape, Fill fill)
   }
   draw_mask(*this, random);
   draw_sinks(*this, random);
+  draw_lists(*this, random);
+  if (v_in_k) take_values_from_keys(*this);
   poison_padding(*this);
 }
 
@@ -248,10 +267,11 @@ std::string Sample::describe() const {
   }
   return fmt::format(
       "{} b={} h={}/{} s={}/{} d={}/{} scale={} shift={} left={} right={} sequences={} cap={} "
-      "biases={} slopes={} drop={} sink_keys={} chunk={} pattern={}:{}:{} sinks={}",
+      "biases={} slopes={} drop={} sink_keys={} chunk={} pattern={}:{}:{} sinks={} topk={} "
+      "v_in_k={}",
       type, b, h, h_k, s, s_k, d, d_v, scale, shift, left, right, sequences.size(), soft_cap,
       bias.heads, slopes.size(), drop_256ths, sink_keys, chunk, static_cast<int>(pattern),
-      pattern_a, pattern_b, has_sinks);
+      pattern_a, pattern_b, has_sinks, topk, v_in_k);
 }
 
 Encoded::Encoded(const Sample& x) {
@@ -264,6 +284,10 @@ Encoded::Encoded(const Sample& x) {
   a.k = lay_out(x.k, x.h_k, x.element, storage_[1]);
   a.v = lay_out(x.v, x.h_k, x.element, storage_[2], x.v_by_columns);
   a.d_o = lay_out(x.d_o, x.h, x.element, storage_[3]);
+  a.v_in_k = x.v_in_k;
+  if (x.v_in_k) a.v = a.k;
+  indices_ = x.indices;
+  a.lists = {x.topk, indices_.data(), x.h_k * x.s * x.topk, x.s * x.topk, x.topk};
   a.sequences = x.sequences;
   a.soft_cap = x.soft_cap;
   a.has_bias = a.wants_dbias = x.bias_owner != Owner::kNone;

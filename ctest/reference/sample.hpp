@@ -76,6 +76,8 @@ struct Shape {
   Pattern::Kind pattern = Pattern::Kind::kNone;
   Index pattern_a = 0, pattern_b = 0;
   bool has_sinks = false;  // and dsinks
+  Index topk = 0;
+  bool v_in_k = false;  // then d_v is at most d
 };
 
 enum Feature : unsigned {
@@ -114,11 +116,13 @@ struct Sample : Shape {
   Quantisation quantisation;
   Grid mask;  // the pattern's tensor, for all heads of each entry or sequence
   std::vector<float> sinks;
+  std::vector<std::int32_t> indices;  // b, h_k, s, topk
 };
 
 // One query head of one sequence, straight from docs/reference/features.md.
 struct Part : Sequence {
   bool sees(Index i, Index j) const;
+  bool is_listed(Index i, Index j) const;
   bool fits_pattern(Index i, Index j) const;
   double sink() const;
   double bias(Index i, Index j) const;
@@ -157,6 +161,12 @@ std::vector<Shape> random_featured_shapes(int count, Index longest, Index widest
 // The same with every kind of mask in turn.
 std::vector<Shape> random_masked_shapes(int count, Index longest, Index widest);
 
+// The same with lists of keys, with a V that lies in K, or with both.
+std::vector<Shape> random_latent_shapes(int count, Index longest, Index widest);
+
+// Under `v_in_k`, adds dV into dK and leaves it empty.
+void fold_dv(const Shape& shape, Outputs& outputs);
+
 // The nearest number of that format.
 double round_to(Element element, double x);
 double round_to(Narrow type, double x);  // saturates
@@ -177,6 +187,7 @@ class Encoded {
  private:
   std::array<std::vector<std::uint16_t>, 5> storage_;
   std::vector<std::uint8_t> mask_;
+  std::vector<std::int32_t> indices_;
 };
 
 struct Answer {

@@ -74,6 +74,19 @@ std::vector<Shape> random_masked_shapes(int count, Index longest, Index widest) 
   return shapes;
 }
 
+std::vector<Shape> random_latent_shapes(int count, Index longest, Index widest) {
+  std::vector<Shape> shapes = random_masked_shapes(count, longest, widest);
+  const std::vector<Shape> featured = random_featured_shapes(count, longest, widest);
+  for (Index n = 0; n < std::ssize(shapes); ++n) {
+    Shape& shape = shapes[n];
+    if (n % 5 < 2) shape = featured[n];
+    if (n % 4 != 1) shape.topk = std::array{Index{1}, longest / 4, longest + 9}[n / 2 % 3];
+    shape.v_in_k = n % 4 == 1 || n % 3 == 0;
+    if (shape.v_in_k) shape.d_v = std::min(shape.d, shape.d_v);
+  }
+  return shapes;
+}
+
 std::vector<Shape> random_featured_shapes(int count, Index longest, Index widest) {
   std::vector<Shape> shapes = random_shapes(count, longest, widest);
   for (int n = 0; n < std::ssize(shapes); ++n) {

@@ -107,6 +107,8 @@ Outputs simulate(const Sample& sample, const Kernel& kernel) {
     simulate_group(std::span(parts).subspan(first, sample.h / sample.h_k), kernel, out);
   }
   for (double& x : out[kDbias].values) x = round_to(sample.element, x * kernel.dbias_factor);
+  fold_dv(sample, out);
+  for (double& x : out[kDk].values) x = round_to(sample.element, x);
   return out;
 }
 

@@ -46,6 +46,30 @@ TEST(ReferenceTwin, AgreesWithEigenOnSinksAndEveryKindOfMask) {
   }
 }
 
+TEST(ReferenceTwin, AgreesWithEigenOnListsAndOnAVThatLiesInK) {
+  int turn = 0;
+  for (const Shape& shape : random_latent_shapes(42, 70, 12)) {
+    const Sample sample(++turn % 7 == 0 ? narrowed(shape, Narrow::kE4m3) : shape);
+    SCOPED_TRACE(sample.describe());
+    const Encoded encoded(sample);
+    const double bytes = turn % 2 == 0 ? 1 : gpu::kSliceBytes;
+    const Forward result = gpu::sliced_forward(encoded.attention, bytes);
+    expect_same(collect(result, gpu::sliced_backward(encoded.attention, result, bytes)),
+                solve(sample));
+  }
+}
+
+TEST(ReferenceTwin, AgreesWithEigenOnLatentHeads) {
+  Shape shape = {.h = 3, .s = 5, .s_k = 40, .d = 576, .d_v = 512, .scale = 0.04, .v_in_k = true};
+  expect_twin_agrees(Sample(shape));
+  shape.topk = 12;
+  expect_twin_agrees(Sample(shape));
+}
+
+TEST(ReferenceTwin, AgreesWithEigenOnListsOfMoreQueriesThanABatch) {
+  expect_twin_agrees(Sample({.b = 2, .h = 2, .s = 150, .s_k = 30, .topk = 6}));
+}
+
 TEST(ReferenceTwin, AgreesWithEigenOnEveryFeatureAtTheWidestHeads) {
   const Shape shape = {.h = 2, .s = 150, .s_k = 160, .d = 256, .d_v = 256, .scale = 0.06};
   expect_twin_agrees(Sample(with_features(shape, kEveryFeature)));

@@ -78,6 +78,47 @@ TEST(ReferenceValues, MatchBruteForceWithMasksAcrossSeveralTiles) {
   }
 }
 
+TEST(ReferenceValues, MatchBruteForceWithListsAndAVThatLiesInK) {
+  for (const Shape& shape : random_latent_shapes(140, 60, 6)) {
+    expect_brute_force_values(Sample(shape));
+  }
+}
+
+TEST(ReferenceValues, MatchBruteForceWithListsAndGroupsLongerThanATile) {
+  Shape shape = {.h = 300, .s = 2, .s_k = 400, .d = 2, .d_v = 1, .shift = 398, .right = 0};
+  for (const Index topk : {0, 300}) {
+    shape.topk = topk;
+    expect_brute_force_values(Sample(with_features(shape, kBias | kAlibi | kDropout)));
+  }
+}
+
+// 2^41 scores would take days.
+TEST(ReferenceValues, ListsCostWhatTheyHoldAndNotTheKeys) {
+  constexpr Index kKeys = 1 << 21, kQueries = 1 << 15;
+  const std::uint16_t one = 0x3C00;
+  const std::array<std::int32_t, 2> list = {kKeys - 1, 5};
+  Attention a;
+  a.b = a.h_k = a.d = a.d_v = 1;
+  a.h = 32;
+  a.s = kQueries;
+  a.s_k = kKeys;
+  a.q = a.k = a.v = a.d_o = {&one};
+  a.lists = {2, list.data()};
+  const Forward result = forward(a);
+  EXPECT_NEAR(result.lse.value[a.h * a.s - 1], 1 + std::log(2), 1e-12);
+  const Backward gradients = backward(a, result);
+  EXPECT_NEAR(gradients.dv.value[5], 16 * kQueries, 1e-3);
+  EXPECT_EQ(gradients.dv.value[6], 0);
+}
+
+TEST(ReferenceSizes, AListThatHasAKeyTwiceIsRefused) {
+  Sample sample({.s_k = 4, .topk = 3});
+  sample.indices = {-1, 2, -1};
+  EXPECT_NO_THROW(solve(sample));
+  sample.indices = {2, 0, 2};
+  EXPECT_THROW(solve(sample), std::invalid_argument);
+}
+
 TEST(ReferenceValues, MaskSizesAsLargeAsTheIntegerTypeHideNothing) {
   const Shape plain = {.s = 9, .s_k = 12, .shift = 3};
   const Answer want = solve(Sample(plain));
@@ -104,7 +145,9 @@ TEST(ReferenceValues, ASinkAsHighAsTheOneKeyHalvesVAndIsABlindRowsLse) {
 }
 
 TEST(ReferenceValues, CountsAndColumnSumsAreThoseOfTheVisibleScores) {
-  for (const Shape& shape : random_masked_shapes(56, 40, 2)) {
+  std::vector<Shape> shapes = random_masked_shapes(56, 40, 2);
+  for (const Shape& shape : random_latent_shapes(35, 40, 2)) shapes.push_back(shape);
+  for (const Shape& shape : shapes) {
     if (shape.d == 0) continue;
     const Sample sample(shape);
     SCOPED_TRACE(sample.describe());

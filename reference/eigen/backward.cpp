@@ -1,7 +1,8 @@
 // A task is one tile of keys. It owns their dK and dV, and adds its share of dQ under a lock, so
-// that each score is computed once.
+// that each score is computed once. With lists a task is one query, and adds to all three so.
 #include <array>
 #include <mutex>
+#include <optional>
 
 #include "reference/eigen/features.hpp"
 #include "reference/eigen/tasks.hpp"
@@ -17,7 +18,9 @@ struct BackwardJob {
         queries(query_facts(setup, forward)),
         lost(queries.size()),
         result(allocate_backward(setup)),
-        mean_keys(std::make_unique_for_overwrite<float[]>(queries.size() * setup.q.columns)) {}
+        mean_keys(std::make_unique_for_overwrite<float[]>(queries.size() * setup.q.columns)) {
+    if (setup.layout.has_lists()) scattered.emplace(setup, result);
+  }
 
   // The sums behind some rows of dQ.
   struct Sums {
@@ -43,6 +46,7 @@ struct BackwardJob {
   std::vector<LostDs> lost;
   Backward result;
   std::unique_ptr<float[]> mean_keys;  // P K
+  std::optional<ScatteredSums> scattered;
   std::array<std::mutex, 251> locks;
 };
 
@@ -101,50 +105,74 @@ class GradientWorker {
  public:
   explicit GradientWorker(BackwardJob& job) : job_(job), setup_(job.setup), features_(job.setup) {}
 
-  void run(const Head& first_head, Range keys) {
-    keys_ = keys;
-    first_key_ = first_head.key_row(keys.begin);
-    k_.read_and_narrow(setup_.k, first_head.key_rows(keys), setup_.envelope.k_unit);
-    v_.read(setup_.v, first_head.key_rows(keys));
-    dk_.reset(keys.size(), setup_.k.columns);
-    dv_.reset(keys.size(), setup_.v.columns);
-
-    const Range seeing = first_head.visibility.queries_around(keys);
+  void run(const Head& first_head, Range some_keys) {
+    const Keys keys(setup_, first_head, some_keys);
+    start(keys);
+    const Range seeing = first_head.visibility.queries_around(some_keys);
     for (Index member = 0; member < setup_.layout.group(); ++member) {
       const Head head = setup_.layout.member(first_head, member);
       for (Index first = seeing.begin; first < seeing.end;) {
-        const Range queries = seeing.piece(first, kTile - first % kTile);
-        differentiate(head, queries);
-        first = queries.end;
+        const Queries queries({head}, seeing.piece(first, kTile - first % kTile));
+        differentiate(queries, keys);
+        first = queries.range.end;
       }
       dk_.close_head(setup_.envelope, head);
       dv_.close_head(setup_.envelope, head);
     }
-    finish(first_head);
+    finish(first_head, keys.rows.front());
+  }
+
+  void run(const Queries& query) {
+    const auto list = setup_.layout.list(query.heads.front(), query.range.begin);
+    const Range places = {0, std::ssize(list)};
+    for (Index first = 0; first < places.end; first += kTile) {
+      const Keys keys(setup_, query.heads.front(), places.piece(first, kTile), list);
+      start(keys);
+      differentiate(query, keys);
+      scatter(dk_, keys, job_.result.dk, job_.scattered->dk_common);
+      scatter(dv_, keys, job_.result.dv, job_.scattered->dv_common);
+    }
   }
 
  private:
-  void differentiate(const Head& head, Range queries) {
-    if (!sight_.look(head.visibility, queries, keys_)) return;
+  void start(const Keys& keys) {
+    k_.read_and_narrow(setup_.k, keys.rows, setup_.envelope.k_unit);
+    v_.read(setup_.v, keys.rows);
+    dk_.reset(keys.size(), setup_.k.columns);
+    dv_.reset(keys.size(), setup_.v.columns);
+  }
+
+  void scatter(const GroupSum& sum, const Keys& keys, Expected& x, std::vector<float>& common) {
+    for (Index j = 0; j < keys.size(); ++j) {
+      const Index row = keys.rows[j];
+      const std::scoped_lock lock(job_.locks[row % job_.locks.size()]);
+      rows_of(x.value.get(), row, 1, x.columns) += sum.share.row(j);
+      rows_of(x.sigma.get(), row, 1, x.columns) += sum.spread.row(j);
+      rows_of(common.data(), row, 1, x.columns) += sum.common.row(j);
+    }
+  }
+
+  void differentiate(const Queries& queries, const Keys& keys) {
+    if (!sight_.look(queries, keys)) return;
     const Envelope& envelope = setup_.envelope;
-    q_.read_and_narrow(setup_.q, head.query_rows(queries), envelope.q_unit);
-    d_o_.read_and_narrow(setup_.d_o, head.query_rows(queries), envelope.d_o_unit);
+    q_.read_and_narrow(setup_.q, queries.rows, envelope.q_unit);
+    d_o_.read_and_narrow(setup_.d_o, queries.rows, envelope.d_o_unit);
     dot_rows(envelope.scale, q_.exact, k_.exact, p_);
     dot_rows(1, d_o_.exact, v_.exact, ds_);
-    features_.apply(head, queries, keys_, sight_, p_);
-    features_.note_dp(head, queries, keys_, ds_);
-    for (Matrix<float>* tile : narrow_tiles()) tile->resize(queries.size(), keys_.size());
+    features_.apply(queries, keys, sight_, p_);
+    features_.note_dp(queries, keys, ds_);
+    for (Matrix<float>* tile : narrow_tiles()) tile->resize(queries.size(), keys.size());
     lost_.assign(queries.size(), {});
     for (Index i = 0; i < queries.size(); ++i) {
-      const Index row = head.query_row(queries.begin + i);
+      const Index row = queries.rows[i];
       for (Matrix<double>* tile : {&p_, &ds_}) sight_.zero_hidden(*tile, i);
       for (Matrix<float>* tile : narrow_tiles()) sight_.zero_hidden(*tile, i);
       for (const Range seen : sight_.runs(i)) {
         exponentiate(p_, i, seen, job_.queries[row].lse, job_.queries[row].lse_rest);
         features_.clear_hidden(p_, i, seen);
         features_.with_row(i, [&](auto features) {
-          if (setup_.wants_dbias) write_dbias(i, seen, row, features);
-          weigh_row(i, seen, job_.queries[row], features);
+          if (setup_.wants_dbias) write_dbias(i, seen, row, keys, features);
+          weigh_row(i, seen, job_.queries[row], keys.facts.data(), features);
         });
       }
     }
@@ -155,26 +183,26 @@ class GradientWorker {
     add_transposed_product(for_dk_, q_.squares, dk_.spread);
     add_transposed_product(for_dk_common_, q_.narrow, dk_.common);
     add_transposed_product(for_dv_common_, d_o_.narrow, dv_.common);
-    add_to_dq(head, queries);
+    add_to_dq(queries);
   }
 
   template <class FeaturesOf>
-  void write_dbias(Index i, Range seen, Index row, FeaturesOf features_of) {
+  void write_dbias(Index i, Range seen, Index row, const Keys& keys, FeaturesOf features_of) {
     Expected& dbias = job_.result.dbias;
-    const Index first = row * dbias.columns + keys_.begin;
+    const Index first = row * dbias.columns;
     for (Index j = seen.begin; j < seen.end; ++j) {
       const ScoreGradient gradient = setup_.envelope.score_gradient(
-          p_(i, j), ds_(i, j), job_.queries[row], setup_.keys[first_key_ + j], features_of(j));
-      dbias.value[first + j] = gradient.dbias;
-      dbias.sigma[first + j] = to_sigma(gradient.dbias_variance);
+          p_(i, j), ds_(i, j), job_.queries[row], keys.facts[j], features_of(j));
+      dbias.value[first + keys.index(j)] = gradient.dbias;
+      dbias.sigma[first + keys.index(j)] = to_sigma(gradient.dbias_variance);
     }
   }
 
   // Turns row i of P and dO V^T into P M and c dS, and fills in the narrow tiles and `lost_`.
   template <class FeaturesOf>
-  void weigh_row(Index i, Range seen, const QueryFacts query, FeaturesOf features_of) {
+  void weigh_row(Index i, Range seen, const QueryFacts query, const KeyFacts* keys,
+                 FeaturesOf features_of) {
     const Envelope envelope = setup_.envelope;
-    const KeyFacts* const keys = &setup_.keys[first_key_];
     double* const p = p_.row(i).data();
     double* const ds = ds_.row(i).data();
     float* const for_dq = for_dq_.row(i).data();
@@ -205,7 +233,7 @@ class GradientWorker {
                   dropped.segment(seen.begin, seen.size()).sum()});
   }
 
-  void add_to_dq(const Head& head, Range queries) {
+  void add_to_dq(const Queries& queries) {
     dq_.setZero(queries.size(), setup_.q.columns);
     dq_spread_.setZero(queries.size(), setup_.q.columns);
     dq_common_.setZero(queries.size(), setup_.q.columns);
@@ -213,27 +241,29 @@ class GradientWorker {
     add_product(for_dq_, k_.squares, dq_spread_);
     add_product(for_dq_common_, k_.narrow, dq_common_);
 
-    BackwardJob::Sums sums = job_.dq_sums(head, queries);
-    const std::scoped_lock lock(job_.lock_of(head, queries));
-    sums.value += dq_;
-    sums.spread += dq_spread_;
-    sums.common += dq_common_;
-    for (Index i = 0; i < queries.size(); ++i)
-      job_.lost[head.query_row(queries.begin + i)].add(lost_[i]);
+    const Index rows = queries.range.size();
+    for (Index first = 0; first < queries.size(); first += rows) {
+      BackwardJob::Sums sums = job_.dq_sums(queries.head(first), queries.range);
+      const std::scoped_lock lock(job_.lock_of(queries.head(first), queries.range));
+      sums.value += dq_.middleRows(first, rows);
+      sums.spread += dq_spread_.middleRows(first, rows);
+      sums.common += dq_common_.middleRows(first, rows);
+      for (Index i = first; i < first + rows; ++i) job_.lost[queries.rows[i]].add(lost_[i]);
+    }
   }
 
-  void finish(const Head& head) {
+  void finish(const Head& head, Index first_row) {
     const Envelope& envelope = setup_.envelope;
     Expected& dk = job_.result.dk;
     for (Index n = 0; n < dk_.value.size(); ++n) {
-      const Index at = first_key_ * dk.columns + n;
+      const Index at = first_row * dk.columns + n;
       dk.value[at] = dk_.value(n);
       dk.sigma[at] =
           envelope.dk_sigma(head, dk_.value(n), dk_.spread(n), dk_.common(n), dk_.shares(n));
     }
     Expected& dv = job_.result.dv;
     for (Index n = 0; n < dv_.value.size(); ++n) {
-      const Index at = first_key_ * dv.columns + n;
+      const Index at = first_row * dv.columns + n;
       dv.value[at] = dv_.value(n);
       dv.sigma[at] =
           envelope.dv_sigma(head, dv_.value(n), dv_.spread(n), dv_.common(n), dv_.shares(n));
@@ -248,8 +278,6 @@ class GradientWorker {
   const Setup& setup_;
   FeatureTile features_;
   Sight sight_;
-  Range keys_;
-  Index first_key_ = 0;  // counted through all heads
   Operand q_, k_, v_, d_o_;
   Matrix<double> p_, ds_;
   Matrix<float> for_dq_, for_dk_, for_dv_;  // each score's variance, as it enters that gradient
@@ -266,7 +294,12 @@ Backward backward(const Attention& attention, const Forward& forward) {
   const Setup setup(attention, &forward);
   BackwardJob job(setup, forward);
   for_each_tile<DqClearer>(job, Axis::kQueries);
-  for_each_tile<GradientWorker>(job, Axis::kKeys);
+  if (job.scattered) {
+    for_each_group_tile<GradientWorker>(job);
+    job.scattered->finish(setup, job.result);
+  } else {
+    for_each_tile<GradientWorker>(job, Axis::kKeys);
+  }
   for_each_tile<DqFinisher>(job, Axis::kQueries);
   conclude(setup, forward, job.queries, job.lost, job.result);
   return std::move(job.result);

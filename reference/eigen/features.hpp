@@ -10,11 +10,10 @@ class FeatureTile {
   explicit FeatureTile(const Setup& setup) : setup_(setup) {}
 
   // Remembers the products, alters the visible ones into scores, and remembers how.
-  void apply(const Head& head, Range queries, Range keys, const Sight& sight,
-             Matrix<double>& scores);
+  void apply(const Queries& queries, const Keys& keys, const Sight& sight, Matrix<double>& scores);
 
   // Backward adds dO V^T of the same tile.
-  void note_dp(const Head& head, Range queries, Range keys, const Matrix<double>& dp);
+  void note_dp(const Queries& queries, const Keys& keys, const Matrix<double>& dp);
 
   // Zeroes the weights in row `i` whose bias is -inf.
   void clear_hidden(Matrix<double>& weights, Index i, Range visible) const;
@@ -32,6 +31,9 @@ class FeatureTile {
   }
 
  private:
+  void draw_dropout(const Queries& queries, const Keys& keys);
+  void read_bias(Index row, const Keys& keys, Range seen, double* out) const;
+
   const Setup& setup_;
   Matrix<double> product_, tanh_, keep_;
   Matrix<double> bias_;  // and then its error

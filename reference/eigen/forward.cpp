@@ -16,40 +16,42 @@ class ForwardWorker {
   explicit ForwardWorker(const ForwardJob& job)
       : setup_(job.setup), result_(job.result), features_(job.setup) {}
 
-  void run(const Head& head, Range mirrored) {
-    // Counted from the end, so that a causal mask's long tasks start first.
-    const Index s = head.visibility.s;
-    queries_ = {s - mirrored.end, s - mirrored.begin};
-    head_ = head;
-    q_.read(setup_.q, head.query_rows(queries_));
-    sums_.assign(queries_.size(), {});
-    output_.setZero(queries_.size(), setup_.v.columns);
-    spread_.setZero(queries_.size(), setup_.v.columns);
-    seen_squares_.setZero(queries_.size(), setup_.v.columns);
+  void run(const Queries& queries) {
+    q_.read(setup_.q, queries.rows);
+    sums_.assign(queries.size(), {});
+    output_.setZero(queries.size(), setup_.v.columns);
+    spread_.setZero(queries.size(), setup_.v.columns);
+    seen_squares_.setZero(queries.size(), setup_.v.columns);
 
-    const Range seen = head.visibility.keys_around(queries_);
-    for (Index key = seen.begin; key < seen.end; key += kTile) {
-      attend(seen.piece(key, kTile));
+    const Head& head = queries.heads.front();
+    const bool listed = setup_.layout.has_lists();
+    const auto list =
+        listed ? setup_.layout.list(head, queries.range.begin) : std::span<const std::int32_t>();
+    const Range seen =
+        listed ? Range{0, std::ssize(list)} : head.visibility.keys_around(queries.range);
+    for (Index first = seen.begin; first < seen.end; first += kTile) {
+      attend(queries, Keys(setup_, head, seen.piece(first, kTile), list));
     }
-    finish();
+    finish(queries);
   }
 
  private:
-  void attend(Range keys) {
-    if (!sight_.look(head_.visibility, queries_, keys)) return;
-    k_.read(setup_.k, head_.key_rows(keys));
-    v_.read_and_narrow(setup_.v, head_.key_rows(keys), setup_.envelope.v_unit);
+  void attend(const Queries& queries, const Keys& keys) {
+    if (!sight_.look(queries, keys)) return;
+    k_.read(setup_.k, keys.rows);
+    v_.read_and_narrow(setup_.v, keys.rows, setup_.envelope.v_unit);
     dot_rows(setup_.envelope.scale, q_.exact, k_.exact, weights_);
-    features_.apply(head_, queries_, keys, sight_, weights_);
-    variances_.resize(queries_.size(), keys.size());
-    const KeyFacts* const facts = &setup_.keys[head_.key_row(keys.begin)];
-    for (Index i = 0; i < queries_.size(); ++i) weigh_row(i, facts);
+    features_.apply(queries, keys, sight_, weights_);
+    variances_.resize(queries.size(), keys.size());
+    for (Index i = 0; i < queries.size(); ++i) {
+      weigh_row(i, setup_.query_lengths[queries.rows[i]], keys.facts.data());
+    }
     add_product(weights_, v_.exact, output_);
     add_product(variances_, v_.squares, spread_);
     add_seen_squares();
   }
 
-  void weigh_row(Index i, const KeyFacts* keys) {
+  void weigh_row(Index i, double length, const KeyFacts* keys) {
     SoftmaxSums& sums = sums_[i];
     double top = -HUGE_VAL;
     for (const Range seen : sight_.runs(i)) {
@@ -69,15 +71,14 @@ class ForwardWorker {
       for (Index j = seen.begin; setup_.has_8_bits() && j < seen.end; ++j) {
         setup_.envelope.add_to_waves(weights_(i, j), scores_[j], sums);
       }
-      features_.with_row(i, [&](auto features) { add_row(i, seen, keys, features); });
+      features_.with_row(i, [&](auto features) { add_row(i, seen, length, keys, features); });
     }
   }
 
   // Adds row i's weights to its sums, and then drops some of them.
   template <class FeaturesOf>
-  void add_row(Index i, Range seen, const KeyFacts* keys, FeaturesOf features_of) {
+  void add_row(Index i, Range seen, double length, const KeyFacts* keys, FeaturesOf features_of) {
     const Envelope envelope = setup_.envelope;
-    const double length = setup_.query_lengths[head_.query_row(queries_.begin + i)];
     double* const weights = weights_.row(i).data();
     float* const variances = variances_.row(i).data();
     double weight = 0;
@@ -107,7 +108,7 @@ class ForwardWorker {
       return;
     }
     // `variances_` already has zeros where the mask hides a score.
-    for (Index i = 0; i < queries_.size(); ++i) {
+    for (Index i = 0; i < variances_.rows(); ++i) {
       for (const Range seen : sight_.runs(i)) {
         features_.with_row(i, [&](auto features) {
           for (Index j = seen.begin; j < seen.end; ++j) {
@@ -119,18 +120,19 @@ class ForwardWorker {
     add_product(variances_, v_.squares, seen_squares_);
   }
 
-  void finish() {
+  void finish(const Queries& queries) {
     const Envelope& envelope = setup_.envelope;
     const Index columns = setup_.v.columns;
-    for (Index i = 0; i < queries_.size(); ++i) {
-      const Index row = head_.query_row(queries_.begin + i);
-      const OutputScale scale = envelope.output_scale(head_, sums_[i], setup_.counts.keys[row]);
-      finish_row(head_, queries_.begin + i, sums_[i], result_);
+    for (Index i = 0; i < queries.size(); ++i) {
+      const Head& head = queries.head(i);
+      const Index row = queries.rows[i];
+      const OutputScale scale = envelope.output_scale(head, sums_[i], setup_.counts.keys[row]);
+      finish_row(head, queries.index(i), sums_[i], result_);
       for (Index c = 0; c < columns; ++c) {
         const double value = output_(i, c) * scale.factor;
         result_.o.value[row * columns + c] = value;
         result_.o.sigma[row * columns + c] =
-            envelope.o_sigma(head_, value, spread_(i, c), seen_squares_(i, c), scale);
+            envelope.o_sigma(head, value, spread_(i, c), seen_squares_(i, c), scale);
       }
     }
   }
@@ -139,8 +141,6 @@ class ForwardWorker {
   Forward& result_;
   FeatureTile features_;
   Sight sight_;
-  Head head_;
-  Range queries_;
   Operand q_, k_, v_;
   std::vector<SoftmaxSums> sums_;
   Eigen::RowVectorXd scores_;  // of one row
@@ -154,7 +154,7 @@ Forward forward(const Attention& attention) {
   const Setup setup(attention);
   Forward result = allocate_forward(setup);
   ForwardJob job{setup, result};
-  for_each_tile<ForwardWorker>(job, Axis::kQueries);
+  for_each_group_tile<ForwardWorker>(job);
   conclude(setup, result);
   return result;
 }

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "reference/eigen/sides.hpp"
 #include "reference/eigen/tile.hpp"
 
 namespace fmha::reference {
@@ -12,7 +13,7 @@ namespace fmha::reference {
 class Sight {
  public:
   // Moves to another tile, and says whether any of it is visible.
-  bool look(const Visibility& visibility, Range queries, Range keys);
+  bool look(const Queries& queries, const Keys& keys);
 
   bool is_full() const { return hidden_ == 0; }
   std::span<const Range> runs(Index i) const {
@@ -30,6 +31,8 @@ class Sight {
   }
 
  private:
+  void add(Range run);
+
   std::vector<Range> runs_;
   std::vector<std::size_t> starts_;  // of each row's, and the end of the last
   Index hidden_ = 0;

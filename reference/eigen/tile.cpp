@@ -2,14 +2,14 @@
 
 namespace fmha::reference {
 
-void Operand::read(const Tensor& tensor, Range rows) {
-  exact.resize(rows.size(), tensor.columns);
-  for (Index i = 0; i < rows.size(); ++i) {
-    tensor.read_row(rows.begin + i, {0, tensor.columns}, exact.data() + i * tensor.columns);
+void Operand::read(const Tensor& tensor, std::span<const Index> rows) {
+  exact.resize(std::ssize(rows), tensor.columns);
+  for (Index i = 0; i < exact.rows(); ++i) {
+    tensor.read_row(rows[i], {0, tensor.columns}, exact.data() + i * tensor.columns);
   }
 }
 
-void Operand::read_and_narrow(const Tensor& tensor, Range rows, double unit) {
+void Operand::read_and_narrow(const Tensor& tensor, std::span<const Index> rows, double unit) {
   read(tensor, rows);
   narrow = exact.unaryExpr([per_unit = 1 / unit](double x) { return narrow_element(x, per_unit); });
   squares = narrow.cwiseAbs2();

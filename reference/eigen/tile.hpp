@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <span>
 
 #include "reference/setup.hpp"
 
@@ -18,8 +19,8 @@ Eigen::Map<Matrix<T>> rows_of(T* data, Index first, Index count, Index columns) 
 
 // Rows of an input: exact for the values, narrow and squared for the variances.
 struct Operand {
-  void read(const Tensor& tensor, Range rows);
-  void read_and_narrow(const Tensor& tensor, Range rows, double unit);
+  void read(const Tensor& tensor, std::span<const Index> rows);
+  void read_and_narrow(const Tensor& tensor, std::span<const Index> rows, double unit);
 
   Matrix<double> exact;
   Matrix<float> narrow, squares;

@@ -97,18 +97,8 @@ class Gradients {
   __device__ __forceinline__ void differentiate(const Pair& pair, Cell cell, bool plain,
                                                 Storage& storage) {
     Weights& weights = storage.weights;
-    const Index row = head_.query_row(pair.query);
-    const QueryFacts query = slice_.queries[row];
-    Score score = score_of(slice_, head_, pair, weights.value[cell], plain);
-    if (kFromDs && !plain) {
-      score.features.short_dp_error =
-          short_error_of(slice_, head_, pair, &RowProfiles::value, slice_.d_v, storage.dp[cell]);
-    }
-    const double p =
-        !plain && score.hidden() ? 0 : weight_of(score.value - query.lse, query.lse_rest);
-    const ScoreGradient x =
-        slice_.envelope.score_gradient(p, kFromDs ? storage.dp[cell] : 0, query,
-                                       slice_.keys[head_.key_row(pair.key)], score.features);
+    const ScoreGradient x = gradient_of<kFromDs>(slice_, head_, pair, weights.value[cell],
+                                                 kFromDs ? storage.dp[cell] : 0, plain);
 
     weights.value[cell] = only_if(pair.seen, kFromDs ? x.ds : x.dv);
     weights.spread[cell] = only_if(pair.seen, pick(x.dq_spread, x.dk_spread, x.dv_spread));
@@ -118,10 +108,7 @@ class Gradients {
       const bool counts = pair.seen && cell.slot % 2 == n;
       lost_[n].add({only_if(counts, x.lost.kept), only_if(counts, x.lost.dropped)});
     }
-    if (!plain && writes_ && slice_.dbias.data != nullptr && pair.seen) {
-      slice_.dbias[row * slice_.bias.columns + pair.key] = x.dbias;
-      slice_.dbias_sigma[row * slice_.bias.columns + pair.key] = to_sigma(x.dbias_variance);
-    }
+    if (!plain && writes_) write_dbias(slice_, head_, pair, x);
   }
 
   const Slice& slice_;

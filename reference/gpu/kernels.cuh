@@ -100,6 +100,21 @@ __device__ __forceinline__ void finish_by_key(const Slice& slice, const Sums& su
                                : slice.envelope.dv_sigma(head, total, spread, common, shares);
 }
 
+// One element of O or dQ, in that row of Q.
+template <Output Which>
+__device__ __forceinline__ void finish_by_query(const Slice& slice, const Head& head, Index row,
+                                                const Term& sum, double& value, float& sigma) {
+  if constexpr (Which == Output::kDq) {
+    value = sum.value;
+    sigma = slice.envelope.dq_sigma(head, value, sum.spread, sum.common, slice.queries[row]);
+  } else {
+    const OutputScale scale =
+        slice.envelope.output_scale(head, slice.softmax[row], slice.seen_keys[row]);
+    value = sum.value * scale.factor;
+    sigma = slice.envelope.o_sigma(head, value, sum.spread, sum.common, scale);
+  }
+}
+
 // Turns the sums into the result. For dK and dV, `tasks` has only the first head of each group.
 template <Output Which>
 __global__ void __launch_bounds__(kThreads)
@@ -114,17 +129,10 @@ __global__ void __launch_bounds__(kThreads)
       if constexpr (kByKey<Which>) {
         const Index to = head.key_row(own.begin) * sums.columns + n;
         finish_by_key<Which>(slice, sums, head, at, value[to], sigma[to]);
-      } else if constexpr (Which == Output::kDq) {
-        value[at] = sums.value[at];
-        sigma[at] = slice.envelope.dq_sigma(head, value[at], sums.spread[at], sums.common[at],
-                                            slice.queries[at / sums.columns]);
       } else {
-        const Index row = at / sums.columns;
-        const OutputScale scale =
-            slice.envelope.output_scale(head, slice.softmax[row], slice.seen_keys[row]);
-        value[at] = sums.value[at] * scale.factor;
-        sigma[at] =
-            slice.envelope.o_sigma(head, value[at], sums.spread[at], sums.common[at], scale);
+        finish_by_query<Which>(slice, head, at / sums.columns,
+                               {sums.value[at], sums.spread[at], sums.common[at]}, value[at],
+                               sigma[at]);
       }
     }
   }

@@ -169,4 +169,62 @@ __device__ __forceinline__ double weight_of(double score, double offset) {
   return sum * exact_of((static_cast<Word>(same_bits<std::uint64_t>(shifted)) + 1023) << 20);
 }
 
+// What multiplies a row of an input in each of an output's three sums.
+struct Term {
+  double value;
+  float spread, common;
+};
+
+// Forward's, before the row's maximum is known: `value` holds the score, and `spread` its error.
+__device__ __forceinline__ Term raw_term(const Slice& slice, const Head& head, const Pair& pair,
+                                         double dot, bool plain) {
+  const Score score = score_of(slice, head, pair, dot, plain);
+  const double error =
+      slice.envelope.score_error(slice.query_lengths[head.query_row(pair.query)],
+                                 slice.keys[head.key_row(pair.key)], score.features);
+  return {pair.seen ? score.value : -HUGE_VAL,
+          only_if(pair.seen, at_most(static_cast<float>(error), FLT_MAX)),
+          pair.seen && score.features.keep != 0 ? static_cast<float>(square(slice.dropout.rescale))
+                                                : 0};
+}
+
+// Finishes that, and adds it to its row's sums.
+__device__ __forceinline__ Term softmax_term(const Slice& slice, const Term& raw, Index key_row,
+                                             SoftmaxSums& sums) {
+  const double p = only_if(raw.value != -HUGE_VAL, weight_of(raw.value, sums.maximum));
+  const double error = raw.spread;
+  const double keep = raw.common != 0 ? slice.dropout.rescale : 0;
+  sums.weight += p;
+  sums.error += p * error;
+  sums.value_energy += p * square(keep) * slice.keys[key_row].value_energy;
+  if (slice.envelope.grid_steps > 0) slice.envelope.add_to_waves(p, raw.value, sums);
+  return {p * keep, narrow_variance(slice.envelope.weight_variance(p, error)) * raw.common,
+          raw.common};
+}
+
+// `dp` is dO . v. Without `HasDp` only dV's part of the result means anything.
+template <bool HasDp>
+__device__ __forceinline__ ScoreGradient gradient_of(const Slice& slice, const Head& head,
+                                                     const Pair& pair, double dot, double dp,
+                                                     bool plain) {
+  const QueryFacts query = slice.queries[head.query_row(pair.query)];
+  Score score = score_of(slice, head, pair, dot, plain);
+  if (HasDp && !plain) {
+    score.features.short_dp_error =
+        short_error_of(slice, head, pair, &RowProfiles::value, slice.d_v, dp);
+  }
+  const double p =
+      !plain && score.hidden() ? 0 : weight_of(score.value - query.lse, query.lse_rest);
+  return slice.envelope.score_gradient(p, dp, query, slice.keys[head.key_row(pair.key)],
+                                       score.features);
+}
+
+__device__ __forceinline__ void write_dbias(const Slice& slice, const Head& head, const Pair& pair,
+                                            const ScoreGradient& x) {
+  if (slice.dbias.data == nullptr || !pair.seen) return;
+  const Index at = head.query_row(pair.query) * slice.bias.columns + pair.key;
+  slice.dbias[at] = x.dbias;
+  slice.dbias_sigma[at] = to_sigma(x.dbias_variance);
+}
+
 }  // namespace fmha::reference::gpu

@@ -20,8 +20,9 @@ double dense_row_bytes(const Attention& a) {
 
 // What padding adds to a slice of any length.
 double padding_bytes(const Attention& a) {
-  constexpr double kMostBuffers = 23;
-  return 2 * gpu::kSquare * dense_row_bytes(a) + kMostBuffers * gpu::kAlignment;
+  constexpr double kMostBuffers = 23, kMoreForLists = 9;
+  return 2 * gpu::kSquare * dense_row_bytes(a) +
+         (kMostBuffers + (a.lists.length > 0 ? kMoreForLists : 0)) * gpu::kAlignment;
 }
 
 // The memory that one KV head and its query heads take.
@@ -49,12 +50,28 @@ HeadBytes head_bytes(const Attention& a, Passes passes) {
                         keys * sizeof(KeyFacts);
   // Outputs are computed one after the other. Each query head has its own sums for dK and dV.
   const bool backward = passes != Passes::kForward;
-  const double by_query =
-      queries * widest * (kSums + kResult) + (backward && a.wants_dbias ? bias * kResult : 0);
+  const double dbias = backward && a.wants_dbias ? bias * kResult : 0;
+  const double by_query = queries * widest * (kSums + kResult) + dbias;
   const double by_key = backward ? keys * widest * (group * kSums + kResult) : 0;
   const double packed = std::max(queries, keys) * widest * kInput;
-  return {inputs + std::max({by_query, by_key, packed}),
-          std::max(packed, bias * kInput) + 3 * tasks + queries * sizeof(SoftmaxSums)};
+  const double host = std::max(packed, bias * kInput) + 3 * tasks + queries * sizeof(SoftmaxSums);
+  if (a.lists.length == 0) return {inputs + std::max({by_query, by_key, packed}), host};
+
+  // With lists they are computed together.
+  const Index members = a.h / std::max<Index>(a.h_k, 1), length = std::min(a.lists.length, a.s_k);
+  const double lists = list_bytes(a) + real(a.s) * sizeof(gpu::ListTask) +
+                       (real(std::ssize(a.sequences)) + 1) * group * sizeof(Head);
+  const double terms = real(gpu::list_batch(a.s, members, length)) * group * real(length) *
+                       (backward ? 3 : 1) * gpu::kTermBytes;
+  const double outputs = queries * widest * kResult + dbias +
+                         (backward ? keys * (real(a.d) + real(a.d_v)) * kSums : 0);
+  return {inputs + std::max(lists + terms + outputs, packed), host + 3 * lists};
+}
+
+// Those of `kv_heads`, which count through the batch, that the sequence has.
+Range heads_of(const Layout& layout, const Sequence& x, Range kv_heads) {
+  const Index h_k = layout.heads(Axis::kKeys);
+  return kv_heads.offsets_in({x.batch * h_k, (x.batch + 1) * h_k});
 }
 
 }  // namespace
@@ -71,12 +88,11 @@ std::int64_t gpu::slice_device_bytes(const Attention& a, Passes passes, Index le
 
 std::vector<gpu::Task> gpu::tasks_of(const Layout& layout, Range kv_heads, Index members,
                                      Axis axis) {
-  const Index h_k = layout.heads(Axis::kKeys);
   std::vector<Task> tasks;
   for (Index sequence = 0; sequence < layout.sequence_count(); ++sequence) {
     const Sequence x = layout.sequence(sequence);
     const Range whole = {0, axis == Axis::kQueries ? x.queries : x.keys};
-    const Range own = kv_heads.offsets_in({x.batch * h_k, (x.batch + 1) * h_k});
+    const Range own = heads_of(layout, x, kv_heads);
     for (Index n = own.begin * members; n < own.end * members; ++n) {
       const Head head = layout.member(layout.head(Axis::kKeys, sequence, n / members), n % members);
       for (Index first = 0; first < whole.end; first += kOwnRows) {
@@ -90,6 +106,29 @@ std::vector<gpu::Task> gpu::tasks_of(const Layout& layout, Range kv_heads, Index
   }
   std::ranges::stable_sort(tasks, std::greater(), [](const Task& task) { return task.met.size(); });
   return tasks;
+}
+
+gpu::ListWork::ListWork(const Layout& layout, Range kv_heads) {
+  for (Index sequence = 0; layout.group() > 0 && sequence < layout.sequence_count(); ++sequence) {
+    const Sequence x = layout.sequence(sequence);
+    const Range own = heads_of(layout, x, kv_heads);
+    for (Index n = own.begin; n < own.end; ++n) {
+      const Index first_head = std::ssize(heads);
+      std::ranges::copy(layout.members(sequence, n, {0, layout.group()}),
+                        std::back_inserter(heads));
+      for (Index i = 0; i < x.queries; ++i) {
+        const std::span<const std::int32_t> list = layout.list(heads[first_head], i);
+        tasks.push_back({first_head, i, Range{0, std::ssize(list)}.moved(std::ssize(keys))});
+        keys.insert(keys.end(), list.begin(), list.end());
+      }
+    }
+  }
+}
+
+Index gpu::list_batch(Index queries, Index group, Index length) {
+  constexpr double kScores = 0x1p22, kMostQueries = 64;
+  const double fitting = kScores / std::max(real(group) * real(length), 1.0);
+  return static_cast<Index>(std::max(std::min({fitting, kMostQueries, real(queries)}), 1.0));
 }
 
 Footprint gpu_footprint(const Attention& a, Passes passes) {

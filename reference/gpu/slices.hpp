@@ -31,6 +31,27 @@ struct Task {
 // The longest come first, so that the last blocks to start are soon done.
 std::vector<Task> tasks_of(const Layout& layout, Range kv_heads, Index members, Axis axis);
 
+// One query of all the heads of a group, and its list.
+struct ListTask {
+  Index first_head = 0;  // in `heads`
+  Index query = 0;
+  Range keys;  // in `keys`
+};
+
+// Those of some KV heads.
+struct ListWork {
+  ListWork(const Layout& layout, Range kv_heads);
+
+  std::vector<Head> heads;
+  std::vector<std::int32_t> keys;
+  std::vector<ListTask> tasks;
+};
+
+inline constexpr std::size_t kTermBytes = 16;  // of a listed score in one output
+
+// How many ListTasks of each KV head have their terms on the device at once.
+Index list_batch(Index queries, Index group, Index length);
+
 // gpu_forward and gpu_backward, with a given size of slice.
 Forward sliced_forward(const Attention& attention, double slice_bytes);
 Backward sliced_backward(const Attention& attention, const Forward& forward, double slice_bytes);

@@ -86,18 +86,13 @@ class Softmax {
   }
 
  private:
-  // Until `exponentiate`, `value` holds the score, and `spread` its error.
   __device__ __forceinline__ void score(const Patch& patch, Weights& weights) const {
-    const auto kept = static_cast<float>(square(slice_.dropout.rescale));
     for_each_own_cell(slice_.plain, [&](Cell cell, bool plain) {
       const Pair pair = patch.at(cell.row(), cell.other());
-      const Score score = score_of(slice_, head_, pair, weights.value[cell], plain);
-      const double error =
-          slice_.envelope.score_error(slice_.query_lengths[head_.query_row(pair.query)],
-                                      slice_.keys[head_.key_row(pair.key)], score.features);
-      weights.value[cell] = pair.seen ? score.value : -HUGE_VAL;
-      weights.spread[cell] = only_if(pair.seen, at_most(static_cast<float>(error), FLT_MAX));
-      weights.common[cell] = pair.seen && score.features.keep != 0 ? kept : 0;
+      const Term raw = raw_term(slice_, head_, pair, weights.value[cell], plain);
+      weights.value[cell] = raw.value;
+      weights.spread[cell] = raw.spread;
+      weights.common[cell] = raw.common;
     });
   }
 
@@ -124,20 +119,12 @@ class Softmax {
 
   __device__ __forceinline__ void exponentiate(const Patch& patch, Weights& weights) {
     for_each_own_cell(true, [&](Cell cell, bool /*plain*/) {
-      SoftmaxSums& sums = rows_[cell.slot % 2];
-      const double score = weights.value[cell];
-      const double p = only_if(score != -HUGE_VAL, weight_of(score, sums.maximum));
-      const double error = weights.spread[cell];
-      const float keep_squared = weights.common[cell];
-      const double keep = keep_squared != 0 ? slice_.dropout.rescale : 0;
       const Index key = head_.key_row(patch.at(cell.row(), cell.other()).key);
-      sums.weight += p;
-      sums.error += p * error;
-      sums.value_energy += p * square(keep) * slice_.keys[key].value_energy;
-      if (slice_.envelope.grid_steps > 0) slice_.envelope.add_to_waves(p, score, sums);
-      weights.value[cell] = p * keep;
-      weights.spread[cell] =
-          narrow_variance(slice_.envelope.weight_variance(p, error)) * keep_squared;
+      const Term term =
+          softmax_term(slice_, {weights.value[cell], weights.spread[cell], weights.common[cell]},
+                       key, rows_[cell.slot % 2]);
+      weights.value[cell] = term.value;
+      weights.spread[cell] = term.spread;
     });
   }
 

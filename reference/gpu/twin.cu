@@ -1,117 +1,16 @@
 // Takes each slice of the heads to the device, through the kernels, and back.
-#include "reference/gpu/kernels.cuh"
-#include "reference/gpu/runtime.cuh"
-#include "reference/gpu/slices.hpp"
-#include "reference/pages.hpp"
+#include <optional>
+
+#include "reference/gpu/buffers.cuh"
 #include "reference/results.hpp"
-#include "reference/sizes.hpp"
 
 namespace fmha::reference::gpu {
 namespace {
 
-class PackedTensor {
- public:
-  PackedTensor(Arena& arena, const Tensor& tensor, Range heads)
-      : buffer_(arena, tensor.pack(heads).get(), heads.size() * tensor.rows * tensor.columns),
-        packed_{buffer_.get(), tensor.element, heads.begin * tensor.rows,
-                heads.size() * tensor.rows, tensor.columns} {}
-
-  const Packed& get() const { return packed_; }
-
- private:
-  Buffer<std::uint16_t> buffer_;
-  Packed packed_;
-};
-
-// Those of some heads of an input, on the device.
-class DeviceFactors {
- public:
-  DeviceFactors(Arena& arena, const Setup& setup, const Tensor& tensor, Range heads)
-      : rows_{heads.begin * tensor.rows,
-              (setup.quantisation.has_factors ? heads.end : heads.begin) * tensor.rows},
-        buffer_(arena, gather(tensor, rows_).data(), rows_.size()) {}
-
-  Window<const float> window() const {
-    return {rows_.size() > 0 ? buffer_.get() : nullptr, rows_.begin};
-  }
-
- private:
-  static std::vector<float> gather(const Tensor& tensor, Range rows) {
-    std::vector<float> factors(rows.size());
-    for (Index n = 0; n < rows.size(); ++n) factors[n] = tensor.factor(rows.begin + n);
-    return factors;
-  }
-
-  Range rows_;
-  Buffer<float> buffer_;
-};
-
-class DenseTensor {
- public:
-  DenseTensor(Arena& arena, const Tensor& tensor, Range heads, const float* factors = nullptr)
-      : strips_(tile_count(heads.size() * tensor.rows, kSquare)),
-        buffer_(arena, strips_ * kSquare * pitch_of(tensor.columns)),
-        dense_{buffer_.get(), heads.begin * tensor.rows, pitch_of(tensor.columns)} {
-    const PackedTensor packed(arena, tensor, heads);
-    launch({"widen its inputs", strips_}, widen, packed.get(), factors, dense_);
-  }
-
-  const Dense& get() const { return dense_; }
-
- private:
-  Index strips_;
-  Buffer<Word> buffer_;
-  Dense dense_;
-};
-
-// A part of an array, on the device.
-template <class T>
-class DevicePart {
- public:
-  DevicePart(Arena& arena, Range part) : part_(part), buffer_(arena, part.size()) {}
-  DevicePart(Arena& arena, const T* whole, Range part)
-      : part_(part), buffer_(arena, whole + part.begin, part.size()) {}
-
-  Window<T> window() const { return {buffer_.get(), part_.begin}; }
-  Window<const T> read_only() const { return {buffer_.get(), part_.begin}; }
-  void copy_into(T* whole) const { buffer_.copy_to(whole + part_.begin); }
-  void copy_to(T* part) const { buffer_.copy_to(part); }
-
- private:
-  Range part_;
-  Buffer<T> buffer_;
-};
-
-class DeviceTasks {
- public:
-  DeviceTasks(Arena& arena, const std::vector<Task>& tasks)
-      : buffer_(arena, tasks.data(), static_cast<Index>(tasks.size())),
-        tasks_{buffer_.get(), static_cast<Index>(tasks.size())} {}
-
-  const Tasks& get() const { return tasks_; }
-
- private:
-  Buffer<Task> buffer_;
-  Tasks tasks_;
-};
-
-// All of the pattern's tensor, which every slice reads.
-class DevicePattern {
- public:
-  DevicePattern(Arena& arena, const Attention& attention)
-      : on_host_(attention.pattern.data),
-        buffer_(arena, on_host_, saturate(pattern_bytes(attention))) {}
-
-  void redirect(Pattern& of_head) const {
-    if (of_head.rows > 0) of_head.data = buffer_.get() + (of_head.data - on_host_);
-  }
-
- private:
-  const std::uint8_t* on_host_;
-  Buffer<std::uint8_t> buffer_;
-};
-
-Range times(Range range, Index factor) { return {range.begin * factor, range.end * factor}; }
+// With a thread for each of so many items.
+Launch over(const std::string& action, Index items) {
+  return {action, tile_count(items, kThreads)};
+}
 
 // What both directions need of a slice, on the device.
 class DeviceSlice {
@@ -148,8 +47,12 @@ class DeviceSlice {
     slice.softmax = softmax.window();
 
     const std::vector<Task> tiles = tasks(Axis::kQueries, setup_.layout.group());
-    const DeviceTasks on_device(arena_, tiles);
-    compute<Output::kO>("O", slice, on_device.get(), on_device.get(), result.o);
+    if (setup_.layout.has_lists()) {
+      forward_lists(slice, result.o);
+    } else {
+      const DeviceTasks on_device(arena_, tiles);
+      compute<Output::kO>("O", slice, on_device.get(), on_device.get(), result.o);
+    }
 
     std::vector<SoftmaxSums> sums(query_rows_.size());
     softmax.copy_to(sums.data());
@@ -160,14 +63,23 @@ class DeviceSlice {
     }
   }
 
+  // `scattered` is there with lists.
   void backward(const std::vector<QueryFacts>& facts, std::vector<LostDs>& lost,
-                Backward& result) const {
+                std::optional<ScatteredSums>& scattered, Backward& result) const {
     const DenseTensor d_o(arena_, setup_.d_o, heads_);
     const DevicePart<QueryFacts> queries(arena_, facts.data(), query_rows_);
     Slice slice = common();
     slice.d_o = d_o.get();
     slice.queries = queries.read_only();
-    compute_by_query(slice, lost, result);
+    if (scattered) {
+      return with_query_outputs(slice, lost, result, [&](const Slice& whole) {
+        backward_lists(whole, *scattered, result);
+      });
+    }
+    with_query_outputs(slice, lost, result, [&](const Slice& whole) {
+      const DeviceTasks tiles(arena_, tasks(Axis::kQueries, setup_.layout.group()));
+      compute<Output::kDq>("dQ", whole, tiles.get(), tiles.get(), result.dq);
+    });
 
     const DeviceTasks heads(arena_, tasks(Axis::kKeys, setup_.layout.group()));
     const DeviceTasks groups(arena_, tasks(Axis::kKeys, 1));
@@ -204,19 +116,53 @@ class DeviceSlice {
     return all;
   }
 
-  void compute_by_query(Slice slice, std::vector<LostDs>& lost, Backward& result) const {
+  // Calls run(slice) with room for dbias and `lost`, and fetches those.
+  template <class Run>
+  void with_query_outputs(Slice slice, std::vector<LostDs>& lost, Backward& result, Run run) const {
     const Range elements = times(query_rows_, result.dbias.columns);
     const DevicePart<double> dbias(arena_, result.dbias.value.get(), elements);
     const DevicePart<float> sigma(arena_, result.dbias.sigma.get(), elements);
-    const DevicePart<LostDs> own_lost(arena_, query_rows_);
+    const DevicePart<LostDs> own_lost(arena_, lost.data(), query_rows_);
     slice.lost = own_lost.window();
     slice.dbias = dbias.window();
     slice.dbias_sigma = sigma.window();
-    const DeviceTasks tiles(arena_, tasks(Axis::kQueries, setup_.layout.group()));
-    compute<Output::kDq>("dQ", slice, tiles.get(), tiles.get(), result.dq);
+    run(slice);
     own_lost.copy_into(lost.data());
     dbias.copy_into(result.dbias.value.get());
     sigma.copy_into(result.dbias.sigma.get());
+  }
+
+  void forward_lists(const Slice& slice, Expected& result) const {
+    const DeviceLists lists(arena_, setup_, pattern_, kv_heads_, 1);
+    const DeviceResult o(arena_, result, heads_);
+    for (const ListBatch& batch : lists.batches()) {
+      const Index rows = batch.count * batch.group;
+      launch(over("score its lists", batch.scores()), score_lists, slice, batch);
+      launch(over("weigh its lists", rows), exponentiate_lists, slice, batch);
+      launch(over("compute O", rows * result.columns), sum_lists<Output::kO>, slice, batch,
+             result.columns, o.value(), o.sigma());
+    }
+    o.fetch("O");
+  }
+
+  void backward_lists(const Slice& slice, ScatteredSums& scattered, Backward& result) const {
+    const DeviceLists lists(arena_, setup_, pattern_, kv_heads_, 3);
+    const DeviceResult dq(arena_, result.dq, heads_);
+    const DeviceSums dk(arena_, result.dk, scattered.dk_common, kv_heads_);
+    const DeviceSums dv(arena_, result.dv, scattered.dv_common, kv_heads_);
+    for (const ListBatch& batch : lists.batches()) {
+      const Index places = batch.count * batch.length;
+      launch(over("weigh its lists", batch.scores()), differentiate_lists, slice, batch);
+      launch(over("compute dQ", batch.count * batch.group * result.dq.columns),
+             sum_lists<Output::kDq>, slice, batch, result.dq.columns, dq.value(), dq.sigma());
+      launch(over("compute dK", places * result.dk.columns), scatter_lists<Output::kDk>, slice,
+             batch, dk.get());
+      launch(over("compute dV", places * result.dv.columns), scatter_lists<Output::kDv>, slice,
+             batch, dv.get());
+    }
+    dq.fetch("the gradients");
+    dk.fetch();
+    dv.fetch();
   }
 
   template <Output Which>
@@ -230,18 +176,10 @@ class DeviceSlice {
     launch({"compute " + name, to_sum.count * width_count(sums.columns), sizeof(Shared<Which>)},
            sweep<Which>, slice, sums, to_sum);
 
-    const Range elements = times(kByKey<Which> ? kv_heads_ : heads_, per_head);
-    const DevicePart<double> value(arena_, elements);
-    const DevicePart<float> sigma(arena_, elements);
+    const DeviceResult finished(arena_, result, kByKey<Which> ? kv_heads_ : heads_);
     launch({"finish " + name, to_finish.count}, finish<Which>, slice, sums, to_finish,
-           value.window(), sigma.window());
-    // The host has nothing else to do while the kernels run, and the copy would do this on one
-    // core.
-    fault_in(result.value.get() + elements.begin, elements.size() * sizeof(double));
-    fault_in(result.sigma.get() + elements.begin, elements.size() * sizeof(float));
-    wait("compute " + name);
-    value.copy_into(result.value.get());
-    sigma.copy_into(result.sigma.get());
+           finished.value(), finished.sigma());
+    finished.fetch(name);
   }
 
   Arena& arena_;
@@ -277,13 +215,17 @@ Backward sliced_backward(const Attention& attention, const Forward& forward, dou
   const std::vector<QueryFacts> facts = query_facts(setup, forward);
   std::vector<LostDs> lost(facts.size());
   Backward result = allocate_backward(setup);
+  std::optional<ScatteredSums> scattered;
+  if (setup.layout.has_lists()) scattered.emplace(setup, result);
   const Range all = {0, setup.kv_heads()};
   const Index length = slice_length(attention, Passes::kForwardAndBackward, slice_bytes);
   Arena arena(slice_device_bytes(attention, Passes::kForwardAndBackward, length));
   const DevicePattern pattern(arena, attention);
   for (Index first = 0; first < all.end; first += length) {
-    DeviceSlice(arena, setup, pattern, all.piece(first, length)).backward(facts, lost, result);
+    DeviceSlice(arena, setup, pattern, all.piece(first, length))
+        .backward(facts, lost, scattered, result);
   }
+  if (scattered) scattered->finish(setup, result);
   conclude(setup, forward, facts, lost, result);
   return result;
 }

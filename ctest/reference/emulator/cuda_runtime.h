@@ -95,6 +95,12 @@ void multiply_add(const T (&a)[4], const T (&b)[Count][2], T (&c)[Count][4]) {
 
 inline void prefetch(const void* /*address*/) {}
 
+// Fibers never run at once.
+template <class T>
+void atomicAdd(T* sum, T term) {
+  *sum += term;
+}
+
 void __syncthreads();
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes);
