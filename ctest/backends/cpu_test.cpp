@@ -186,6 +186,11 @@ TEST(CpuBackend, ASinkKeepsItsShareOfRowsWhoseLseIsHuge) {
   expect_matches_brute_force(trial);
 }
 
+TEST(CpuBackend, TakesAPrefixOrPromptOfNoKeys) {
+  expect_matches_brute_force({.s = 20, .s_k = 20, .pattern = FMHA_PREFIX});
+  expect_matches_brute_force({.s = 20, .s_k = 20, .pattern = FMHA_ANSWERS, .pattern_b = 6});
+}
+
 TEST(CpuBackend, RefusesAMaskOrSinksThatMakeNoSense) {
   const auto expect_refusal = [](Trial trial, const char* words) {
     EXPECT_THAT([&] { run_both(trial); },
@@ -369,10 +374,13 @@ class CpuPlan : public testing::Test {
 };
 
 TEST_F(CpuPlan, RefusesOtherHeadDimsByName) {
-  problem.d = 264;
+  problem.d = 584;
   EXPECT_EQ(prepare(), FMHA_UNSUPPORTED);
-  EXPECT_THAT(message.text, HasSubstr("-d=264; head dims are multiples of 8 up to 256"));
+  EXPECT_THAT(message.text, HasSubstr("-d=584; head dims are multiples of 8 up to 576"));
   problem.d = 64;
+  problem.d_v = 520;
+  EXPECT_EQ(prepare(), FMHA_UNSUPPORTED);
+  EXPECT_THAT(message.text, HasSubstr("-d_v=520; head dims are multiples of 8 up to 512"));
   problem.d_v = 12;
   EXPECT_EQ(prepare(), FMHA_UNSUPPORTED);
   EXPECT_THAT(message.text, HasSubstr("-d_v=12"));

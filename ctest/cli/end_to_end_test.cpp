@@ -82,14 +82,14 @@ TEST(EndToEnd, AnUncheckedCaseIsNeverAPass) {
 }
 
 TEST(EndToEnd, ASweepListsWhatCannotRunAndGoesOn) {
-  const Report run = report("-direction=fwd -h_k=3,1 -d=264,32");
+  const Report run = report("-direction=fwd -h_k=3,1 -d=584,32");
   EXPECT_EQ(run.status, 0);
   EXPECT_THAT(each(run, "status"), ElementsAre("invalid", "invalid", "unsupported", "pass"));
   EXPECT_THAT(run.table, HasSubstr("-h_k=3 does not divide -h=2"));
 }
 
 TEST(EndToEnd, ARunInWhichNothingIsSupportedFails) {
-  for (const char* arguments : {"-d=264", "-d=264 -h_k=1,3", "-kernel-filter=no_such_kernel"}) {
+  for (const char* arguments : {"-d=584", "-d=584 -h_k=1,3", "-kernel-filter=no_such_kernel"}) {
     const Outcome outcome = run_small(arguments);
     EXPECT_EQ(outcome.status, 254) << arguments;
     EXPECT_THAT(outcome.err, testing::StartsWith("unsupported: "));

@@ -34,7 +34,7 @@ class ResultSchema(unittest.TestCase):
     def test_real_output_conforms(self) -> None:
         statuses = set()
         for flags in (
-            ["-s=0,40", "-s_k=0,9", "-h_k=1,3", "-d=16,264", "-mask=0,b:3,0"],
+            ["-s=0,40", "-s_k=0,9", "-h_k=1,3", "-d=16,584", "-mask=0,b:3,0"],
             ["-v=0", "-repeat=auto", "-kernel-filter=cpu"],
             ["-s=9:0", "-s_kpad=8,12", "-bias=e:1", "-dbias", "-p_drop=0.1", "-init-style-v=d"],
             ["-rtol=0", "-atol=0"],

@@ -10,7 +10,7 @@ add_library(fmha_fake_nvml MODULE fake_nvml.cpp)
 
 add_executable(fmha_engine_tests
   allowance_test.cpp cache_test.cpp element_test.cpp fp8_test.cpp hard_inputs_test.cpp
-  device_test.cpp hardware_test.cpp launch_guard_test.cpp masks_test.cpp
+  device_test.cpp hardware_test.cpp latent_test.cpp launch_guard_test.cpp masks_test.cpp
   dump_test.cpp features_test.cpp handover_test.cpp measure_test.cpp runner_test.cpp serving_test.cpp
   tensors_test.cpp validate_test.cpp)
 target_link_libraries(fmha_engine_tests

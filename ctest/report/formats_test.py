@@ -73,7 +73,7 @@ class Command(Case):
             self.assertIn(b"standard output", done.stderr)
 
     def test_a_live_run_prints_what_its_file_gives(self) -> None:
-        sweep = [*TINY, "-s=0,9,20:3", "-d=16,264", "-mask=0,t:4,1", "-jsonfile=run.json"]
+        sweep = [*TINY, "-s=0,9,20:3", "-d=16,584", "-mask=0,t:4,1", "-jsonfile=run.json"]
         for name, trace in (("csv", "run.json"), ("md", "- File: `run.json`\n"), ("gbench", "")):
             live = self.call(*sweep, f"-format={name}").stdout
             saved = self.call("report", "run.json", f"-format={name}").stdout

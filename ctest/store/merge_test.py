@@ -42,8 +42,8 @@ class Shards(Scratch):
     def test_the_shards_fail_if_and_only_if_the_sweep_does(self) -> None:
         race = ["-backend=cpu,emu32", "-kernel-filter=cpu|bf16", "-s=8"]
         for flags, status in (
-            (["-s=8", "-d=8,264"], 0),
-            (["-s=8,16", "-d=264"], 254),
+            (["-s=8", "-d=8,584"], 0),
+            (["-s=8,16", "-d=584"], 254),
             (["-s=8,1024k", "-b=64", "-h=64"], 0),  # too large for memory
             ([*race, "-prec=fp16,bf16"], 0),
             ([*race, "-s=8,16"], 254),

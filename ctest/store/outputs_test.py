@@ -9,7 +9,7 @@ from pathlib import Path
 from scratch import BENCH, SMALL, Done, Scratch, contents, lengths, read, write
 
 RUN = [*SMALL, "-backend=cpu", "-s=8"]
-NOTHING = "-d=264"  # wider than any kernel
+NOTHING = "-d=584"  # wider than any kernel
 
 
 class Shell(Scratch):
@@ -112,7 +112,7 @@ class NothingRan(Scratch):
         for length in (8, 16):
             self.cpu(f"-s={length}", NOTHING, "-jsonfile=r", status=254)
             self.assertEqual(lengths("r"), [length])
-        self.cpu("-s=8", "-d=264,8,272", "-jsonfile=r")
+        self.cpu("-s=8", "-d=584,8,592", "-jsonfile=r")
         statuses = [result["status"] for result in read("r")["results"]]
         self.assertEqual(statuses, ["unsupported", "pass", "unsupported"])
 

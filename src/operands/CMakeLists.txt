@@ -4,12 +4,14 @@ add_library(fmha_operands STATIC
   disguise.cpp
   input_axes.cpp
   input_file.cpp
+  input_lists.cpp
   input_mask.cpp
   input_names.cpp
   input_rows.cpp
   input_sequences.cpp
   kv_cache.cpp
   length_tensors.cpp
+  list_tensors.cpp
   mask_tensors.cpp
   operands.cpp
   roles.cpp

@@ -65,7 +65,8 @@ Operands operands_alone(const Operands& whole, std::int64_t sequence, const Prob
   Operands operands(alone, Operands::Unfilled{});
   for (const Role role : inputs_of(alone)) {
     const std::size_t bytes = operands[role].shape().bytes();
-    if (is_one_of(role, {Role::kQ, Role::kK, Role::kV, Role::kBias, Role::kKNew, Role::kVNew})) {
+    if (is_one_of(role, {Role::kQ, Role::kK, Role::kV, Role::kBias, Role::kKNew, Role::kVNew,
+                         Role::kIndices})) {
       copy_rows(whole, sequence, role, operands);
     } else if (role == Role::kMask && has_own_pattern(alone.mask)) {
       fill_pattern(alone, operands[role]);

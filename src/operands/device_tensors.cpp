@@ -79,7 +79,8 @@ fmha_buffers DeviceTensors::addresses(const GuardedBuffer& workspace) const {
           .sinks = static_cast<float*>(address(Role::kSinks)),
           .dsinks = static_cast<float*>(address(Role::kDsinks)),
           .mask = static_cast<std::uint8_t*>(address(Role::kMask)),
-          .mask_form = nullptr};
+          .mask_form = nullptr,
+          .indices = integers(Role::kIndices)};
 }
 
 std::uint64_t DeviceTensors::upload(Role role, const Operands& operands) {

@@ -17,12 +17,14 @@ enum class Draw {
   kValueOrder,
   kKeys,
   kValues,
-  kGradient
+  kGradient,
+  kListOrder
 };
 
 // Q K^T stays as it is where both have the same signs and order of channels. O takes V's.
-bool has_key_channels(Role role) {
-  return is_one_of(role, {Role::kQ, Role::kK, Role::kKNew, Role::kKCache, Role::kDq, Role::kDk});
+bool has_key_channels(const Problem& p, Role role) {
+  return is_one_of(role, {Role::kQ, Role::kK, Role::kKNew, Role::kKCache, Role::kDq, Role::kDk}) ||
+         (p.v_in_k && is_one_of(role, {Role::kO, Role::kDo}));
 }
 
 bool has_value_channels(Role role) {
@@ -30,12 +32,12 @@ bool has_value_channels(Role role) {
 }
 
 bool has_query_rows(Role role) {
-  return is_one_of(
-      role, {Role::kQ, Role::kO, Role::kLse, Role::kDo, Role::kDq, Role::kBias, Role::kDbias});
+  return is_one_of(role, {Role::kQ, Role::kO, Role::kLse, Role::kDo, Role::kDq, Role::kBias,
+                          Role::kDbias, Role::kIndices});
 }
 
-bool has_heads(Role role) {
-  return has_key_channels(role) || has_value_channels(role) || has_query_rows(role) ||
+bool has_heads(const Problem& p, Role role) {
+  return has_key_channels(p, role) || has_value_channels(role) || has_query_rows(role) ||
          is_one_of(role, {Role::kSlopes, Role::kQScales, Role::kKScales, Role::kVScales,
                           Role::kSinks, Role::kDsinks});
 }
@@ -63,7 +65,7 @@ bool is_flipped_in_decoy(const Problem& p, Role role) {
   if (role == Role::kBias) return p.load.empty() && p.init != Init::kMaskedBias;
   if (role == Role::kSinks) return p.load.empty();
   return is_one_of(role, {Role::kQ, Role::kDo, Role::kSlopes, Role::kScales, Role::kRotaryCos,
-                          Role::kRotarySin, Role::kDropState});
+                          Role::kRotarySin, Role::kDropState, Role::kIndices});
 }
 
 std::uint32_t power_of_two_in(std::int64_t number) {
@@ -93,7 +95,7 @@ StridedTensor disguised_part(const Problem& p, Role role, std::byte* data, const
 Placement placement_of(const Problem& p, Role role, const Disguise& disguise) {
   Placement placement{.batch = {}, .group = {}, .member = {}, .row = {}};
   placement.flips_all = disguise.decoy && is_flipped_in_decoy(p, role);
-  if (!has_heads(role)) return placement;
+  if (!has_heads(p, role)) return placement;
 
   const auto drawn = [&](Draw draw) {
     return disguise.seed == 0 ? 0 : hash_at(disguise.seed, static_cast<std::uint64_t>(draw));
@@ -110,12 +112,15 @@ Placement placement_of(const Problem& p, Role role, const Disguise& disguise) {
   }
   if (queries_can_move(p) && has_query_rows(role)) placement.row = turn(Draw::kRow, tensor.rows);
 
-  if (has_key_channels(role)) {
+  if (has_key_channels(p, role)) {
     placement.column_seed = drawn(Draw::kKeys);
-    if (p.rotary_dim == 0) placement.order = drawn(Draw::kKeyOrder) % power_of_two_in(p.d);
+    const std::uint32_t span = power_of_two_in(p.v_in_k ? p.d | p.d_v : p.d);  // V stays in front
+    if (p.rotary_dim == 0) placement.order = drawn(Draw::kKeyOrder) % span;
   } else if (has_value_channels(role)) {
     placement.column_seed = drawn(Draw::kValues);
     placement.order = drawn(Draw::kValueOrder) % power_of_two_in(p.d_v);
+  } else if (role == Role::kIndices) {
+    placement.order = drawn(Draw::kListOrder) % power_of_two_in(p.topk);
   }
   // Signs of channels cancel in delta, and this one does not. A decoy has it in all heads.
   if (!disguise.decoy &&
@@ -127,12 +132,34 @@ Placement placement_of(const Problem& p, Role role, const Disguise& disguise) {
 Flips flips_of(const Problem& p, Role role) {
   constexpr std::uint32_t kDoubleOrHalve = 1U << 23;
   if (role == Role::kScales) return {.bit = kDoubleOrHalve};
-  if (role == Role::kDropState) return {.bit = 1};
+  if (is_one_of(role, {Role::kDropState, Role::kIndices})) return {.bit = 1};
   Flips flips{.bit = 1U << (8 * size_of(shape_of(p, role).element) - 1)};
-  if (has_key_channels(role) && p.rotary_dim > 0) {  // a pair that RoPE turns has one sign
+  if (has_key_channels(p, role) && p.rotary_dim > 0) {  // a pair that RoPE turns has one sign
     flips.column_mask = p.rotary_interleaved ? ~1U : power_of_two_in(p.rotary_dim / 2) - 1;
   }
   return flips;
+}
+
+std::vector<Rearrangement> by_type(const Problem& p, Role role, const Rearrangement& whole) {
+  if (role != Role::kK || !p.fp8_latent) return {whole};
+  const auto piece = [&](std::int64_t offset, std::int64_t end, int element_bytes,
+                         std::uint32_t bit) {
+    Rearrangement job = whole;
+    StridedTensor& part = job.tensor;
+    part.data += offset;
+    part.element_bytes = element_bytes;
+    part.columns = static_cast<Index>((end - offset) / element_bytes);
+    for (std::int64_t* stride : {&part.batch_stride, &part.head_stride, &part.row_stride}) {
+      *stride /= element_bytes;
+    }
+    job.flips.bit = bit;
+    return job;
+  };
+  // No order of channels takes a code out of its tile, so the scales only follow their rows.
+  Rearrangement scales = piece(LatentRow::kScalesOffset, LatentRow::kRopeOffset, 4, 0);
+  scales.from.order = scales.to.order = 0;
+  return {piece(0, LatentRow::kCodes, 1, 0x80), scales,
+          piece(LatentRow::kRopeOffset, LatentRow::kBytes, 2, 0x8000)};
 }
 
 }  // namespace fmha

@@ -27,4 +27,7 @@ StridedTensor disguised_part(const Problem& problem, Role role, std::byte* data,
 Placement placement_of(const Problem& problem, Role role, const Disguise& disguise);
 Flips flips_of(const Problem& problem, Role role);
 
+// The job for an input, as one job for each type that its rows hold.
+std::vector<Rearrangement> by_type(const Problem& problem, Role role, const Rearrangement& whole);
+
 }  // namespace fmha

@@ -37,6 +37,7 @@ class Viewer {
     if (names_.has(Part::kMask)) views_.mask = of_scores(names_[Part::kMask]);
     if (names_.has(Part::kSlopes)) views_.plain[Role::kSlopes] = of_slopes(names_[Part::kSlopes]);
     if (names_.has(Part::kSinks)) views_.plain[Role::kSinks] = of_sinks(names_[Part::kSinks]);
+    if (names_.has(Part::kIndices)) views_.plain[Role::kIndices] = of_lists(names_[Part::kIndices]);
     return std::move(views_);
   }
 
@@ -52,6 +53,11 @@ class Viewer {
 
   Element element_of(const std::string& name) const {
     const std::string& dtype = header_.tensors.at(name).dtype;
+    if (spells(name, Part::kIndices)) {
+      if (dtype == "I32") return Element::kInt32;
+      throw BadTensorFile(
+          fmt::format("tensor '{}' has the dtype {}; save it as I32", name, excerpt(dtype)));
+    }
     if (const std::optional<Element> element = float_element(dtype)) return *element;
     const bool is_mask = spells(name, Part::kMask);
     if (const auto element = integer_element(dtype); element && is_mask) return *element;
@@ -126,6 +132,13 @@ class Viewer {
     const Sizes& sizes = sizes_of(name);
     if (sizes.size() != 1) refuse_shape(name, "h alone");
     return make(name, {1, sizes[0], 1, 1}, Layout::kBhsd, "h alone");
+  }
+
+  View of_lists(const std::string& name) const {
+    constexpr std::string_view kAxes = "b, h_k, s, topk";
+    View view = make(name, sizes_of(name), Layout::kBhsd, kAxes);
+    if (view.shape.columns == 0) refuse_shape(name, kAxes);
+    return view;
   }
 
   static void add(std::map<Role, View>& views, Role role, View view) {

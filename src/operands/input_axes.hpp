@@ -21,7 +21,7 @@ struct View {
 
 struct Views {
   Layout layout;
-  std::map<Role, View> plain;   // of Q, K, V, dO, the bias, the slopes and the sinks
+  std::map<Role, View> plain;   // of Q, K, V, dO, the bias, the slopes, the sinks and the lists
   std::map<Role, View> caches;  // of K and V, whose plain ones are then the new rows
   std::optional<View> mask;     // of integers that are 0 at a hidden score, or of floats to add
 };

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "operands/input_lists.hpp"
 #include "operands/scales.hpp"
 #include "operands/sequence_rows.hpp"
 #include "problem/cache.hpp"
@@ -32,7 +33,8 @@ constexpr Kind kKinds[] = {{Role::kQ, {"b", "h", "s", "d"}},
                            {Role::kDo, {"b", "h", "s", "d_v"}},
                            {Role::kBias, {"b", "h", "s", "s_k"}},
                            {Role::kSlopes, {"b", "h"}},
-                           {Role::kSinks, {"b", "h"}}};
+                           {Role::kSinks, {"b", "h"}},
+                           {Role::kIndices, {"b", "h_k", "s", "topk"}}};
 
 const Kind& kind_of(Role role) { return *std::ranges::find(kKinds, role, &Kind::role); }
 
@@ -288,6 +290,8 @@ void InputFile::check_shapes(const Problem& problem) const {
 
 void InputFile::check_values(const Problem& problem, Role role) {
   if (role == Role::kMask) return;
+  if (role == Role::kIndices)
+    return StoredLists(problem, read(*find(role))).check(find(role)->name);
   convert(without_pads(problem), role, nullptr);
   if (problem.shared_prefix > 0 && is_one_of(role, {Role::kK, Role::kV}))
     check_prefix(problem, role);
@@ -327,6 +331,7 @@ void InputFile::fill_mask(const Problem& problem, Tensor& tensor) {
 
 void InputFile::fill(const Problem& problem, Role role, Tensor& tensor) {
   if (role == Role::kMask) return fill_mask(problem, tensor);
+  if (role == Role::kIndices) return StoredLists(problem, read(*find(role))).fill(tensor);
   const StoredInput& input = *terms(problem, role).front();
   if (const Element element = tensor.shape().element; is_8_bit_float(element)) {
     if (const std::optional<double> range = given_range(problem, role)) {

@@ -44,8 +44,8 @@ class InputFile {
   // Refuses shapes and lengths other than the problem's.
   void check_shapes(const Problem& problem) const;
 
-  // Once the shapes are right: refuses a value that counts and is not finite in the precision, and
-  // a shared prefix that the sequences do not have in common.
+  // Once the shapes are right: refuses a value that counts and is not finite in the precision, a
+  // list that has a key twice, and a shared prefix that the sequences do not have in common.
   void check_values(const Problem& problem, Role role);
 
   // The same, while it fills the problem's tensor. Padding gets NaN. An 8-bit tensor gets the scale

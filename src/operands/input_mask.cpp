@@ -7,6 +7,7 @@
 #include <list>
 #include <utility>
 
+#include "operands/input_lists.hpp"
 #include "problem/census.hpp"
 #include "problem/text.hpp"
 
@@ -57,6 +58,11 @@ ScoreCensus census_under(InputFile& file, const std::vector<const StoredInput*>&
   filter.narrow = [&](const Place& query, KeyRanges& seen) {
     for (StoredRows& rows : tensors) seen = intersected(seen, rows.visible_to(query));
   };
+  std::optional<StoredLists> lists;
+  if (problem.topk > 0 && file.find(Role::kIndices) != nullptr) {
+    lists.emplace(problem, file.read(*file.find(Role::kIndices)));
+    filter.read_list = [&](const Place& query, KeyList& list) { lists->read(query, list); };
+  }
   return take_census(problem, filter);
 }
 
@@ -73,9 +79,11 @@ void adopt_mask(InputFile& file, bool is_given, Problem& problem) {
   loaded.mask.by_query = mask->shape.rows != 1;
   if (has_own_pattern(problem.mask)) {
     file.check_shapes(loaded);
-    const double flagged = take_census(problem, {}).scores;
-    const double hidden = flagged - census_under(file, {mask}, problem).scores;
-    if (hidden == 0 && (is_given || census_under(file, {mask}, loaded).scores == flagged)) return;
+    const double flagged = take_census(without_lists(problem), {}).scores;
+    const double hidden = flagged - census_under(file, {mask}, without_lists(problem)).scores;
+    if (hidden == 0 &&
+        (is_given || census_under(file, {mask}, without_lists(loaded)).scores == flagged))
+      return;
     if (is_given) {
       throw BadTensorFile(fmt::format(
           "tensor '{0}' hides {1:.0f} scores that -mask={2} shows, and a case has one pattern; "
@@ -92,7 +100,8 @@ std::optional<ScoreCensus> loaded_census(InputFile& file, const Problem& problem
     if (!is_one_of(role, {Role::kBias, Role::kMask})) continue;
     std::ranges::copy(file.terms(problem, role), std::back_inserter(terms));
   }
-  if (terms.empty()) return std::nullopt;
+  if (terms.empty() && (problem.topk == 0 || file.find(Role::kIndices) == nullptr))
+    return std::nullopt;
   return census_under(file, terms, problem);
 }
 

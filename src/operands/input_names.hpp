@@ -25,6 +25,7 @@ enum class Part {
   kMask,
   kSlopes,
   kSinks,
+  kIndices,
   kQScale,
   kKScale,
   kVScale,

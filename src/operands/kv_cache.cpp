@@ -107,12 +107,14 @@ void fill_cache_tables(Operands& operands) {
 void prepare_cache(Operands& operands) {
   const Problem& p = operands.problem();
   fill_cache_tables(operands);
+  const auto stored = std::span(kAppendings).first(p.v_in_k ? 1 : 2);
   if (p.shared_prefix > 0) {
-    for (const Role role : {Role::kK, Role::kV}) copy_rest_of_prefix(p, role, operands[role]);
+    for (const Appending& roles : stored)
+      copy_rest_of_prefix(p, roles.cache, operands[roles.cache]);
   }
   if (p.s_knew == 0) return;
   const std::vector<std::int64_t> rows = appended_rows(p);
-  for (const Appending& roles : kAppendings) move_out(operands, roles, rows);
+  for (const Appending& roles : stored) move_out(operands, roles, rows);
   if (has_fp8_kv(p) && p.rotary_dim > 0) avoid_ties(operands);
 }
 

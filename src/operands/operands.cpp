@@ -6,6 +6,7 @@
 #include "operands/input_file.hpp"
 #include "operands/kv_cache.hpp"
 #include "operands/length_tensors.hpp"
+#include "operands/list_tensors.hpp"
 #include "operands/mask_tensors.hpp"
 #include "operands/rotation.hpp"
 #include "operands/scales.hpp"
@@ -152,6 +153,11 @@ reference::Attention to_reference(const Problem& problem) {
   a.sink_keys = p.mask.sink_keys;
   a.chunk = p.chunk;
   a.pattern = pattern_of(problem);
+  a.v_in_k = p.v_in_k;
+  if (p.topk > 0) {
+    const Strides strides = strides_of(p, Role::kIndices);
+    a.lists = {p.topk, nullptr, strides.batch, strides.head, strides.row};
+  }
   a.wants_dsinks = writes_dsinks(p);
   for (const Sequence& one : sequences_of(p)) {
     const std::int64_t shift = one.keys - one.queries;
@@ -172,7 +178,8 @@ reference::Attention to_reference(const Problem& problem) {
 }
 
 double attended_bytes(const Problem& p) {
-  if (!has_8_bit_keys(p) && !uses_cache(p)) return 0;
+  const bool widens = has_8_bit_keys(p) || p.fp8_latent;
+  if (!widens && !uses_cache(p)) return 0;
   const Problem in_order = with_keys_in_order(p);  // a shared prefix then lies in every sequence
   double elements = 0;
   for (const Role role : inputs_of(p)) {
@@ -180,12 +187,12 @@ double attended_bytes(const Problem& p) {
     elements += static_cast<double>(
         std::max(shape_of(p, role).elements(), shape_of(in_order, role).elements()));
   }
-  return (has_8_bit_keys(p) && uses_cache(p) ? 3 : 2) * elements;
+  return (widens && uses_cache(p) ? 3 : 2) * elements;
 }
 
 bool has_zero_mean_inputs(const Problem& p) {
   const auto zero_mean = [&](Role role) { return is_zero_mean(plain_source(p, role)); };
-  return p.load.empty() && zero_mean(Role::kQ) && zero_mean(Role::kK) && zero_mean(Role::kV) &&
+  return p.load.empty() && zero_mean(Role::kQ) && zero_mean(Role::kK) && zero_mean(values_of(p)) &&
          (p.direction == Direction::kForward || zero_mean(Role::kDo));
 }
 
@@ -222,6 +229,8 @@ void Operands::refill(const Problem& problem, std::span<const HeadGroup> sample)
       fill_slopes(problem, tensor);
     } else if (role == Role::kMask && has_own_pattern(problem.mask)) {
       fill_pattern(problem, tensor);
+    } else if (role == Role::kIndices) {
+      fill_lists(problem, tensor);
     } else if (role == Role::kDropState) {
       const std::uint64_t state[] = {problem.drop_seed, problem.drop_offset};
       std::memcpy(tensor.data(), state, sizeof state);
@@ -250,8 +259,9 @@ const Tensor& Operands::attended(Role role) const {
   if (copies_.contains(role)) return copies_.at(role);
   const Tensor& own = (*this)[role];
   std::optional<Tensor> copy = after_cache(*this, role);
-  if (is_8_bit_float(own.shape().element))
+  if (is_8_bit_float(own.shape().element) || own.shape().element == Element::kFp8Latent) {
     copy = widened(copy ? *copy : own, wide_element(problem_.prec));
+  }
   return copy ? copies_.emplace(role, std::move(*copy)).first->second : own;
 }
 
@@ -272,10 +282,10 @@ reference::Attention Operands::attention() const {
   reference::Attention a = to_reference(problem_);
   a.q = input(Role::kQ);
   a.k = input(Role::kK);
-  a.v = input(Role::kV);
+  a.v = input(values_of(problem_));
   a.quantisation.q = (*this)[Role::kQ].scale();
   a.quantisation.k = (*this)[Role::kK].scale();
-  a.quantisation.v = (*this)[Role::kV].scale();
+  a.quantisation.v = (*this)[values_of(problem_)].scale();
   a.quantisation.o = (*this)[Role::kO].scale();
   if (problem_.direction == Direction::kBackward) {
     a.d_o = input(Role::kDo);
@@ -289,6 +299,9 @@ reference::Attention Operands::attention() const {
   };
   if (has_alibi(problem_)) a.slopes = floats(Role::kSlopes);
   if (problem_.init_sink) a.sinks = floats(Role::kSinks);
+  if (problem_.topk > 0) {
+    a.lists.data = reinterpret_cast<const std::int32_t*>((*this)[Role::kIndices].data());
+  }
   if (has_mask_tensor(problem_)) {
     a.pattern.data = reinterpret_cast<const std::uint8_t*>((*this)[Role::kMask].data());
   }

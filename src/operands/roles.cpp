@@ -13,8 +13,13 @@ namespace {
 
 Shape shape_of_keys(const Problem& p, std::int64_t columns, Layout layout, bool by_columns) {
   const Extents extents = extents_of(p);
-  Shape shape{extents.b, p.h_k,     extents.s_k, columns, input_element(key_precision(p)),
-              layout,    by_columns};
+  Shape shape{extents.b,
+              p.h_k,
+              extents.s_k,
+              columns,
+              p.fp8_latent ? Element::kFp8Latent : input_element(key_precision(p)),
+              layout,
+              by_columns};
   if (!has_pages_or_slots(p)) return shape;
   const CacheExtents cache = cache_extents(p);
   shape.batch = cache.entries;
@@ -87,6 +92,13 @@ Padding padding_of_shared_rows(const Problem& p) {
   return {stored, logical, blocks};
 }
 
+std::vector<Role> those_stored(const Problem& p, std::vector<Role> roles) {
+  std::erase_if(roles, [&](Role role) {
+    return p.v_in_k && is_one_of(role, {Role::kV, Role::kVNew, Role::kVCache, Role::kDv});
+  });
+  return roles;
+}
+
 }  // namespace
 
 const char* name_of(Role role) {
@@ -123,14 +135,15 @@ const char* name_of(Role role) {
                                     "v_scales",
                                     "sinks",
                                     "dsinks",
-                                    "attn_mask"};
+                                    "attn_mask",
+                                    "indices"};
   return kNames[static_cast<int>(role)];
 }
 
 std::optional<Role> factors_of(const Problem& p, Role role) {
   if (p.scaling == Scaling::kTensor) return std::nullopt;
   if (role == Role::kK) return Role::kKScales;
-  if (role == Role::kV) return Role::kVScales;
+  if (role == Role::kV && !p.v_in_k) return Role::kVScales;
   if (role == Role::kQ && is_8_bit(p.prec) && p.scaling != Scaling::kPage) return Role::kQScales;
   return std::nullopt;
 }
@@ -169,6 +182,7 @@ std::vector<Role> inputs_of(const Problem& p) {
   if (has_alibi(p)) roles.push_back(Role::kSlopes);
   if (p.init_sink) roles.push_back(Role::kSinks);
   if (has_mask_tensor(p)) roles.push_back(Role::kMask);
+  if (p.topk > 0) roles.push_back(Role::kIndices);
   if (p.drop_prefs && p.p_drop > 0) roles.push_back(Role::kDropState);
   if (has_8_bit_keys(p)) roles.push_back(Role::kScales);
   for (const Role scaled : {Role::kQ, Role::kK, Role::kV}) {
@@ -179,7 +193,7 @@ std::vector<Role> inputs_of(const Problem& p) {
   if (p.s_knew > 0) roles.insert(roles.end(), {Role::kKNew, Role::kVNew});
   if (p.rotary_dim > 0) roles.insert(roles.end(), {Role::kRotaryCos, Role::kRotarySin});
   for (const Role role : lengths_of(p)) roles.push_back(role);
-  return roles;
+  return those_stored(p, std::move(roles));
 }
 
 std::vector<Role> outputs_of(const Problem& p) {
@@ -187,7 +201,7 @@ std::vector<Role> outputs_of(const Problem& p) {
   std::vector<Role> roles = {Role::kDq, Role::kDk, Role::kDv};
   if (p.dbias) roles.push_back(Role::kDbias);
   if (p.sink_grad) roles.push_back(Role::kDsinks);
-  return roles;
+  return those_stored(p, std::move(roles));
 }
 
 std::vector<Role> roles_of(const Problem& p) {
@@ -198,7 +212,7 @@ std::vector<Role> roles_of(const Problem& p) {
 
 std::vector<Role> appended_of(const Problem& p) {
   if (p.s_knew == 0) return {};
-  return {Role::kKCache, Role::kVCache};
+  return those_stored(p, {Role::kKCache, Role::kVCache});
 }
 
 std::vector<Role> lengths_of(const Problem& p) {
@@ -269,6 +283,8 @@ Shape shape_of(const Problem& p, Role role) {
       return {1, p.h, 1, 1, Element::kFp32};
     case Role::kMask:
       return shape_of_mask(p);
+    case Role::kIndices:
+      return {b, p.h_k, s, p.topk, Element::kInt32, p.iperm};
     case Role::kDropState:
       return {1, 1, 1, 2, Element::kUint64};
     case Role::kScales:
@@ -342,9 +358,9 @@ Padding padding_of(const Problem& p, Role role) {
 
 Padding padding_of(const Problem& p, Role role, const Shape& stored) {
   const std::vector<Sequence> sequences = sequences_of(p);
-  const bool has_rows =
-      is_one_of(role, {Role::kQ, Role::kK, Role::kV, Role::kO, Role::kLse, Role::kDo, Role::kDq,
-                       Role::kDk, Role::kDv, Role::kBias, Role::kDbias, Role::kMask});
+  const bool has_rows = is_one_of(
+      role, {Role::kQ, Role::kK, Role::kV, Role::kO, Role::kLse, Role::kDo, Role::kDq, Role::kDk,
+             Role::kDv, Role::kBias, Role::kDbias, Role::kMask, Role::kIndices});
   if (sequences.empty() || !has_rows) return Padding(stored);
   const bool of_keys = is_one_of(role, {Role::kK, Role::kV, Role::kDk, Role::kDv});
   const bool of_scores = is_one_of(role, {Role::kBias, Role::kDbias, Role::kMask});

@@ -48,7 +48,8 @@ enum class Role {
   kVScales,
   kSinks,
   kDsinks,
-  kMask  // of a tree, of blocks, or of a file's scores
+  kMask,    // of a tree, of blocks, or of a file's scores
+  kIndices  // the lists of -topk
 };
 
 inline bool is_one_of(Role role, std::initializer_list<Role> roles) {
@@ -57,10 +58,13 @@ inline bool is_one_of(Role role, std::initializer_list<Role> roles) {
 
 const char* name_of(Role role);
 
+// The input that holds V. Under -v_in_k a problem has no kV, kVNew, kVCache, kVScales or kDv.
+inline Role values_of(const Problem& problem) { return problem.v_in_k ? Role::kK : Role::kV; }
+
 std::vector<Role> inputs_of(const Problem& problem);
 std::vector<Role> outputs_of(const Problem& problem);
 std::vector<Role> roles_of(const Problem& problem);     // both
-std::vector<Role> appended_of(const Problem& problem);  // kKCache and kVCache, or none
+std::vector<Role> appended_of(const Problem& problem);  // of kKCache and kVCache
 std::vector<Role> lengths_of(const Problem& problem);   // the inputs that hold lengths, or none
 
 // The role that holds the factors of Q's, K's or V's scale, where it has several.

@@ -119,8 +119,8 @@ void share_scales(Operands& operands) {
   std::array<float, FMHA_SCALE_COUNT> scales{};
   scales[FMHA_SCALE_Q] = operands[Role::kQ].scale();
   scales[FMHA_SCALE_K] = operands[Role::kK].scale();
-  scales[FMHA_SCALE_V] = operands[Role::kV].scale();
-  scales[FMHA_SCALE_O] = output_scale(p, largest_scale(operands[Role::kV]));
+  scales[FMHA_SCALE_V] = operands[values_of(p)].scale();
+  scales[FMHA_SCALE_O] = output_scale(p, largest_scale(operands[values_of(p)]));
   scales[FMHA_SCALE_DO] = p.direction == Direction::kBackward ? operands[Role::kDo].scale() : 1;
   operands[Role::kScales].write_rows(0, scales);
   operands[Role::kO].set_scale(scales[FMHA_SCALE_O]);

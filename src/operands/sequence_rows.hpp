@@ -8,8 +8,8 @@
 
 namespace fmha {
 
-// Where the rows of each sequence lie in one of a problem's tensors: Q, O, LSE, a bias, K, V or the
-// new keys and values. Its rows are numbered in b, h, s order.
+// Where the rows of each sequence lie in one of a problem's tensors: Q, O, LSE, a bias, the lists,
+// K, V or the new keys and values. Its rows are numbered in b, h, s order.
 class SequenceRows {
  public:
   SequenceRows(const Problem& problem, Role role);

@@ -4,9 +4,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "operands/list_tensors.hpp"
 #include "operands/sequence_rows.hpp"
 #include "problem/cache.hpp"
-#include "problem/visibility.hpp"
+#include "problem/key_lists.hpp"
 #include "tensors/mixed_inputs.hpp"
 
 namespace fmha {
@@ -16,7 +17,7 @@ constexpr std::int64_t kSampledQueries = 7;
 constexpr std::int64_t kSampledKeys = 2048;
 constexpr double kWidestOffset = 1.5;  // from the LSE: a share of 18% to 82%
 
-std::vector<float> values_of(const Tensor& tensor, std::int64_t row) {
+std::vector<float> numbers_of(const Tensor& tensor, std::int64_t row) {
   std::vector<float> values(tensor.shape().columns);
   tensor.read_rows(row, values);
   return values;
@@ -26,12 +27,17 @@ std::vector<float> values_of(const Tensor& tensor, std::int64_t row) {
 class RowSums {
  public:
   explicit RowSums(const Operands& operands)
-      : operands_(operands), p_(operands.problem()), queries_(p_, Role::kQ), keys_(p_, Role::kK) {}
+      : operands_(operands),
+        p_(operands.problem()),
+        queries_(p_, Role::kQ),
+        keys_(p_, Role::kK),
+        lists_(p_, Role::kIndices) {}
 
   // -inf where the row sees no key.
   double lse(const Place& query) const {
     KeyRanges seen;
     find_visible_keys(p_, query, seen);
+    if (p_.topk > 0) seen = intersected(seen, listed(query));
     if (is_mixed(p_.init)) return typical_lse(p_, query, seen);  // most heads may be left as zeros
     const std::vector<double> scores = sampled_scores(query, seen);
     const double top = scores.empty() ? -HUGE_VAL : std::ranges::max(scores);
@@ -43,6 +49,13 @@ class RowSums {
   }
 
  private:
+  KeyRanges listed(const Place& query) const {
+    const auto entries = list_at(operands_[Role::kIndices],
+                                 lists_(query.sequence, query.head / (p_.h / p_.h_k), query.index));
+    KeyList list(entries.begin(), entries.end());
+    return ranges_of(list);
+  }
+
   // A query's row of a bias or of a loaded mask, which may be shared along any axis.
   std::vector<float> row_of(Role role, const Place& query) const {
     const Shape& shape = operands_[role].shape();
@@ -50,19 +63,19 @@ class RowSums {
     const std::int64_t own = queries_(query.sequence, query.head, query.index);
     const std::int64_t head =
         own / rows / p_.h % shape.batch * shape.heads + query.head % shape.heads;
-    return values_of(operands_[role], head * shape.rows + own % rows % shape.rows);
+    return numbers_of(operands_[role], head * shape.rows + own % rows % shape.rows);
   }
 
   std::vector<double> sampled_scores(const Place& query, const KeyRanges& seen) const {
     const std::vector<float> q =
-        values_of(operands_[Role::kQ], queries_(query.sequence, query.head, query.index));
+        numbers_of(operands_[Role::kQ], queries_(query.sequence, query.head, query.index));
     std::vector<float> k(p_.d), bias, mask;
     if (is_elementwise(p_.bias)) bias = row_of(Role::kBias, query);
     if (p_.mask.pattern == Pattern::kLoaded) mask = row_of(Role::kMask, query);
     double slope = 0;
     if (has_alibi(p_)) {
       const Tensor& slopes = operands_[Role::kSlopes];
-      slope = values_of(slopes, query.sequence % slopes.shape().batch * p_.h + query.head)[0];
+      slope = numbers_of(slopes, query.sequence % slopes.shape().batch * p_.h + query.head)[0];
     }
     const std::int64_t position = alibi_position_of(p_, query);
     const double cap = p_.logits_soft_cap;
@@ -86,7 +99,7 @@ class RowSums {
 
   const Operands& operands_;
   const Problem& p_;
-  SequenceRows queries_, keys_;
+  SequenceRows queries_, keys_, lists_;
 };
 
 // Evenly spaced among those of all sequences.

@@ -5,6 +5,8 @@ add_library(fmha_problem STATIC
   census.cpp
   flags.cpp
   identity.cpp
+  key_lists.cpp
+  latent.cpp
   length_list.cpp
   lengths.cpp
   magnitudes.cpp

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "problem/bounds.hpp"
+#include "problem/latent.hpp"
 #include "problem/length_list.hpp"
 #include "problem/lengths.hpp"
 #include "problem/prefix.hpp"
@@ -28,6 +29,7 @@ std::string forward_flags(const Problem& p) {
   };
   add(p.prec == Precision::kFp8Fp32, "prec", "fp8fp32");
   if (p.kv_prec) add(true, "kv_prec", to_text(*p.kv_prec));
+  add(p.fp8_latent, "kv_prec", kLatentPrecision);
   add(p.batch_invariant, "batch_invariant", 1);
   add(p.num_splits > 1, "num_splits", p.num_splits);
   add(p.page_block_size != 0, "page_block_size", p.page_block_size);

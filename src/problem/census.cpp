@@ -15,6 +15,9 @@ namespace {
 // Counts of scores are differences of large triangles, which a double would round.
 using Wide = __int128_t;
 
+// Uniting costs a pass over both sides, so the ranges of short rows are gathered first.
+constexpr std::size_t kLongerThanWaiting = 16;
+
 // What the queries of some heads of one sequence see.
 struct Sight {
   Wide scores = 0, blind_rows = 0;
@@ -49,25 +52,44 @@ Sight sight_of_band(const Mask& mask, std::int64_t queries, std::int64_t keys) {
   return sight;
 }
 
+void narrow_to_list(const Problem& p, const ScoreFilter& filter, const Place& query,
+                    KeyRanges& seen) {
+  KeyList list;
+  if (filter.read_list) {
+    filter.read_list(query, list);
+  } else {
+    draw_list(p, query, list);
+  }
+  seen = intersected(seen, ranges_of(list));
+}
+
 void add_rows(const Problem& p, const ScoreFilter& filter, Place query, Sight& sight) {
   KeyRanges seen;
+  std::vector<KeyRange> waiting;  // until they are worth a pass over the sight's
+  const auto unite = [&] {
+    if (!std::ranges::is_sorted(waiting, {}, &KeyRange::first)) {
+      std::ranges::sort(waiting, {}, &KeyRange::first);
+    }
+    sight.keys = united(sight.keys, waiting);
+    waiting.clear();
+  };
   for (std::int64_t rows = 1; query.index < query.queries; query.index += rows) {
     find_visible_keys(p, query, seen);
-    if (filter.narrow) {
-      filter.narrow(query, seen);
-    } else {
-      rows = queries_alike(p, query);
-    }
+    if (filter.narrow) filter.narrow(query, seen);
+    if (p.topk > 0) narrow_to_list(p, filter, query, seen);
+    if (!filter.narrow && p.topk == 0) rows = queries_alike(p, query);
     sight.scores += Wide{count_of(seen)} * rows;
     if (seen.empty()) {
       sight.blind_rows += rows;
     } else if (sight.keys.size() != 1 || seen.front().first < sight.keys[0].first ||
                seen.back().first > sight.keys[0].end) {
-      sight.keys = united(sight.keys, seen);
+      waiting.insert(waiting.end(), seen.begin(), seen.end());
+      if (kLongerThanWaiting * waiting.size() >= sight.keys.size()) unite();
     } else {  // the usual case, which allocates nothing
       extend(sight.keys, seen.back());
     }
   }
+  unite();
 }
 
 KeyRanges pages_of(const KeyRanges& keys, std::int64_t page_rows) {
@@ -84,10 +106,10 @@ class Counter {
         filter_(filter),
         prefix_(problem),
         by_head_(filter.by_head || mask_differs_by_head(problem)),
-        shared_(by_head_ ? problem.h_k : 1) {}
+        shared_(by_head_ || problem.topk > 0 ? problem.h_k : 1) {}
 
   ScoreCensus count() {
-    const bool apart = !p_.seqlens_knew.empty() || filter_.by_sequence;
+    const bool apart = !p_.seqlens_knew.empty() || filter_.by_sequence || p_.topk > 0;
     std::int64_t n = 0;
     for (const Sequence& one : apart ? every_sequence(p_) : sequences_of(p_)) {
       add({n * p_.h, 0, one.queries, one.keys, n}, 1);
@@ -102,15 +124,15 @@ class Counter {
   static double real(Wide count) { return static_cast<double>(count); }
 
   // How many heads one that is counted stands for.
-  double query_heads() const { return real(by_head_ ? 1 : p_.h); }
-  double kv_heads() const { return real(by_head_ ? 1 : p_.h_k); }
+  double query_heads() const { return real(by_head_ ? 1 : p_.h / std::ssize(shared_)); }
+  double kv_heads() const { return real(p_.h_k / std::ssize(shared_)); }
 
   Sight sight_of_group(Place first, std::int64_t group) const {
-    if (!leaves_band(p_) && !filter_.narrow)
+    if (!leaves_band(p_) && !filter_.narrow && p_.topk == 0)
       return sight_of_band(p_.mask, first.queries, first.keys);
     const std::int64_t members = by_head_ ? p_.h / p_.h_k : 1;
     Sight sight;
-    first.head += group * members;
+    first.head += group * (p_.h / p_.h_k);
     for (std::int64_t n = 0; n < members; ++n, ++first.head) add_rows(p_, filter_, first, sight);
     return sight;
   }
@@ -168,12 +190,15 @@ ScoreCensus take_census(const Problem& problem, const ScoreFilter& filter) {
 
 ScoreCensus census_of(const Problem& problem) {
   if (problem.loaded_census) return *problem.loaded_census;
-  if (!leaves_band(problem) && !MaskedBias::applies_to(problem)) return take_census(problem, {});
+  if (!leaves_band(problem) && !MaskedBias::applies_to(problem) && problem.topk == 0) {
+    return take_census(problem, {});
+  }
   // A case is asked for its work many times in a row.
   thread_local std::optional<std::pair<Problem, ScoreCensus>> last;
   if (!last || last->first != problem) {
-    last.emplace(problem, why_invalid(problem) ? take_census(within_limits(problem), {})
-                                               : census_under_init(problem));
+    last.emplace(problem, why_invalid(problem)
+                              ? take_census(within_limits(without_lists(problem)), {})
+                              : census_under_init(problem));
   }
   return last->second;
 }

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "problem/visibility.hpp"
+#include "problem/key_lists.hpp"
 
 namespace fmha {
 
@@ -11,6 +11,8 @@ namespace fmha {
 struct ScoreFilter {
   bool by_head = false, by_sequence = false;  // whether it differs between them
   std::function<void(const Place& query, KeyRanges& seen)> narrow = nullptr;
+  // With -topk: in place of draw_list().
+  std::function<void(const Place& query, KeyList& list)> read_list = nullptr;
 };
 
 // Of a valid problem, under its flags and the filter.

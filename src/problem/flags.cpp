@@ -7,6 +7,7 @@
 
 #include "problem/borrowed_flags.hpp"
 #include "problem/cache.hpp"
+#include "problem/latent.hpp"
 #include "problem/length_list.hpp"
 #include "problem/lengths.hpp"
 #include "problem/precision.hpp"
@@ -190,12 +191,20 @@ void set_precision(Problem& p, Text text) {
 
 // The type that Q has anyway is auto, and so stays out of the id.
 void set_key_precision(Problem& p, Text text) {
-  constexpr Text kChoices[] = {"fp16", "bf16", "fp8|e4m3|fp8_e4m3", "bf8", "auto"};
+  constexpr Text kChoices[] = {"fp16", "bf16",           "fp8|e4m3|fp8_e4m3",
+                               "bf8",  kLatentPrecision, "auto"};
   const std::size_t choice = parse_choice(text, kChoices);
+  p.fp8_latent = kChoices[choice] == kLatentPrecision;
   const auto asked = static_cast<Precision>(choice);
   const bool is_e4m3 = is_8_bit(p.prec) && p.prec != Precision::kBf8;
-  const bool as_q = kChoices[choice] == "auto" || asked == (is_e4m3 ? Precision::kFp8 : p.prec);
+  const bool as_q =
+      p.fp8_latent || kChoices[choice] == "auto" || asked == (is_e4m3 ? Precision::kFp8 : p.prec);
   p.kv_prec = as_q ? std::nullopt : std::optional(asked);
+}
+
+FlagValue get_key_precision(const Problem& p) {
+  if (p.fp8_latent) return kLatentPrecision;
+  return p.kv_prec ? to_text(*p.kv_prec) : "auto";
 }
 
 void set_squant(Problem& p, Text text) {
@@ -244,7 +253,8 @@ constexpr ProblemFlag range_flag(Text name, Text meaning) {
             const bool of_keys = Field == &Problem::range_k || Field == &Problem::range_v;
             const bool has_tensor =
                 Field == &Problem::range_o ? has_8_bit_output(p.prec) : of_keys || is_8_bit(p.prec);
-            p.*Field = is_scaled(p) && has_tensor ? range : 0;
+            const bool is_own = Field != &Problem::range_v || !p.v_in_k;
+            p.*Field = is_scaled(p) && has_tensor && is_own ? range : 0;
           },
           [](const Problem& p) { return p.*Field > 0 ? FlagValue(p.*Field) : FlagValue("auto"); }};
 }
@@ -286,6 +296,8 @@ constexpr ProblemFlag kFlags[] = {
      .at_default = keys_follow_queries},
     size_flag<&Problem::d, 1>("d", "128", "head dim of Q and K"),
     following_flag<&Problem::d_v, &Problem::d>("d_v", "head dim of V; -1: as -d", "d_vo"),
+    boolean_flag<&Problem::v_in_k>(
+        "v_in_k", "0", "V is the first -d_v columns of K, as in MLA, and backward adds dV into dK"),
     {{"tokens", "", "sets -b to tokens / s, rounded down, and at least 1", FlagKind::kSize},
      [](Problem& p, Text text) {
        const std::int64_t tokens = parse_integer(text, 1, kMaxSize);
@@ -331,9 +343,11 @@ constexpr ProblemFlag kFlags[] = {
       "fp16; bf16; fp8 (e4m3); bf8 (e5m2); fp8bf16, fp8fp32: fp8 with O in bf16 or fp32"},
      set_precision,
      [](const Problem& p) -> FlagValue { return lacked_or(p, "prec", to_text(p.prec)); }},
-    {{"kv_prec", "auto", "fp8: K and V are e4m3 under a 16-bit Q and O; auto: as -prec"},
+    {{"kv_prec", "auto",
+      "fp8: K and V are e4m3 under a 16-bit Q and O; fp8_ds_mla: FlashMLA's latent cache of 656 "
+      "bytes a key; auto: as -prec"},
      set_key_precision,
-     [](const Problem& p) -> FlagValue { return p.kv_prec ? to_text(*p.kv_prec) : "auto"; }},
+     get_key_precision},
     text_flag<&Problem::mask, parse_mask>(
         {"mask", "0",
          "0 or n none; 1 or t causal from the top left; 2 or b causal from the bottom right; "
@@ -343,6 +357,10 @@ constexpr ProblemFlag kFlags[] = {
          FlagKind::kMask}),
     number_flag<&Problem::chunk, parse_count<0>>(
         {"chunk", "0", "a query sees only the keys of its own chunk of this many; 0: no chunks",
+         FlagKind::kSize}),
+    number_flag<&Problem::topk, parse_count<0>>(
+        {"topk", "0",
+         "a query attends to a list of this many keys, which its KV head's heads share; 0: to all",
          FlagKind::kSize}),
     boolean_flag<&Problem::iperm>("iperm", "1", "inputs as b,h,s,d (1) or b,s,h,d (0)"),
     boolean_flag<&Problem::operm>("operm", "1", "outputs as b,h,s,d (1) or b,s,h,d (0)"),

@@ -93,7 +93,7 @@ std::string shape_id(const Problem& problem) {
   shape.drop_seed = usual.drop_seed;
   shape.drop_offset = usual.drop_offset;
   const bool seed_may_shape = !problem.seqlens_q.empty() || !problem.seqlens_k.empty() ||
-                              problem.mask.pattern == Pattern::kBlocks;
+                              problem.mask.pattern == Pattern::kBlocks || problem.topk > 0;
   if (!seed_may_shape) shape.seed = usual.seed;
   return problem_id(shape);
 }

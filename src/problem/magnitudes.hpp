@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "problem/problem.hpp"
+#include "problem/place.hpp"
 
 namespace fmha {
 
@@ -17,5 +17,8 @@ double key_magnitude(const Problem& problem);
 
 // Why the problem's precision or head dim cannot hold its -init.
 std::optional<std::string> why_unrepresentable(const Problem& problem);
+
+// The one that the mixed inputs let a query favour.
+inline std::int64_t heavy_key(const Place& place) { return place.keys / 3; }
 
 }  // namespace fmha

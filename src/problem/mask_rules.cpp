@@ -101,7 +101,7 @@ double queries_to_count(const Problem& p, bool by_sequence) {
 
 std::int64_t shared_visible_keys(const Problem& p) {
   const Prefix prefix(p);
-  std::int64_t keys = p.mask.pattern == Pattern::kLoaded ? 0 : prefix.shared_keys(0);
+  std::int64_t keys = p.mask.pattern == Pattern::kLoaded || p.topk > 0 ? 0 : prefix.shared_keys(0);
   if (keys == 0) return 0;
   for (std::int64_t n = 0; const Sequence& one : every_sequence(p)) {
     if (one.queries > 0) keys = std::min(keys, prefix.shared_keys(n));

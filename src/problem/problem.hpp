@@ -182,6 +182,9 @@ struct Problem {  // NOLINT(clang-analyzer-optin.performance.Padding): in the or
   bool init_sink = false;
   bool sink_grad = false;                         // which implies init_sink
   std::optional<ScoreCensus> loaded_census = {};  // where the file of -load has a mask or a bias
+  bool v_in_k = false;
+  std::int64_t topk = 0;
+  bool fp8_latent = false;  // -kv_prec=fp8_ds_mla, which leaves `kv_prec` empty
 
   bool operator==(const Problem&) const = default;
 };
@@ -252,13 +255,18 @@ inline bool is_bottom_right(const Problem& p) {
 // The same problem with no chunk and no pattern.
 Problem within_limits(Problem problem);
 
+inline Problem without_lists(Problem problem) {
+  problem.topk = 0;
+  return problem;
+}
+
 inline bool writes_dsinks(const Problem& p) {
   return p.sink_grad && p.direction == Direction::kBackward;
 }
 
 double softmax_scale(const Problem& problem);
 
-// Scores that neither the mask nor a bias's -inf hides: of all sequences, in the average head.
+// Scores that no mask, list or -inf in a bias hides: of all sequences, in the average head.
 double visible_scores(const Problem& problem);
 
 // Of all sequences: their keys, and those that lie past the reach of every query under the mask.
@@ -273,7 +281,7 @@ double flop_count(const Problem& problem);
 
 // Each input read once and each output written once, leaving out padding, keys that no row sees,
 // the bias of hidden scores, a mask's tensor and 8-bit scales. A page that sequences share is one
-// input.
+// input, and so is a K that holds V.
 double byte_count(const Problem& problem);
 
 }  // namespace fmha

@@ -5,6 +5,7 @@
 
 #include "problem/bounds.hpp"
 #include "problem/cache.hpp"
+#include "problem/latent.hpp"
 #include "problem/lengths.hpp"
 #include "problem/magnitudes.hpp"
 #include "problem/mask_rules.hpp"
@@ -47,6 +48,7 @@ Fault size_fault(const Problem& p) {
                {"d", p.d, 1},
                {"d_v", p.d_v, 1},
                {"chunk", p.chunk, 0},
+               {"topk", p.topk, 0},
                {"num_splits", p.num_splits, 0},
                {"page_block_size", p.page_block_size, 0},
                {"shared_prefix", p.shared_prefix, 0},
@@ -182,6 +184,7 @@ std::optional<std::string> why_invalid(const Problem& problem) {
   if (!fault && !p.seqlens_knew.empty()) fault = list_fault("s_knew", p.seqlens_knew, p.b);
   if (!fault) fault = why_bounds_clash(p);
   if (!fault) fault = why_cache_clashes(p);
+  if (!fault) fault = why_latent_clashes(p);
   if (!fault) fault = why_precisions_clash(p);
   if (!fault) fault = packing_fault(p);
   if (!fault) fault = why_unrepresentable(p);

@@ -21,6 +21,7 @@ using KeyRanges = std::vector<KeyRange>;  // ascending, apart, and none of them 
 void extend(KeyRanges& ranges, KeyRange range);
 
 std::int64_t count_of(const KeyRanges& ranges);
+// `other` need only be in the order of its starts.
 KeyRanges united(const KeyRanges& one, const KeyRanges& other);
 KeyRanges intersected(const KeyRanges& one, const KeyRanges& other);
 

@@ -3,6 +3,7 @@
 
 #include "problem/cache.hpp"
 #include "problem/census.hpp"
+#include "problem/latent.hpp"
 #include "problem/precision.hpp"
 
 namespace fmha {
@@ -123,13 +124,15 @@ double byte_count(const Problem& problem) {
   const bool backward = p.direction == Direction::kBackward;
   const double rows = real(p.h) * totals.queries;
   // An appended key is read from its own tensor, which has Q's type, and written to the cache.
-  const double per_key = real(p.h_k) * real(p.d + p.d_v);
-  const double appended = real(total_new_keys(p)) * per_key;
+  const double columns = real(p.v_in_k ? p.d : p.d + p.d_v);
+  const double appended = real(total_new_keys(p)) * real(p.h_k) * columns;
   const double like_q = rows * real(p.d) + appended;
-  const double cached = census.old_keys * real(p.d + p.d_v) + appended;
+  const double cached = census.old_keys * columns + appended;
   const double o = rows * real(p.d_v);
-  const double forward = like_q * input_bytes(p.prec) + cached * input_bytes(key_precision(p)) +
-                         o * output_bytes(p.prec);
+  const double keys =
+      p.fp8_latent ? census.old_keys * LatentRow::kBytes : cached * input_bytes(key_precision(p));
+  const double lists = real(p.h_k) * totals.queries * real(p.topk) * kIndexBytes;
+  const double forward = like_q * input_bytes(p.prec) + keys + lists + o * output_bytes(p.prec);
   const double gradients = backward ? (like_q + cached) * kWideBytes + o * input_bytes(p.prec) : 0;
   const double lse = backward || p.lse ? rows * kFloatBytes : 0;
   const double sinks = p.init_sink ? real(p.h) * (writes_dsinks(p) ? 2 : 1) * kFloatBytes : 0;

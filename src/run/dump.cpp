@@ -38,12 +38,14 @@ int axes_of(Role role) {
 
 // The rest only say how the backend was handed these.
 bool is_dumped(Role role) {
-  return role <= Role::kSlopes || is_one_of(role, {Role::kRotaryCos, Role::kRotarySin});
+  return role <= Role::kSlopes ||
+         is_one_of(role, {Role::kRotaryCos, Role::kRotarySin, Role::kIndices});
 }
 
-void add_scales(const Operands& operands, Role role, Archive& archive, std::list<Tensor>& made) {
+void add_scales(const Operands& operands, Role named, Archive& archive, std::list<Tensor>& made) {
   const Problem& p = operands.problem();
-  const std::string name = fmt::format("{}_scale", name_of(role));
+  const std::string name = fmt::format("{}_scale", name_of(named));
+  const Role role = named == Role::kV ? values_of(p) : named;
   if (!factors_of(p, role)) {
     archive.numbers[name] = operands[role].scale();
     return;
@@ -68,13 +70,24 @@ void undo_cache(const Operands& operands, Archive& archive, std::list<Tensor>& m
         keys_in_order(operands, role, p.s_knew > 0 ? &operands[appended] : nullptr));
   };
   add_keys(Role::kK, Role::kKCache);
-  add_keys(Role::kV, Role::kVCache);
+  if (!p.v_in_k) add_keys(Role::kV, Role::kVCache);
   if (p.rotary_dim == 0) return;
   add("q", Role::kQ, rotated(operands, Role::kQ));
   archive.tensors.push_back({"q_unrotated", &operands[Role::kQ], padding_of(p, Role::kQ)});
   if (p.s_knew == 0) return;
   const Tensor unturned = rows_to_append(operands, Role::kKCache, Rope::kLeftOut);
   add("k_unrotated", Role::kK, keys_in_order(operands, Role::kK, &unturned));
+}
+
+// A latent cache becomes its values, and V gets a tensor like any other problem's.
+void undo_latent(const Operands& operands, Archive& archive, std::list<Tensor>& made) {
+  const Problem& p = operands.problem();
+  Archive::Entry& k = *std::ranges::find(archive.tensors, "k", &Archive::Entry::name);
+  if (p.fp8_latent) k.tensor = &made.emplace_back(widened(*k.tensor));
+  const Element element = k.tensor->shape().element;
+  k.padding = k.padding.recast(p.d, element);
+  archive.tensors.push_back({"v", k.tensor, k.padding.recast(p.d_v, element)});
+  if (is_8_bit_float(element)) add_scales(operands, Role::kV, archive, made);
 }
 
 void add_sinks_and_mask(const Operands& operands, Archive& archive, std::list<Tensor>& made) {
@@ -120,8 +133,9 @@ double dump_bytes(const Problem& problem) {
       static_cast<double>(scores.total_rows()) * static_cast<double>(scores.columns);
   const double tensors =
       std::max(tensor_bytes(problem), problem.shared_prefix > 0 ? attended_bytes(problem) : 0);
-  return (uses_cache(problem) ? 3 : 1) * tensors + (problem.p_drop > 0 ? 2 * keep : 0) +
-         2 * visibility_bytes(problem);
+  const double copies =
+      (uses_cache(problem) ? 3 : 1) + (problem.v_in_k ? 1 : 0) + (problem.fp8_latent ? 4 : 0);
+  return copies * tensors + (problem.p_drop > 0 ? 2 * keep : 0) + 2 * visibility_bytes(problem);
 }
 
 void dump(const std::string& path, const Operands& operands, const Result& result,
@@ -135,6 +149,7 @@ void dump(const std::string& path, const Operands& operands, const Result& resul
     if (is_8_bit_float(operands[role].shape().element)) add_scales(operands, role, archive, made);
   }
   if (uses_cache(p)) undo_cache(operands, archive, made);
+  if (p.v_in_k) undo_latent(operands, archive, made);
   if (p.p_drop > 0 && !omitted.keep) {
     const Tensor& keep = made.emplace_back(keep_mask_of(operands));
     archive.tensors.push_back({"keep", &keep, padding_of(p, Role::kDbias, keep.shape())});

@@ -88,7 +88,9 @@ void GuardedOperands::change_disguise(const Disguise& next) {
   for (const Role role : inputs_of(problem())) {
     const Placement from = placement_of(problem(), role, disguise_);
     const Placement to = placement_of(problem(), role, next);
-    if (from != to) device_.rearrange({part_of(role), flips_of(problem(), role), from, to});
+    if (from == to) continue;
+    const Rearrangement whole = {part_of(role), flips_of(problem(), role), from, to};
+    for (const Rearrangement& job : by_type(problem(), role, whole)) device_.rearrange(job);
   }
   for (auto& [role, rows] : appended_) rows.take();  // their poison has changed its signs too
   disguise_ = next;

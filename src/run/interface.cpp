@@ -32,7 +32,7 @@ fmha_problem plain_attention(const Problem& p) {
   to.scale = softmax_scale(p);
   to.q = interface_strides(p, Role::kQ);
   to.k = interface_strides(p, Role::kK);
-  to.v = interface_strides(p, Role::kV);
+  if (!p.v_in_k) to.v = interface_strides(p, Role::kV);
   to.o = interface_strides(p, Role::kO);
   if (p.direction == Direction::kForward) {
     to.write_lse = p.lse ? 1 : 0;
@@ -43,7 +43,7 @@ fmha_problem plain_attention(const Problem& p) {
   to.d_o = interface_strides(p, Role::kDo);
   to.dq = interface_strides(p, Role::kDq);
   to.dk = interface_strides(p, Role::kDk);
-  to.dv = interface_strides(p, Role::kDv);
+  if (!p.v_in_k) to.dv = interface_strides(p, Role::kDv);
   to.deterministic = p.deterministic ? 1 : 0;
   return to;
 }
@@ -120,12 +120,25 @@ void add_cache(const Problem& p, fmha_problem& to) {
     to.new_keys = shape_of(p, Role::kKNew).rows;
     to.uneven_new_keys = p.seqlens_knew.empty() ? 0 : 1;
     to.k_new = interface_strides(p, Role::kKNew);
-    to.v_new = interface_strides(p, Role::kVNew);
+    if (!p.v_in_k) to.v_new = interface_strides(p, Role::kVNew);
   }
   if (p.rotary_dim == 0) return;
   to.rotary_interleaved = p.rotary_interleaved ? 1 : 0;
   to.rotary_dim = p.rotary_dim;
   to.rotary_rows = rotary_rows(p);
+}
+
+static_assert(LatentRow::kCodes == FMHA_LATENT_CODES &&
+              LatentRow::kTile == FMHA_LATENT_CODES_PER_SCALE &&
+              LatentRow::kScalesOffset == FMHA_LATENT_SCALES_OFFSET &&
+              LatentRow::kRopeOffset == FMHA_LATENT_ROPE_OFFSET &&
+              LatentRow::kBytes == FMHA_LATENT_ROW_BYTES);
+
+void add_latent(const Problem& p, fmha_problem& to) {
+  to.v_in_k = p.v_in_k ? 1 : 0;
+  to.fp8_latent = p.fp8_latent ? 1 : 0;
+  to.topk = p.topk;
+  if (p.topk > 0) to.indices = interface_strides(p, Role::kIndices);
 }
 
 void add_bounds(const Problem& p, fmha_problem& to) {
@@ -182,6 +195,7 @@ InterfaceProblem::InterfaceProblem(const Problem& problem, bool device_lengths)
   add_dropout(problem, described_);
   add_cache(problem, described_);
   add_precisions(problem, described_);
+  add_latent(problem, described_);
 }
 
 void InterfaceProblem::withhold_promises_past(std::size_t problem_size) {

@@ -121,6 +121,7 @@ class Reader {
     dictate("s_k", keys, &Shape::rows);
     dictate("d", first_of({Role::kQ, Role::kK}), &Shape::columns);
     dictate("d_v", first_of({Role::kV, Role::kDo}), &Shape::columns);
+    dictate("topk", file_.find(Role::kIndices), &Shape::columns);
     if (queries == nullptr) {
       noted_.try_emplace("h", dictated_.at("h_k"));
       noted_.try_emplace("s", dictated_.at("s_k"));

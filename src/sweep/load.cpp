@@ -35,7 +35,7 @@ std::string describe(const std::string& path, const std::vector<const Problem*>&
     const std::vector<Role> supplied = file.supplied(*problem);
     for (const Role role : inputs_of(*problem)) {
       if (!is_one_of(role, {Role::kQ, Role::kK, Role::kV, Role::kDo, Role::kBias, Role::kSlopes,
-                            Role::kSinks}) &&
+                            Role::kSinks, Role::kIndices}) &&
           (role != Role::kMask || has_own_pattern(problem->mask)))
         continue;
       if (std::ranges::count(supplied, role) == 0) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <stdexcept>
 
 namespace fmha {
@@ -77,6 +78,48 @@ void decode_codes(const std::byte* stored, std::span<float> values, float scale)
   for (float& value : values) value = table[std::to_integer<std::size_t>(*stored++)] * scale;
 }
 
+// Its 4 significant bits times a code's 4 fit bf16, so that every way to dequantise is exact.
+// Rounding down gives the largest value the top code, and the decoded tile this scale again.
+float latent_scale(std::span<const float> tile) {
+  constexpr std::uint32_t kFourBits = 0xFFF00000;
+  float largest = 0x1p-60F * kLargestE4m3;
+  for (const float value : tile) {
+    if (std::isnan(value)) return NAN;
+    largest = std::max(largest, std::abs(value));
+  }
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(largest / kLargestE4m3) & kFourBits);
+}
+
+constexpr std::size_t kLatentTiles = LatentRow::kCodes / LatentRow::kTile;
+
+void encode_latent(std::span<const float> values, std::byte* stored) {
+  using Row = LatentRow;
+  for (; !values.empty(); values = values.subspan(Row::kColumns), stored += Row::kBytes) {
+    for (std::size_t n = 0; n < kLatentTiles; ++n) {
+      const std::span<const float> tile = values.subspan(n * Row::kTile, Row::kTile);
+      const float scale = latent_scale(tile);
+      encode(Element::kE4m3, tile, stored + n * Row::kTile, scale);
+      std::memcpy(stored + Row::kScalesOffset + n * sizeof scale, &scale, sizeof scale);
+    }
+    encode(Element::kBf16, values.first(Row::kColumns).subspan(Row::kCodes),
+           stored + Row::kRopeOffset);
+  }
+}
+
+void decode_latent(const std::byte* stored, std::span<float> values) {
+  using Row = LatentRow;
+  for (; !values.empty(); values = values.subspan(Row::kColumns), stored += Row::kBytes) {
+    std::array<float, kLatentTiles> scales{};
+    std::memcpy(scales.data(), stored + Row::kScalesOffset, sizeof scales);
+    for (std::size_t n = 0; n < kLatentTiles; ++n) {
+      decode(Element::kE4m3, stored + n * Row::kTile, values.subspan(n * Row::kTile, Row::kTile),
+             scales[n]);
+    }
+    decode(Element::kBf16, stored + Row::kRopeOffset,
+           values.first(Row::kColumns).subspan(Row::kCodes));
+  }
+}
+
 // Calls `action` with a value of the element's C++ type.
 void with_type(Element element, auto action) {
   switch (element) {
@@ -106,6 +149,7 @@ double spacing_at(Element element, double value) {
 }
 
 void encode(Element element, std::span<const float> values, std::byte* stored, float scale) {
+  if (element == Element::kFp8Latent) return encode_latent(values, stored);
   if (element == Element::kE4m3) return encode_codes<Element::kE4m3>(values, stored, scale);
   if (element == Element::kE5m2) return encode_codes<Element::kE5m2>(values, stored, scale);
   with_type(element, [=]<class Type>(Type) {
@@ -115,6 +159,7 @@ void encode(Element element, std::span<const float> values, std::byte* stored, f
 }
 
 void decode(Element element, const std::byte* stored, std::span<float> values, float scale) {
+  if (element == Element::kFp8Latent) return decode_latent(stored, values);
   if (element == Element::kE4m3) return decode_codes<Element::kE4m3>(stored, values, scale);
   if (element == Element::kE5m2) return decode_codes<Element::kE5m2>(stored, values, scale);
   with_type(element, [=]<class Type>(Type) {

@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <span>
 
+#include "problem/latent.hpp"
 #include "problem/precision.hpp"
 
 namespace fmha {
 
-enum class Element { kFp16, kBf16, kFp32, kUint8, kUint64, kE4m3, kE5m2, kInt32 };
+// kFp8Latent is the bytes of a LatentRow, and so is coded in whole rows only.
+enum class Element { kFp16, kBf16, kFp32, kUint8, kUint64, kE4m3, kE5m2, kInt32, kFp8Latent };
 
 // Of gradients, a bias and RoPE's tables.
 constexpr Element wide_element(Precision precision) {
@@ -31,8 +33,14 @@ constexpr bool is_8_bit_float(Element element) {
 }
 
 constexpr std::size_t size_of(Element element) {
-  constexpr std::size_t kSizes[] = {2, 2, 4, 1, 8, 1, 1, 4};
+  constexpr std::size_t kSizes[] = {2, 2, 4, 1, 8, 1, 1, 4, 1};
   return kSizes[static_cast<int>(element)];
+}
+
+// How many elements hold the values of so many columns.
+constexpr std::int64_t stored_count(Element element, std::int64_t columns) {
+  return element == Element::kFp8Latent ? columns / LatentRow::kColumns * LatentRow::kBytes
+                                        : columns;
 }
 
 // These two take a float of 8 or 16 bits: its largest finite number, and the distance between its

@@ -165,7 +165,9 @@ Source gradient_source(const Problem& p, Source plain) {
   constexpr double kLargestDeviation = 0x1p12;
   const std::int64_t rows = p.seqlens_q.empty() ? p.s : std::ranges::max(p.seqlens_q);
   const std::int64_t group = p.h / p.h_k;
-  const double terms = static_cast<double>(rows * group) * static_cast<double>(p.d_v);
+  // A V that lies in K has the channels that dictate the scores.
+  const double energy = static_cast<double>(p.d_v) * (p.v_in_k ? std::pow(key_magnitude(p), 2) : 1);
+  const double terms = static_cast<double>(rows * group) * energy;
   const double deviation = std::abs(softmax_scale(p)) * key_magnitude(p) * std::sqrt(terms);
   if (deviation > kLargestDeviation)
     plain.factor = static_cast<float>(kLargestDeviation / deviation);

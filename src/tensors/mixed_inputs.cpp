@@ -65,8 +65,6 @@ double heavy_height(const Problem& p, std::int64_t keys) {
   return is_8_bit(p.prec) ? 30 : std::log1p(keys) + 3.5;
 }
 
-std::int64_t heavy_key(const Place& place) { return place.keys / 3; }
-
 double mean_of_values(const Problem& p) { return has_8_bit_keys(p) ? 4 : 16; }
 
 // The sizes of the channels of Q and K.
@@ -96,6 +94,8 @@ class Magnitudes {
     std::ranges::fill(row.last(patterns_), 0.0F);
     if (own.contour < patterns_) row.rbegin()[own.contour] = static_cast<float>(pull(own, place));
   }
+
+  double size_in_values() const { return problem_.d_v > problem_.d - patterns_ ? key_ : 0; }
 
   // The most that a row's dS is multiplied by on its way into dQ, and into dK.
   double key_factor() const { return std::abs(scale_) * key_; }
@@ -158,7 +158,12 @@ class GradientSizes {
   }
 
   // Of dP about delta, for a dO of 1. Under dropout or beside a sink V's mean does not cancel.
+  // A V that lies in K has none, but may reach into K's patterns.
   double swing(double alignment) const {
+    if (problem_.v_in_k) {
+      const double patterns = magnitudes_.size_in_values() * std::min(alignment, 2.0);
+      return std::hypot(std::sqrt(problem_.d_v), patterns) / keep_probability(problem_);
+    }
     const double of_mean = alignment * mean_of_values(problem_) / keep_probability(problem_);
     return std::sqrt(problem_.d_v) * (problem_.p_drop > 0 || problem_.init_sink ? of_mean : 1);
   }

@@ -26,6 +26,14 @@ Padding::Row Padding::row(std::int64_t stored_row) const {
   return {head % stored_.heads * logical_.rows + row.logical, row.columns};
 }
 
+Padding Padding::recast(std::int64_t columns, Element element) const {
+  Padding other = *this;
+  other.stored_.columns = other.logical_.columns = columns;
+  other.stored_.element = other.logical_.element = element;
+  for (Row& row : other.rows_) row.columns = std::min(row.columns, columns);
+  return other;
+}
+
 Tensor Padding::gather(const Tensor& tensor) const {
   Tensor dense = scaled_like(
       tensor, {logical_.batch, logical_.heads, logical_.rows, logical_.columns, logical_.element});

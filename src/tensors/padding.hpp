@@ -30,6 +30,9 @@ class Padding {
   const Shape& logical_shape() const { return logical_; }
   Row row(std::int64_t stored_row) const;
 
+  // That of the leading columns, or of a copy in another type.
+  Padding recast(std::int64_t columns, Element element) const;
+
   // Puts NaN in every element that does not count.
   void poison(Tensor& tensor) const;
 

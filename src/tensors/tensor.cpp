@@ -28,7 +28,7 @@ void copy_elements(Element element, std::int64_t count, const std::byte* from,
 
 Strides Shape::strides() const {
   const std::int64_t length = std::max<std::int64_t>(rows, 1);  // keeps every stride positive
-  const std::int64_t width = std::max<std::int64_t>(columns, 1);
+  const std::int64_t width = std::max<std::int64_t>(stored_count(element, columns), 1);
   const std::int64_t entry = heads * length * width;
   const bool bhsd = layout == Layout::kBhsd;
   if (by_columns) {
@@ -53,12 +53,13 @@ std::size_t Tensor::adjacent_elements(std::size_t wanted) const {
 }
 
 void Tensor::copy_row(std::int64_t row, std::int64_t columns, std::byte* to) const {
-  copy_elements(shape_.element, columns, data() + offset_of(row), shape_.strides().column, to, 1);
+  copy_elements(shape_.element, stored_count(shape_.element, columns), data() + offset_of(row),
+                shape_.strides().column, to, 1);
 }
 
 void Tensor::paste_row(std::int64_t row, const std::byte* from) {
-  copy_elements(shape_.element, shape_.columns, from, 1, data() + offset_of(row),
-                shape_.strides().column);
+  copy_elements(shape_.element, stored_count(shape_.element, shape_.columns), from, 1,
+                data() + offset_of(row), shape_.strides().column);
 }
 
 void Tensor::take_row(std::int64_t row, const Tensor& source, std::int64_t source_row,
@@ -117,7 +118,8 @@ Tensor widened(const Tensor& tensor, Element wide_type) {
   Tensor wide(shape);
   wide.set_factors(tensor.factors());
   for_each_chunk(shape, [&](const Chunk& chunk) {
-    decode(tensor.shape().element, tensor.data() + chunk.first_element, chunk.values);
+    decode(tensor.shape().element, tensor.data() + chunk.first_row * tensor.shape().row_bytes(),
+           chunk.values);
     encode(shape.element, chunk.values, wide.data() + chunk.first_element * size_of(shape.element));
   });
   return wide;

@@ -26,8 +26,8 @@ struct Shape {
 
   std::int64_t total_rows() const { return batch * heads * rows; }
   std::int64_t elements() const { return total_rows() * columns; }
-  std::size_t row_bytes() const { return columns * size_of(element); }
-  std::size_t bytes() const { return elements() * size_of(element); }
+  std::size_t row_bytes() const { return stored_count(element, columns) * size_of(element); }
+  std::size_t bytes() const { return total_rows() * row_bytes(); }
   Strides strides() const;
 };
 
@@ -79,7 +79,7 @@ class Tensor {
 Tensor scaled_like(const Tensor& like, Shape shape);
 
 // The stored numbers of an 8-bit tensor in a 16-bit type, which holds them all, in the same layout
-// and with the same factors.
+// and with the same factors. A latent cache gives its values.
 Tensor widened(const Tensor& tensor, Element wide_type = Element::kBf16);
 
 // A run of whole rows that fits in a core's cache, with room for its values.

@@ -29,6 +29,7 @@ struct Cut {
 
 Attention excerpt(const Attention& whole, const Cut& cut) {
   const reference::Sequence own = sequence_at(whole, cut.sequence);
+  const std::int64_t kv_head = cut.head / (whole.h / whole.h_k);
   Attention part = whole;
   part.sequences.clear();
   part.b = part.h_k = 1;
@@ -44,7 +45,7 @@ Attention excerpt(const Attention& whole, const Cut& cut) {
     start_at(*input, own.batch, cut.head, own.first_query + cut.query);
   }
   for (Input* input : {&part.k, &part.v}) {
-    start_at(*input, own.batch, cut.head / (whole.h / whole.h_k), own.first_key + cut.key);
+    start_at(*input, own.batch, kv_head, own.first_key + cut.key);
   }
   if (part.has_bias) {
     part.bias.data += cut.key * part.bias.column_stride;
@@ -57,6 +58,10 @@ Attention excerpt(const Attention& whole, const Cut& cut) {
   }
   if (!whole.sinks.empty()) {
     part.sinks.assign(&whole.sinks[cut.head], &whole.sinks[cut.head] + cut.heads);
+  }
+  if (reference::Lists& lists = part.lists; lists.data != nullptr) {
+    lists.data += own.batch * lists.batch_stride + kv_head * lists.head_stride +
+                  (own.first_query + cut.query) * lists.row_stride;
   }
   part.origin = {cut.query, cut.key, own.keys};
   part.pattern = reference::pattern_of(whole, own, cut.sequence, cut.head);

@@ -190,7 +190,7 @@ void spot_check(const Attention& attention, const Forward& forward,
         reference::backward(part, forward_of_group(attention, forward, part, spot));
     const Place place = place_of(attention, Side::kKeys, spot);
     dk.compare(place, spot.rows, attention.d, eigen.dk);
-    dv.compare(place, spot.rows, attention.d_v, eigen.dv);
+    if (!attention.v_in_k) dv.compare(place, spot.rows, attention.d_v, eigen.dv);
   });
   for (std::future<void>& check : checks) check.get();
 }

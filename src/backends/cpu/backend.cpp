@@ -22,7 +22,7 @@ namespace {
 using backends::guarded;
 using backends::Unsupported;
 
-constexpr std::int32_t kMaxHeadDim = 256;
+constexpr std::int32_t kMaxHeadDim = 576, kMaxValueDim = 512;
 constexpr double kMaxRows = 0x1p48;  // keeps every count of elements and bytes within 63 bits
 
 struct Kernel {
@@ -53,10 +53,10 @@ Plan* make_plan(const fmha_problem& problem, backends::Sequences sequences, int 
   return plan;
 }
 
-void check_head_dim(std::string_view flag, std::int64_t size) {
-  if (size > 0 && size <= kMaxHeadDim && size % kGroup == 0) return;
+void check_head_dim(std::string_view flag, std::int64_t size, std::int32_t most) {
+  if (size > 0 && size <= most && size % kGroup == 0) return;
   throw Unsupported(fmt::format("no cpu kernel for -{}={}; head dims are multiples of {} up to {}",
-                                flag, size, kGroup, kMaxHeadDim));
+                                flag, size, kGroup, most));
 }
 
 void check(const fmha_problem& p) {
@@ -66,8 +66,8 @@ void check(const fmha_problem& p) {
                     p.b, p.h, p.h_k, p.s, p.s_k));
   }
   if (!std::isfinite(p.scale)) throw std::invalid_argument("the scale must be finite");
-  check_head_dim("d", p.d);
-  check_head_dim("d_v", p.d_v);
+  check_head_dim("d", p.d, kMaxHeadDim);
+  check_head_dim("d_v", p.d_v, kMaxValueDim);
   const auto extent = [](std::int64_t size) { return std::max(1.0, static_cast<double>(size)); };
   if (extent(std::max(p.b, p.sequence_count)) * extent(std::max(p.h, p.h_k)) *
           extent(std::max(p.s, p.s_k)) >
@@ -82,6 +82,8 @@ void check_features(const fmha_problem& p, const backends::Sequences& sequences)
   }
   check_scoring(p, sequences);
   check_mask(p);
+  if (const char* const reason = kernels::latent_contradiction(p))
+    throw std::invalid_argument(reason);
   const bool finer = p.scaling != FMHA_PER_TENSOR;
   if (p.direction != FMHA_FORWARD && (p.fp8_kv != 0 || p.fp32_output != 0 || finer)) {
     throw std::invalid_argument("fp8_kv, fp32_output and scaling are forward only");
@@ -120,12 +122,14 @@ int kernel_info(std::size_t index, fmha_kernel_info* info) {
            .direction = kernel.direction,
            .input_type = kernel.type,
            .d = kMaxHeadDim,
-           .d_v = kMaxHeadDim,
+           .d_v = kMaxValueDim,
            .tile_rows = static_cast<std::int32_t>(is_forward ? kResident : kStreamed),
            .tile_keys = static_cast<std::int32_t>(is_forward ? kStreamed : kResident),
            .feature_bits =
                kernels::features_in(kernel.direction) &
-               ~(kernel.type == FMHA_BF16 ? 0U : FMHA_FEATURE_WIDENS | FMHA_FEATURE_FP32_OUTPUT),
+               ~(kernel.type == FMHA_BF16
+                     ? 0U
+                     : FMHA_FEATURE_WIDENS | FMHA_FEATURE_FP32_OUTPUT | FMHA_FEATURE_FP8_LATENT),
            .threads = 0,
            .shared_memory_bytes = 0,
            .never_run_on = nullptr};

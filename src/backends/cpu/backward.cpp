@@ -153,14 +153,29 @@ class GradientWorker {
       }
     }
 
-    const Sink dk = {pass_.buffers.dk, {pass_.wide_type, problem_.dk, problem_.d}};
-    const Sink dv = {pass_.buffers.dv, {pass_.wide_type, problem_.dv, problem_.d_v}};
-    dk.write(kv_head, keys, dk_transposed_.transposed(), pass_.gradient_factor(pass_.scales.q));
-    dv.write(kv_head, keys, dv_transposed_.transposed(),
-             static_cast<float>(pass_.drop_gain * pass_.scales.d_o));
+    write_gradients(kv_head, keys);
   }
 
  private:
+  void write_gradients(Head kv_head, Range keys) {
+    const Sink dk = {pass_.buffers.dk, {pass_.wide_type, problem_.dk, problem_.d}};
+    const float of_dk = pass_.gradient_factor(pass_.scales.q);
+    const auto of_dv = static_cast<float>(pass_.drop_gain * pass_.scales.d_o);
+    if (problem_.v_in_k == 0) {
+      const Sink dv = {pass_.buffers.dv, {pass_.wide_type, problem_.dv, problem_.d_v}};
+      dk.write(kv_head, keys, dk_transposed_.transposed(), of_dk);
+      return dv.write(kv_head, keys, dv_transposed_.transposed(), of_dv);
+    }
+    for (std::int64_t column = 0; column < problem_.d; ++column) {
+      float* const sums = dk_transposed_.row(column);
+      for (std::int64_t j = 0; j < keys.size(); ++j) {
+        sums[j] *= of_dk;
+        if (column < problem_.d_v) sums[j] += dv_transposed_.row(column)[j] * of_dv;
+      }
+    }
+    dk.write(kv_head, keys, dk_transposed_.transposed());
+  }
+
   void differentiate(const Block& block) {
     const QueryTile tile = {block.query_head(), block.queries};
     const Range keys = block.keys;

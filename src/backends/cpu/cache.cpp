@@ -90,6 +90,7 @@ class AppendWorker {
         rotary_.turn(key, row_.view());
         divide(p.d, pass_.scales.k * factor_of_key(pass_, pass_.k_factors, sequence, to, key));
         Sink{pass_.buffers.k, pass_.k.format}.write(to, row, row_.view());
+        if (p.v_in_k != 0) return;
         v_new.read(from, {n, n + 1}, row_.view());
         divide(p.d_v, pass_.scales.v * factor_of_key(pass_, pass_.v_factors, sequence, to, key));
         Sink{pass_.buffers.v, pass_.v.format}.write(to, row, row_.view());

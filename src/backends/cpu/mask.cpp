@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <span>
 #include <stdexcept>
 
 #include "backends/cpu/simd.hpp"
@@ -47,6 +48,14 @@ bool pattern_allows(const Pass& pass, const Sequence& sequence, std::int64_t hea
   return true;
 }
 
+std::span<const std::int32_t> list_of(const Pass& pass, const Block& block, std::int64_t query) {
+  const fmha_strides& strides = pass.problem.indices;
+  return {pass.buffers.indices + block.sequence.batch * strides.batch +
+              block.head / pass.group * strides.head +
+              (block.sequence.first_query + query) * strides.row,
+          static_cast<std::size_t>(pass.problem.topk)};
+}
+
 }  // namespace
 
 void check_mask(const fmha_problem& p) {
@@ -86,14 +95,24 @@ bool sees(const Pass& pass, const Sequence& sequence, std::int64_t head, std::in
 }
 
 bool BlockMask::look(const Block& block) {
-  if (!kernels::has_pattern(pass_.problem)) return true;
-  const auto& [sequence, head, queries, keys] = block;
-  seen_.assign(queries.size() * keys.size(), 0);
-  for (std::int64_t i = queries.begin; i < queries.end; ++i) {
+  const fmha_problem& problem = pass_.problem;
+  if (!kernels::has_pattern(problem) && problem.topk == 0) return true;
+  const Sequence& sequence = block.sequence;
+  const Range keys = block.keys;
+  seen_.assign(block.queries.size() * keys.size(), 0);
+  for (std::int64_t i = block.queries.begin; i < block.queries.end; ++i) {
     const Range band = sequence.band.keys_seen_by({i, i + 1});
-    for (std::int64_t j = std::max(band.begin, keys.begin); j < std::min(band.end, keys.end); ++j) {
-      seen_[(i - queries.begin) * keys.size() + j - keys.begin] =
-          sees(pass_, sequence, head, i, j) ? 1 : 0;
+    const Range near = {std::max(band.begin, keys.begin), std::min(band.end, keys.end)};
+    const auto look_at = [&](std::int64_t j) {
+      seen_[(i - block.queries.begin) * keys.size() + j - keys.begin] =
+          sees(pass_, sequence, block.head, i, j) ? 1 : 0;
+    };
+    if (problem.topk == 0) {
+      for (std::int64_t j = near.begin; j < near.end; ++j) look_at(j);
+      continue;
+    }
+    for (const std::int64_t j : list_of(pass_, block, i)) {
+      if (j >= near.begin && j < near.end) look_at(j);
     }
   }
   return std::ranges::find(seen_, 1) != seen_.end();

@@ -1,4 +1,4 @@
-// Which scores of a block are visible, under all that the mask has besides its band.
+// Which scores of a block are visible, under the lists and all that the mask has besides its band.
 #pragma once
 
 #include <vector>
@@ -11,7 +11,7 @@ namespace fmha::cpu {
 // Throws std::invalid_argument.
 void check_mask(const fmha_problem& problem);
 
-// For a query and a key within the sequence's band.
+// For a query and a key within the sequence's band. It leaves out the lists.
 bool sees(const Pass& pass, const Sequence& sequence, std::int64_t head, std::int64_t query,
           std::int64_t key);
 

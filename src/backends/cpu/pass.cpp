@@ -15,9 +15,9 @@ namespace {
 Scales scales_of(const fmha_problem& problem, const float* given) {
   if (!backends::is_fp8(problem.input_type) && problem.fp8_kv == 0) return {};
   if (given == nullptr) throw std::invalid_argument("8-bit inputs need their scales");
-  if (problem.fp8_kv != 0) return {.k = given[FMHA_SCALE_K], .v = given[FMHA_SCALE_V]};
-  return {given[FMHA_SCALE_Q], given[FMHA_SCALE_K], given[FMHA_SCALE_V], given[FMHA_SCALE_O],
-          given[FMHA_SCALE_DO]};
+  const float v = given[problem.v_in_k != 0 ? FMHA_SCALE_K : FMHA_SCALE_V];
+  if (problem.fp8_kv != 0) return {.k = given[FMHA_SCALE_K], .v = v};
+  return {given[FMHA_SCALE_Q], given[FMHA_SCALE_K], v, given[FMHA_SCALE_O], given[FMHA_SCALE_DO]};
 }
 
 Factors factors_of(const fmha_problem& problem, bool has_any, const float* given,
@@ -54,15 +54,18 @@ Pass::Pass(const fmha_problem& problem, const backends::Sequences& sequences,
       buffers(buffers),
       threads(threads),
       q{buffers.q, {problem.input_type, problem.q, problem.d}},
-      k{buffers.k, {backends::key_type(problem), problem.k, problem.d}},
-      v{buffers.v, {backends::key_type(problem), problem.v, problem.d_v}},
+      k{buffers.k, {backends::key_type(problem), problem.k, problem.d, problem.fp8_latent != 0}},
+      v{problem.v_in_k != 0 ? buffers.k : buffers.v,
+        {k.format.type, problem.v_in_k != 0 ? problem.k : problem.v, problem.d_v,
+         k.format.is_latent}},
       group(problem.h / problem.h_k),
       wide_type(backends::wide_type(problem.input_type)),
       scales(scales_of(problem, buffers.scales)),
       q_factors(factors_of(problem, problem.fp8_kv == 0 && problem.scaling != FMHA_PER_PAGE,
                            buffers.q_scales, problem.q_scale)),
       k_factors(factors_of(problem, true, buffers.k_scales, problem.k_scale)),
-      v_factors(factors_of(problem, true, buffers.v_scales, problem.v_scale)),
+      v_factors(problem.v_in_k != 0 ? k_factors
+                                    : factors_of(problem, true, buffers.v_scales, problem.v_scale)),
       product_scale(problem.scale * scales.q * scales.k),
       has_slope((score_changes(problem) & ~kernels::kScoreTerms) != 0),
       rescores(score_changes(problem) != 0),
@@ -77,6 +80,7 @@ Pass::Pass(const fmha_problem& problem, const backends::Sequences& sequences,
   };
   const bool has_entries = problem.mask_rows > 0 && problem.mask_columns > 0;
   require(kernels::reads_tensor(problem.pattern) && has_entries, buffers.mask, "`mask`");
+  require(problem.topk > 0 && problem.b > 0 && problem.s > 0, buffers.indices, "`indices`");
   require(problem.has_sinks != 0 && problem.h > 0, buffers.sinks, "`sinks`");
   require(problem.write_dsinks != 0 && problem.direction == FMHA_BACKWARD && problem.h > 0,
           buffers.dsinks, "`dsinks`");

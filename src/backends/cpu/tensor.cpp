@@ -1,5 +1,6 @@
 #include "backends/cpu/tensor.hpp"
 
+#include <bit>
 #include <cstring>
 
 #include "backends/cpu/codes.hpp"
@@ -59,6 +60,20 @@ void for_each_register(fmha_strides strides, Head head, Range rows, Range column
   }
 }
 
+float latent_value(const std::uint8_t* row, std::int64_t column) {
+  if (column >= FMHA_LATENT_CODES) {
+    std::uint16_t bits = 0;
+    std::memcpy(&bits, row + FMHA_LATENT_ROPE_OFFSET + (column - FMHA_LATENT_CODES) * sizeof bits,
+                sizeof bits);
+    return std::bit_cast<float>(std::uint32_t{bits} << 16);
+  }
+  float scale = 0;
+  std::memcpy(&scale,
+              row + FMHA_LATENT_SCALES_OFFSET + column / FMHA_LATENT_CODES_PER_SCALE * sizeof scale,
+              sizeof scale);
+  return values_of_codes(FMHA_E4M3)[row[column]] * scale;
+}
+
 }  // namespace
 
 float nearest(fmha_type type, float x) {
@@ -67,6 +82,16 @@ float nearest(fmha_type type, float x) {
 }
 
 void Source::read(Head head, Range rows, Range columns, View to, float factor) const {
+  if (format.is_latent) {
+    fmha_strides of_rows = format.strides;
+    of_rows.column = 0;
+    return for_each_element(
+        of_rows, head, rows, columns, [&](std::int64_t offset, std::int64_t i, std::int64_t j) {
+          to(i, j) =
+              latent_value(static_cast<const std::uint8_t*>(data) + offset, columns.begin + j) *
+              factor;
+        });
+  }
   if (backends::is_fp8(format.type)) {
     const auto* codes = static_cast<const std::uint8_t*>(data);
     const float* values = values_of_codes(format.type).data();

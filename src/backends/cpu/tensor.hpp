@@ -21,6 +21,7 @@ struct Format {
   fmha_type type;
   fmha_strides strides;
   std::int64_t columns;
+  bool is_latent = false;  // its rows are those of `fp8_latent`, and read as their values
 };
 
 // Ties go to even, and 8 bits saturate.

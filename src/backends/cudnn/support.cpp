@@ -71,6 +71,9 @@ void check_cache(const fmha_problem& p) {
 void check_serving(const fmha_problem& p) {
   const std::pair<bool, const char*> lacks[] = {
       {p.fp8_kv != 0, "-kv_prec=fp8"},
+      {p.fp8_latent != 0, "-kv_prec=fp8_ds_mla"},
+      {p.v_in_k != 0, "-v_in_k"},
+      {p.topk != 0, "-topk"},
       {p.fp32_output != 0, "-prec=fp8fp32"},
       {p.scaling != FMHA_PER_TENSOR, "-qscale of ph, bs or kvbs"},
       {p.batch_invariant != 0, "-batch_invariant"}};

@@ -43,6 +43,8 @@ const FLAG_WORDS = new Map(
     s_k: ["keys", (value) => amount(value, "key")],
     d: ["head dim", (value) => `head dim ${value}`],
     d_v: ["V dim", (value) => `V dim ${value}`],
+    v_in_k: ["V in K", ifOn("V in K")],
+    topk: ["top-k", (value) => `top ${amount(value, "key")}`],
     tokens: ["tokens", (value) => amount(value, "token")],
     mode: ["packed", ifOn("packed")],
     varlen: ["varied lengths", ifOn("varied lengths")],
