@@ -107,7 +107,7 @@ TEST(Selftest, CatchesEveryFaultByTheCheckThatIsMeantForIt) {
     EXPECT_THAT(fault["message"].get<std::string>(), HasSubstr(symptoms.at(fault["name"])));
     ++seen;
   }
-  EXPECT_EQ(fragile, 2 * 25);
+  EXPECT_EQ(fragile, 2 * 28);
   EXPECT_EQ(seen, 2 * symptoms.size());
   EXPECT_EQ(json["summary"]["fp8"]["caught"], 22);
   EXPECT_EQ(json["summary"]["fp8"]["planted"], 22);
@@ -131,8 +131,8 @@ TEST(Selftest, SaysWhichFaultsEightBitsHideAndCatchesTheRest) {
   EXPECT_THAT(hidden, AllOf(::testing::Contains("O accumulated in 16 bits"),
                             ::testing::SizeIs(::testing::Le(9))));
   EXPECT_EQ(json["summary"]["fp8bf16"]["hidden"], hidden.size());
-  // All but those of an fp8 cache under 16 bits, and of an fp32 O.
-  EXPECT_EQ(json["summary"]["bf8"]["planted"], faults().size() - 5);
+  // All but those of an fp8 or latent cache under 16 bits, and of an fp32 O.
+  EXPECT_EQ(json["summary"]["bf8"]["planted"], faults().size() - 8);
   EXPECT_THAT(outcome.err, HasSubstr("hidden by 8 bits"));
 }
 
@@ -212,7 +212,7 @@ TEST(Selftest, FaultThatTheBackendRefusesIsPlantedAroundCpu) {
 
 TEST(Selftest, BadUsageNamesTheFlagAndExits255) {
   for (const std::string flag :
-       {"-s=599", "-s=8193", "-s=600,700", "-s=600:700", "-d=8", "-d=20", "-d=264", "-d=64,128",
+       {"-s=599", "-s=8193", "-s=600,700", "-s=600:700", "-d=8", "-d=20", "-d=520", "-d=64,128",
         "-prec=fp32", "-prec=fp8fp32", "-v=0", "-mask=1", "-backend=cpu,emu32",
         "-jsonfile=no/such/folder.json"}) {
     const Outcome outcome = run_selftest({flag});

@@ -11,5 +11,5 @@ target_link_libraries(fmha_selftest
           OpenMP::OpenMP_CXX)
 # These only arrange work and handle text.
 fmha_add_quick_sources(fmha_selftest
-  cache_faults.cpp faults.cpp launch_faults.cpp mask_faults.cpp planted.cpp report.cpp scenes.cpp
-  selftest.cpp simulated/kernel.cpp tampered.cpp)
+  cache_faults.cpp faults.cpp latent_faults.cpp launch_faults.cpp mask_faults.cpp planted.cpp
+  report.cpp scenes.cpp selftest.cpp simulated/kernel.cpp tampered.cpp)

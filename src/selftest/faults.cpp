@@ -8,6 +8,7 @@
 #include "operands/length_tensors.hpp"
 #include "problem/bounds.hpp"
 #include "selftest/cache_faults.hpp"
+#include "selftest/latent_faults.hpp"
 #include "selftest/launch_buffers.hpp"
 #include "selftest/launch_faults.hpp"
 #include "selftest/mask_faults.hpp"
@@ -355,6 +356,21 @@ constexpr Fault kFaults[] = {
     {"one block missed", kBlocks, kFwd, miss_one_block},
     {"one block missed in backward", kBlocks, kBwd, miss_one_block},
 
+    {"V taken from K's last columns", kVInK, kFwd, take_values_from_last_columns},
+    {"dV not added into dK", kVInK, kBwd, Flaw::kDvLeftOut},
+    {"dV stored over dK", kVInK, kBwd, Flaw::kDvOverDk},
+
+    {"lists ignored", kTopk, kFwd, +[](fmha_problem& p) { p.topk = 0; }},
+    {"a list's last key dropped", kTopk, kFwd, +[](fmha_problem& p) { --p.topk; }},
+    {"KV head 0's lists for all", kTopk, kFwd, +[](fmha_problem& p) { p.indices.head = 0; }},
+    {"lists taken to be sorted", kTopk, kFwd, take_lists_for_sorted},
+    {"listed keys not masked", kTopk, kFwd, +[](fmha_problem& p) { p.mask_right = -1; }},
+    {"a list ends at its first -1", kTopk, kFwd, end_lists_at_first_gap},
+    {"an index out of range clamped", kTopk, kFwd, clamp_indices},
+    {"first lists remembered", kTopk, kFwd, keep_first<Role::kIndices>},
+    {"a list's last key dropped", kTopk, kBwd, +[](fmha_problem& p) { --p.topk; }},
+    {"dK of unlisted keys unwritten", kTopk, kBwd, leave_unlisted_keys},
+
     {"packed offsets ignore padding", kPacked, kFwd, ignore_padding_in_offsets},
     {"a sequence one key too long", kPacked, kFwd,
      +[](fmha_problem& p) { ++own_sequences(p).front().keys; }},
@@ -417,6 +433,10 @@ constexpr Fault kFaults[] = {
     {"fp8 cache: K's scale used for V", kFp8Cache, kFwd, use_scale<FMHA_SCALE_V, FMHA_SCALE_K>},
     {"fp8 cache: first scales kept", kFp8Cache, kFwd, keep_first<Role::kScales>},
     {"fp8 cache: new V not scaled", kFp8Cache, kFwd, append_without_scale},
+
+    {"latent cache: one scale a row", kFp8Latent, kFwd, use_first_scale_of_each_row},
+    {"latent cache: scales as ue8m0", kFp8Latent, kFwd, use_exponents_of_scales},
+    {"latent cache: RoPE part left out", kFp8Latent, kFwd, leave_out_rope_columns},
 
     {"fp8 scale of Q missing", kScaled, kFwd, use_scale<FMHA_SCALE_Q>},
     {"fp8 scale of K missing", kScaled, kFwd, use_scale<FMHA_SCALE_K>},

@@ -38,7 +38,8 @@ Region LaunchBuffers::region(Role role) const {
                                                  {Role::kSeqlensNew, b.seqlens_new},
                                                  {Role::kSinks, b.sinks},
                                                  {Role::kDsinks, b.dsinks},
-                                                 {Role::kMask, b.mask}};
+                                                 {Role::kMask, b.mask},
+                                                 {Role::kIndices, b.indices}};
   return {static_cast<std::byte*>(const_cast<void*>(addresses.at(role))),
           shape_of(problem, role).bytes()};
 }

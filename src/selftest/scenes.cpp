@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "problem/latent.hpp"
 #include "problem/lengths.hpp"
 #include "problem/precision.hpp"
 #include "problem/text.hpp"
@@ -126,6 +127,19 @@ void add_feature(Scene scene, Problem& p) {
       shorten(p, parse_mask("blocks:32:0.4"));
       p.h = 2;
       break;
+    case Scene::kVInK:
+      shorten(p, kBottomRightMask);
+      p.h = 2;
+      p.d_v = p.d - 8;
+      p.v_in_k = true;
+      break;
+    case Scene::kTopk:  // the first rows see fewer keys than a list holds, and some keys are in
+                        // none
+      shorten(p, kBottomRightMask);
+      p.h = 4;
+      p.h_k = 2;
+      p.topk = 12;
+      break;
     case Scene::kPacked:
       pack(p);
       break;
@@ -184,6 +198,14 @@ void add_feature(Scene scene, Problem& p) {
       p.range_k = 8;
       p.range_v = 12;
       break;
+    case Scene::kFp8Latent:
+      decode(p, 2);
+      p.s_k = p.s_k / 4 | 1;
+      p.d = LatentRow::kColumns;
+      p.d_v = LatentRow::kCodes;
+      p.v_in_k = p.fp8_latent = true;
+      p.page_block_size = 64;
+      break;
     case Scene::kHeadScales:
       decode(p, 16);
       p.h = 4;
@@ -220,6 +242,7 @@ bool can_stage(Scene scene, Precision precision) {
   if (scene == Scene::kScaledOutput) return has_8_bit_output(precision);
   if (scene == Scene::kFloatOutput) return precision == Precision::kFp8;
   if (scene == Scene::kFp8Cache) return !is_8_bit(precision);
+  if (scene == Scene::kFp8Latent) return precision == Precision::kBf16;
   return scene < Scene::kScaled || is_8_bit(precision);
 }
 

@@ -11,7 +11,7 @@ namespace fmha::selftest {
 inline constexpr std::int64_t kLeastLength = 600;
 inline constexpr std::int64_t kMostLength = 8192;
 inline constexpr std::int64_t kLeastHeadDim = 16;
-inline constexpr std::int64_t kMostHeadDim = 256;
+inline constexpr std::int64_t kMostHeadDim = 512;
 
 inline constexpr int kRepeatedWarmUp = 1, kRepeatedSamples = 10;
 
@@ -34,6 +34,8 @@ enum class Scene {
   kNeighbours,
   kTree,
   kBlocks,
+  kVInK,
+  kTopk,
   kPacked,
   kDeviceLengths,
   kDeterministic,
@@ -43,9 +45,10 @@ enum class Scene {
   kUnevenAppend,
   kSharedPrefix,
   kBatchInvariant,
-  kRepeated,  // is timed, with kRepeatedWarmUp and kRepeatedSamples launches
-  kFp8Cache,  // under 16-bit inputs
-  kScaled,    // from here on they need 8-bit inputs
+  kRepeated,   // is timed, with kRepeatedWarmUp and kRepeatedSamples launches
+  kFp8Cache,   // under 16-bit inputs
+  kFp8Latent,  // under bf16
+  kScaled,     // from here on they need 8-bit inputs
   kHeadScales,
   kBlockScales,
   kPageScales,

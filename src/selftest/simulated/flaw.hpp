@@ -43,6 +43,8 @@ enum class Flaw {
   kTruncatedDs,
   kSkippedQueryTile,
   kUnscaledDk,
+  kDvLeftOut,  // of dK, where V lies in K
+  kDvOverDk,
   kUndroppedDp,
   kNoCapSlope,
   kScaledDbias,

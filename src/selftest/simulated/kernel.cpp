@@ -4,8 +4,8 @@
 #include "backends/cpu/mask.hpp"
 #include "backends/cpu/pass.hpp"
 #include "fmha/boundary.hpp"
-#include "variant/mask.hpp"
 #include "selftest/simulated/attention.hpp"
+#include "variant/mask.hpp"
 
 namespace fmha::selftest {
 namespace {
@@ -143,12 +143,24 @@ class SimulatedLaunch {
     }
     simulated::Backward result =
         simulated::backward(setup_, keys_of(sequence, key_head), group, given);
+    if (problem_.v_in_k == 0) {
+      write(buffers_.dv, problem_.dv, sequence.key_head(key_head), result.dv);
+    } else if (setup_.flaw != Flaw::kDvLeftOut) {
+      add_into(result.dk, result.dv);
+    }
     write(buffers_.dk, problem_.dk, sequence.key_head(key_head), result.dk);
-    write(buffers_.dv, problem_.dv, sequence.key_head(key_head), result.dv);
     for (Index member = 0; member < pass_.group; ++member) {
       write(buffers_.dq, problem_.dq, sequence.query_head(first + member), result.dq[member]);
       if (problem_.write_dbias != 0) write_dbias(sequence, first + member, result.dbias[member]);
       if (problem_.write_dsinks != 0) buffers_.dsinks[first + member] += result.dsinks[member];
+    }
+  }
+
+  void add_into(Matrix& dk, const Matrix& dv) const {
+    for (Index j = 0; j < dv.rows; ++j) {
+      for (Index c = 0; c < dv.columns; ++c) {
+        dk.row(j)[c] = dv.row(j)[c] + (setup_.flaw == Flaw::kDvOverDk ? 0 : dk.row(j)[c]);
+      }
     }
   }
 
