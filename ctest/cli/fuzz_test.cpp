@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -70,12 +71,34 @@ TEST(FuzzDraws, ReachEveryFlagInputAndKernelAndTheEdgesOfTiles) {
   }
   for (const Label& label : labels({})) {
     if (label.name.starts_with("init-style") || label.name.starts_with("load")) continue;
+    if (label.name == "v_in_k" || label.name == "topk") continue;  // see the next test
     EXPECT_THAT(flags, testing::Contains(label.name));
   }
   EXPECT_THAT(inputs, testing::IsSupersetOf({"nf", "uf", "sharp", "outliers", "low", "high", "ramp",
                                              "edges", "masked-bias"}));
   EXPECT_EQ(kernels.size(), gpu_target().kernels.size() + 1);
   for (const auto& [kind, count] : seen) EXPECT_GE(count, kind == "edge" ? 250 : 25) << kind;
+}
+
+TEST(FuzzDraws, LatentFeaturesComeOnlyWhereAKernelTakesThem) {
+  const auto counts = [](const Target& target) {
+    std::array<int, 4> seen{};
+    for (const Case& one : draw_cases(200, {}, {}, target)) {
+      const Problem& p = one.problem;
+      seen[0] += p.v_in_k ? 1 : 0;
+      seen[1] += p.topk > 0 ? 1 : 0;
+      seen[2] += p.fp8_latent ? 1 : 0;
+      seen[3] += p.d > 256 ? 1 : 0;
+    }
+    return seen;
+  };
+  Target target = {.backend = cpu_backend(), .kernels = list_kernels(*cpu_backend())};
+  EXPECT_THAT(counts(target), testing::Each(Ge(2)));
+  for (fmha_kernel_info& kernel : target.kernels) {
+    kernel.d = kernel.d_v = 256;
+    kernel.feature_bits &= ~(FMHA_FEATURE_V_IN_K | FMHA_FEATURE_TOPK | FMHA_FEATURE_FP8_LATENT);
+  }
+  EXPECT_THAT(counts(target), testing::Each(0));
 }
 
 TEST(FuzzDraws, AQuarterHaveMoreTilesThanSmsWhateverTheTile) {
@@ -330,7 +353,7 @@ TEST(Fuzz, CountsOnlyJudgedCases) {
 TEST(Fuzz, EndsByTheClockOrWhenNothingCanRun) {
   EXPECT_THAT(fuzz("-backend=cpu -seconds=0.3", 0).at("fuzz").at("cases"), testing::Lt(1000));
   EXPECT_EQ(fuzz("-backend=library,cpu -cases=8", 254).at("fuzz").at("cases"), 8);
-  EXPECT_EQ(fuzz("-backend=cpu -d=264", 254).at("fuzz").at("cases"), 0);
+  EXPECT_EQ(fuzz("-backend=cpu -d=584", 254).at("fuzz").at("cases"), 0);
 }
 
 TEST(Fuzz, BadUsageNamesTheFlag) {

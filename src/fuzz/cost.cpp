@@ -12,6 +12,7 @@ constexpr double kEigenMsPerFlop = 8e-8;
 constexpr double kEigenMsPerScore = 1e-5;
 constexpr double kEmulatorMsPerFlop = 3e-6;
 constexpr std::int64_t kEmptySplitsPerTile = 4;  // a guess: such a block only starts and ends
+constexpr std::int64_t kScoresPerGather = 4;     // likewise, for reading a listed key
 
 // Below this a trip to the GPU saves nothing, and Eigen is the more independent judge.
 constexpr double kMostEigenMs = 10;
@@ -27,11 +28,17 @@ std::int64_t sum_over_sequences(const Problem& p, auto count) {
   return sum;
 }
 
-// The reference goes through all the scores between the limits.
+// The reference goes through all the scores between the limits, or in the lists.
+double eigen_scores(const Problem& p) {
+  const double in_band = visible_scores(within_limits(without_lists(p)));
+  if (p.topk == 0) return real(p.h) * in_band;
+  const std::int64_t lists = sum_over_sequences(p, [](std::int64_t s, std::int64_t) { return s; });
+  return real(p.h + kScoresPerGather * p.h_k) * std::min(in_band, real(lists) * real(p.topk));
+}
+
 double eigen_ms(const Problem& p) {
   const double passes = p.direction == Direction::kForward ? 1 : 3;
-  const double scores = real(p.h) * visible_scores(within_limits(p));
-  return passes * scores * (kEigenMsPerScore + 2 * real(p.d + p.d_v) * kEigenMsPerFlop);
+  return passes * eigen_scores(p) * (kEigenMsPerScore + 2 * real(p.d + p.d_v) * kEigenMsPerFlop);
 }
 
 double emulator_ms(const Problem& p, Tile tile) {

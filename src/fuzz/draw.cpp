@@ -28,7 +28,7 @@ std::vector<fmha_kernel_info> imagine_kernels(Dice& dice) {
   kernel.d = kernel.d_v = dice.among({64, 64, 128, 128, 256});
   kernel.tile_rows = dice.among({64, 128});
   kernel.tile_keys = dice.among({64, 128});
-  kernel.feature_bits = ~0U;
+  kernel.feature_bits = ~std::uint32_t{FMHA_FEATURE_FP8_LATENT};  // which needs wider heads
   fmha_kernel_info backward = kernel;
   backward.direction = FMHA_BACKWARD;
   return {kernel, backward};
@@ -43,6 +43,15 @@ Traits pinned_traits(const Draft& draft) {
     if (of_codes && !traits.contains(Trait::kFp8Kv)) traits.insert(Trait::kFp8);
   }
   return traits;
+}
+
+// Or all of them, if the target takes none.
+std::vector<Trait> those_taken(const std::vector<Trait>& traits, const Target& target) {
+  std::vector<Trait> taken = traits;
+  std::erase_if(taken, [&](Trait trait) {
+    return std::ranges::none_of(target.kernels, [&](const auto& one) { return takes(one, trait); });
+  });
+  return taken.empty() ? traits : taken;
 }
 
 // One that takes the pinned flags and the draft's traits, as far as any does.
@@ -99,6 +108,7 @@ void draw_traits(Draft& draft, const fmha_kernel_info& able, int attempt, Dice& 
     draft.traits.insert(takes(able, Trait::kFp8) ? Trait::kFp8 : Trait::kFp8Kv);
   }
   if (draft.uses(Trait::kSharedPrefix)) draft.traits.insert(Trait::kPages);
+  if (draft.uses(Trait::kFp8Latent)) draft.traits.insert(Trait::kVInK);
   // These mostly come together in use.
   if (draft.uses(Trait::kRope)) consider(Trait::kAppend, 0.5 * boldness);
   if (draft.uses(Trait::kAppend)) consider(Trait::kRope, 0.4 * boldness);
@@ -249,7 +259,7 @@ Case draw_case(const Target& target, const Pins& pins, Ticket ticket, const Focu
   draft.pinned = make_problem(draft.recipe);
   draft.traits = pinned_traits(draft);
   if (!focus.empty()) {
-    draft.focus = dice.among(dice.among(focus));
+    draft.focus = dice.among(those_taken(dice.among(focus), target));
     draft.traits.insert(*draft.focus);
   }
   if (draft.uses(Trait::kFp32Output)) draft.traits.insert(Trait::kFp8);

@@ -4,6 +4,7 @@
 
 #include "fmha/boundary.hpp"
 #include "problem/cache.hpp"
+#include "problem/latent.hpp"
 #include "problem/length_list.hpp"
 #include "problem/magnitudes.hpp"
 #include "problem/mask_rules.hpp"
@@ -32,6 +33,12 @@ std::int64_t draw_new_keys(Dice& dice) {
 }  // namespace
 
 void draw_precision(Draft& draft, Dice& dice) {
+  if (draft.uses(Trait::kFp8Latent)) {
+    draft.put("prec", "bf16");
+    draft.put("kv_prec", kLatentPrecision);
+    draft.put("d", LatentRow::kColumns);
+    draft.put("d_v", LatentRow::kCodes);
+  }
   const fmha_type type = draft.kernel.input_type;
   const bool fp8_kv = draft.uses(Trait::kFp8Kv);
   const bool fp16 = fp8_kv && backends::is_fp8(type) ? dice.chance(0.5) : type == FMHA_FP16;

@@ -13,7 +13,7 @@ namespace {
 
 using Lengths = std::vector<std::int64_t>;
 
-constexpr std::int64_t kDimStep = 8;
+constexpr std::int64_t kDimStep = 8, kUsualHeadDim = 256;
 constexpr std::int64_t kLongestList = 400;
 
 // Mostly those for which dispatch takes this kernel and not a narrower one.
@@ -28,8 +28,11 @@ std::int64_t draw_head_dim(std::int64_t most, std::int64_t step, Dice& dice) {
 void draw_head_dims(Draft& draft, std::int64_t most, Dice& dice) {
   const bool coarse = backends::is_fp8(draft.kernel.input_type) && dice.chance(0.8);
   const std::int64_t step = coarse ? 2 * kDimStep : kDimStep;
+  // Wide heads leave little of a case's time for its lengths.
+  if (draft.kernel.d > kUsualHeadDim && dice.chance(0.6)) most = std::min(most, kUsualHeadDim);
   draft.put("d", draw_head_dim(std::min<std::int64_t>(draft.kernel.d, most), step, dice));
-  if (draft.kernel.d_v < draft.kernel.d || dice.chance(0.3)) {
+  if (draft.uses(Trait::kVInK)) most = std::min(most, make_problem(draft.recipe).d);
+  if (draft.kernel.d_v < std::min<std::int64_t>(draft.kernel.d, most) || dice.chance(0.3)) {
     draft.put("d_v", draw_head_dim(std::min<std::int64_t>(draft.kernel.d_v, most), step, dice));
   }
 }

@@ -76,6 +76,10 @@ std::vector<TraitInfo> make_traits() {
                  [](P p, int) { return p.prec == Precision::kFp8Fp32; }),
       of_feature(FMHA_FEATURE_BATCH_INVARIANT, 0.15, [](P p, int) { return p.batch_invariant; },
                  "batch_invariant", {"1"}),
+      of_feature(FMHA_FEATURE_V_IN_K, 0.2, [](P p, int) { return p.v_in_k; }, "v_in_k", {"1"}),
+      of_feature(FMHA_FEATURE_TOPK, 0.2, [](P p, int) { return p.topk > 0; }, "topk",
+                 {"1", "2", "7", "16", "33", "63", "64", "65", "128", "300"}),
+      of_feature(FMHA_FEATURE_FP8_LATENT, 0.2, [](P p, int) { return p.fp8_latent; }),
       {Trait::kDecode, 0, "decode", 0.1, is_decode, FMHA_FORWARD}};
 }
 
@@ -114,7 +118,13 @@ bool clashes(Trait trait, const Traits& others) {
                                                  {Trait::kHeadScales, Trait::kFineScales},
                                                  {Trait::kHeadScales, Trait::kSharedPrefix},
                                                  {Trait::kChunks, Trait::kSharedPrefix},
-                                                 {Trait::kDropout, Trait::kBatchInvariant}};
+                                                 {Trait::kDropout, Trait::kBatchInvariant},
+                                                 {Trait::kVInK, Trait::kVColumns},
+                                                 {Trait::kFp8Latent, Trait::kVColumns},
+                                                 {Trait::kFp8Latent, Trait::kFp8},
+                                                 {Trait::kFp8Latent, Trait::kFp8Kv},
+                                                 {Trait::kFp8Latent, Trait::kAppend},
+                                                 {Trait::kFp8Latent, Trait::kUnevenAppend}};
   return std::ranges::any_of(kRivals, [&](const auto& pair) {
     return (pair.first == trait && others.contains(pair.second)) ||
            (pair.second == trait && others.contains(pair.first));

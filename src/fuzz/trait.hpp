@@ -35,6 +35,8 @@ enum class Trait : std::uint64_t {
   kBatchInvariant = FMHA_FEATURE_BATCH_INVARIANT,
   kSinks = FMHA_FEATURE_SINKS,
   kMasks = FMHA_FEATURE_MASKS,
+  kVInK = FMHA_FEATURE_V_IN_K,
+  kFp8Latent = FMHA_FEATURE_FP8_LATENT,
   kSlots = std::uint64_t{1} << 32,
   kRope,
   kUnevenAppend,
