@@ -3,7 +3,7 @@ if(FMHA_SANITIZE)
   return()
 endif()
 
-foreach(subject suites flags borrowed captures serving)
+foreach(subject suites flags borrowed captures serving latent)
   add_test(NAME CommandLine.${subject}
     COMMAND python3 -B ${CMAKE_CURRENT_SOURCE_DIR}/${subject}_test.py)
   set_tests_properties(CommandLine.${subject} PROPERTIES

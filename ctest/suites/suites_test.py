@@ -110,6 +110,12 @@ class Models(CommandLine):
         "gemma2-9b": (16, 8, 16 * 256, 16 * 256, [4096, None]),
         "gemma2-27b": (32, 16, 32 * 128, 32 * 128, [4096, None]),
         "deepseek-v3": (128, 128, 128 * (128 + 64), 128 * 128, [None]),
+        "deepseek-v3-decode": (128, 1, 128 * (512 + 64), 128 * 512, [None]),
+        "deepseek-v3.2": (128, 1, 128 * (512 + 64), 128 * 512, [None]),
+        "deepseek-v4-flash": (64, 1, 64 * 512, 64 * 512, [128, None]),
+        "kimi-k2": (64, 64, 64 * (128 + 64), 64 * 128, [None]),
+        "kimi-k2-decode": (64, 1, 64 * (512 + 64), 64 * 512, [None]),
+        "glm-5": (64, 1, 64 * (512 + 64), 64 * 512, [None]),
         "bert-base": (12, 12, 768, 768, [None]),
         "vit-base": (12, 12, 768, 768, [None]),
         "flux.1-dev": (24, 24, 3072, 3072, [None]),
@@ -119,7 +125,12 @@ class Models(CommandLine):
     scales = {
         "gemma2-27b": 144**-0.5,
         "gemma3-27b": (5376 / 32) ** -0.5,
-        "deepseek-v3": (0.1 * math.log(40) + 1) ** 2 / 192**0.5,
+        "glm-5": (192 + 64) ** -0.5,
+        **dict.fromkeys(("kimi-k2", "kimi-k2-decode"), (0.1 * math.log(32) + 1) ** 2 / 192**0.5),
+        **dict.fromkeys(
+            ("deepseek-v3", "deepseek-v3-decode", "deepseek-v3.2"),
+            (0.1 * math.log(40) + 1) ** 2 / 192**0.5,
+        ),
     }
 
     def problems(self, flags: str) -> list[Any]:
@@ -155,10 +166,27 @@ class Models(CommandLine):
             ],
         )
 
+    def test_latent_models_hold_v_in_k_and_gemma4_has_global_heads_of_512(self) -> None:
+        (self.scratch / "my.json").write_text('[{"v_in_k": 1, "topk": 5}]')
+        names = "Kimi-K2-decode,DeepSeek-V3.2,DeepSeek-V4,GLM-5,gemma4"
+        problems = self.problems(f"-config=my.json -model={names}")
+        self.assertEqual(
+            [(p["h_k"], p["d_v"], p["v_in_k"], p["topk"], p["init_sink"]) for p in problems],
+            [
+                (1, 512, True, 0, False),
+                (1, 512, True, 2048, False),
+                (1, 512, True, 0, True),
+                (1, 512, True, 512 + 128, True),
+                (1, 512, True, 2048, False),
+                (16, 256, False, 0, False),
+                (4, 512, False, 0, False),
+            ],
+        )
+
     def test_a_list_sweeps_and_names_are_taken_as_publishers_write_them(self) -> None:
         problems = self.problems("-model=Llama-3-70B,BERT,qwen2.5_7b,bert-base,")
         self.assertEqual([p["h"] for p in problems], [64, 12, 28])
-        self.assertIn("\n27 cases", self.call("fwd -model=all -dry-run").stdout)
+        self.assertIn("\n40 cases", self.call("fwd -model=all -dry-run").stdout)
 
     def test_a_model_lies_just_under_the_flags_beside_it(self) -> None:
         for flags in ("-h=16 -model=llama3-8b", "-model=llama3-8b -h=16"):

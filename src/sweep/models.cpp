@@ -44,8 +44,8 @@ std::vector<const Model*> named_models(const Value& value) {
 
 // What a model leaves at its default must not be taken from a suite under it.
 Flags with_defaults(Flags flags) {
-  for (const std::string_view name :
-       {"h_k", "d_v", "scale", "logits_soft_cap", "chunk", "init_sink", "sink_grad"}) {
+  for (const std::string_view name : {"h_k", "d_v", "v_in_k", "topk", "scale", "logits_soft_cap",
+                                      "chunk", "init_sink", "sink_grad"}) {
     flags.try_emplace(name, *value_of({}, find_flag(name)));
   }
   return flags;

@@ -10,10 +10,10 @@
 namespace fmha {
 
 // It stands for other problem flags, and so is in no id, command or result.
-inline constexpr FlagInfo kModelFlag = {
-    "model", "",
-    "the heads, head dims, mask, sinks, scale and soft cap of a model that `list` shows, such as "
-    "llama3-8b, or all; flags beside it override it"};
+inline constexpr FlagInfo kModelFlag = {"model", "",
+                                        "the heads, head dims, mask, top-k, sinks, scale and soft "
+                                        "cap of a model that `list` shows, such as "
+                                        "llama3-8b, or all; flags beside it override it"};
 
 struct Model {
   std::string name;
