@@ -73,6 +73,15 @@ class Problem:
     pattern_sizes: tuple[int, int] = (0, 0)
     mask_tensor: Tensor | None = None
     """What else hides keys, as `fmha_pattern` in fmha/backend.h defines it. The tensor is uint8."""
+    topk: int = 0
+    indices: Tensor | None = None
+    """int32, b, h_k, s, topk. A query sees only the keys of its list. Any outside its sequence is
+    skipped, and the mask still holds."""
+    v_in_k: bool = False
+    """v is a view of the first columns of k, so there is no v_new, and no v_scales but k's."""
+    fp8_latent: bool = False
+    """k and v are one uint8 tensor. Its rows have 512 e4m3 codes, an fp32 scale for each 128 of
+    them, and 64 columns in bf16. V is the first 512 values."""
     has_sinks: bool = False
     sinks: Tensor | None = None
     """fp32. Each head's logit joins its softmax and LSE, unscaled, and has no value."""

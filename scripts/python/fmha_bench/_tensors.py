@@ -68,6 +68,10 @@ def inputs_of(p: abi.Problem) -> dict[str, Layout]:
         "k": _strided(p, "k", (*keys, p.d), of_keys),
         "v": _strided(p, "v", (*keys, p.d_v), of_keys),
     }
+    if p.fp8_latent:
+        layouts["k"] = _strided(p, "k", (*keys, abi.LATENT_ROW_BYTES), torch.uint8)
+    if p.topk:
+        layouts["indices"] = _strided(p, "indices", (p.b, p.h_k, p.s, p.topk), torch.int32)
     if p.direction == abi.BACKWARD:
         layouts["d_o"] = _strided(p, "d_o", (p.b, p.h, p.s, p.d_v))
     if p.bias_kind == abi.ELEMENTWISE_BIAS:
@@ -95,13 +99,20 @@ def inputs_of(p: abi.Problem) -> dict[str, Layout]:
     if p.scaling != abi.PER_TENSOR:
         for name in "qkv" if fp8 and p.scaling != abi.PER_PAGE else "kv":
             layouts[name + "_scales"] = _factors(p, name)
-    return layouts
+    absent = ("v", "v_new", "v_scales") if p.v_in_k else ()
+    return {name: one for name, one in layouts.items() if name not in absent}
+
+
+def values_in(k: Tensor, d_v: int) -> Tensor:
+    """V under `v_in_k`. The bytes of a latent cache stay whole."""
+    return k if k.dtype == torch.uint8 else k[..., :d_v]
 
 
 def with_packed_new_keys(inputs: dict[str, Layout]) -> dict[str, Layout]:
     return inputs | {
         name: replace(inputs[name], shape=(1, *inputs[name].shape[1:]))
         for name in ("k_new", "v_new")
+        if name in inputs
     }
 
 
@@ -146,6 +157,7 @@ def forward_outputs_of(p: abi.Problem) -> dict[str, Layout]:
 def gradients_of(p: abi.Problem, inputs: dict[str, Layout]) -> dict[str, Layout]:
     """Each is named `d` and its input's name."""
     names = ["q", "k", "v", "bias"] if p.write_dbias else ["q", "k", "v"]
+    names = [name for name in names if name in inputs]
     layouts = {"d" + name: _strided(p, "d" + name, inputs[name].shape) for name in names}
     return layouts | ({"dsinks": inputs["sinks"]} if p.write_dsinks else {})
 
