@@ -113,7 +113,7 @@ class Bridge(WithTorch):
         for feature in (
             "window bottom_right bias dbias alibi soft_cap dropout deterministic sequences pages "
             "slots append uneven_append rope batch_invariant fp8 fp8_kv head_scales fine_scales "
-            "fp32_output v_columns negative_scale empty masks sinks dsinks"
+            "fp32_output v_columns negative_scale empty masks sinks dsinks topk v_in_k"
         ).split():
             self.assertIn(repr(feature), asked)
         for refused, result in zip(run.results("plain"), run.results("everything"), strict=True):
@@ -121,6 +121,15 @@ class Bridge(WithTorch):
             drops = result["problem"]["p_drop"] > 0
             want = "unsupported" if beyond else "unverified" if drops else "pass"
             self.assertEqual(result["status"], want, result["id"] + " " + result["message"])
+
+    def test_the_latent_cache_arrives_as_its_bytes(self) -> None:
+        flags = "fwd -b=2 -h=2 -h_k=1 -s=2 -s_k=40 -d=576 -d_v=512 -prec=bf16 -v_in_k -topk=9"
+        run = self.bench(
+            f"{flags} -kv_prec=fp8_ds_mla -page_block_size=16 -warmup=0 -repeat=2 -isolate=0",
+            functions("plain everything"),
+        )
+        self.expect(run, "everything", "pass")
+        self.expect(run, "plain", "unsupported", "'fp8_latent'")
 
 
 class GpuBridge(Bridge):

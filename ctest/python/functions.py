@@ -24,8 +24,12 @@ def attend(q: Tensor, k: Tensor, v: Tensor, problem: Problem, n: int) -> tuple[T
     scores = problem.scale * q @ k.mT
     if problem.soft_cap:
         scores = problem.soft_cap * torch.tanh(scores / problem.soft_cap)
+    one = problem.sequences[n] if problem.sequences else Sequence(n, slice(s), slice(s_k))
+    if problem.indices is not None:
+        lists = problem.indices[one.batch, :, one.queries, :, None]
+        listed = (lists == torch.arange(s_k, device=q.device)).any(-2)
+        scores = scores.where(listed.repeat_interleave(h // len(listed), 0), -math.inf)
     if problem.bias is not None:
-        one = problem.sequences[n] if problem.sequences else Sequence(n, slice(s), slice(s_k))
         scores = scores + problem.bias[one.batch, :, one.queries, :s_k]
     if problem.alibi_slopes is not None:
         i, j = (torch.arange(count, device=q.device) for count in (s, s_k))
@@ -108,18 +112,32 @@ def scales_of(problem: Problem, name: str, n: int, heads: int, entries: Tensor) 
     return own[n][:, blocks, None].repeat_interleave(heads // own.shape[1], 0)
 
 
+def dequantised(rows: Tensor) -> Tensor:
+    """FlashMLA's 656 bytes."""
+    codes = rows[..., :512].view(torch.float8_e4m3fn).float()
+    scales = rows[..., 512:528].view(torch.float32).repeat_interleave(128, -1)
+    return torch.cat([codes * scales, rows[..., 528:].view(torch.bfloat16).float()], -1)
+
+
 @backend(features=get_args(Feature))
 def everything(q: Tensor, k: Tensor, v: Tensor, problem: Problem) -> tuple[Tensor, Tensor]:
     if problem.lengths is not None:
         problem = replace(problem, sequences=sequences_in(problem.lengths))
+    if problem.fp8_latent:
+        k = dequantised(k)
+        v = k[..., :512]
     o = q.new_zeros(*q.shape[:3], v.shape[3], dtype=torch.float64)
     lse = o.new_zeros(q.shape[:3])
     whole = [Sequence(n, slice(0, q.shape[2]), slice(0, k.shape[2])) for n in range(len(q))]
     exact = {"q": q.double(), "k": k.double(), "v": v.double()}
     for n, one in enumerate(problem.sequences or whole):
         entries, rows = places_of_keys(k, problem, n, one)
-        old, keys = len(rows), []
+        old = len(rows)
+        keys: list[Tensor] = []
         for name, cache, fresh in (("k", k, problem.k_new), ("v", v, problem.v_new)):
+            if name == "v" and problem.v_in_k and (problem.k_new is not None or k.itemsize == 1):
+                keys.append(keys[0][..., : v.shape[3]])  # with its new rows, and its scales
+                continue
             scales = scales_of(problem, name, n, k.shape[1], entries)
             if problem.block_table is None and problem.cache_index is None:
                 stored = exact[name][one.batch, :, one.keys]  # whose backward waits for no GPU

@@ -21,12 +21,15 @@ from ._tensors import (
     inputs_of,
     lengths_of,
     scratch_lengths,
+    values_in,
     with_packed_new_keys,
 )
 from ._translation import admit, bits_of, describe
 
 Tensors = dict[str, Tensor]
-_PASSED_ON = "bias sinks alibi_slopes block_table cache_index k_new v_new rotary_cos rotary_sin"
+_PASSED_ON = (
+    "bias sinks indices alibi_slopes block_table cache_index k_new v_new rotary_cos rotary_sin"
+)
 # In most, more calls would only warm the GPU. It is odd, since a primed sample has two renewals.
 _RENEWALS_PER_LAYER = 3
 
@@ -73,6 +76,7 @@ class Plan:
         if self._used_entries is not None:
             self._problem = replace(self._problem, page_list=self._used_entries.int())
         self._seed: int = p.drop_seed
+        self._values, self._d_v = "k" if p.v_in_k else "v", p.d_v
         self._inputs = inputs_of(p)
         self._lengths = lengths_of(p)
         self._scratch_lengths = scratch_lengths(p, device)
@@ -94,7 +98,7 @@ class Plan:
         try:
             self._renew()
             self.run()
-            overflowed = self._tensors["d_o" if self._problem.backward else "v"]
+            overflowed = self._tensors["d_o" if self._problem.backward else self._values]
             if overflowed.dtype == torch.float16:  # as happens now and then in training
                 overflowed.fill_(math.inf)
                 self.run()
@@ -178,13 +182,15 @@ class Plan:
 
     def _interpose(self, d_o: Tensor) -> None:
         """What may come before a backward: the next layer's forward, and another loss's backward."""
-        self._forward(**{name: _mirrored(self._tensors[name]).requires_grad_() for name in "qv"})
+        names = ("q", self._values)
+        self._forward(**{name: _mirrored(self._tensors[name]).requires_grad_() for name in names})
         self._backward(d_o)
 
     def _forward(self, **others: Tensor) -> Tensors:
         problem, tensors = self._problem, self._tensors | others
         with torch.set_grad_enabled(problem.backward), runtime.determinism(problem.deterministic):
-            result = self._declared(tensors["q"], tensors["k"], tensors["v"], problem)
+            v = values_in(tensors["k"], self._d_v) if problem.v_in_k else tensors["v"]
+            result = self._declared(tensors["q"], tensors["k"], v, problem)
         o, lse = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
         outputs = {"o": self._checked("o", o)}
         if problem.wants_lse:
