@@ -99,6 +99,20 @@ TEST(Twin, AgreesWithEigenOnSinksAndMasksThatAreNoBand) {
   }
 }
 
+TEST(Twin, AgreesWithEigenOnListsAndOnVInK) {
+  constexpr Precision kTypes[] = {Precision::kFp16, Precision::kBf16, Precision::kFp8Bf16};
+  for (const int turn : {0, 1, 2, 3, 4, 5}) {
+    Problem problem = plain(77, 400, {Alignment::kBottomRight, -1, 0});
+    problem.d = turn < 3 ? 80 : 576;
+    problem.d_v = turn < 3 ? 72 : 512;
+    problem.prec = kTypes[turn % 3];
+    problem.topk = turn % 2 == 0 ? 70 : 0;
+    problem.v_in_k = turn != 0;
+    problem.init_sink = problem.sink_grad = turn == 4;
+    expect_twin_agrees(problem);
+  }
+}
+
 // dQ's sigma is then mostly what underflow takes from dS.
 TEST(Twin, AgreesWithEigenBehindAHeavyKey) {
   Problem problem = plain(70, 4096, kNoMask);
