@@ -84,6 +84,10 @@ class Scales(Step):
                 self.call(f"{PAGED} {flags} {QUICK} -dump=first")
                 self.assertEqual(self.dump("-load=first"), self.read_dump("first"))
 
+    def test_a_bound_on_the_keys_may_lie_past_the_tables_of_rope(self) -> None:
+        flags = "-s_knew=1 -rotary_dim=8 -lengths=device -max_s_k=4k -backend=cpu"
+        self.assertEqual(self.result(f"{PAGED} {flags}")["status"], "pass")
+
     def test_loaded_scales_keep_their_values_under_other_flags(self) -> None:
         self.call(f"{STEP} -prec=fp8 -qscale=bs {QUICK} -dump=first")
         want = self.rows(self.read_dump("first"), "k", 0, 1, 128)

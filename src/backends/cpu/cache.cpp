@@ -130,13 +130,12 @@ void check_cache(const fmha_problem& p, const backends::Sequences& sequences) {
           p.table_stride, p.page_rows);
   require(p.rotary_dim % 2 == 0 && p.rotary_dim <= p.d,
           "rotary_dim={} must be even and at most d={}", p.rotary_dim, p.d);
-  const bool listed = p.uneven_new_keys != 0 && p.device_lengths == 0;
-  if (listed && p.new_key_counts == nullptr) {
-    throw std::invalid_argument("uneven_new_keys needs new_key_counts");
-  }
   require(p.rotary_dim == 0 || p.rotary_rows > 0 || sequences.most_queries() + p.new_keys == 0,
           "rotary_rows={} leaves RoPE no position", p.rotary_rows);
-  if ((p.new_keys == 0 && p.rotary_dim == 0) || (p.uneven_new_keys != 0 && !listed)) return;
+  if (p.device_lengths != 0) return;  // the sequences are only bounds
+  const bool listed = p.uneven_new_keys != 0;
+  require(!listed || p.new_key_counts != nullptr, "uneven_new_keys needs new_key_counts");
+  if (p.new_keys == 0 && p.rotary_dim == 0) return;
   for (std::int64_t n = 0; n < sequences.size(); ++n) {
     const fmha_sequence own = sequences[n];
     const std::int64_t count = listed ? p.new_key_counts[n] : p.new_keys;
