@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures fmha_bench.ops against PyTorch's own attention. All but `logits` are meant for a GPU."""
+"""Measures fmha_bench.ops against PyTorch's own attention, and saves a real model's tensors."""
 
 import argparse
 import inspect
@@ -239,15 +239,39 @@ def logits(arguments: argparse.Namespace) -> None:
         )
 
 
+def layers(arguments: argparse.Namespace) -> None:
+    """Writes Q, K and V of every ninth layer of a pretrained model to layerN.safetensors."""
+    import transformers
+    from safetensors.torch import save_file
+
+    def saving(module: Any, q: Tensor, k: Tensor, v: Tensor, *rest: Any, **more: Any) -> Any:
+        if module.layer_idx % 9 == 0:
+            tensors = {name: x.bfloat16().contiguous() for name, x in zip("qkv", (q, k, v))}
+            metadata = {"is_causal": "True", "scale": str(more["scaling"])}
+            save_file(tensors, f"layer{module.layer_idx}.safetensors", metadata)
+        o = sdpa(q, k, v, is_causal=True, scale=more["scaling"], enable_gqa=True)
+        return o.transpose(1, 2), None
+
+    transformers.AttentionInterface.register("saving", saving)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
+    text = inspect.getsource(argparse)
+    batch = tokenizer(text, truncation=True, max_length=arguments.tokens // 4, return_tensors="pt")
+    model = transformers.AutoModel.from_pretrained(
+        arguments.model, attn_implementation="saving", dtype=torch.float32
+    )
+    with torch.no_grad():
+        model.to(DEVICE)(batch.input_ids.to(DEVICE))
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (host, step, loss, logits)}
+    parts = {part.__name__: part for part in (host, step, loss, logits, layers)}
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog="\n".join(f"{name}: {part.__doc__}" for name, part in parts.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--tokens", type=int, default=16384, help="of a step; loss takes a quarter")
+    parser.add_argument("--tokens", type=int, default=16384, help="of `step`; others take a fourth")
     parser.add_argument("--steps", type=int, default=10, help="that `step` times")
     parser.add_argument(
         "--shape", type=int, nargs=3, default=(32, 8, 4), metavar=("HEADS", "KV_HEADS", "LAYERS")

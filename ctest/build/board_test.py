@@ -79,7 +79,7 @@ class Tables(unittest.TestCase):
         self.assertIn(f"| **0.80** `{WIDE}` (only 2 of 27) |", text)
         self.assertIn("40 rows | 3.00 (only 2 of 40) |", text)  # the root of 2 x 4.5
         self.assertIn("(best peer) | 955 (764) |", text)
-        self.assertIn("(slowest) | 13.0 (19.1) (only 4 of 69) |", text)
+        self.assertIn("(slowest) | 13.0 (19.1) (only 4 of 72) |", text)
         self.assertIn("(range) | 0.76 (0.50 to 1.16) (only 2 of 27) |", text)
         self.assertNotIn("card or method is another", text)
 

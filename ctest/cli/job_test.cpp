@@ -351,7 +351,7 @@ TEST(Suite, TheBoardHoldsItsRows) {
       "|-b=1 -h=32 -s=512,1024,2048,4096 -mask=1|-b=2 -h=8 -s=3328|"
       "-b=1 -h=64 -h_k=8 -s=8192 -mask=1|-b=1 -h=32 -s=8192 -d=192 -d_v=128 -mask=1|"
       "-b=1 -h=16 -s=16384 -mask=b:1023,0|-h=16 -s=4096:37:1500:2900:311:128:5000:777:1:1634 "
-      "-mask=1|"
+      "-mask=1|-b=4 -h=16 -s=4096 -mask=1 -init=sharp,ramp,outliers|"
       "-b=4 -h=16 -s=4096 -p_drop=0.1|-b=4 -h=16 -s=4096 -bias=e:1|"
       "-direction=bwd -b=4 -h=16 -s=4096 -mask=0,1 -deterministic=1|"
       "-direction=bwd -b=1 -h=16 -s=16384 -mask=1 -deterministic=1|"

@@ -26,7 +26,7 @@ def colour(ratio: float) -> str:
 
 
 def label(row: Row) -> str:
-    shape = [flag[1:] for flag in row.flags.split() if re.fullmatch(r"-(s|d|d_v)=\d+", flag)]
+    shape = [flag[1:] for flag in row.flags.split() if re.fullmatch(r"-(s|d|d_v|init)=\w+", flag)]
     causal = ["causal"] if "-mask=1" in row.flags.split() else []
     return " ".join([f"{row.group}:", *shape, *causal])
 

@@ -7,7 +7,7 @@ from statistics import geometric_mean, median
 from .rows import DIRECTIONS, OFFBOARD, Board, Row, Timing
 
 OTHER_SHAPES = ("short", "default", "gqa", "mla", "window", "packed")
-FEATURES = ("dropout", "bias", "deterministic")
+FEATURES = ("hard", "dropout", "bias", "deterministic")
 HEADLINE = "-b=1 -h=16 -s=16384 -d=128"
 
 
