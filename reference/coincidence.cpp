@@ -1,3 +1,32 @@
+// The symbols are those of docs/internals/envelope.md.
+//
+// Equal numbers round alike, so their errors do not average out. Integer inputs put the scores on a
+// lattice, a tiny scale flattens P, and `-init=tf` repeats itself. On usual inputs these terms are
+// negligible.
+//
+//   same(x) = min(1, 1 / (2 sqrt(pi) x))
+//       the chance that two integers of deviation x are equal
+//   flat(v) = exp(-(pi / u)^2 v / 2)           what is left of a rounding error in the mean over
+//                                              P whose scores have the variance v
+//   vS      = c^2 d mean(Q^2) mean(K^2)
+//   flatB   = flat(vS), or flat(vS / n) where Q and K are integers; a row sees n keys
+//   wave(n) = max(n - 3, 0) min(1, u / (|c| |Q| |K|)) / 2
+//   vK      = min(var(K), 2 mean(abs(K))^2)    by column, over a row's keys
+//   lost    = c (|sum(kept lostdS)| + |sum(dropped lostdS)|)
+//
+//   vdQ += (lost / 4)^2 (mean(K)^2 + Q^2 vK^2 / rowsum(Q^2 vK))      in fp16
+//   vdV *= 1 + 2 flatB
+//   vdQ *= 1 + n same(|Q|) same(|dO|) Q^2 / |Q|^2      where Q, K, V and dO are integers
+//   vO, vdQ  *= 1 + wave(n)                            where the rows of V span a plane
+//   vdK, vdV *= 1 + wave(queries of a key)             where those of dO do
+//
+// - A flat row rounds as one number does, which scales every output. If that number is a tie, as
+//   1 / 255 is in bf16, dV has three times its variance.
+// - On a fine lattice only the rows' sums tell backward's P apart, and those vary n times less.
+// - dS has few values on integers. Keys that share one agree along q, so their errors add up in dQ.
+// - Subnormal dS of light keys round alike. By a tie the score decides their side, so errors add up
+//   along q.
+// - In a wave, P's error and the V or dO that it meets follow one phase, so their products add up.
 #include "reference/coincidence.hpp"
 
 #include <algorithm>

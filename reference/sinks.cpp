@@ -1,3 +1,15 @@
+// The symbols are those of docs/internals/envelope.md.
+//
+// Z is the sink's weight, `exp(z - LSE)`. `rowmax(P)` and L's `rowsum(P * E)` ignore it; vLSE does
+// not.
+//
+//   vO    has max(Z, (1 - Z) rowmax(P)) beside floor    a kernel may start its maximum at z
+//   La    = Z L                                         where it would be 0
+//   U    *= 1 - Z
+//   vdz   = sum(Z^2 (vD + vLSE D^2)) + sum(Z (eD + alike + sqrt(vLSE) D))^2
+//           + e^2 rows (sum(Z^2 D^2) + dz^2)
+//
+// In fp8, P's scale must follow the keys alone.
 #include "reference/sinks.hpp"
 
 #include <algorithm>

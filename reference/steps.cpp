@@ -1,3 +1,23 @@
+// The symbols are those of docs/internals/envelope.md.
+//
+// Widens a finished answer X for `-allow`, with figures for whole rows. A key takes the worst of
+// its queries'. x is the top score, and `|q|_4` a row's 4-norm.
+//
+//   Y    = c |q|_4 max |k|_4 / sqrt(3)                  the size of a score's terms
+//   E^2  = u^2 Y^2 / 4 + (u x / 7)^2                    scaled-q; (u x)^2 for integers
+//        + u^2 (x^2 + Y^2 + 1) / 2                      rounded-scores
+//        + (8.8e-5)^2                                   poly-exp
+//   N^2  = u^2 rowmax(P) / 3 + (u / 5)^2 + (n t rowmax(P) / 4)^2
+//       rounded-sum; u^2 more with truncation
+//   m    = (exp(6 E) - 1) / 6
+//   cuts = 2 in O and dV, otherwise 3                   truncation
+//
+//   vLSE += E^2 + N^2
+//   vX   += 3 m^2 / u^2 (vX - u^2 X^2 / 3) + (N^2 + (0.6 u cuts)^2) X^2
+//       and (m X)^2 in backward, or with sinks
+//
+// Truncation adds `0.8 u cuts` to gain's leeway on the small side. It and `rounded-scores` also
+// enlarge vD's share of dQ and dK.
 #include "reference/steps.hpp"
 
 #include <algorithm>

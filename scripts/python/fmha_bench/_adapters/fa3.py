@@ -1,4 +1,8 @@
-"""FlashAttention-3."""
+"""FlashAttention-3. It chooses its splits, but takes one under -batch_invariant.
+
+On a cache with lengths in device memory its scheduling is timed, and a copy of Q too unless
+-iperm=0. With lengths on the host the schedule comes beforehand, from `get_scheduler_metadata`.
+"""
 
 from typing import Any
 

@@ -1,6 +1,7 @@
 """FlashInfer on a paged cache: as a server would call it, and each of its Hopper kernels alone.
 
-Its `plan` runs on the host, once and untimed, so it gets the lengths in host memory.
+Its `plan` runs on the host, once and untimed, so it gets the lengths in host memory. Its list of
+pages is not timed either. Arranging fp8 scales and widening XQA's Q are. It compiles for minutes.
 """
 
 import itertools

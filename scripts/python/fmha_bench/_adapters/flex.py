@@ -1,4 +1,8 @@
-"""FlexAttention, compiled for each problem's own sizes."""
+"""FlexAttention, compiled for each problem's own sizes.
+
+Its `BlockMask` is not timed. Blocks of 64 are autotuned. Sinks rescale O afterwards, so their
+backward declares `rounded-scores`.
+"""
 
 import math
 from collections.abc import Callable

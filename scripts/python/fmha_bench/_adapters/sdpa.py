@@ -1,4 +1,7 @@
-"""torch.nn.functional.scaled_dot_product_attention, and each of its back ends alone."""
+"""torch.nn.functional.scaled_dot_product_attention, and each of its back ends alone.
+
+Masks come as dense tensors, made untimed, unless `is_causal` or `causal_lower_right` will do.
+"""
 
 import math
 import re
