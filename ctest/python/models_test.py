@@ -66,10 +66,16 @@ class Transformers(OpsTest):
                     self.assertTrue(ours.isfinite().all())
                     self.assert_alike(ours[padding], theirs[padding])
 
-    def test_an_encoder_matches(self) -> None:
-        pair = self.models("bert", "AutoModel", **SMALL)
-        for padding in (self.padding, None):
-            self.assert_alike(*(model(self.ids, padding).last_hidden_state for model in pair))
+    def test_encoders_match_also_with_attention_of_their_own(self) -> None:
+        for kind in ("bert", "mpnet"):
+            pair = self.models(kind, "AutoModel", **SMALL)
+            pair.append(torch.compile(pair[0], fullgraph=True, backend="eager"))
+            for padding in (self.padding, None):
+                ours, want, compiled = (
+                    model(self.ids, padding).last_hidden_state for model in pair
+                )
+                self.assert_alike(ours, want)
+                self.assert_alike(compiled, want)
 
     def test_packed_sequences_train_as_separate_ones(self) -> None:
         ours, theirs = self.models("mistral", **DECODER, sliding_window=9)

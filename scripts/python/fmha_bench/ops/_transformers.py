@@ -2,7 +2,8 @@
 
 Transformers describes a mask once for a forward pass, as a composition of functions. Where those
 are the usual ones (causal, a sliding window, packed sequences), the layers get that structure, and
-nothing of queries times keys is made. Any other mask comes as the tensor that SDPA would get.
+nothing of queries times keys is made. Any other mask is the tensor that eager attention would add,
+since models with attention of their own do add it. Our layers take its booleans, from `seen`.
 """
 
 from dataclasses import dataclass
@@ -47,8 +48,10 @@ def _mask(mask_function: Any = masking_utils.causal_mask_function, **given: Any)
         return padding
     causal = _structure_of(mask_function, given)
     if causal is None:
-        given["allow_is_causal_skip"] = False  # None would then stand for a top-left mask
-        return masking_utils.sdpa_mask(mask_function=mask_function, **given)
+        added = masking_utils.eager_mask(mask_function=mask_function, **given)
+        if added is not None:
+            added.seen = added == 0
+        return added
     # As Transformers does for SDPA, this looks at values once for all layers, where it may.
     can_wait = not torch.compiler.is_compiling() and not _is_capturing()
     if padding is not None:
@@ -79,6 +82,8 @@ def _structure_of(mask_function: Any, given: dict[str, Any]) -> _Causal | None:
         factor = factors.pop()
         if factor is masking_utils.causal_mask_function:
             is_causal = True
+        elif factor is masking_utils.bidirectional_mask_function:
+            return None  # the compiler cannot read its name
         elif (parts := _argument_of("and_masks", factor)) is not None:
             factors.extend(parts)
         elif (window := _argument_of("sliding_window_overlay", factor)) and causal.left < 0:
@@ -166,10 +171,10 @@ def _extras(mask: Any, given: dict[str, Any], dropout: float, packed: bool) -> d
         if mask.documents is not None and not packed:
             together = mask.documents[:, None, :, None] == mask.documents[:, None, None, :]
             seen = together if seen is None else together & seen
-    elif mask is not None and mask.is_floating_point():
-        bias = mask if bias is None else bias + mask
     else:
-        seen = mask
+        seen = getattr(mask, "seen", mask)
+        if seen is not None and seen.is_floating_point():
+            seen, bias = None, seen if bias is None else bias + seen
     if packed and (seen is not None or bias is not None):
         raise Unsupported("cu_seq_lens_q goes with no padding, mask or position_bias")
     extras = {"mask": seen, "bias": bias, "sinks": given.get("s_aux"), "dropout_p": dropout or None}
