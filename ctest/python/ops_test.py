@@ -107,7 +107,12 @@ class Flash(OpsTest):
             for keys in (slice(0, 20), slice(20, 20), slice(20, 53))
         ]
         outputs, sums = map(torch.stack, zip(*parts))
-        o, lse = ops.flash_attn_combine(outputs.float(), sums.mT, out_dtype=q.dtype)
+        self.refuses(
+            ops.Unsupported,
+            "no backward",
+            lambda: ops.flash_attn_combine(outputs, sums.mT),
+        )
+        o, lse = ops.flash_attn_combine(outputs.detach().float(), sums.mT, out_dtype=q.dtype)
         self.assert_near(o, exact(q, k, v)[0])
         self.assert_near(lse.mT, exact(q, k, v)[1])
 
@@ -217,6 +222,8 @@ class Sdpa(OpsTest):
                 values = self.randn(*shape, dtype=torch.float32)
                 self.check(shapes, values > -1, enable_gqa=True)
                 self.check(shapes, values, enable_gqa=True)
+        aligned_row = self.randn(2, 1, 1, 64, dtype=torch.float32)
+        self.check([(2, 4, 137), (2, 4, 64), (2, 4, 64)], aligned_row)
 
     def test_it_agrees_with_pytorchs_on_batch_axes(self) -> None:
         self.check([(37,), (53,), (53,)])
@@ -248,7 +255,7 @@ class Refusals(OpsTest):
             (ValueError, "^sinks has shape .*heads = 4", {"sinks": self.randn(2)}),
             (ops.Unsupported, "^alibi_slopes get no", {"alibi_slopes": q[0, 0, :, 0].float()}),
             (ops.Unsupported, "^qv is not taken", {"qv": q}),
-            (ops.Unsupported, "d=264", dict(zip("qkv", self.qkv(d=264, d_v=64)))),
+            (ops.Unsupported, "d=584", dict(zip("qkv", self.qkv(d=584, d_v=64)))),
         ):
             self.refuses(error, pattern, partial(attend, **changes))
 
@@ -304,6 +311,13 @@ class Refusals(OpsTest):
             ops.flash_attn_func(q, k, v).square().sum(), q, create_graph=True
         )
         self.refuses(RuntimeError, "differentiate twice", dq.sum().backward)
+        with torch.autograd.forward_ad.dual_level():
+            dual = torch.autograd.forward_ad.make_dual(q.detach(), q.detach())
+            self.refuses(
+                ops.Unsupported,
+                "^q has a tan",
+                lambda: ops.flash_attn_func(dual, *caches),
+            )
 
 
 class Ops(Flash, Cache, Sdpa, Refusals):

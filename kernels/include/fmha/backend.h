@@ -172,7 +172,7 @@ typedef struct fmha_problem {
   /* A score is x = scale q . k, then c tanh(x / c) for a `soft_cap` c > 0, then the bias is added.
    *
    * An elementwise bias has the wide type and may hold -inf. Score (i, j) takes it from row
-   * first_query + i and column j, of `bias_columns`. Its batch and head strides may be 0.
+   * first_query + i and column j, of `bias_columns`. Its batch, head and row strides may be 0.
    *
    * ALiBi adds -slope |i + shift - j|. For this `shift` is s_k - s wherever both mask limits are
    * absent. Sequence n takes its slope from alibi_slopes[n * alibi_stride + head]. */

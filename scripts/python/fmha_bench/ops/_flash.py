@@ -215,6 +215,8 @@ def flash_attn_combine(
             f"lse_partial has shape {tuple(lse_partial.shape)}; it must be out_partial's without "
             f"the head dim, {tuple(out_partial.shape[:-1])}"
         )
+    if torch.is_grad_enabled() and out_partial.requires_grad:
+        raise Unsupported("flash_attn_combine has no backward, since LSE has none; use no_grad()")
     lse = lse_partial.logsumexp(0)
     shares = (lse_partial - lse).exp()[..., None]
     # A split without keys may hold anything.

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from torch import _C, Tensor
-from torch.autograd import profiler
+from torch.autograd import forward_ad, profiler
 from torch.compiler import is_compiling
 
+from .._declaration import Unsupported
 from . import _cache
 from ._call import GRADIENTS, INPUTS, Options, Tensors, layouts_in, output_layout, signature_of
 from ._launch import launch
@@ -24,6 +25,8 @@ def forward(tensors: Tensors, options: Options, wants_lse: bool) -> Sequence[Ten
     """O, and then LSE if it is wanted."""
     outputs: Sequence[Tensor]
     appends = "k_new" in tensors
+    if forward_ad._current_level >= 0:
+        _refuse_tangents(tensors)
     if not _is_watched(tensors):
         if not (torch.is_grad_enabled() and _requires_grad(tensors)):
             outputs = _run_forward(tensors, options, ("o", "lse") if wants_lse else ("o",))
@@ -67,6 +70,12 @@ def _is_watched(tensors: Tensors) -> bool:
         or profiler._is_profiler_enabled
         or tensors["q"].is_meta
     )
+
+
+def _refuse_tangents(tensors: Tensors) -> None:
+    for name, tensor in tensors.items():
+        if forward_ad.unpack_dual(tensor).tangent is not None:
+            raise Unsupported(f"{name} has a tangent, but only reverse-mode autograd is offered")
 
 
 def _requires_grad(tensors: Tensors) -> bool:
