@@ -125,6 +125,8 @@ class Fp8Forward {
             due = step + 1;
             wary_until = due + kWarySteps;
           }
+          due = uniform(due);  // or these two take registers that d = 128 lacks
+          wary_until = uniform(wary_until);
         }
         add_values(probs, v, late, output);
       }
