@@ -30,7 +30,8 @@ FMHA_DEVICE auto over_columns(SharedTile<Rows, Columns> tile) {
 // Of its first Depth rows, or all.
 template <int Depth = 0, int Rows, int Columns>
 FMHA_DEVICE auto over_rows(SharedTile<Rows, Columns> tile) {
-  return Factor < Depth != 0 ? Depth : Rows, tile.kPanelBytes, true > {tile.address};
+  constexpr int kDepth = Depth != 0 ? Depth : Rows;
+  return Factor<kDepth, tile.kPanelBytes, true>{tile.address};
 }
 
 }  // namespace fmha::kernels::sm90

@@ -125,7 +125,7 @@ class Cutter {
     constexpr int kSamples = 4;
     const TileCosts costs = costs_of(setting_.instance, pass_, deal_.sees_all != 0);
     for (int i = 0; i < kSamples; ++i) {
-      const auto start = static_cast<int>(int64_t{starts_} * (2 * i + 1) / (2 * kSamples));
+      const auto start = static_cast<int>(int64_t{starts_} * (2 * i + 1) / kSamples / 2);
       const Range seen = deal_.seen(band_, start * deal_.tiles.sweeps.value());
       const double rows = std::ceil(static_cast<double>(seen.count()) / kWarpRows) * kWarpRows;
       const double cycles = costs.fixed + rows * costs.per_row;

@@ -82,7 +82,8 @@ class Measurer {
     const bool is_odd = lane_row(lane) % 2 != 0;
 #pragma unroll
     for (int i = 0; i < kStrips * kHalves; ++i) {
-      const float* const pair = &products[i / kHalves].values[i % kHalves * 6];
+      const int first = i % kHalves * 6;
+      const float* const pair = &products[i / kHalves].values[first];
       deltas.of(first_row_ + 8 * i + lane_row(lane)) = -(is_odd ? pair[1] : pair[0]);
     }
   }

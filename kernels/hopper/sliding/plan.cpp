@@ -176,9 +176,10 @@ std::unique_ptr<Plan> plan(const Instance& instance, const fmha_problem& problem
 }
 
 // The most that a query sees.
-int64_t keys_seen(const Bounds& bounds) {
+int keys_seen(const Bounds& bounds) {
   const MaskLimits& mask = bounds.lengths.mask;
-  return std::min<int64_t>(bounds.keys.longest, int64_t{mask.left} + mask.right + 1);
+  return static_cast<int>(
+      std::min<int64_t>(bounds.keys.longest, int64_t{mask.left} + mask.right + 1));
 }
 
 // Up to here neither padded head dims nor the lack of splits need cost it much.

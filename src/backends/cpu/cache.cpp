@@ -134,7 +134,9 @@ void check_cache(const fmha_problem& p, const backends::Sequences& sequences) {
           "rotary_rows={} leaves RoPE no position", p.rotary_rows);
   if (p.device_lengths != 0) return;  // the sequences are only bounds
   const bool listed = p.uneven_new_keys != 0;
-  require(!listed || p.new_key_counts != nullptr, "uneven_new_keys needs new_key_counts");
+  if (listed && p.new_key_counts == nullptr) {
+    throw std::invalid_argument("uneven_new_keys needs new_key_counts");
+  }
   if (p.new_keys == 0 && p.rotary_dim == 0) return;
   for (std::int64_t n = 0; n < sequences.size(); ++n) {
     const fmha_sequence own = sequences[n];
