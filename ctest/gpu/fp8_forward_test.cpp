@@ -67,7 +67,8 @@ TEST_P(Fp8Forward, OneSplitCutsNoTile) {
         return Plan({GetParam().backend, kernel, 0}, problem).info().workspace_bytes;
       };
       constexpr std::uint64_t kCounters = 1024;  // with their alignment
-      EXPECT_GT(workspace_bytes(0), copy_of_v + kCounters) << kernel;
+      const bool has_splits = !kernel.ends_with("_sliding");
+      EXPECT_EQ(workspace_bytes(0) > copy_of_v + kCounters, has_splits) << kernel;
       EXPECT_GE(workspace_bytes(1), copy_of_v) << kernel;
       EXPECT_LE(workspace_bytes(1), copy_of_v + kCounters) << kernel;
     }

@@ -129,7 +129,7 @@ TEST_P(Instance, PaddedHeadDims) {
     problem.d_v = std::min(d_v, kernel.d_v);
     return problem;
   };
-  expect_pass({of_dims(widest * 3 / 4, widest / 2)}, {1, 1});  // 192 and 128, at the widest
+  expect_pass({of_dims(widest * 3 / 32 * 8, widest / 2)}, {1, 1});  // 192 and 128, at the widest
   expect_pass({of_dims(8, 8), of_dims(40, 40), of_dims(widest / 2 + 8, widest / 2 + 8),
                of_dims(widest - 8, widest - 8), of_dims(widest - 24, widest / 2 + 8),
                of_dims(widest, 40), of_dims(8, widest)},
