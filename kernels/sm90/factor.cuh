@@ -27,11 +27,14 @@ FMHA_DEVICE auto over_columns(SharedTile<Rows, Columns> tile) {
   return Factor<Columns, tile.kPanelBytes, false>{tile.address};
 }
 
-// Of its first Depth rows, or all.
-template <int Depth = 0, int Rows, int Columns>
+template <int Depth, int Rows, int Columns>
+FMHA_DEVICE auto over_first_rows(SharedTile<Rows, Columns> tile) {
+  return Factor<Depth, tile.kPanelBytes, true>{tile.address};
+}
+
+template <int Rows, int Columns>
 FMHA_DEVICE auto over_rows(SharedTile<Rows, Columns> tile) {
-  constexpr int kDepth = Depth != 0 ? Depth : Rows;
-  return Factor<kDepth, tile.kPanelBytes, true>{tile.address};
+  return over_first_rows<Rows>(tile);
 }
 
 }  // namespace fmha::kernels::sm90

@@ -84,8 +84,8 @@ class Backward {
 #pragma unroll
         for (int i = 0; i < dp.kCount; ++i) dp[i] = (dp[i] + deltas[dp.half_of(i)]) * p[i];
         step.rounded = round_to<Type>(dp);
-        issue_sum<Type>(dq, step.rounded, over_rows<Keys>(step.part_of(shared_.keys.k(step.slot))),
-                        true);
+        issue_sum<Type>(dq, step.rounded,
+                        over_first_rows<Keys>(step.part_of(shared_.keys.k(step.slot))), true);
       };
       tile.template for_steps<16, 32>(start, take, dq);
       send_scaled(params_.dq, queries_of(params_, run, kQueryPass), tile.index, own_q, dq);
@@ -127,12 +127,12 @@ class Backward {
 #pragma unroll
         for (int i = 0; i < dp.kCount; ++i) dp[i] = deltas[i];
         issue_sum<Type>(dp, over_columns(v), over_columns(d_o));
-        issue_sum<Type>(dv, probs, over_rows<Rows>(d_o), true);
+        issue_sum<Type>(dv, probs, over_first_rows<Rows>(d_o), true);
         wait_for<1>(dp);
 #pragma unroll
         for (int i = 0; i < dp.kCount; ++i) dp[i] *= unpack<Type>(probs.pairs[i / 2])[i % 2];
         step.rounded = round_to<Type>(dp);
-        issue_sum<Type>(dk, step.rounded, over_rows<Rows>(step.part_of(shared_.q(step.slot))),
+        issue_sum<Type>(dk, step.rounded, over_first_rows<Rows>(step.part_of(shared_.q(step.slot))),
                         true);
         wait_for<1>(dv);
         if constexpr (WithDq) {

@@ -73,8 +73,8 @@ class Forward {
         Fragment<Keys>& probs = step.rounded;
         if (!softmax.try_absorb(step.scores, probs, {}, is_first))
           softmax.absorb_raising(step.scores, probs, output);
-        issue_sum<Type>(output, probs, over_rows<Keys>(step.part_of(shared_.keys.v(step.slot))),
-                        true);
+        issue_sum<Type>(output, probs,
+                        over_first_rows<Keys>(step.part_of(shared_.keys.v(step.slot))), true);
       };
       tile.template for_steps<16, 32, 48>(start, take, output);
       store(run, tile.index, tile.slot, softmax, output);
