@@ -7,16 +7,7 @@ import torch
 from torch import Tensor
 
 from .._declaration import Unsupported
-from ._call import (
-    FP8,
-    Options,
-    Signature,
-    Tensors,
-    layouts_in,
-    may_have_v_in_k,
-    signature_of,
-    starts_alike,
-)
+from ._call import FP8, Options, Signature, Tensors, has_v_in_k, layouts_in, signature_of
 from ._checks import Sizes, check
 
 NEED_WORK = frozenset(("k_new", "cache_leftpad", "rotary_seqlens"))
@@ -72,7 +63,7 @@ def _as_single_rows(cache: Tensor) -> tuple[Tensor, list[int]]:
 def _rotate_first(tensors: Tensors, options: Options, first_positions: Tensor) -> None:
     """The kernels' RoPE knows no position but a key's own place in its sequence."""
     cos, sin = tensors.pop("rotary_cos"), tensors.pop("rotary_sin")
-    v_in_k = may_have_v_in_k(layouts_in(signature_of(tensors))) and starts_alike(tensors)
+    v_in_k = has_v_in_k(tensors)
     has_mask = (
         max(options.window_left, options.window_right) >= 0
         or options.attention_chunk > 0

@@ -109,6 +109,10 @@ def starts_alike(tensors: Tensors) -> bool:
     return all(tensors[k].data_ptr() == tensors[v].data_ptr() for k, v in _PAIRS if k in tensors)
 
 
+def has_v_in_k(tensors: Tensors) -> bool:
+    return starts_alike(tensors) and may_have_v_in_k(layouts_in(signature_of(tensors)))
+
+
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
     """Of the output, a bias and RoPE's tables."""
     return torch.bfloat16 if dtype in FP8 else dtype

@@ -13,10 +13,9 @@ from ._call import (
     Options,
     Tensors,
     has_cache,
+    has_v_in_k,
     layouts_in,
-    may_have_v_in_k,
     signature_of,
-    starts_alike,
 )
 
 _PRECISIONS = {torch.float16: "fp16", torch.float8_e4m3fn: "fp8bf16", torch.float8_e5m2: "bf8"}
@@ -60,7 +59,7 @@ def case_of(tensors: Tensors, options: Options, dtype: torch.dtype, with_inputs:
     }
     optional = {
         "scale": options.softmax_scale,
-        "v_in_k": may_have_v_in_k(layouts) and starts_alike(tensors),
+        "v_in_k": has_v_in_k(tensors),
         "topk": "indices" in tensors and tensors["indices"].shape[-1],
         "chunk": options.attention_chunk,
         "logits_soft_cap": options.softcap,
