@@ -19,6 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+FLEX_BLOCK = 128
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]  # of 1, heads, tokens, head_dim
 
 
@@ -94,7 +95,19 @@ def contenders() -> dict[str, Callable[[list[int], Tensor], Attend]]:
     """Each takes a step's lengths and every token's sequence, and returns what its layers call."""
     from torch.nn.attention import flex_attention as flex
 
-    compiled_flex, block_mask = map(torch.compile, (flex.flex_attention, flex.create_block_mask))
+    compiled_flex = torch.compile(flex.flex_attention)
+
+    # From the blocks' ends alone. create_block_mask asks every score, and takes minutes to compile.
+    @torch.compile
+    def block_lists(owners: Tensor) -> list[Tensor]:
+        first, last = owners[::FLEX_BLOCK], owners[FLEX_BLOCK - 1 :: FLEX_BLOCK]
+        full = (last[:, None] == first).tril(-1)
+        mixed = (first[:, None] <= last).tril() & ~full
+        return [
+            part[None, None].int()
+            for kind in (mixed, full, mixed.T, full.T)
+            for part in (kind.sum(1), kind.int().contiguous().argsort(dim=1, descending=True, stable=True))
+        ]
 
     def ours(lengths: list[int], owners: Tensor) -> Attend:
         numbers = torch.arange(len(lengths) + 1, device=DEVICE)
@@ -122,7 +135,7 @@ def contenders() -> dict[str, Callable[[list[int], Tensor], Attend]]:
         def sees(batch: Tensor, head: Tensor, i: Tensor, j: Tensor) -> Tensor:
             return (owners[i] == owners[j]) & (j <= i)
 
-        blocks = block_mask(sees, None, None, len(owners), len(owners), device=DEVICE)
+        blocks = flex.BlockMask((len(owners),) * 2, *block_lists(owners), (FLEX_BLOCK,) * 2, sees)
         return partial(compiled_flex, block_mask=blocks, enable_gqa=True)
 
     return {
@@ -280,6 +293,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if "step" in arguments.parts and DEVICE != "cuda":
         parser.error("step needs a GPU")
+    if "step" in arguments.parts and arguments.tokens % FLEX_BLOCK:
+        parser.error(f"--tokens={arguments.tokens} must be a multiple of {FLEX_BLOCK} for step")
     for name in arguments.parts:
         print(f"{name}, on {torch.cuda.get_device_name() if DEVICE == 'cuda' else 'the CPU'}:")
         parts[name](arguments)
