@@ -97,17 +97,15 @@ def contenders() -> dict[str, Callable[[list[int], Tensor], Attend]]:
 
     compiled_flex = torch.compile(flex.flex_attention)
 
-    # From the blocks' ends alone. create_block_mask asks every score, and takes minutes to compile.
-    @torch.compile
+    # From the blocks' ends. create_block_mask asks every score, and Inductor takes minutes over its
+    # sorts.
     def block_lists(owners: Tensor) -> list[Tensor]:
         first, last = owners[::FLEX_BLOCK], owners[FLEX_BLOCK - 1 :: FLEX_BLOCK]
         full = (last[:, None] == first).tril(-1)
         mixed = (first[:, None] <= last).tril() & ~full
-        return [
-            part[None, None].int()
-            for kind in (mixed, full, mixed.T, full.T)
-            for part in (kind.sum(1), kind.int().contiguous().argsort(dim=1, descending=True, stable=True))
-        ]
+        kinds = torch.stack((mixed, full, mixed.T, full.T))[:, None, None].int()
+        lists = kinds.argsort(dim=-1, descending=True, stable=True).int()
+        return list(itertools.chain(*zip(kinds.sum(-1, dtype=torch.int32), lists)))
 
     def ours(lengths: list[int], owners: Tensor) -> Attend:
         numbers = torch.arange(len(lengths) + 1, device=DEVICE)
