@@ -77,6 +77,16 @@ class Operators(OpsTest):
                 compiled = torch.compile(function, fullgraph=True, backend=self.compiler)
                 torch.testing.assert_close(results(compiled, inputs), results(function, inputs))
 
+    def test_a_compiled_append_reaches_a_cache_whose_v_is_in_k(self) -> None:
+        def step(k: Tensor, v: Tensor) -> Tensor:
+            return ops.flash_attn_with_kvcache(q, k, v, new, new[..., :512], cache_seqlens=lengths)
+
+        q, cache, new = (self.randn(2, s, h, 576) for s, h in ((1, 4), (40, 1), (1, 1)))
+        lengths, own = self.ints(5, 30), cache.clone()
+        o = torch.compile(step, fullgraph=True, backend=self.compiler)(own, own[..., :512])
+        torch.testing.assert_close((o, own), (step(cache, cache[..., :512]), cache))
+        torch.testing.assert_close(own[1, 30], new[1, 0])
+
     def test_one_compiled_graph_serves_all_lengths(self) -> None:
         @torch.compile(fullgraph=True, dynamic=True, backend=self.compiler)  # type: ignore[misc]
         def attend(x: Tensor, starts: Tensor, longest: int) -> Tensor:
