@@ -58,14 +58,15 @@ class BackwardLoader {
   }
 
  private:
-  // V first, because the last tile lets go of it first.
+  // V first, because the last tile lets go of it first. Both are read once, and leave L2 first.
   FMHA_DEVICE void load_keys(const Work& work) {
     const Origin origin = keys_at(work, work.start);
     typename Shared::KeyStage same = key_cursor_;
     const Source v = source(params_.v, &PatchMaps::v, work, work.keys, origin);
-    shared_.v_ring.template load<KeyTile>(shared_.v, same, *v.map, v.origin);
+    shared_.v_ring.template load<KeyTile>(shared_.v, same, *v.map, v.origin, 0, l2_policy(true));
     const Source k = source(params_.k, &PatchMaps::k, work, work.keys, origin);
-    shared_.k_ring.template load<KeyTile>(shared_.k, key_cursor_, *k.map, k.origin);
+    shared_.k_ring.template load<KeyTile>(shared_.k, key_cursor_, *k.map, k.origin, 0,
+                                          l2_policy(true));
   }
 
   template <class... Where>

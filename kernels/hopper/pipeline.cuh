@@ -43,12 +43,12 @@ struct Pipeline : Ring<Slots> {
   }
 
   // The slot is full once `more_bytes` have also come, which the caller loads.
-  template <class Tile, int Box = 0>
+  template <class Tile, int Box = 0, class... Policy>
   FMHA_DEVICE Slot load(const Storage& storage, Slot& cursor, const TensorMap& map, Origin origin,
-                        int more_bytes = 0) const {
+                        int more_bytes = 0, Policy... policy) const {
     const Slot slot = this->wait_empty(cursor);
     this->full(slot).expect(Tile::kBytes + more_bytes);
-    load_tile<Box>(tile<Tile>(storage, slot), map, origin, this->full(slot));
+    load_tile<Box>(tile<Tile>(storage, slot), map, origin, this->full(slot), policy...);
     return slot;
   }
 

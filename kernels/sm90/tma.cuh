@@ -31,13 +31,13 @@ FMHA_DEVICE void load_box(SharedTile<Rows, Columns> tile, const TensorMap& map, 
 }
 
 // Box is the map's rows, where they are fewer than the tile's.
-template <int Box = 0, int Rows, int Columns>
+template <int Box = 0, int Rows, int Columns, class... Policy>
 FMHA_DEVICE void load_tile(SharedTile<Rows, Columns> tile, const TensorMap& map, Origin at,
-                           Barrier barrier) {
+                           Barrier barrier, Policy... policy) {
   constexpr int kStep = Box + (Box == 0 ? Rows : 0);
 #pragma unroll
   for (int row = 0; row < Rows; row += kStep, at.row += kStep) {
-    load_box(tile.from_row(row), map, at, barrier);
+    load_box(tile.from_row(row), map, at, barrier, policy...);
   }
 }
 
