@@ -18,7 +18,8 @@ TEST_P(Fp8Forward, Scales) {
 
 TEST_P(Fp8Forward, RangesOfTheWeights) {
   expect_pass(
-      "fwd -prec=fp8bf16,bf8 -b=1 -h=1 -s=70 -s_k=700 -range_p=1,3.3,20,1000 -init=nf,sharp -lse");
+      "fwd -prec=fp8bf16,bf8 -b=1 -h=1 -s=70 -s_k=700 -range_p=1,3.3,20,70,1000 -init=nf,sharp "
+      "-lse");
 }
 
 TEST_P(Fp8Forward, HardInputs) {

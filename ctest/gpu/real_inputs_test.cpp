@@ -214,6 +214,23 @@ TEST_P(RealInputs, SmallProbabilitiesSurviveAHeavyFirstKeyIn8Bits) {
   for (const float gap : {9.0F, 11.0F, 13.0F}) expect_pass_after(flags, heavy_first_key(gap));
 }
 
+// The last gap overflows fp32. The other rows of the tile must still count that block once.
+TEST_P(RealInputs, ALateKeyMayTowerOverAllBeforeItInOneRow) {
+  const std::string flags =
+      "fwd -prec=fp8bf16 -b=1 -h=1 -s=64 -s_k=500 -d=64,128,256 -num_splits=1 -scale=1 -lse "
+      "-range_q=7 -range_k=14 -range_v=7";
+  for (const auto& [query, gap] : {std::pair{3, 1.0F}, {3, 9.0F}, {3, 13.0F}, {28, 13.0F}}) {
+    expect_pass_after(flags, [query = query, gap = gap](Operands& operands) {
+      edit(operands[Role::kQ], [&](auto row, auto column, float value) {
+        return column > 0 ? value / 32 : (row == query ? 7 : 0);
+      });
+      edit(operands[Role::kK], [&](auto row, auto column, float value) {
+        return column > 0 ? value : (row == 300 ? gap : 0);
+      });
+    });
+  }
+}
+
 TEST_P(RealInputs, LongRowsOfOneSignKeepTheirSumsIn8Bits) {
   const std::string keys = GetParam().backend->memory == FMHA_HOST_MEMORY ? "4k" : "128k";
   inspect_outputs(

@@ -19,7 +19,7 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-// A 16-bit softmax rounds store(index, weight) into its probabilities, and sums the weights.
+// A softmax rounds store(index, weight) into its probabilities, and sums the weights.
 struct StoreAsIs {
   FMHA_DEVICE float operator()(int /*index*/, float weight) const { return weight; }
 };
@@ -226,6 +226,11 @@ class Softmax {
     for (int half = 0; half < kHalves; ++half) sum_[half] += sums[half];
   }
 
+  // Of the scores whose probabilities share it.
+  static FMHA_DEVICE constexpr int first_of_word(int word) {
+    return is_fp8(Type) ? word / 2 * 8 + word % 2 * 2 : 2 * word;
+  }
+
   template <int Halves = kHalves, int Keys, class Store, class Exponent>
   static FMHA_DEVICE Sums exponentiate(const Accumulator<Keys>& scores, Probs<Keys>& probs,
                                        Store store, Exponent exponent) {
@@ -234,7 +239,7 @@ class Softmax {
     for (int i = 0; i < probs.kCount; ++i) {
       const int half = scores.half_of(2 * i);
       if (half >= Halves) continue;
-      const int first = is_fp8(Type) ? i / 2 * 8 + 2 * half : 2 * i;
+      const int first = first_of_word(i);
       const auto exponent_at = [&](int index) { return exponent(scores[index], half); };
       const float low = Exp2::of(first, exponent_at);
       const float high = Exp2::of(first + 1, exponent_at);
@@ -243,7 +248,8 @@ class Softmax {
         const float third = Exp2::of(first + 4, exponent_at);
         const float fourth = Exp2::of(first + 5, exponent_at);
         sums[half] += third + fourth;
-        probs.pairs[i] = pack_codes<Type>(low, high, third, fourth);
+        probs.pairs[i] = pack_codes<Type>(store(first, low), store(first + 1, high),
+                                          store(first + 4, third), store(first + 5, fourth));
       } else {
         probs.pairs[i] = pack<Type>(store(first, low), store(first + 1, high));
       }

@@ -31,22 +31,12 @@ class Fp8Forward {
   static constexpr int kChunk = 64;
   static constexpr int kChunks = Tile.value_dim / kChunk;
   static constexpr int kInFlight = smaller(kChunks, 2);
+  using Sums = Accumulator<kChunk>[kInFlight];
 
-  // A try that fails costs about as much as tracking the maximum for so many steps. So the second
-  // block is tracked, and so many after each whose maximum comes near the top.
-  static constexpr int kWarySteps = 8;
+  // In the place of a step that is due: after a rise the next expects another, and tracks.
+  static constexpr int kTracks = -1;
 
-  // A step's moves of the offsets reach the output for free as its P V is added. The widest has no
-  // registers for that.
-  static constexpr bool kScalesLate = Tile.value_dim < 256;
-
-  static FMHA_DEVICE auto& to_scale(RowFactors& late, Output& output) {
-    if constexpr (kScalesLate) {
-      return late;
-    } else {
-      return output;
-    }
-  }
+  static constexpr int kFirstBarrier = kSetupBarrier + 1;  // each warpgroup has one
 
   // Its products and its softmax follow each other, and run under those of the other warpgroups.
   class Consumer {
@@ -96,58 +86,83 @@ class Fp8Forward {
       const Blocks interior = rows.interior(row_in(work), kKeys);
       const Blocks unmasked{uniform(interior.first - first), uniform(interior.end - first)};
       const int steps = end - first;
-      // The step before which the softmax is levelled next. It is odd while steps are tracked,
-      // since d = 128 has no register for a flag.
-      int due = 2;
-      KeySlot next_k = wait_for_keys();
+      const int covered = uniform(covered_steps(rows, group_row, first));
+      int due = 0;  // the step before which the softmax is levelled next
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
-        const KeySlot k = next_k;
-        Accumulator<kKeys> scores;
-        issue_product<Type>(scores, queries_, over_columns(keys_in(k)));
-        // All that can runs under that product, since the step is one chain of waits.
-        RowFactors late;
-        const auto least_sum = [&] {
-          return static_cast<float>(step * kKeys) * params_.weights.mean_weight;
-        };
-        if (step == due) {
-          softmax.level(fast_inverse(least_sum()), to_scale(late, output));
-          due *= 2;
-        }
-        const Slot v = shared_.tiles.wait_full(cursor_);
-        if (step + 1 < steps) next_k = wait_for_keys();
-        wait_for<0>(scores);
-        release_keys(k);
-        if (!unmasked.contains(step)) {
-          rows.mask(scores, afresh(row_in(work)), (first + step) * kKeys);
-        }
-        const float top_log2 = params_.weights.top_log2;
-        const auto be_wary = [&] { due = (step + kWarySteps) | 1; };
-        bool is_covered = false;
-        if (step == 1 || (due & 1) != 0) {
-          const auto room = softmax.track(scores, to_scale(late, output), top_log2, least_sum());
-          is_covered = room.is_covered();
-          if (!all_lanes(room.is_ample())) be_wary();
-        }
+        const KeySlot k = wait_for_keys();
+        const Slot v = cursor_.next();
+        RowFactors late;  // the offsets' moves, which reach the output as P V is added
         Probs probs;
-        if (step == 0 || !softmax.try_absorb(scores, probs, {}, is_covered)) {
-          softmax.absorb_raising(scores, probs, to_scale(late, output), top_log2);
-          if (step > 0) be_wary();
+        Sums sums;
+        typename TrackingSoftmax<Type>::Block block;
+        // A block that is not sound in some lane is taken again by the whole warpgroup.
+#pragma unroll 1
+        for (bool covers = step < covered;; covers = true) {
+          Accumulator<kKeys> scores;
+          issue_product<Type>(scores, queries_, over_columns(keys_in(k)));
+          // All that can runs under that product, since the step is one chain of waits.
+          const WeightRange& range = params_.weights;
+          const float least_sum = static_cast<float>(step * kKeys) * range.mean_weight;
+          if (covers ? step > 0 : step == due) {
+            softmax.level(fast_inverse(least_sum), late);
+            due = 2 * step;
+          }
+          shared_.tiles.wait_at(v);
+          wait_for<0>(scores);
+          if (!unmasked.contains(step))
+            rows.mask(scores, afresh(row_in(work)), (first + step) * kKeys);
+          if (covers) {
+            softmax.absorb_raising(scores, probs, late, range.top_log2);
+            block = {};
+          } else if (due == kTracks) {
+            block = softmax.track(scores, probs, late, range.top_log2, least_sum);
+            due = 2 * step;
+          } else {
+            block = softmax.absorb(scores, probs, late, range.top_log2);
+          }
+          const bool is_sound = start_values(probs, v, sums, block.is_sound);
+          constexpr bool kWaitsFirst = kChunks == kInFlight;  // which spares a taken branch
+          if constexpr (kWaitsFirst) wait_for<0>(sums[0], sums[kInFlight - 1]);
+          if (is_sound) break;
+          if constexpr (!kWaitsFirst) wait_for<0>(sums[0], sums[kInFlight - 1]);
         }
-        add_values(probs, v, late, output);
+        softmax.accept(block);
+        if (block.rose) due = kTracks;
+        key_ring().release(k);
+        add_values(probs, v, sums, late, output);
       }
       pass_by(work.block + work.steps - end);
+    }
+
+    // How many steps take their maximum first: until each row has seen a key, or all of them where
+    // -range_p asks for a larger weight than a lane's sum ensures.
+    FMHA_DEVICE int covered_steps(const typename Shared::TileRows& rows, int group_row,
+                                  int first) const {
+      constexpr float kLaneKeys = kKeys / 4.0F;
+      if (params_.weights.mean_weight * kLaneKeys > largest_of(Type) / 2) return kMaxLength;
+      const int last_row = smaller(group_row + kGroupRows, rows.count()) - 1;
+      return larger(rows.reached(last_row, 1, kKeys).first - first, 0) + 1;
     }
 
     FMHA_DEVICE int row_in(const Work& work) const { return work.start + warp_ * kWarpRows; }
 
     // Keys from pages stay where they land.
-    FMHA_DEVICE KeySlot wait_for_keys() {
+    FMHA_DEVICE const auto& key_ring() const {
       if constexpr (kPaged)
-        return shared_.code_rings[0].wait_full(key_cursor_);
+        return shared_.code_rings[0];
       else
-        return shared_.tiles.wait_full(cursor_);
+        return shared_.tiles;
     }
+
+    FMHA_DEVICE KeySlot& key_cursor() {
+      if constexpr (kPaged)
+        return key_cursor_;
+      else
+        return cursor_;
+    }
+
+    FMHA_DEVICE KeySlot wait_for_keys() { return key_ring().wait_full(key_cursor()); }
 
     FMHA_DEVICE auto keys_in(KeySlot slot) const {
       if constexpr (kPaged) {
@@ -157,31 +172,32 @@ class Fp8Forward {
         return shared_.template tile<typename Shared::KeyTile>(slot);
     }
 
-    FMHA_DEVICE void release_keys(KeySlot slot) const {
-      if constexpr (kPaged)
-        shared_.code_rings[0].release(slot);
-      else
-        shared_.tiles.release(slot);
-    }
-
     FMHA_DEVICE void pass_by(int steps) {
 #pragma unroll 1
       for (steps = uniform(steps); steps > 0; --steps) {
-        release_keys(wait_for_keys());
+        key_ring().release(wait_for_keys());
         shared_.tiles.release(shared_.tiles.wait_full(cursor_));
       }
     }
 
-    FMHA_DEVICE void add_values(Probs& probs, Slot v, RowFactors late, Output& output) const {
+    // Starts P V, and meanwhile finds out whether the whole warpgroup `is_sound`.
+    FMHA_DEVICE bool start_values(Probs& probs, Slot v, Sums& sums, bool is_sound) const {
       const auto values = shared_.template tile<typename Shared::ValueTile>(v);
-      Accumulator<kChunk> sums[kInFlight];
       pin(probs);
       // Last keys first: a model's heaviest are its first, and would cut short all that follow.
 #pragma unroll
       for (int chunk = 0; chunk < kInFlight; ++chunk) {
         issue_product<Type, Order::kBackwards>(sums[chunk], probs,
                                                values.from_column(chunk * kChunk));
+        if (chunk == 0)
+          is_sound = all_at<kGroupThreads>(kFirstBarrier + warp_ / kGroupWarps, is_sound);
       }
+      return all_lanes(is_sound);  // or ptxas would take the loop for divergent
+    }
+
+    FMHA_DEVICE void add_values(Probs& probs, Slot v, Sums& sums, RowFactors late,
+                                Output& output) const {
+      const auto values = shared_.template tile<typename Shared::ValueTile>(v);
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; ++chunk) {
         Accumulator<kChunk>& sum = sums[chunk % kInFlight];

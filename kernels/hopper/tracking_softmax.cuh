@@ -1,97 +1,146 @@
-// The fp8 softmax for rows whose maximum keeps rising. The fp8 forward is bound by the instructions
-// that it issues, so this does the work of `level` and `cover` with as few as will do.
+// The fp8 softmax. Its range is so narrow that real rows outgrow their offsets in many blocks, and
+// `exp2` bounds the fp8 forward. So the weights take the scores' place in fp32, and where they are
+// out of range they are only scaled down.
 #pragma once
 
 #include "common/softmax.cuh"
-#include "sm90/instructions.cuh"
+#include "hopper/wgmma.cuh"
 
 namespace fmha::kernels::hopper {
 
 template <Element Type>
 class TrackingSoftmax : public Softmax<Type> {
+  using Base = Softmax<Type>;
+
  public:
-  using Softmax<Type>::Softmax;
+  using Base::Base;
 
-  // By how many powers of two a lane's largest weight lies below the top.
-  struct Headroom {
-    float least;
+  template <int Keys>
+  using Probs = typename Base::template Probs<Keys>;
 
-    FMHA_DEVICE bool is_covered() const { return least > -0x1p-7F; }
-    FMHA_DEVICE bool is_ample() const { return least > 0.4F; }
+  // What a warp has made of a block. Its sums count once they are accepted.
+  struct Block {
+    typename Base::Sums sums{};
+    bool rose = true;      // an offset, to cover it
+    bool is_sound = true;  // in this lane. Otherwise fp32 may have overflowed, or an offset is far
   };
 
-  // Moves each offset to where the row's weights so far sum to 1 to 4 times `least_sum`, or higher
-  // if the block's largest would then pass 2^top_log2. It falls by at most top_log2, and rises by
-  // less than kSpan. Both rows' moves share a word, so a weight at the top is off by up to 0.07%.
+  FMHA_DEVICE void accept(const Block& block) { this->add(block.sums); }
+
+  // Where it must, an offset rises until no lane's weights sum to more than 2^top_log2.
   template <int Keys, class Output>
-  FMHA_DEVICE Headroom track(const Accumulator<Keys>& scores, Output& output, float top_log2,
-                             float least_sum) {
-    const auto highest = highest_of(scores);
-    const float level_base = top_log2 - kRoughness - rough_log2(least_sum);
-    float to_cover[kHalves];
-    uint32_t codes[kHalves];
+  FMHA_DEVICE Block absorb(Accumulator<Keys>& scores, Probs<Keys>& probs, Output& output,
+                           float top_log2) {
+    Block block{Base::exponentiate(
+        scores, probs, [&](int i, float weight) { return scores[i] = weight; },
+        [&](float score, int half) { return exponent(score, half); })};
+    pin(probs);
+    block.rose = !all_lanes(Base::is_in_range(block.sums));
+    if (__builtin_expect(!block.rose, 1)) return block;
+
+    float factors[kHalves];
 #pragma unroll
     for (int half = 0; half < kHalves; ++half) {
-      to_cover[half] = fused(highest[half], this->scale(half), -this->offset_[half]);
-      const float to_level = rough_log2(this->sum_[half]) + level_base;
-      const float share = __saturatef(fast_max(to_cover[half], to_level) * (1 / kSpan));
-      codes[half] = float_bits(fused(share, kSpan / kCoder, kCoder));
+      const float rise = fast_max(fast_log2(row_max(block.sums[half])) - top_log2, 0);
+      factors[half] = move_offset(half, rise, block);
+      block.sums[half] *= factors[half];
     }
-    uint32_t both = __byte_perm(codes[0], codes[1], 0x5410);
-    both = __vmaxu2(both, __shfl_xor_sync(kWholeWarp, both, 1));
-    both = __vmaxu2(both, __shfl_xor_sync(kWholeWarp, both, 2));
+    round(scores, factors, probs);
+    output.scale_rows(factors);
+    return block;
+  }
 
-    float excess[kHalves];
-    this->move_offsets(output, [&] {
+  // The same for rows that keep rising, at half the cost of a rise: a lane's second row takes its
+  // maximum under the first one's exponentials, and the first is scaled under the second one's.
+  // Where the block allows, each row's weights so far then sum to 1 to 4 times `least_sum`.
+  template <int Keys, class Output>
+  FMHA_DEVICE Block track(Accumulator<Keys>& scores, Probs<Keys>& probs, Output& output,
+                          float top_log2, float least_sum) {
+    constexpr int kWords = Probs<Keys>::kCount / kHalves;  // of a row
+    Block block;
+    float factors[kHalves];
+    bool is_level = true;
+    const auto move = [&](int half, float to_cover) {
+      const float to_level = rough_log2(this->sum_[half]) - rough_log2(least_sum) - kRoughness;
+      const float rise = row_max(fast_max(to_cover, to_level));
+      is_level &= to_cover < rise;
+      factors[half] = move_offset(half, rise, block);
+    };
+    const auto weigh = [&](int half, int first_word, int end_word) {
 #pragma unroll
-      for (int half = 0; half < kHalves; ++half) {
-        const float code = bits_float(__byte_perm(both, codes[0], half == 0 ? 0x7610 : 0x7632));
-        const float to_top = fused(code, kCoder, -kCoder * kCoder);
-        this->offset_[half] += to_top - top_log2;
-        excess[half] = to_cover[half] - to_top;
+      for (int word = first_word; word < end_word; ++word) {
+        float* const own = &scores[Base::first_of_word(word * kHalves + half)];
+        const auto at = [&](int i) { return own[i] = fast_exp2(exponent(own[i], half)); };
+        const float sum = (at(0) + at(1)) + (at(4) + at(5));
+        block.sums[half] = word == 0 ? sum : block.sums[half] + sum;
       }
-    });
-    return {-fast_max(excess[0], excess[1])};
+    };
+
+    move(1, exponent(highest_of(scores, 1), 1) - top_log2);
+    weigh(0, 0, kWords * 3 / 4);
+    this->offset_[0] = after(this->offset_[1], this->offset_[0]);
+    weigh(0, kWords * 3 / 4, kWords);
+    move(0, fast_log2(block.sums[0]) - top_log2);
+    block.rose = !all_lanes(is_level);
+    weigh(1, 0, kWords / 2);
+    this->offset_[1] = after(factors[0], this->offset_[1]);
+    weigh(1, kWords / 2, kWords);
+
+    block.sums[0] *= factors[0];
+    round(scores, {factors[0], 1}, probs);
+    output.scale_rows(factors);
+    return block;
   }
 
  private:
-  static constexpr float kCoder = 128;  // a float just above it has 16 bits of fraction
-  static constexpr float kSpan = kCoder * 0xffff / 0x10000;
   static constexpr float kRoughness = 0.09F;
+
+  FMHA_DEVICE float exponent(float score, int half) const {
+    return fused(score, this->scale(half), -this->offset_[half]);
+  }
+
+  template <int Keys>
+  static FMHA_DEVICE void round(Accumulator<Keys>& weights, const float (&factors)[kHalves],
+                                Probs<Keys>& probs) {
+#pragma unroll
+    for (int i = 0; i < probs.kCount; ++i) {
+      const float* const own = &weights[Base::first_of_word(i)];
+      const float by = factors[i % kHalves];
+      probs.pairs[i] = pack_codes<Type>(own[0] * by, own[1] * by, own[4] * by, own[5] * by);
+    }
+  }
+
+  // Gives the factor for what was weighed before.
+  FMHA_DEVICE float move_offset(int half, float rise, Block& block) {
+    constexpr float kMostRise = 100;
+    const float old = this->offset_[half];
+    const bool can_move = rise < kMostRise && __builtin_fabsf(old) < kFarLse;
+    block.is_sound &= can_move || rise <= 0;
+    this->offset_[half] = can_move ? old + rise : old;
+    const float factor = fast_exp2(old - this->offset_[half]);
+    this->sum_[half] *= factor;
+    return factor;
+  }
 
   // Plus a constant, and up to kRoughness too low.
   static FMHA_DEVICE float rough_log2(float value) {
-    return static_cast<float>(__float_as_int(value)) * 0x1p-23F;
+    return static_cast<float>(static_cast<int>(float_bits(value))) * 0x1p-23F;
   }
 
-  // Of the lane's own scores. It may be too low where it would not raise an offset that is above 0.
-  // Only integers are compared three at a time. A float's bits order rightly unless all are
-  // negative, and then in reverse.
+  // Of the lane's own.
   template <int Keys>
-  FMHA_DEVICE Vector<float, kHalves> highest_of(const Accumulator<Keys>& scores) const {
-    Vector<int, kHalves> bits = fold<int>(scores, [](int a, int b) { return larger(a, b); });
-    const int doubtful =
-        (bits[0] & __float_as_int(this->offset_[0])) | (bits[1] & __float_as_int(this->offset_[1]));
-    if (!all_lanes(doubtful >= 0)) {
-      const auto least =
-          fold<uint32_t>(scores, [](uint32_t a, uint32_t b) { return smaller(a, b); });
+  static FMHA_DEVICE float highest_of(const Accumulator<Keys>& scores, int half) {
+    float highest[2] = {scores[2 * half], scores[2 * half + 1]};
 #pragma unroll
-      for (int half = 0; half < kHalves; ++half)
-        bits[half] = bits[half] < 0 ? static_cast<int>(least[half]) : bits[half];
+    for (int i = 4; i < scores.kCount; ++i) {
+      if (scores.half_of(i) == half) highest[i % 2] = fast_max(highest[i % 2], scores[i]);
     }
-    return {__int_as_float(bits[0]), __int_as_float(bits[1])};
+    return fast_max(highest[0], highest[1]);
   }
 
-  template <class Word, int Keys, class Join>
-  static FMHA_DEVICE Vector<Word, kHalves> fold(const Accumulator<Keys>& scores, Join join) {
-    Vector<Word, kHalves> folded;
-#pragma unroll
-    for (int i = 0; i < scores.kCount; ++i) {
-      const auto own = static_cast<Word>(float_bits(scores[i]));
-      const int half = scores.half_of(i);
-      folded[half] = i == 2 * half ? own : join(folded[half], own);
-    }
-    return folded;
+  // Gives `value`. ptxas then starts early on `earlier`, which it would leave until it is needed.
+  static FMHA_DEVICE float after(float earlier, float value) {
+    return fast_max(value, fused(earlier, earlier, -kInfinity));
   }
 };
 

@@ -40,6 +40,11 @@ void sync_named(uint32_t id = Id) {
   emulator::arrive_at_named_barrier(static_cast<int>(id), Threads, true);
 }
 
+template <int Threads>
+bool all_at(uint32_t id, bool condition) {
+  return emulator::arrive_at_named_barrier(static_cast<int>(id), Threads, true, condition);
+}
+
 template <int Threads, int Id = 0>
 void arrive_named(uint32_t id = Id) {
   emulator::arrive_at_named_barrier(static_cast<int>(id), Threads, false);

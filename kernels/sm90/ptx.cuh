@@ -119,6 +119,18 @@ FMHA_DEVICE void arrive_named(uint32_t id) {
   asm volatile("bar.arrive %0, %1;" ::"r"(id), "n"(Threads) : "memory");
 }
 
+// Like sync_named, and says whether the condition holds in all of them.
+template <int Threads>
+FMHA_DEVICE bool all_at(uint32_t id, bool condition) {
+  uint32_t all;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %3, 0; bar.red.and.pred p, %1, %2, p; selp.u32 %0, 1, 0, p; }"
+      : "=r"(all)
+      : "r"(id), "n"(Threads), "r"(uint32_t{condition})
+      : "memory");
+  return all != 0;
+}
+
 // ptxas makes other code of a constant that is in a register.
 template <int Threads, int Id>
 FMHA_DEVICE void sync_named() {

@@ -73,7 +73,6 @@ inline uint32_t __vmaxu2(uint32_t a, uint32_t b) {
   return larger(a >> 16, b >> 16) << 16 | larger(a & 0xffff, b & 0xffff);
 }
 
-inline float __saturatef(float value) { return smaller(fast_max(value, 0), 1.0F); }
 inline float __fdividef(float top, float bottom) { return top / bottom; }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }

@@ -17,7 +17,8 @@ void stmatrix_m16n8(uint32_t address, const uint32_t* codes);
 void await_change(const uint64_t* word, uint64_t seen);
 
 // named_barrier.cpp
-void arrive_at_named_barrier(int id, int threads, bool waits);
+// If it waits, it says whether the condition held in all threads.
+bool arrive_at_named_barrier(int id, int threads, bool waits, bool condition = true);
 
 // mbarrier.cpp
 void mbarrier_init(uint32_t address, int arrivals);
