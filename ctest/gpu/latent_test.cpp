@@ -30,6 +30,18 @@ TEST_P(Latent, SplitsCountTheSinkOnce) {
   expect_pass_on_a_gpu(latent("-b=1 -h=128 -s=1 -s_k=40000 -num_splits=0,1,200 -init_sink"));
 }
 
+// The cuts between workers pass through long sequences, and by empty ones.
+TEST_P(Latent, ARaggedBatchIsSharedOut) {
+  const std::string caches = " -kv_prec=auto,fp8";
+  expect_pass(
+      latent("-h=3 -s=1:0:2:1:1 -s_k=600:9:0:64:330 -page_block_size=16 -init_sink" + caches));
+  expect_pass(latent("-h=40 -s=2:2 -s_k=70:400 -mask=b:200,0 -init=sharp -kv_prec=fp8"));
+  expect_pass_on_a_gpu(latent(
+      "-h=16,128 -s=150x1 -s_k=1:9000:60x130:8x0:80x500 -page_block_size=64 -init=sharp" + caches));
+  expect_pass_on_a_gpu(
+      latent("-h=64 -h_k=2 -s=5x4 -s_k=3:5000:700:64:2000 -prec=fp16,bf16 -init=ramp" + caches));
+}
+
 TEST_P(Latent, EachCacheWithAndWithoutLists) {
   const std::string caches = " -kv_prec=auto,fp8,fp8_ds_mla";
   expect_pass(latent("-b=1 -h=66 -s=2 -s_k=300 -topk=200 -page_block_size=5 -init=ramp" + caches));

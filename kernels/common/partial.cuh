@@ -1,5 +1,5 @@
 // Attention over a part of the keys, and how the parts' results merge and are stored. A thread
-// holds four columns of a row.
+// holds four columns of a row, or a multiple.
 #pragma once
 
 #include <cfloat>
@@ -11,34 +11,37 @@ namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
 // Normalised. One that has seen nothing holds zeros, and its LSE is -inf.
-struct Partial {
-  Vector<float, 4> output = {};
+template <int Columns>
+struct PartialOf {
+  Vector<float, Columns> output = {};
   Lse lse;
 };
 
+using Partial = PartialOf<4>;
+
 // All reads are in flight together. No product is left for a compiler to fuse, so every kernel that
 // merges the same parts gets the same bits.
-template <int Most, class Read>
-FMHA_DEVICE Partial merge_partials(int count, Read read) {
-  Partial parts[Most];
+template <int Most, int Columns = 4, class Read>
+FMHA_DEVICE PartialOf<Columns> merge_partials(int count, Read read) {
+  PartialOf<Columns> parts[Most];
   FMHA_UNROLL
   for (int i = 0; i < Most; ++i) {
     if (i < count) parts[i] = read(i);
   }
   float top = -FLT_MAX;
   FMHA_UNROLL
-  for (const Partial& part : parts) top = fast_max(top, part.lse.offset);
-  Vector<float, 4> output{};
+  for (const auto& part : parts) top = fast_max(top, part.lse.offset);
+  Vector<float, Columns> output{};
   float sum = 0;
   FMHA_UNROLL
-  for (const Partial& part : parts) {
+  for (const auto& part : parts) {
     const float weight = fast_exp2(part.lse.under(top) * kLog2E);
     sum += weight;
     FMHA_UNROLL
-    for (int i = 0; i < 4; ++i) output[i] = fused(weight, part.output[i], output[i]);
+    for (int i = 0; i < Columns; ++i) output[i] = fused(weight, part.output[i], output[i]);
   }
   FMHA_UNROLL
-  for (int i = 0; i < 4; ++i) output[i] *= fast_inverse(fast_max(sum, FLT_MIN));
+  for (int i = 0; i < Columns; ++i) output[i] *= fast_inverse(fast_max(sum, FLT_MIN));
   return {output, {top, fused(fast_log2(sum), kLn2, 0)}};
 }
 

@@ -12,15 +12,19 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-// A thread takes four columns of a row, so the block's threads form teams of one row each.
-template <Element Type, Tile Shape, int FanIn = decode::kFanIn>
+// A thread takes four columns of a row, so the block's threads form teams of one row each. In the
+// second launch it may take several `Fours`, which share the work on their weights.
+template <Element Type, Tile Shape, int FanIn = decode::kFanIn, int Fours = 1>
 class Combine {
   static constexpr int kDim = is_sliced(Shape) ? Shape.value_dim : Shape.head_dim;
-  static constexpr int kTeamThreads = kDim / 4;
+  static constexpr int kTeamColumns = kDim / Fours;  // from one of a thread's fours to the next
+  static constexpr int kTeamThreads = kTeamColumns / 4;
   static constexpr int kTeams = Shape.warps * kLanes / kTeamThreads;
   static constexpr int kRowFloats = decode::partial_floats(kDim);
   static constexpr int kRowBytes = 4 * (kDim + 4);  // in shared memory
   static constexpr bool kAnyOutput = is_fp8(Type) || widens(Type, Shape);
+  static constexpr bool kMayBeNarrow = is_fp8(Type) && is_sliced(Shape);
+  using Own = PartialOf<4 * Fours>;
 
  public:
   static constexpr int kBytes = Shape.rows * kRowBytes;
@@ -77,7 +81,7 @@ class Combine {
     for (int row = team_; row < job_.rows; row += kTeams) {
       const float sink = read_sink(params_.sinks, job_.row(row).head, job_.split);
       Partial own = merge_partials<Shape.warps>(Shape.warps >> strip_bits, [&](int group) {
-        return from_shared((group << strip_bits) * decode::kStripRows + row);
+        return from_shared((group << strip_bits) * decode::kStripRows + row, column_);
       });
       if (params_.sinks != nullptr) {
         const float share = join_sink(own.lse, sink);
@@ -85,7 +89,7 @@ class Combine {
         for (float& value : own.output.values) value *= share;
       }
       if (job_.splits == 1) {
-        write(own, row);
+        write(own, row, column_);
       } else {
         float* values = partial_row(row, job_.split);
         *reinterpret_cast<Vector<float, 4>*>(values + column_) = own.output;
@@ -94,18 +98,22 @@ class Combine {
     }
     if (job_.splits == 1 || params_.arrivals == nullptr || !is_last()) return;
     FMHA_ROLLED
-    for (int row = team_; row < job_.rows; row += kTeams) write(merge_splits(row, 0, FanIn), row);
+    for (int row = team_; row < job_.rows; row += kTeams)
+      write(merge_splits(row, 0, FanIn), row, column_);
   }
 
   // The second launch. A tile's runs of rows go in turns to the blocks that stand for its splits.
-  static FMHA_DEVICE void take_runs(const decode::Params& params) {
+  // `splits` has count() positions, or what was found there.
+  template <class Split, class Count>
+  static FMHA_DEVICE void take_runs(const decode::Params& params, const Split* splits,
+                                    Count count) {
     if (params.is_followed) let_next_kernel_start();
     wait_for_earlier_kernel();
     const Divisor& runs = params.runs_per_split;
-    const int items = params.row_grid.schedule.partials() * runs.value();
+    const int items = count() * runs.value();
     FMHA_ROLLED
     for (int item = block_index(); item < items; item += params.row_grid.blocks) {
-      const DecodeJob job(params, params.positions[item / runs], Shape);
+      const DecodeJob job(params, splits[item / runs], Shape);
       if (job.splits == 1 || job.split >= job.splits) continue;
       Combine(params, job)
           .combine_runs(item % runs * job.splits + job.split, job.splits * runs.value());
@@ -125,18 +133,27 @@ class Combine {
     FMHA_ROLLED
     for (; run * run_rows < job_.rows; run += stride) {
       const int row = run * run_rows + team_ / sharing;
-      Partial own;
-      if (row < job_.rows) own = merge_splits(row, team_ % sharing * FanIn, sharing * FanIn);
-      const bool writes = row < job_.rows && team_ % sharing == 0;
-      if (sharing > 1) {
-        shared_at<Vector<float, 4>>(address(team_, column_)) = own.output;
-        if (column_ == 0) shared_at<Lse>(address(team_, kDim)) = own.lse;
-        sync_block();
-        if (writes)
-          own = merge_partials<kTeams>(sharing, [&](int i) { return from_shared(team_ + i); });
-        sync_block();
+      const int member = team_ % sharing;
+      Own own;
+      if (row < job_.rows) own = merge_splits(row, member * FanIn, sharing * FanIn);
+      if (sharing == 1) {
+        if (row < job_.rows) write(own, row, column_);
+        continue;
       }
-      if (writes) write(own, row);
+      FMHA_UNROLL
+      for (int four = 0; four < Fours; ++four)
+        shared_at<Vector<float, 4>>(address(team_, column_ + four * kTeamColumns)) =
+            four_of(own, four);
+      if (column_ == 0) shared_at<Lse>(address(team_, kDim)) = own.lse;
+      sync_block();
+      FMHA_ROLLED
+      for (int four = member; four < Fours && row < job_.rows; four += sharing) {
+        const int column = column_ + four * kTeamColumns;
+        write(merge_partials<kTeams>(
+                  sharing, [&](int i) { return from_shared(team_ - member + i, column); }),
+              row, column);
+      }
+      sync_block();
     }
   }
 
@@ -147,24 +164,76 @@ class Combine {
     return shared_base() + row * kRowBytes + 4 * column;
   }
 
-  FMHA_DEVICE Partial from_shared(int row) const {
-    return {shared_at<Vector<float, 4>>(address(row, column_)), shared_at<Lse>(address(row, kDim))};
+  FMHA_DEVICE Partial from_shared(int row, int column) const {
+    return {shared_at<Vector<float, 4>>(address(row, column)), shared_at<Lse>(address(row, kDim))};
+  }
+
+  template <int Columns>
+  static FMHA_DEVICE Vector<float, 4> four_of(const PartialOf<Columns>& own, int four) {
+    const float* values = &own.output.values[size_t{4} * four];
+    return {{values[0], values[1], values[2], values[3]}};
   }
 
   // FanIn splits from `first` on, and again at every `stride`.
-  FMHA_DEVICE Partial merge_splits(int row, int first, int stride) const {
-    Partial own;
+  FMHA_DEVICE Own merge_splits(int row, int first, int stride) const {
+    Own own;
     FMHA_ROLLED
     for (; first < job_.splits; first += stride) {
       const float* of_first = partial_row(row, first);
-      own = merge_partials<FanIn + 1>(job_.splits - first + 1, [&](int64_t index) {
-        if (index == 0) return own;
-        const float* values = of_first + (index - 1) * kRowFloats;
-        return Partial{*reinterpret_cast<const Vector<float, 4>*>(values + column_),
-                       *reinterpret_cast<const Lse*>(values + kDim)};
-      });
+      const int count = job_.splits - first;
+      const auto merge = [&](auto read) {
+        own = merge_partials<FanIn + 1, 4 * Fours>(
+            count + 1, [&](int64_t index) { return index == 0 ? own : read(index - 1); });
+      };
+      if (kMayBeNarrow && params_.narrow_partials) {
+        Narrow parts[FanIn];  // so that no load waits for another's conversion
+        FMHA_UNROLL
+        for (int64_t i = 0; i < FanIn; ++i)
+          parts[i] = read_narrow(of_first + smaller<int64_t>(i, count - 1) * kRowFloats);
+        merge([&](int64_t index) { return parts[index].widened(); });
+      } else {
+        merge([&](int64_t index) { return read_wide(of_first + index * kRowFloats); });
+      }
     }
     return own;
+  }
+
+  FMHA_DEVICE Own read_wide(const float* values) const {
+    Own part;
+    FMHA_UNROLL
+    for (int64_t four = 0; four < Fours; ++four) {
+      const auto stored =
+          *reinterpret_cast<const Vector<float, 4>*>(values + column_ + four * kTeamColumns);
+      FMHA_UNROLL
+      for (int i = 0; i < 4; ++i) part.output.values[4 * four + i] = stored[i];
+    }
+    part.lse = *reinterpret_cast<const Lse*>(values + kDim);
+    return part;
+  }
+
+  // See `narrow_partials`.
+  struct Narrow {
+    Vector<uint32_t, 2> fours[Fours];
+    float unit;
+    Lse lse;
+
+    FMHA_DEVICE Own widened() const {
+      Own part{{}, lse};
+      FMHA_UNROLL
+      for (int i = 0; i < 4 * Fours; ++i)
+        part.output[i] = unpack<Element::kFp16>(fours[i / 4][i / 2 % 2])[i % 2] * unit;
+      return part;
+    }
+  };
+
+  FMHA_DEVICE Narrow read_narrow(const float* values) const {
+    Narrow part{{}, values[decode::unit_place(kDim)], *reinterpret_cast<const Lse*>(values + kDim)};
+    FMHA_UNROLL
+    for (int four = 0; four < Fours; ++four) {
+      part.fours[four] =
+          reinterpret_cast<const Vector<uint32_t, 2>*>(values)[column_ / 4 + four * kTeamThreads];
+    }
+    return part;
   }
 
   FMHA_DEVICE bool is_last() const {
@@ -172,14 +241,20 @@ class Combine {
                               shared_at<int>(shared_base()));
   }
 
-  FMHA_DEVICE void write(Partial result, int packed_row) const {
-    if (column_ >= params_.value_dim) return;
-    FMHA_UNROLL
-    for (float& value : result.output.values) value *= params_.dropout.rescale;
+  template <int Columns>
+  FMHA_DEVICE void write(const PartialOf<Columns>& result, int packed_row, int column) const {
     const PackedRow row = job_.row(packed_row);
-    store_four(params_.o.data, job_.offset_in(params_.o, row) + column_,
-               kAnyOutput ? params_.output_type : Type, params_.fp32_output, result.output);
-    if (column_ != 0 || params_.lse == nullptr) return;
+    const int64_t first = job_.offset_in(params_.o, row) + column;
+    FMHA_UNROLL
+    for (int four = 0; four < Columns / 4; ++four) {
+      if (column + four * kTeamColumns >= params_.value_dim) break;
+      Vector<float, 4> values = four_of(result, four);
+      FMHA_UNROLL
+      for (float& value : values.values) value *= params_.dropout.rescale;
+      store_four(params_.o.data, first + int64_t{four} * kTeamColumns,
+                 kAnyOutput ? params_.output_type : Type, params_.fp32_output, values);
+    }
+    if (column != 0 || params_.lse == nullptr) return;
     params_.lse[job_.lse_index(params_, row)] = result.lse.value();
   }
 

@@ -50,7 +50,7 @@ class Decode {
 
   static FMHA_DEVICE void run(const decode::Params& params) {
     if (params.is_followed) let_next_kernel_start();
-    prefetch_places(params);
+    prefetch_places<kThreads>(params);
     if (params.follows_mover) wait_for_earlier_kernel();
     for_own_tiles<true>(params.row_grid, [&](int position) {
       const DecodeJob job(params, position, Shape);
@@ -61,21 +61,9 @@ class Decode {
     });
   }
 
-  static FMHA_DEVICE void combine(const decode::Params& params) { Combiner::take_runs(params); }
-
- private:
-  // A block's first copy waits for its lengths and then for its pages. This spares it two trips to
-  // memory, one after the other, and a third for its sinks.
-  static FMHA_DEVICE void prefetch_places(const decode::Params& params) {
-    constexpr int kEach = 8;
-    if (block_index() >= decode::kMostPrefetched / kEach / kThreads) return;
-    const int own = kEach * (block_index() * kThreads + static_cast<int>(thread_index()));
-    const schedule::Lengths& lengths = params.lengths;
-    if (own < params.prefetched_pages) prefetch(params.cache.table + own);
-    if (params.sinks != nullptr && own < params.heads) prefetch(params.sinks + own);
-    if (own >= lengths.count) return;
-    if (lengths.keys.counts != nullptr) prefetch(lengths.keys.counts + own);
-    if (lengths.queries.starts != nullptr) prefetch(lengths.queries.starts + own);
+  static FMHA_DEVICE void combine(const decode::Params& params) {
+    Combiner::take_runs(params, params.positions,
+                        [&] { return params.row_grid.schedule.partials(); });
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include "decode/params.hpp"
 #include "portable/place.cuh"
+#include "target/streaming.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -28,9 +29,11 @@ struct DecodeJob {
   Blocks unmasked;  // under a band
 
   FMHA_DEVICE DecodeJob(const Params& params, int position, Tile shape)
+      : DecodeJob(params, params.row_grid.schedule.find(params.lengths, position), shape) {}
+
+  FMHA_DEVICE DecodeJob(const Params& params, schedule::Found found, Tile shape)
       : group(params.row_grid.schedule.tiling.packed),
         heads(is_sliced(shape) ? params.group_size : group.value()) {
-    schedule::Found found = params.row_grid.schedule.find(params.lengths, position);
     if (shape.general != 0) of_tile = TileSteps::of(params.row_grid.schedule, found);
     sequence = found.sequence;
     kv_head = found.head;
@@ -78,6 +81,21 @@ struct DecodeJob {
            (sequence.first_query + at.query) * tensor.row;
   }
 };
+
+// A block's first copy waits for its lengths and then for its pages. This spares it two trips to
+// memory, one after the other, and a third for its sinks.
+template <int Threads>
+FMHA_DEVICE void prefetch_places(const decode::Params& params) {
+  constexpr int kEach = 8;
+  if (block_index() >= decode::kMostPrefetched / kEach / Threads) return;
+  const int own = kEach * (block_index() * Threads + static_cast<int>(thread_index()));
+  const schedule::Lengths& lengths = params.lengths;
+  if (own < params.prefetched_pages) prefetch(params.cache.table + own);
+  if (params.sinks != nullptr && own < params.heads) prefetch(params.sinks + own);
+  if (own >= lengths.count) return;
+  if (lengths.keys.counts != nullptr) prefetch(lengths.keys.counts + own);
+  if (lengths.queries.starts != nullptr) prefetch(lengths.queries.starts + own);
+}
 
 }  // namespace FMHA_TARGET
 }  // namespace fmha::kernels

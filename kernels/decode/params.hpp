@@ -20,6 +20,9 @@ FMHA_HOST_DEVICE constexpr int partial_floats(int head_dim) {
   return head_dim + (head_dim == 512 ? 32 : 4);
 }
 
+// Under `narrow_partials`, of the float after the Lse.
+FMHA_HOST_DEVICE constexpr int unit_place(int head_dim) { return head_dim + 2; }
+
 // In the second launch, so many of a block's `teams` share a row that each reads few of its splits.
 FMHA_HOST_DEVICE constexpr int teams_per_row(int teams, int splits, int fan_in = kFanIn) {
   int sharing = 1;
@@ -55,7 +58,8 @@ struct Params : portable::Params {
   // For that launch.
   int* positions;  // of the split that leaves each partial
   Divisor runs_per_split;
-  int most_sharing;  // teams to a row
+  int most_sharing;      // teams to a row
+  bool narrow_partials;  // their values are fp16, and each row has a unit
 
   // For kernels/sliced.
   KeyLists lists;

@@ -155,12 +155,7 @@ class DecodePlan final : public Plan {
     const int rows = most_rows(instance, problem, bounds);
     params_.row_grid = portable::grid_of(planned, gpu);
     params_.partial_rows = rows;
-    // With `indexed` the rows in use are not known.
-    if (problem.page_rows > 0 && problem.indexed == 0 && problem.table_stride <= kMostPrefetched) {
-      const int64_t entries = (bounds.sequences - 1) * problem.table_stride +
-                              (longest.columns + problem.page_rows - 1) / problem.page_rows;
-      if (entries <= kMostPrefetched) params_.prefetched_pages = static_cast<int>(entries);
-    }
+    params_.prefetched_pages = pages_to_prefetch(problem, bounds);
     const Shapes shapes(problem);
     params_.half_pieces = !is_copyable(shapes.k) || !is_copyable(shapes.v) ||
                           (problem.d | problem.d_v) * key_bytes(problem) % 16 != 0;

@@ -64,6 +64,15 @@ bool gains_by_evicting_first(const fmha_problem& problem, int64_t keys) {
          kMostBytes;
 }
 
+// With `indexed` the rows in use are not known.
+int pages_to_prefetch(const fmha_problem& problem, const schedule::Bounds& bounds) {
+  if (problem.page_rows == 0 || problem.indexed != 0 || problem.table_stride > kMostPrefetched)
+    return 0;
+  const int64_t entries = (bounds.sequences - 1) * problem.table_stride +
+                          (bounds.keys.longest + problem.page_rows - 1) / problem.page_rows;
+  return entries <= kMostPrefetched ? static_cast<int>(entries) : 0;
+}
+
 int most_rows(const Instance& instance, const fmha_problem& problem,
               const schedule::Bounds& bounds) {
   return packed_rows(instance, problem, bounds.queries.longest);

@@ -25,6 +25,9 @@ int64_t bytes_per_key(const fmha_problem& problem);
 // For so many keys that are each read once.
 bool gains_by_evicting_first(const fmha_problem& problem, int64_t keys);
 
+// How many of the block table's first entries a launch fetches as it starts.
+int pages_to_prefetch(const fmha_problem& problem, const schedule::Bounds& bounds);
+
 // Of the fullest tile.
 int most_rows(const Instance& instance, const fmha_problem& problem,
               const schedule::Bounds& bounds);

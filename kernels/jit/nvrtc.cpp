@@ -51,7 +51,6 @@ void* open_library() {
 // The general ones are faster with all the registers that ptxas likes.
 bool is_tight(const std::string& instance) {
   const auto has = [&](const char* part) { return instance.find(part) != std::string::npos; };
-  if (instance.starts_with("latent_fwd_e4m3_")) return true;
   return instance.starts_with("hopper_") && (has("_fp16_") || has("_bf16_")) && !has("_general");
 }
 

@@ -19,7 +19,6 @@ class BoxLoader {
     const Sequence& sequence = job_.sequence;
     const cache::KeyMap keys(params_.cache, sequence.index, {sequence.batch, sequence.first_key});
     const int count = uniform(sequence.band.columns);
-    const int stride = uniform(job_.splits) * kKeys;
     const int head = uniform(job_.kv_head);
     int key = uniform(job_.steps.first) * kKeys + feeder_.warp * kFedRows;
     const auto look_up = [&] { return key < count ? keys[key] : cache::Spot{}; };
@@ -33,7 +32,7 @@ class BoxLoader {
       const int rows = smaller(larger(count - key, 0), params_.run_rows);
       const int first = params_.cache.within(spot.entry) * params_.entry_rows + spot.row;
       const Origin at{0, head, uniform(first) + rows, kRaggedRows - rows};
-      key += stride;
+      key += kKeys;
       spot = look_up();
       load(feeder_.next_left(), params_.key_map, at, 0);
       load(feeder_.next_right(), params_.key_map, at, kLeftColumns);

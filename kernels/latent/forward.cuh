@@ -16,10 +16,11 @@ class Forward {
   static constexpr int kCombineBytes = Combiner<Type, Tile>::kSecondLaunchBytes;
 
   static FMHA_DEVICE void run(const Params& params) {
-    using Loader = std::conditional_t<Tile.gathers != 0, RowLoader<Type, Tile>, BoxLoader<Tile>>;
+    using Loader = std::conditional_t<Tile.gathers != 0, RowLoader<Tile>, BoxLoader<Tile>>;
     auto& shared = shared_storage<Shared>();
     const int warp = warp_index();
     let_next_kernel_start();
+    prefetch_places<kThreads>(params);
     if (warp == 0) {
       if (elect_one()) shared.init();
       fence_barrier_init();
@@ -33,6 +34,7 @@ class Forward {
       sync_block();
     }
     wait_for_earlier_kernel();
+    shared.tasks.begin(params, shared.weight_tile);
 
     // Those that multiply need 26 registers beyond their products' operands.
     if (warp < kFeeders) {
@@ -48,7 +50,7 @@ class Forward {
     if constexpr (Shared::kBlocks > 1) sync_cluster();  // the other block may still arrive here
   }
 
-  static FMHA_DEVICE void combine(const Params& params) { Combiner<Type, Tile>::take_runs(params); }
+  static FMHA_DEVICE void combine(const Params& params) { combine_splits<Type, Tile>(params); }
 
  private:
   // The value group adds up O's first 384 columns, a step behind the score group.
@@ -56,7 +58,7 @@ class Forward {
     constexpr int kColumns = kLeftColumns / 2;  // of one product
     typename Shared::LeftSlot left;
     Cursor<1> weights;
-    shared.for_tasks([&](const Task& task) {
+    shared.tasks.for_each([&](const Task& task) {
       Accumulator<kColumns> first{};
       Accumulator<kColumns> second{};
       const auto scale = [&](const RowFactors& factors) {
@@ -79,9 +81,9 @@ class Forward {
               SharedTile<kKeys, kColumns>{shared.left(slot).panel(column / kPanelColumns).address});
         };
         hopper::pin(second);
-        hopper::issue_sum<products_of(Type)>(first, over_columns(shared.weights()), values(0));
-        hopper::issue_steps<products_of(Type), false>(second, over_columns(shared.weights()),
-                                                      values(kColumns), true);
+        hopper::issue_sum<Type>(first, over_columns(shared.weights()), values(0));
+        hopper::issue_steps<Type, false>(second, over_columns(shared.weights()), values(kColumns),
+                                         true);
         hopper::wait_for<0>(first, second);
         Shared::release(shared.left_ring, slot);
         if (steps > 1) shared.weight_ring.empty({}).arrive();

@@ -1,6 +1,7 @@
 // From a warp's registers to its rows of O, or of its split's partial result.
 #pragma once
 
+#include "latent/results.cuh"
 #include "latent/storage.cuh"
 
 namespace fmha::kernels::latent {
@@ -16,7 +17,7 @@ class OutputRows {
 
  public:
   FMHA_DEVICE OutputRows(const Params& params, const DecodeJob& job, int warp, Staging staging)
-      : params_(params),
+      : results_(params, job),
         job_(job),
         staging_(staging.from_row(warp * decode::kStripRows)),
         lane_(fresh_lane() & (kLanes - 1)),
@@ -27,23 +28,13 @@ class OutputRows {
   FMHA_DEVICE void store(int column, const Sums&... sums) const {
     const int rows = uniform(job_.rows) - first_;
     if (rows <= 0) return;
-    const bool is_partial = uniform(job_.splits) > 1;
-    const int value_bytes = is_partial || params_.fp32_output ? 4 : 2;
-    const int row = first_ + lane_ % decode::kStripRows;
-    char* const own = is_partial ? reinterpret_cast<char*>(partial(row))
-                                 : reinterpret_cast<char*>(params_.o.data) +
-                                       job_.offset_in(params_.o, job_.row(row)) * value_bytes;
+    const int value_bytes = results_.value_bytes();
+    char* const own = results_.row(first_ + lane_ % decode::kStripRows);
     const int start = column * value_bytes + lane_ % kRowLanes * int{sizeof(Piece)};
-    Lines lines{{},
-                rows - lane_ / kRowLanes,
-                (is_partial ? kValueDim : params_.value_dim) * value_bytes - start};
+    Lines lines{{}, rows - lane_ / kRowLanes, results_.columns() * value_bytes - start};
 #pragma unroll
-    for (int i = 0; i < kStores; ++i) {
-      const int giver = lane_ / kRowLanes + i * kStoreRows;
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): an address passed between lanes
-      lines.targets[i] = reinterpret_cast<char*>(
-          __shfl_sync(kWholeWarp, reinterpret_cast<uint64_t>(own), giver) + start);
-    }
+    for (int i = 0; i < kStores; ++i)
+      lines.targets[i] = from_lane(own, lane_ / kRowLanes + i * kStoreRows) + start;
     int done = 0;
     if (value_bytes == 4) {
       (store_floats(sums, lines, done), ...);
@@ -55,12 +46,7 @@ class OutputRows {
   FMHA_DEVICE void store_lse(const Lse (&lse)[kHalves]) const {
     const int row = first_ + lane_row(lane_) + lane_ % 2 * 8;
     if (row >= job_.rows || lane_ % 4 >= kHalves) return;
-    const Lse own = lane_ % 2 == 0 ? lse[0] : lse[1];
-    if (job_.splits > 1) {
-      *reinterpret_cast<Lse*>(partial(row) + kValueDim) = own;
-    } else if (params_.lse != nullptr) {
-      params_.lse[job_.lse_index(params_, job_.row(row))] = own.value();
-    }
+    results_.store_lse(row, lane_ % 2 == 0 ? lse[0] : lse[1]);
   }
 
  private:
@@ -70,10 +56,6 @@ class OutputRows {
     int rows;
     int bytes;
   };
-
-  FMHA_DEVICE float* partial(int row) const {
-    return Combiner<Type, Tile>(params_, job_).partial_row(row, job_.split);
-  }
 
   template <int Columns>
   FMHA_DEVICE void store_floats(const Accumulator<Columns>& sums, const Lines& lines,
@@ -95,13 +77,12 @@ class OutputRows {
   template <int Columns>
   FMHA_DEVICE void store_rounded(const Accumulator<Columns>& sums, const Lines& lines,
                                  int& done) const {
-    const Element type = is_fp8(Type) ? params_.output_type : Type;
 #pragma unroll
     for (int step = 0; step < Columns / 16; ++step) {
       uint32_t pairs[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        pairs[i] = pack_wide(type, sums[8 * step + 2 * i], sums[8 * step + 2 * i + 1]);
+        pairs[i] = pack<Type>(sums[8 * step + 2 * i], sums[8 * step + 2 * i + 1]);
       stmatrix(matrix_row(staging_, lane_, step % 4), pairs);
       if (step % 4 == 3) send(lines, done);
     }
@@ -124,7 +105,7 @@ class OutputRows {
     done += Staging::kRowBytes;
   }
 
-  const Params& params_;
+  Results<Type, Tile> results_;
   const DecodeJob& job_;
   Staging staging_;
   int lane_;

@@ -1,5 +1,5 @@
-// What the host and the latent kernels agree on. Rows are packed and keys split as in the decode
-// kernel, whose second launch also combines the splits.
+// What the host and the latent kernels agree on. Rows are packed as in the decode kernel, whose
+// second launch also combines the splits.
 #pragma once
 
 #include "decode/params.hpp"
@@ -15,10 +15,12 @@ inline constexpr int kValueDim = 512;
 inline constexpr int kFeeders = 4;  // warps
 inline constexpr int kFedRows = kKeys / kFeeders;
 
-// Tiles have many rows and mostly few splits, so their combine has many threads with few loads
-// each.
-inline constexpr int kCombineWarps = 32;
+// Tiles have many rows and mostly few splits. Instructions bound their combine, so a single warp
+// takes a row.
+inline constexpr int kCombineWarps = 8;
+inline constexpr int kCombineBlocks = 2;  // on an SM
 inline constexpr int kCombineFanIn = 4;
+inline constexpr int kCombineFours = 4;
 
 struct LatentTile {
   int head_dim = 0;
@@ -30,10 +32,27 @@ struct LatentTile {
   int scaled = 0;      // 1 takes the rows of `fp8_latent`
 };
 
+// Where it exists it takes the schedule's place: see dealer.cuh.
+struct Deal {
+  bool exists = false;
+  Divisor gangs;
+  Divisor ways;     // the whole gangs for each KV head of all sequences, if it has any
+  Divisor members;  // of a gang: the tiles of a sequence's KV head
+  int lead = 0;     // the steps that it costs to start and end a tile
+
+  static constexpr int kMostHeads = 384;  // KV heads of all sequences: a thread takes each
+
+  // A worker's first and last job may be splits.
+  FMHA_HOST_DEVICE int workers() const { return gangs.value() * members.value(); }
+  FMHA_HOST_DEVICE int partials() const { return 2 * workers(); }
+};
+
 struct Params : decode::Params {
   TensorMap key_map, value_map;
-  int entry_rows;  // from one of the cache's entries to the next, in those maps
-  int run_rows;    // of their boxes
+  Deal deal;
+  schedule::Found* splits;  // for the combine
+  int entry_rows;           // from one of the cache's entries to the next, in those maps
+  int run_rows;             // of their boxes
 };
 
 }  // namespace fmha::kernels::latent

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <numeric>
 #include <string>
@@ -76,6 +77,32 @@ bool needs_no_table(const fmha_problem& problem, const Bounds& bounds) {
          (problem.topk != 0 || bounds.sequences == 1);
 }
 
+// It takes the place of a table, where all sequences have about the same few tiles.
+Deal deal_for(const Tiling& tiling, const fmha_problem& problem, const Bounds& bounds) {
+  constexpr int kMostMembers = 8;     // beyond, a causal mask makes their work differ
+  constexpr double kLeastBusy = 0.9;  // of the workers
+  if (!bounds.ragged || needs_no_table(problem, bounds) || problem.topk != 0 ||
+      tiling.forced_splits)
+    return {};
+  const int members = tiling.tiles(bounds.longest());
+  const int64_t heads = int64_t{bounds.sequences} * tiling.heads;
+  if (members == 0 || members > kMostMembers || heads > Deal::kMostHeads) return {};
+  const int gangs = tiling.workers / members;
+  const double fullness = members == 1 ? 1
+                                       : static_cast<double>(bounds.queries.total) /
+                                             bounds.sequences / bounds.queries.longest;
+  const schedule::Costs& costs = tiling.costs;
+  const int lead = static_cast<int>(std::ceil((costs.tile + costs.split) / costs.step));
+  const int64_t most_steps = (heads + gangs) * (bounds.keys.longest / kKeys + 1 + lead);
+  if (gangs * members * fullness < kLeastBusy * tiling.workers || most_steps > kMaxLength)
+    return {};
+  return {.exists = true,
+          .gangs = Divisor(gangs),
+          .ways = Divisor(std::max(gangs / static_cast<int>(heads), 1)),
+          .members = Divisor(members),
+          .lead = lead};
+}
+
 class LatentPlan final : public Plan {
  public:
   LatentPlan(const Instance& instance, const fmha_problem& problem, const Gpu& gpu,
@@ -83,36 +110,44 @@ class LatentPlan final : public Plan {
       : instance_(instance),
         problem_(problem),
         machine_(*gpu.machine),
-        scheduler_(Bounds(problem), gpu, needs_no_table(problem, Bounds(problem))) {
+        tiling_(latent_tiling(instance, problem, Bounds(problem), gpu)),
+        deal_(deal_for(tiling_, problem, Bounds(problem))),
+        scheduler_(Bounds(problem), gpu, deal_.exists || needs_no_table(problem, Bounds(problem))) {
     const Bounds& bounds = scheduler_.bounds();
-    const Tiling tiling = latent_tiling(instance, problem, bounds, gpu);
-    const schedule::Planned planned = scheduler_.add(tiling, workspace);
+    const schedule::Planned planned = scheduler_.add(tiling_, workspace);
     // Blocks that stay load their next tile early, but take theirs in a fixed order.
-    const bool stays = gpu.limited || has_like_tiles(tiling);
-    params_.row_grid = {planned.schedule,
-                        std::min(planned.positions, stays ? tiling.workers : kMaxLength)};
+    const bool stays = gpu.limited || has_like_tiles();
+    const int scheduled = std::min(planned.positions, stays ? tiling_.workers : kMaxLength);
+    const int partials = deal_.exists ? deal_.partials() : planned.partials;
+    params_.row_grid = {planned.schedule, deal_.exists ? deal_.workers() : scheduled};
+    params_.deal = deal_;
+    params_.prefetched_pages = decode::pages_to_prefetch(problem, bounds);
     params_.run_rows = static_cast<int>(std::gcd(problem.page_rows, kKeys));
-    params_.evict_first = tiling.tiles(bounds.longest()) <= 1 &&
+    params_.evict_first = tiling_.tiles(bounds.longest()) <= 1 &&
                           decode::gains_by_evicting_first(problem, bounds.keys.total);
     params_.partial_rows = decode::most_rows(instance, problem, bounds);
-    partials_ = workspace.reserve<float>(static_cast<uint64_t>(planned.partials) *
-                                         params_.partial_rows * decode::partial_floats(kValueDim));
-    positions_ = workspace.reserve<int>(planned.partials);
-    if (planned.partials == 0) return;
+    partials_ = workspace.reserve<float>(static_cast<uint64_t>(partials) * params_.partial_rows *
+                                         decode::partial_floats(kValueDim));
+    splits_ = workspace.reserve<schedule::Found>(partials);
+    if (partials == 0) return;
     machine_.load(instance.after);
-    params_.most_sharing = instance.after.threads / (kValueDim / 4);
+    params_.most_sharing = kCombineWarps;
+    const int most_blocks = gpu.sm_count * (gpu.limited ? 1 : kCombineBlocks);
     params_.runs_per_split =
-        Divisor(std::max(gpu.sm_count / planned.partials, instance.rows / kBlockRows));
-    combine_blocks_ = std::min(planned.partials * params_.runs_per_split.value(), gpu.sm_count);
+        Divisor(std::max(most_blocks / partials, kCombineBlocks * instance.rows / kBlockRows));
+    combine_blocks_ = std::min(partials * params_.runs_per_split.value(), most_blocks);
   }
 
   void run(const Buffers& buffers, void* stream) const override {
     Params params = params_;
     describe(problem_, scheduler_.bounds(), buffers, params);
+    // A mean of codes fits fp16, which has three bits more than such an output.
+    params.narrow_partials =
+        problem_.fp8_kv != 0 && params.output_type == Element::kBf16 && !params.fp32_output;
     params.lists = KeyLists(problem_, buffers);
     params.is_followed = buffers.is_followed;
     params.partials = partials_.in(buffers);
-    params.positions = positions_.in(buffers);
+    params.splits = splits_.in(buffers);
     params.keys = decode::source_of(buffers.k, problem_.k, problem_.d, key_bytes(problem_));
     if (!gathers(instance_)) map_keys(buffers, params);
     scheduler_.run(buffers, {&params.row_grid.schedule}, stream);
@@ -129,16 +164,16 @@ class LatentPlan final : public Plan {
   }
 
   std::string report() const override {
-    if (scheduler_.has_table()) return "key splits: chosen on the device";
+    if (deal_.exists || scheduler_.has_table()) return "key splits: chosen on the device";
     return "key splits: up to " + std::to_string(params_.row_grid.schedule.uniform.splits.ways);
   }
 
  private:
-  bool has_like_tiles(const Tiling& tiling) const {
+  bool has_like_tiles() const {
     if (problem_.topk != 0) return true;
     const Band band = scheduler_.bounds().longest();
-    const int first = tiling.steps(band, 0);
-    const int last = tiling.steps(band, std::max(tiling.tiles(band) - 1, 0));
+    const int first = tiling_.steps(band, 0);
+    const int last = tiling_.steps(band, std::max(tiling_.tiles(band) - 1, 0));
     return !scheduler_.has_table() && 8 * std::abs(first - last) <= std::max(first, last);
   }
 
@@ -156,11 +191,13 @@ class LatentPlan final : public Plan {
   const Instance& instance_;
   const fmha_problem problem_;
   const Machine& machine_;
+  const Tiling tiling_;
+  const Deal deal_;
   schedule::Scheduler scheduler_;
   Params params_{};
   int combine_blocks_ = 0;
   Region<float> partials_;
-  Region<int> positions_;
+  Region<schedule::Found> splits_;
 };
 
 std::unique_ptr<Plan> plan_latent(const Instance& instance, const fmha_problem& problem,
@@ -170,9 +207,6 @@ std::unique_ptr<Plan> plan_latent(const Instance& instance, const fmha_problem& 
 }
 
 std::string row_refusal(const fmha_problem& problem) {
-  constexpr int kMostSplits = 1 << 20;  // so that a key some steps past the last fits an int
-  if (problem.num_splits > kMostSplits)
-    return "-num_splits must be at most " + std::to_string(kMostSplits);
   const std::string reason = copy_refusal(stored(Shapes(problem).k, problem));
   return reason.empty() ? decode::kFamily.refusal(problem) : reason;
 }

@@ -1,4 +1,4 @@
-// Loads keys one by one, by cp.async: those of a list, of small pages, or of an 8-bit cache.
+// Loads keys one by one, by cp.async: those of a list, of small pages, or of `fp8_latent`.
 #pragma once
 
 #include "latent/feeder.cuh"
@@ -6,60 +6,13 @@
 
 namespace fmha::kernels::latent {
 
-// Gives a lane's row of each step in turn. It reads a list's entry two steps ahead, and its page
-// one. What it can, it reads anew from shared memory, since a feeder has few registers.
-class RowFinder {
- public:
-  FMHA_DEVICE RowFinder(const Params& params, const Task& task, cache::KeyMap keys, int row)
-      : params_(params), task_(task), keys_(keys), place_(task.job.steps.first * kKeys + row) {
-    read_entry();
-  }
-
-  // Once before the first `take`. A branch on the lane would cost the loop its uniform registers.
-  FMHA_DEVICE void look_up() {
-    const KeyList& list = task_.list;
-    const int key =
-        !has_list() ? place_ : (place_ < params_.lists.count ? entry_ : KeyList::kNoKey);
-    const bool exists = list.visible.contains(key);
-    if (list.visible.count() > 0) spot_ = keys_[exists ? key : list.visible.first];
-    if (!exists) spot_.row = -1;
-    place_ = smaller(place_, kMaxLength) + task_.job.splits * kKeys;
-    read_entry();
-  }
-
-  // An offset in K, or kNoRow.
-  FMHA_DEVICE int64_t take() {
-    const decode::Source& source = params_.keys;
-    const int64_t offset = params_.cache.within(spot_.entry) * source.entry + task_.first_offset +
-                           int64_t{static_cast<uint32_t>(spot_.row)} * source.row;
-    const bool exists = spot_.row >= 0;
-    look_up();
-    return exists ? offset : kNoRow;
-  }
-
- private:
-  FMHA_DEVICE bool has_list() const { return params_.lists.count != 0; }
-
-  FMHA_DEVICE void read_entry() {
-    if (has_list()) entry_ = __ldg(task_.list.entries + smaller(place_, params_.lists.count - 1));
-  }
-
-  const Params& params_;
-  const Task& task_;
-  cache::KeyMap keys_;
-  int place_;
-  int entry_ = 0;
-  cache::Spot spot_ = {};
-};
-
-template <Element Type, LatentTile Tile>
+template <LatentTile Tile>
 class RowLoader {
   using Left = typename Storage<Tile>::Left;
   using Right = typename Storage<Tile>::Right;
   static constexpr bool kScaled = Tile.scaled != 0;
-  static constexpr bool kHasCodes = is_fp8(Type) || kScaled;
   static constexpr int kLeftCodes = kLeftColumns;
-  static constexpr int kRightCodes = (kScaled ? FMHA_LATENT_CODES : Tile.head_dim) - kLeftColumns;
+  static constexpr int kRightCodes = FMHA_LATENT_CODES - kLeftColumns;
 
  public:
   FMHA_DEVICE RowLoader(Feeder<Tile>& feeder, const Task& task)
@@ -90,9 +43,8 @@ class RowLoader {
  private:
   template <int Column, int Count, class Part>
   FMHA_DEVICE void copy(Part tile, int64_t offset) const {
-    if constexpr (kHasCodes) {
-      copy_rows(landing_of<Count>(tile), source_ + Column, offset,
-                (kScaled ? Count : smaller(params_.dim - Column, Count)) / 2);
+    if constexpr (kScaled) {
+      copy_rows(landing_of<Count>(tile), source_ + Column, offset, Count / 2);
     } else {
       copy_rows(tile, source_ + Column * sizeof(uint16_t), offset, params_.dim - Column);
     }
@@ -127,7 +79,7 @@ class RowLoader {
   template <int Column, int Count, class Part>
   FMHA_DEVICE void hand_over(Target<Part> to) {
     wait_for_groups<1>();
-    if constexpr (kHasCodes) widener_.template widen<Column, Count>(to.tile);
+    if constexpr (kScaled) widener_.template widen<Column, Count>(to.tile);
     fence_async_proxy();
     __syncwarp();
     to.full.arrive_for_warp();
@@ -137,7 +89,7 @@ class RowLoader {
   const Params& params_;
   const Task& task_;
   const char* source_;
-  Widener<kScaled> widener_;
+  Widener widener_;
 };
 
 }  // namespace fmha::kernels::latent

@@ -1,44 +1,36 @@
 // The warpgroup that makes the scores and their weights, and the last 128 columns of O.
 #pragma once
 
-#include "common/wide_queries.cuh"
 #include "hopper/wgmma.cuh"
 #include "latent/output.cuh"
 
 namespace fmha::kernels::latent {
 
-// An fp8 cache is widened to fp16.
-FMHA_HOST_DEVICE constexpr Element products_of(Element type) {
-  return is_fp8(type) ? Element::kFp16 : type;
-}
-
 template <Element Type, LatentTile Tile>
 class ScoreGroup {
   using Shared = Storage<Tile>;
   using RightSlot = typename Shared::RightSlot;
-  static constexpr Element kProducts = products_of(Type);
   static constexpr bool kOwnValues = Tile.own_values != 0;
   static constexpr int kColumns = kValueDim - kLeftColumns;
   static constexpr int kLeftSteps = kLeftColumns / 16;
   static constexpr int kSteps = Tile.head_dim / 16;
-  using RowSoftmax = Softmax<kProducts, false, is_fp8(Type)>;
 
  public:
   FMHA_DEVICE ScoreGroup(const Params& params, Shared& shared, int warp)
       : params_(params), shared_(shared), warp_(warp) {}
 
   FMHA_DEVICE void run() {
-    shared_.for_tasks([&](Task& task) { take(task); });
+    shared_.tasks.for_each([&](Task& task) { take(task); });
   }
 
  private:
   FMHA_DEVICE void take(Task& task) {
     const DecodeJob& job = task.job;
-    const int stride = uniform(job.splits);
     const Blocks unmasked{uniform(job.unmasked.first), uniform(job.unmasked.end)};
     int block = uniform(job.steps.first);
     int steps = count_steps(job);
-    RowSoftmax softmax = take_queries(job);
+    take_queries();
+    Softmax<Type> softmax(params_.score.scale_log2);
     output_ = {};
     score([](int /*step*/) {});
 #pragma unroll 1
@@ -51,62 +43,28 @@ class ScoreGroup {
         output_.scale_rows(factors_.of_halves);
       }
       if (--steps == 0) break;
-      block += stride;
+      ++block;
       take_step();
     }
     finish(task, softmax);
   }
 
   // Q's left part stays in registers.
-  FMHA_DEVICE RowSoftmax take_queries(const DecodeJob& job) {
-    constexpr int kPanels = Tile.head_dim / kPanelColumns;
-    constexpr int kLeftPanels = Shared::Left::kPanels;
-    const float unit = is_fp8(Type) ? head_scale(job) : 1;
+  FMHA_DEVICE void take_queries() {
     const int row = warp_ * decode::kStripRows;
     const auto left = shared_.left_ring.wait_full(left_);
     const auto right = shared_.right_ring.wait_full(right_);
-    const auto read = [&](int panel) {
-      const auto tile = panel < kLeftPanels ? shared_.left(left).panel(panel)
-                                            : shared_.right(right).panel(panel - kLeftPanels);
-      return read_rows<kPanelColumns>(tile.from_row(row));
-    };
-    // There are no registers to unpack whole rows, so a first pass finds their peaks.
-    const bool fits = is_fp8(Type) && params_.input_type == Element::kBf16;
-    Fragment<16> peaks{};
-#pragma unroll 1
-    for (int panel = 0; fits && panel < kPanels; ++panel) raise_peaks(peaks, read(panel));
-    float units[kHalves];
+    queries_ = read_rows<kLeftColumns>(shared_.left(left).from_row(row));
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      Fragment<kPanelColumns> own = read(panel);
-      units[0] = units[1] = unit;
-      if (fits) fit_to_fp16(own, peaks, units);
-      if (panel < kLeftPanels) {
-#pragma unroll
-        for (int i = 0; i < own.kCount; ++i) queries_.pairs[panel * own.kCount + i] = own.pairs[i];
-      } else {
-        write_rows<0, kPanelColumns>(shared_.queries().panel(panel - kLeftPanels).from_row(row),
-                                     own);
-      }
+    for (int panel = 0; panel < Shared::Right::kPanels; ++panel) {
+      write_rows<0, kPanelColumns>(
+          shared_.queries().panel(panel).from_row(row),
+          read_rows<kPanelColumns>(shared_.right(right).panel(panel).from_row(row)));
     }
     fence_async_proxy();
     sync_named<kGroupThreads, kQueryBarrier>();
     Shared::release(shared_.left_ring, left);
     Shared::release(shared_.right_ring, right);
-    return RowSoftmax(params_.score.scale_log2, units);
-  }
-
-  static FMHA_DEVICE void raise_peaks(Fragment<16>& peaks, const Fragment<kPanelColumns>& values) {
-    constexpr uint32_t kMagnitudes = 0x7fff7fff;
-#pragma unroll
-    for (int i = 0; i < values.kCount; ++i)
-      peaks.pairs[i % 4] = __vmaxu2(peaks.pairs[i % 4], values.pairs[i] & kMagnitudes);
-  }
-
-  // Of K, and so of V.
-  FMHA_DEVICE float head_scale(const DecodeJob& job) const {
-    const Scales& scales = params_.scales;
-    return scales.of(FMHA_SCALE_K) * scales.k.at(job.sequence.index, job.kv_head, 0);
   }
 
   // Makes the next block's scores, and calls between(step) before each step of their depth.
@@ -115,7 +73,7 @@ class ScoreGroup {
     const auto left = shared_.left_ring.wait_full(left_);
     const auto left_keys = over_columns(shared_.left(left));
     hopper::wgmma_fence();
-    hopper::issue_step<kProducts, true>(scores_, queries_, left_keys, 0, false);
+    hopper::issue_step<Type, true>(scores_, queries_, left_keys, 0, false);
 #pragma unroll
     for (int step = 1; step < kSteps; ++step) {
       between(step);
@@ -124,11 +82,11 @@ class ScoreGroup {
         hopper::wgmma_fence();
       }
       if (step < kLeftSteps) {
-        hopper::issue_step<kProducts, false>(scores_, queries_, left_keys, step, true);
+        hopper::issue_step<Type, false>(scores_, queries_, left_keys, step, true);
       } else {
-        hopper::issue_step<kProducts, false>(scores_, over_columns(shared_.queries()),
-                                             over_columns(shared_.right(keys_)), step - kLeftSteps,
-                                             true);
+        hopper::issue_step<Type, false>(scores_, over_columns(shared_.queries()),
+                                        over_columns(shared_.right(keys_)), step - kLeftSteps,
+                                        true);
       }
     }
     hopper::wgmma_commit();
@@ -180,7 +138,7 @@ class ScoreGroup {
 
   FMHA_DEVICE RightSlot issue_output() {
     const RightSlot values = kOwnValues ? shared_.right_ring.wait_full(right_) : keys_;
-    hopper::issue_sum<kProducts>(output_, weights_, over_rows(shared_.right(values)), true);
+    hopper::issue_sum<Type>(output_, weights_, over_rows(shared_.right(values)), true);
     return values;
   }
 
@@ -206,7 +164,7 @@ class ScoreGroup {
     arrive_named<2 * kGroupThreads, kCueBarrier>();
   }
 
-  FMHA_DEVICE void finish(Task& task, const RowSoftmax& softmax) {
+  FMHA_DEVICE void finish(Task& task, const Softmax<Type>& softmax) {
     const DecodeJob& job = task.job;
     const RightSlot values = issue_output();
     const int row = first_row_of<Tile>(warp_) + lane_row(fresh_lane());
@@ -214,7 +172,7 @@ class ScoreGroup {
                          [&](int half) { return job.row(row + 8 * half).head; });
     RowFactors factors;
     Lse lse[kHalves];
-    softmax.finish(factors, lse, is_fp8(Type) ? head_scale(job) : 1, sinks);
+    softmax.finish(factors, lse, 1, sinks);
     task.final_factors[own_factors()] = factors;
     wait_for_output<0>(values);
     share_weights();

@@ -1,5 +1,5 @@
-// Codes need no room of their own, and no registers while they are in flight. They land in the last
-// of the panels that they will fill, and are widened there.
+// The codes of `fp8_latent` need no room of their own, and no registers while they are in flight.
+// They land in the last of the panels that they will fill, and are widened there.
 #pragma once
 
 #include "hopper/instructions.cuh"
@@ -14,9 +14,7 @@ FMHA_DEVICE Fp8Tile<kKeys, Count> landing_of(Part tile) {
   return {tile.panel(Count / kPanelColumns / 2).address};
 }
 
-// Of a warp's 16 rows. Where they are `Scaled`, each has its four scales at the start of its first
-// part.
-template <bool Scaled>
+// Of a warp's 16 rows. Each has its four scales at the start of its first part.
 class Widener {
  public:
   // A lane takes 16 codes of each panel, in two rows that have one swizzle. Loads wait behind the
@@ -30,7 +28,7 @@ class Widener {
     const unsigned row = lane % 8;
     const unsigned quarter = lane / 8;
     __syncwarp();
-    if constexpr (Scaled && Column == 0) {
+    if constexpr (Column == 0) {
       const uint32_t own = tile.piece(row, 0) + quarter * sizeof(float);
       scales_ = pack<Element::kBf16>(shared_at<float>(own), shared_at<float>(own + kApart));
     }
@@ -45,7 +43,7 @@ class Widener {
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
       const int column = Column + panel * kPanelColumns;
-      if (Scaled && column % FMHA_LATENT_CODES_PER_SCALE == 0)
+      if (column % FMHA_LATENT_CODES_PER_SCALE == 0)
         scales = __shfl_sync(kWholeWarp, scales_, row + column / FMHA_LATENT_CODES_PER_SCALE * 8);
       __syncwarp();  // the panel may hold what other lanes have just read
 #pragma unroll
@@ -62,14 +60,13 @@ class Widener {
   }
 
  private:
-  // Scaled codes become bf16, as the row's last columns are, and others fp16.
+  // To bf16, as the row's last columns are.
   static FMHA_DEVICE Piece widen_eight(Codes codes, uint32_t scale) {
     Piece wide;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const uint32_t two = i % 2 == 0 ? codes[i / 2] : high_half(codes[i / 2]);
-      wide[i] = Scaled ? hopper::multiply_bf16(widen_pair<Element::kE4m3>(two), scale)
-                       : widen_to_fp16<Element::kE4m3>(two);
+      wide[i] = hopper::multiply_bf16(widen_pair<Element::kE4m3>(two), scale);
     }
     return wide;
   }

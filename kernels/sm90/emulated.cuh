@@ -80,7 +80,8 @@ void store_tensor(const CUtensorMap& map, BoxCorner at, uint32_t source, Policy.
   emulator::store_tensor(&map, at.axes, source);
 }
 
-inline void load_bytes(uint32_t target, const void* source, int bytes, Barrier barrier) {
+inline void load_bytes(uint32_t target, const void* source, int bytes, Barrier barrier,
+                       uint64_t /*policy*/ = 0) {
   emulator::load_bulk(target, source, bytes, barrier.address);
 }
 

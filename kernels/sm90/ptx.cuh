@@ -281,6 +281,15 @@ FMHA_DEVICE void load_bytes(uint32_t target, const void* source, int bytes, Barr
       : "memory");
 }
 
+FMHA_DEVICE void load_bytes(uint32_t target, const void* source, int bytes, Barrier barrier,
+                            uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(target),
+      "l"(source), "r"(bytes), "r"(barrier.address), "l"(policy)
+      : "memory");
+}
+
 FMHA_DEVICE void prefetch_bytes(const void* source, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 }

@@ -33,6 +33,8 @@ Value __shfl_xor_sync(unsigned whole_warp, Value value, int lanes) {
   return __shfl_sync(whole_warp, value, lane_index() ^ lanes);
 }
 
+inline int __popc(int bits) { return __builtin_popcount(bits); }
+
 inline uint32_t __ballot_sync(unsigned whole_warp, bool condition) {
   uint32_t bits = condition ? 1U << lane_index() : 0;
   for (int lanes = 1; lanes < kLanes; lanes *= 2) bits |= __shfl_xor_sync(whole_warp, bits, lanes);
