@@ -140,6 +140,7 @@ elseif(FMHA_CUDA)
     hopper/sliding/layout.cpp
     hopper/sliding/plan.cpp
     latent/plan.cpp
+    sliced/wgmma/plan.cpp
     sm90/tensor_map.cpp
     portable/tma_plan.cpp
     runtime/gpu_machine.cpp

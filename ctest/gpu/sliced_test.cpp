@@ -57,20 +57,39 @@ TEST_P(Sliced, DecodeFromEachCache) {
                        "-topk=0,500");
 }
 
-// Each tile has room for all the keys' records, so on one SM a round holds only a few tiles. In
-// the second problem a block makes several records.
+// Each tile has room for all the keys' records, so on one SM a round holds only a few tiles.
 TEST_P(Sliced, GradientsAddUpOverRounds) {
-  const Problem problem =
-      problems_of("bwd -b=1 -h=3 -h_k=1 -s=50 -s_k=8200 -d=8 -v_in_k -mask=1 -deterministic").at(0);
-  for (const std::string& kernel : take_kernels(problem)) {
-    RunOptions options = options_for({kernel});
-    options.sm_count = 1;
-    Checker check(GetParam().backend, options);
-    const Result result = check.run(problem);
-    check.expect_judged_right(result);
-    EXPECT_THAT(result.report, ::testing::ContainsRegex("rounds of P and dS: [2-9]"));
-    check.expect_pass(problems_of("bwd -b=1 -h=2 -s=200 -s_k=256 -d=8 -mask=2 -prec=fp16").at(0));
+  const auto expect_rounds = [&](const std::string& flags) {
+    const Problem problem = problems_of("bwd -d=8 -mask=1 -prec=bf16 " + flags).at(0);
+    for (const std::string& kernel : take_kernels(problem)) {
+      RunOptions options = options_for({kernel});
+      options.sm_count = 1;
+      Checker check(GetParam().backend, options);
+      const Result result = check.run(problem);
+      check.expect_judged_right(result);
+      EXPECT_THAT(result.report, ::testing::ContainsRegex("rounds of P and dS: [2-9]"));
+    }
+  };
+  expect_rounds("-b=1 -h=3 -h_k=1 -s=50 -s_k=8200 -v_in_k -deterministic");
+  // Runs end within heads.
+  expect_rounds("-h=1 -s=130:260:260 -s_k=2000:90:80 -deterministic");
+  // Heads are short enough to store their dK and dV, and one passes the end of its round.
+  expect_rounds("-h=1 -s=20:200:200:130:0 -s_k=2000:70:60:50:9");
+}
+
+// On one SM an item has several records. Or it has several blocks of a list, and the query's rows
+// stay in shared memory after the first.
+TEST_P(Sliced, ItemsOfSeveralPieces) {
+  for (const std::string flags : {"-h=2 -s=390 -d=8 -mask=2", "-h=2 -s=1 -s_k=600 -d=8 -topk=520",
+                                  "-h=66 -h_k=1 -s=4 -s_k=400 -d=16 -d_v=8 -v_in_k -topk=260"}) {
+    const Problem problem = problems_of("bwd -b=1 -prec=bf16 " + flags).at(0);
+    for (const std::string& kernel : take_kernels(problem)) {
+      RunOptions options = options_for({kernel});
+      options.sm_count = 1;
+      Checker(GetParam().backend, options).expect_pass(problem);
+    }
   }
+  expect_pass_on_a_gpu("bwd " + std::string(kLatent) + "-b=1 -h=128 -s=199 -s_k=32768 -topk=1024");
 }
 
 // Each is far enough out to fault if it were read.

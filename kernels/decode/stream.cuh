@@ -4,8 +4,8 @@
 #pragma once
 
 #include "decode/job.cuh"
+#include "decode/ring.cuh"
 #include "portable/warp.cuh"
-#include "target/streaming.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
@@ -30,14 +30,17 @@ class KeyStream {
   static constexpr int kPassRows = Shape.warps * kLanes / kRowThreads;
   static constexpr int kPasses = ceil_div(Shape.keys, kPassRows);
   static constexpr int kTilePieces = kPasses * KeyTile::kPanels;  // of a thread
-  static_assert(kStages >= 2 && Shape.keys % (Shape.warps * kLanes / 8) == 0);
+  static_assert(Shape.keys % (Shape.warps * kLanes / 8) == 0);
+
+  using Ring = StageRing<kStages, kStageBytes>;
+  friend Ring;
 
   struct RowStarts {
     const char* of_pass[kPasses];
   };
 
  public:
-  static constexpr int kBytes = kStages * kStageBytes;
+  static constexpr int kBytes = Ring::kBytes;
 
   // Each of these starts at `key` of the block.
   struct Stage {
@@ -63,26 +66,13 @@ class KeyStream {
         reader_(job.of_tile, job.steps.first, job.splits),
         step_(job.steps.first),
         listed_block_(reader_.take(step_).block),
-        own_first_(in_own_register(KeyTile{shared_base()}.piece(own_row(), own_piece()))),
-        own_next_(own_first_) {
+        ring_(in_own_register(KeyTile{shared_base()}.piece(own_row(), own_piece()))) {
     look_up(block());
-    FMHA_ROLLED
-    for (int stage = 1; stage < kStages; ++stage) {
-      streamer_.release();
-      fill();
-    }
+    ring_.begin(*this);
   }
 
   // The next block. Gives up the one before.
-  FMHA_DEVICE Stage take() {
-    streamer_.release();
-    wait_for_groups<kStages - 2>();
-    sync_block();
-    fill();
-    const Stage stage{shared_base() + taken_};
-    taken_ = taken_ + kStageBytes == kBytes ? 0 : taken_ + kStageBytes;
-    return stage;
-  }
+  FMHA_DEVICE Stage take() { return {ring_.take(*this)}; }
 
  private:
   static FMHA_DEVICE int own_row() { return static_cast<int>(thread_index() / kRowThreads); }
@@ -106,35 +96,33 @@ class KeyStream {
     map_.look_up(next_, key_of(block, 0), kPassRows, job_.sequence.band.columns);
   }
 
+  FMHA_DEVICE bool has_more() const { return step_ < job_.steps.end; }
+  FMHA_DEVICE void release() { streamer_.release(); }
+
   // Loads return in order. So the next block's pages are asked for before this block's copies, and
   // are known while those are still in flight.
-  FMHA_DEVICE void fill() {
-    if (step_ < job_.steps.end) {
-      if (kHasScales && params_.scales.vary_by_key()) copy_scales();
-      const RowStarts keys = starts_in(params_.keys);
-      const RowStarts values = starts_in(params_.values);
-      const int following = reader_.take(smaller(step_ + job_.splits, job_.steps.end - 1)).block;
-      look_up(following);
-      const uint32_t own_value =
-          kSharesRows ? own_next_ ^ KeyTile::kRowBytes / 2 : own_next_ + KeyTile::kBytes;
-      if (ElementBytes == 1 && params_.half_pieces) {
-        FMHA_ROLLED
-        for (int turn = 0; turn < 2; ++turn) {
-          // Lanes differ in which half goes first, for the reason given at in_own_register.
-          const int offset = (turn + own_piece()) % 2 * 8;
-          copy<8>(0, own_next_, keys, params_.keys.columns, offset);
-          copy<8>(1, own_value, values, params_.values.columns, offset);
-        }
-      } else {
-        copy<16>(0, own_next_, keys, params_.keys.columns, 0);
-        copy<16>(1, own_value, values, params_.values.columns, 0);
+  FMHA_DEVICE void start(uint32_t own_key) {
+    if (kHasScales && params_.scales.vary_by_key()) copy_scales({ring_.stage_of(own_key)});
+    const RowStarts keys = starts_in(params_.keys);
+    const RowStarts values = starts_in(params_.values);
+    const int following = reader_.take(smaller(step_ + job_.splits, job_.steps.end - 1)).block;
+    look_up(following);
+    const uint32_t own_value =
+        kSharesRows ? own_key ^ KeyTile::kRowBytes / 2 : own_key + KeyTile::kBytes;
+    if (ElementBytes == 1 && params_.half_pieces) {
+      FMHA_ROLLED
+      for (int turn = 0; turn < 2; ++turn) {
+        // Lanes differ in which half goes first, for the reason given at in_own_register.
+        const int offset = (turn + own_piece()) % 2 * 8;
+        copy<8>(0, own_key, keys, params_.keys.columns, offset);
+        copy<8>(1, own_value, values, params_.values.columns, offset);
       }
-      own_next_ =
-          own_next_ + kStageBytes == own_first_ + kBytes ? own_first_ : own_next_ + kStageBytes;
-      step_ += job_.splits;
-      listed_block_ = following;
+    } else {
+      copy<16>(0, own_key, keys, params_.keys.columns, 0);
+      copy<16>(1, own_value, values, params_.values.columns, 0);
     }
-    commit_copies();
+    step_ += job_.splits;
+    listed_block_ = following;
   }
 
   FMHA_DEVICE RowStarts starts_in(const decode::Source& source) const {
@@ -170,11 +158,10 @@ class KeyStream {
   }
 
   // Of a row's threads, the first takes K's scale and the second V's.
-  FMHA_DEVICE void copy_scales() const {
+  FMHA_DEVICE void copy_scales(Stage stage) const {
     if (own_piece() > 1) return;
     const Scales& scales = params_.scales;
     const PartScales& own = own_piece() == 0 ? scales.k : scales.v;
-    const Stage stage{shared_base() + (own_next_ - own_first_)};
     const uint32_t target =
         own_piece() == 0 ? stage.key_scales(own_row()) : stage.value_scales(own_row());
     FMHA_UNROLL
@@ -195,9 +182,7 @@ class KeyStream {
   StepReader reader_;
   int step_;          // the next to be copied
   int listed_block_;  // of that step
-  uint32_t own_first_;
-  uint32_t own_next_;
-  uint32_t taken_ = 0;
+  Ring ring_;
   cache::Spot next_[kPasses] = {};
 };
 

@@ -339,9 +339,11 @@ void wait_for_groups(int pending) {
   copies.erase(copies.begin(), copy);
 }
 
-void await(const int* counter, int value) {
-  for (int seen = 0; (seen = __atomic_load_n(counter, __ATOMIC_ACQUIRE)) != value;) {
-    if (seen > value) fault("a counter has passed the value that a block waits for");
+void await(const int* counter, int least, int most) {
+  for (;;) {
+    const int seen = __atomic_load_n(counter, __ATOMIC_ACQUIRE);
+    if (seen > most) fault("a counter has passed the value that a block waits for");
+    if (seen >= least) return;
     if (*current->failed) fault("another block failed");
     std::this_thread::yield();
   }

@@ -49,7 +49,7 @@ void commit_copies();
 void wait_for_groups(int pending);
 
 // Waits for another block.
-void await(const int* counter, int value);
+void await(const int* counter, int least, int most);
 
 [[noreturn]] void fault(const char* what);
 

@@ -264,7 +264,7 @@ void atomic_add(float* target, float value) {
   std::atomic_ref(*target).fetch_add(value, std::memory_order_relaxed);
 }
 int take_ticket(int* counter) { return std::atomic_ref(*counter).fetch_add(1); }
-void publish(int* counter, int value) { std::atomic_ref(*counter).store(value); }
+void count_up(int* counter) { std::atomic_ref(*counter).fetch_add(1); }
 
 void ldmatrix(bool transposed, uint32_t* pairs, uint32_t address) {
   MatrixLoad own{transposed, pairs, address};

@@ -18,7 +18,7 @@ int uniform(int value);  // a fault unless all lanes give the same
 
 void atomic_add(float* target, float value);
 int take_ticket(int* counter);
-void publish(int* counter, int value);
+void count_up(int* counter);
 
 void ldmatrix(bool transposed, uint32_t* pairs, uint32_t address);
 void mma(Element type, float* d, const uint32_t* a, const uint32_t* b);

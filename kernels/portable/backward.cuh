@@ -5,6 +5,7 @@
 
 #include "portable/backward_ends.cuh"
 #include "portable/scoring.cuh"
+#include "portable/turn.cuh"
 #include "variant/dropout.cuh"
 
 namespace fmha::kernels {
@@ -301,15 +302,13 @@ class PortableBackward {
   // In deterministic mode the tiles of keys add to a block of rows in their own order.
   FMHA_DEVICE void add_query_gradient(Step step) const {
     const int listed = params_.turns != nullptr && is_listed() ? find_listed_turn(step) : -1;
-    const auto keeps_turn = [&] { return is_listed() ? listed >= 0 : thread_index() == 0; };
     const auto turn = [&] {
-      if (is_listed()) return listed;
-      return place_.tile - place_.sequence.band.reached(step.block * kRows, kRows, kKeys).first;
+      const int first = place_.sequence.band.reached(step.block * kRows, kRows, kKeys).first;
+      return Turn<>{.counter = params_.turns + step.record,
+                    .earlier = is_listed() ? listed : place_.tile - first,
+                    .is_keeper = is_listed() ? listed >= 0 : thread_index() == 0};
     };
-    if (params_.turns != nullptr) {
-      if (keeps_turn()) await(params_.turns + step.record, turn());
-      sync_block();
-    }
+    if (params_.turns != nullptr) turn().wait();
     const DqPart part(warp_);
     Fragment<kKeys> left[DqPart::kRows / 16];
     read_strips(left, window(ds(), part.row, 0));
@@ -321,10 +320,7 @@ class PortableBackward {
       Ends::for_own_sums(params_, step.record, column, dq,
                          [](float* sums, const float* values) { add_to_global(sums, values); });
     }
-    if (params_.turns != nullptr) {
-      sync_block();
-      if (keeps_turn()) publish(params_.turns + step.record, turn() + 1);
-    }
+    if (params_.turns != nullptr) turn().pass();
   }
 
   const BackwardParams& params_;

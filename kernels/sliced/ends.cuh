@@ -18,13 +18,12 @@ class SlicedEnds {
 
   static FMHA_DEVICE void run(const sliced::BackwardParams& params) {
     if (params.finishes) {
-      for_own_keys(params, [&](int64_t row, const Four* sums) { store_key(params, row, sums); });
+      for_own_keys(params, [&](int64_t row) { store_key(params, row); });
       return;
     }
-    if (block_index() == 0 && thread_index() == 0) *params.has_excess = 0;
-    for_own_keys(params, [&](int64_t /*row*/, Four* sums) {
-      for (int four = lane_index(); four < params.row_floats / 4; four += kLanes) sums[four] = {};
-    });
+    if (block_index() == 0 && thread_index() == 0) *params.counters = {};
+    if (!params.stores_keys || params.clears_keys)
+      for_own_keys(params, [&](int64_t row) { clear_key(params, row); });
     for_own_items(params, params.row_grid.schedule.positions(), [&](int position) {
       const DecodeJob job(params, position, Shape);
       const int row = 16 * warp_index();
@@ -39,29 +38,62 @@ class SlicedEnds {
     FMHA_ROLLED
     for (int64_t row = int64_t{block_index()} * kWarps + warp_index(); row < params.key_rows;
          row += int64_t{params.row_grid.blocks} * kWarps) {
-      visit(row, reinterpret_cast<Four*>(params.key_sums + row * params.row_floats));
+      visit(row);
     }
   }
 
-  static FMHA_DEVICE void store_key(const sliced::BackwardParams& params, int64_t row,
-                                    const Four* sums) {
+  static FMHA_DEVICE Four& four_at(const sliced::BackwardParams& params, int64_t row, int column) {
+    return *reinterpret_cast<Four*>(params.key_sums + params.sums_offset(row, column));
+  }
+
+  // Calls visit(start, columns, first_float) for a key's row of dK, and for that of dV.
+  template <class Visit>
+  static FMHA_DEVICE void for_gradients(const sliced::BackwardParams& params, int64_t row,
+                                        Visit visit) {
     const int heads = params.row_grid.schedule.tiling.heads;
     const int64_t head = row / params.lengths.keys.extent;
-    const auto store = [&](const Tensor& tensor, int columns, const Four* own) {
-      uint16_t* first = tensor.data + head / heads * tensor.batch + head % heads * tensor.head +
-                        (row - head * params.lengths.keys.extent) * tensor.row;
-      for (int four = lane_index(); four / 4 * 16 < columns; four += kLanes) {
-        const Four values = own[four];
+    const auto start_in = [&](const Tensor& tensor) {
+      return tensor.data + head / heads * tensor.batch + head % heads * tensor.head +
+             (row - head * params.lengths.keys.extent) * tensor.row;
+    };
+    visit(start_in(params.dk), params.dim, 0);
+    if (!params.v_in_k) visit(start_in(params.dv), params.value_dim, params.dk_floats);
+  }
+
+  static FMHA_DEVICE void clear_key(const sliced::BackwardParams& params, int64_t row) {
+    if (params.stores_keys) {
+      for_gradients(params, row, [](uint16_t* start, int columns, int /*first_float*/) {
+        for (int column = 8 * lane_index(); column < columns; column += 8 * kLanes)
+          *reinterpret_cast<Piece*>(start + column) = {};
+      });
+    } else {
+      for (int column = 4 * lane_index(); column < params.row_floats; column += 4 * kLanes)
+        four_at(params, row, column) = {};
+    }
+  }
+
+  // All loads come before the first store, so that they are in flight together.
+  static FMHA_DEVICE void store_key(const sliced::BackwardParams& params, int64_t row) {
+    constexpr int kPasses = ceil_div(Shape.head_dim, 4 * kLanes);
+    for_gradients(params, row, [&](uint16_t* first, int columns, int first_float) {
+      Four values[kPasses] = {};
+      FMHA_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) {
+        const int four = pass * kLanes + lane_index();
+        if (four / 4 * 16 < columns) values[pass] = four_at(params, row, first_float + 4 * four);
+      }
+      FMHA_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) {
+        const int four = pass * kLanes + lane_index();
         FMHA_UNROLL
         for (int i = 0; i < 4; i += 2) {
           const int column = four / 4 * 16 + four % 4 * kRun + past_first_column(i);
-          if (column < columns)
-            *reinterpret_cast<uint32_t*>(first + column) = pack<Type>(values[i], values[i + 1]);
+          if (column >= columns) continue;
+          *reinterpret_cast<uint32_t*>(first + column) =
+              pack<Type>(values[pass][i], values[pass][i + 1]);
         }
       }
-    };
-    store(params.dk, params.dim, sums);
-    if (!params.v_in_k) store(params.dv, params.value_dim, sums + params.dk_floats / 4);
+    });
   }
 
   static FMHA_DEVICE LaneRows rows_in(const Operands& operands, const Tensor& tensor,
@@ -102,9 +134,24 @@ class SlicedEnds {
 
   // This and the next are the part of one of the four lanes that share a row.
   static FMHA_DEVICE float dot_part(const AnyRows& left, const AnyRows& right) {
+    constexpr int kStride = 4 * 8;
     const int columns = left.count > 0 ? left.columns : 0;
     float sum = 0;
-    for (int column = lane_column() / kRun * 8; column < columns; column += 4 * 8)
+    int column = lane_column() / kRun * 8;
+    // Without a branch between them, the loads of a batch are in flight together.
+    if (!is_fp8(left.type) && !is_fp8(right.type)) {
+      constexpr int kBatch = 4;
+      FMHA_ROLLED
+      for (; column + (kBatch - 1) * kStride < columns; column += kBatch * kStride) {
+        FMHA_UNROLL
+        for (int i = 0; i < kBatch; ++i) {
+          sum += dot<Type>(read_piece(left.wide(), column + i * kStride),
+                           read_piece(right.wide(), column + i * kStride));
+        }
+      }
+    }
+    FMHA_ROLLED
+    for (; column < columns; column += kStride)
       sum += dot<Type>(read_piece(left, column), read_piece(right, column));
     return sum;
   }

@@ -6,6 +6,7 @@
 namespace fmha::kernels::sliced {
 
 extern const Family kBackwardFamily;
+extern const Family kWgmmaFamily;
 
 inline constexpr uint32_t kOwnFeatures = FMHA_FEATURE_V_IN_K | FMHA_FEATURE_TOPK;
 

@@ -62,10 +62,10 @@ template <Element Type, int Threads, int TileRows, int Columns>
 class GatheredRows {
   static constexpr int kRowThreads = larger(Threads / TileRows, 8);
   static constexpr int kPassRows = Threads / kRowThreads;
-  static constexpr int kPasses = TileRows / kPassRows;
   static_assert(TileRows % kPassRows == 0 && kPassRows % 8 == 0 && kRowThreads % 8 == 0);
 
  public:
+  static constexpr int kPasses = TileRows / kPassRows;
   static constexpr int kRunColumns = 8 * kRowThreads;  // that the threads of a row take at a time
   static constexpr int kRuns = ceil_div(Columns, kRunColumns);
   static constexpr int kPieces = kRuns * kPasses;  // of a thread
@@ -80,13 +80,18 @@ class GatheredRows {
   };
 
   static FMHA_DEVICE int own_row() { return static_cast<int>(thread_index() / kRowThreads); }
+  static FMHA_DEVICE int row_in(int pass) { return pass * kPassRows + own_row(); }
+
+  template <class StartOf>
+  FMHA_DEVICE void aim_by_pass(RowFormat format, StartOf start_of) {
+    format_ = format;
+    FMHA_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) starts_[pass] = start_of(pass);
+  }
 
   template <class StartOf>
   FMHA_DEVICE void aim(RowFormat format, StartOf start_of) {
-    format_ = format;
-    FMHA_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass)
-      starts_[pass] = start_of(pass * kPassRows + own_row());
+    aim_by_pass(format, [&](int pass) { return start_of(row_in(pass)); });
   }
 
   // For the columns from `first` on.

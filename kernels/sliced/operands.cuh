@@ -8,6 +8,12 @@
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
+// In elements.
+FMHA_DEVICE int64_t first_key_in(const Tensor& tensor, const DecodeJob& job) {
+  return job.sequence.batch * tensor.batch + job.kv_head * tensor.head +
+         job.sequence.first_key * tensor.row;
+}
+
 template <Element Type, Tile Shape>
 struct SlicedOperands {
   using Sources = Inputs<widens(Type, Shape)>;
@@ -27,20 +33,17 @@ struct SlicedOperands {
   FMHA_DEVICE auto rows_in(const Tensor& tensor, RowFormat format) const {
     const uint8_t* first = format.at(tensor.data, job.offset_in(tensor, job.unpack(0)));
     return [first, row = format.bytes(tensor.row), head = format.bytes(tensor.head),
-            &job = job](int packed) {
-      const uint32_t query = packed / job.group;
-      const uint32_t member = packed % job.group;
-      const bool exists =
-          static_cast<int>(query) < job.sequence.band.rows && static_cast<int>(member) < job.heads;
+            group = job.group, queries = job.sequence.band.rows, heads = job.heads](int packed) {
+      const uint32_t query = packed / group;
+      const uint32_t member = packed % group;
+      const bool exists = static_cast<int>(query) < queries && static_cast<int>(member) < heads;
       const uint8_t* start = first + (query * row + member * head);
       return exists ? start : nullptr;
     };
   }
 
   FMHA_DEVICE auto keys_in(const Tensor& tensor, RowFormat format) const {
-    const uint8_t* first =
-        format.at(tensor.data, job.sequence.batch * tensor.batch + job.kv_head * tensor.head +
-                                   job.sequence.first_key * tensor.row);
+    const uint8_t* first = format.at(tensor.data, first_key_in(tensor, job));
     return [first, row = format.bytes(tensor.row)](int key) {
       const uint8_t* start = first + static_cast<uint32_t>(key) * row;
       return key != TileKeys::kNone ? start : nullptr;
@@ -63,9 +66,23 @@ struct SlicedOperands {
   }
 };
 
-// By the true lengths. Under a causal mask the last is the longest, so launches start with that.
-FMHA_DEVICE int tiles_in_round(const sliced::BackwardParams& params) {
-  return larger(smaller(params.tiles, params.row_grid.schedule.positions() - params.first_tile), 0);
+// Of its head, from the tile on.
+FMHA_DEVICE int rows_left(const DecodeJob& job) {
+  return job.sequence.band.rows * job.group.value() - job.first_row;
+}
+
+// The positions of the round, by the true lengths. Under a causal mask the last is the longest, so
+// launches start with that.
+template <Tile Shape>
+FMHA_DEVICE Range round_of(const sliced::BackwardParams& params) {
+  const int positions = params.row_grid.schedule.positions();
+  const auto border = [&](int position) {
+    if (position >= positions) return positions;
+    if (!params.stores_keys || !params.row_grid.schedule.has_table()) return position;
+    const DecodeJob job(params, position, Shape);
+    return job.first_row == 0 ? position : position + ceil_div(rows_left(job), Shape.rows);
+  };
+  return {border(params.first_tile), border(params.first_tile + params.tiles)};
 }
 
 // Calls body(item) for the block's share of a launch's items.

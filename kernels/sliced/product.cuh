@@ -1,31 +1,16 @@
-// A block's product of records with a part of the columns of K, for dQ, or with one of Q and dO,
-// for dK and dV.
+// A block's product for a GradientPart, on each warp's own instructions.
 #pragma once
 
-#include "sliced/operands.cuh"
-#include "sliced/ring.cuh"
-#include "sliced/warp_cores.cuh"
+#include "decode/ring.cuh"
+#include "portable/product.cuh"
+#include "sliced/parts.cuh"
 
 namespace fmha::kernels {
 inline namespace FMHA_TARGET {
 
-// Which of a gradient's values a block makes, and from what.
-struct GradientPart {
-  int record;  // the first of the job's tile
-  int block;   // of keys; for dK and dV only
-  int column;
-  int columns;  // of the whole gradient
-  Range planes;
-  Range terms;  // the packed rows, or the places of the keys, that are summed over
-};
-
-template <Element Type, Tile Shape, template <Element, int, int, int, int> class Cores, bool OfKeys>
+template <Element Type, Tile Shape, bool OfKeys>
 class RecordProduct {
-  // Two blocks share an SM, so that one's additions to memory run under the other's products.
-  static constexpr int kWarps = Shape.wgmma != 0 ? Shape.warps : 4;
-  static constexpr int kStages = smaller(Shape.stages, 3);
-  using OwnCores =
-      Cores<Type, OfKeys ? Shape.keys : Shape.rows, sliced::kPartColumns, kWarps, kStages>;
+  static constexpr int kWarps = 4;
   static constexpr int kDepth = smaller(OfKeys ? Shape.rows : Shape.keys, kPanelColumns);
   using LeftTile = SharedTile<OfKeys ? kDepth : Shape.rows, OfKeys ? Shape.keys : kDepth>;
 
@@ -37,58 +22,55 @@ class RecordProduct {
   static constexpr int kStageBytes = LeftTile::kBytes + Right::Target::kBytes;
 
  public:
-  static constexpr int kBytes = kStages * kStageBytes;
-  using OwnPart = typename OwnCores::OwnPart;
-  using Result = typename OwnCores::Result;
+  static constexpr int kBytes = Shape.stages * kStageBytes;
+  using OwnPart = Part<OfKeys ? Shape.keys : Shape.rows, sliced::kPartColumns, kWarps>;
+  using Result = Sums<OwnPart::kRows, OwnPart::kColumns>;
 
   FMHA_DEVICE RecordProduct(const sliced::BackwardParams& params, const DecodeJob& job,
                             const GradientPart& part)
-      : params_(params),
-        job_(job),
-        part_(part),
-        steps_{part.terms.first / kDepth, ceil_div(part.terms.end, kDepth)},
+      : factors_{{params, job}, part},
+        steps_(factors_.steps()),
         plane_(part.planes.end - 1),
         step_(steps_.first) {}
 
-  // Adds the warp's true values to zeros. One stream of loads runs through all the planes, and the
-  // sums change to each one's unit.
-  FMHA_DEVICE void multiply(Result& sums) {
-    const OwnPart own(warp_index());
+  // Adds the warp's true values to zeros. One stream of loads runs through all the planes.
+  FMHA_DEVICE void multiply(Result& sums, const OwnPart& own) {
+    const GradientPart& part = factors_.part;
     const bool is_busy =
-        part_.column + own.column < part_.columns && (OfKeys || own.row < job_.rows);
-    StageRing<kStages, kStageBytes, RecordProduct, OwnCores> ring(
-        *this, part_.planes.count() * steps_.count());
+        own.column < part.columns.count() && (OfKeys || own.row < factors_.job.rows);
+    StageRing<Shape.stages, kStageBytes> ring;
+    ring.begin(*this);
     FMHA_ROLLED
-    for (int plane = part_.planes.end - 1; plane >= part_.planes.first; --plane) {
+    for (int plane = part.planes.end - 1; plane >= part.planes.first; --plane) {
       FMHA_ROLLED
       for (int step = steps_.first; step < steps_.end; ++step) {
-        const uint32_t stage = ring.take();
-        OwnCores::template add_step<kDepth, OfKeys ? Sum::kOverRows : Sum::kOverColumns,
-                                    Sum::kOverRows>(sums, own, LeftTile{stage}, right_tile(stage),
-                                                    is_busy, [&] { ring.fill(); });
+        const uint32_t stage = ring.take(*this);
+        if (!is_busy) continue;
+        add_product<Type, kDepth, OfKeys ? Sum::kOverRows : Sum::kOverColumns, Sum::kOverRows>(
+            sums, window(LeftTile{stage}, OfKeys ? 0 : own.row, OfKeys ? own.row : 0),
+            window(right_tile(stage), 0, own.column));
       }
-      OwnCores::finish(sums);
-      const float factor = unit_of(plane) / (plane > part_.planes.first ? unit_of(plane - 1) : 1);
+      const float factor = factors_.factor_after(plane);
       FMHA_UNROLL
       for (auto& strip : sums.strips) strip.scale_by(factor);
     }
   }
 
   // For the StageRing.
+  FMHA_DEVICE bool has_more() const {
+    return step_ < steps_.end && plane_ >= factors_.part.planes.first;
+  }
+
   FMHA_DEVICE void start(uint32_t stage) {
     const int first = step_ * kDepth;
-    const RowFormat format = operands().format(columns_with(plane_));
-    if constexpr (OfKeys) {
-      const auto rows =
-          operands().rows_in(plane_ == sliced::kProbs ? params_.d_o : params_.q, format);
-      right_.aim(format, [&](int row) { return rows(first + row); });
-    } else {
-      const TileKeys keys(params_.lists, job_);
-      const auto rows = operands().keys_in(params_.k, format);
-      right_.aim(format, [&](int row) { return rows(keys[first + row]); });
-    }
-    start_load<kThreads>(left_, LeftTile{stage}, in_record(first));
-    right_.start(right_tile(stage), part_.column);
+    const auto rows = factors_.right_rows(plane_);
+    const TileKeys keys(factors_.params.lists, factors_.job);
+    right_.aim(factors_.right_format(plane_),
+               [&](int row) { return rows(OfKeys ? first + row : keys[first + row]); });
+    Rows left = factors_.plane(factors_.record_of(first), plane_);
+    left.data += OfKeys ? first % Shape.rows * left.stride : first % Shape.keys;
+    start_load<kThreads>(left_, LeftTile{stage}, left);
+    right_.start(right_tile(stage), factors_.part.columns.first);
     if (++step_ < steps_.end) return;
     step_ = steps_.first;
     --plane_;
@@ -100,47 +82,13 @@ class RecordProduct {
   }
 
  private:
-  FMHA_DEVICE SlicedOperands<Type, Shape> operands() const { return {params_, job_}; }
-
   static FMHA_DEVICE typename Right::Target right_tile(uint32_t stage) {
     return {stage + LeftTile::kBytes};
   }
 
-  // Of the right factor that goes with a plane.
-  FMHA_DEVICE int columns_with(int plane) const {
-    return OfKeys && plane == sliced::kProbs ? params_.value_dim : params_.dim;
-  }
-
-  FMHA_DEVICE float unit_of(int plane) const {
-    const auto inputs = operands().inputs();
-    if (plane == sliced::kProbs) return params_.dropout.rescale * inputs.scale(FMHA_SCALE_DO);
-    return params_.score.scale * inputs.scale(OfKeys ? FMHA_SCALE_Q : FMHA_SCALE_K) *
-           (plane == sliced::kExcess ? sliced::kExcessUnit : 1);
-  }
-
-  // The left factor, from a term on. A tile's records start with the first block that it sees.
-  FMHA_DEVICE Rows in_record(int term) const {
-    if constexpr (OfKeys) {
-      const int tile = term / Shape.rows;
-      const int first_key = job_.sequence.band.first_column(tile * Shape.rows / job_.group);
-      const int first_block = params_.lists.count > 0 ? 0 : first_key / Shape.keys;
-      const int record = part_.record + (tile - job_.first_row / Shape.rows) * params_.span +
-                         part_.block - first_block;
-      Rows rows = operands().plane(record, plane_);
-      rows.data += term % Shape.rows * rows.stride;
-      return rows;
-    } else {
-      Rows rows = operands().plane(part_.record + term / Shape.keys - job_.steps.first, plane_);
-      rows.data += term % Shape.keys;
-      return rows;
-    }
-  }
-
-  const sliced::BackwardParams& params_;
-  const DecodeJob& job_;
-  const GradientPart& part_;
-  Range steps_;  // of each plane
-  int plane_;    // these two are the next to load
+  PartFactors<Type, Shape, OfKeys, kDepth> factors_;
+  Range steps_;
+  int plane_;  // these two are the next to load
   int step_;
   TileCopies<kThreads, LeftTile> left_;
   Right right_;

@@ -19,12 +19,23 @@ class TileKeys {
         keys_(job.sequence.band.columns) {}
 
   FMHA_DEVICE int operator[](int place) const {
-    if (list_.count == 0) return place < keys_ ? place : kNone;
-    const int key = list_[place];
-    return key == KeyList::kNoKey ? kNone : key;
+    return list_.count == 0 ? unlisted(place) : listed(list_.entry(place));
+  }
+
+  // The same in two steps, as KeyList has them.
+  FMHA_DEVICE int entry(int place) const { return list_.count == 0 ? place : list_.entry(place); }
+  FMHA_DEVICE int key_of(int entry) const {
+    return list_.count == 0 ? unlisted(entry) : listed(entry);
   }
 
  private:
+  FMHA_DEVICE int unlisted(int place) const { return place < keys_ ? place : kNone; }
+
+  FMHA_DEVICE int listed(int entry) const {
+    const int key = list_.key_of(entry);
+    return key == KeyList::kNoKey ? kNone : key;
+  }
+
   KeyList list_;
   int keys_;
 };

@@ -85,6 +85,10 @@ inline void load_bytes(uint32_t target, const void* source, int bytes, Barrier b
   emulator::load_bulk(target, source, bytes, barrier.address);
 }
 
+inline void store_bytes(void* target, uint32_t source, int bytes, uint64_t /*policy*/) {
+  emulator::reduce_bulk(emulator::Reduction::kNone, target, source, bytes);
+}
+
 inline void add_floats(float* target, uint32_t source, int bytes) {
   emulator::reduce_bulk(emulator::Reduction::kAddFp32, target, source, bytes);
 }

@@ -290,6 +290,14 @@ FMHA_DEVICE void load_bytes(uint32_t target, const void* source, int bytes, Barr
       : "memory");
 }
 
+FMHA_DEVICE void store_bytes(void* target, uint32_t source, int bytes, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, %3;" ::"l"(
+          target),
+      "r"(source), "r"(bytes), "l"(policy)
+      : "memory");
+}
+
 FMHA_DEVICE void prefetch_bytes(const void* source, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 }

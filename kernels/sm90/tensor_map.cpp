@@ -3,6 +3,7 @@
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -65,19 +66,13 @@ void encode_into(TensorMap& map, const Machine& machine, const void* data, const
   }
 }
 
-}  // namespace
-
-int64_t batch_rows(const TensorShape& shape) {
-  return shape.batch == 1 ? 0 : shape.strides.batch / shape.strides.row;
-}
-
 // A ragged map stops at the end of a sequence, wherever that is. Its sequence axis counts rows too,
 // and row r of a sequence of n rows that ends at e is at row = kRaggedRows - n + r, sequence = e.
 // So the rows past the sequence are past the row axis. That address is kRaggedRows rows too far,
 // which the last axis takes back by wrapping round 2^64. An earlier start cannot do that, since a
 // load that is out of bounds still touches the start.
-TensorMap make_tensor_map(const Machine& machine, const void* data, const TensorShape& shape,
-                          int box_rows, bool ragged, int box_heads) {
+TensorMap make_map(const Machine& machine, const void* data, const TensorShape& shape, int box_rows,
+                   bool ragged, int box_heads, bool heads_first) {
   const auto bytes = [&](int64_t stride) { return wide(stride * shape.element_bytes); };
   cuuint64_t sizes[] = {bytes(shape.columns) / kColumnBytes, wide(shape.rows), wide(shape.batch),
                         wide(shape.heads), 1};
@@ -93,10 +88,31 @@ TensorMap make_tensor_map(const Machine& machine, const void* data, const Tensor
     strides[1] = strides[0];
     strides[3] = kWrapBytes - strides[0];
   }
-  const cuuint32_t box[] = {kPanelColumns, static_cast<cuuint32_t>(box_rows), 1,
-                            static_cast<cuuint32_t>(box_heads), 1};
+  cuuint32_t box[] = {kPanelColumns, static_cast<cuuint32_t>(box_rows), 1,
+                      static_cast<cuuint32_t>(box_heads), 1};
+  if (heads_first) {
+    std::rotate(sizes + 1, sizes + 3, sizes + 4);
+    std::rotate(strides, strides + 2, strides + 3);
+    std::rotate(box + 1, box + 3, box + 4);
+  }
   encode_into(map, machine, data, shape, sizes, strides, box);
   return map;
+}
+
+}  // namespace
+
+int64_t batch_rows(const TensorShape& shape) {
+  return shape.batch == 1 ? 0 : shape.strides.batch / shape.strides.row;
+}
+
+TensorMap make_tensor_map(const Machine& machine, const void* data, const TensorShape& shape,
+                          int box_rows, bool ragged, int box_heads) {
+  return make_map(machine, data, shape, box_rows, ragged, box_heads, false);
+}
+
+TensorMap make_packed_map(const Machine& machine, const void* data, const TensorShape& shape,
+                          int box_rows, int box_heads) {
+  return make_map(machine, data, shape, box_rows, true, box_heads, true);
 }
 
 TensorMap make_patch_map(const Machine& machine, const void* data, const TensorShape& shape,

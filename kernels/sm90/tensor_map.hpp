@@ -25,4 +25,9 @@ std::string tma_refusal(const fmha_problem& problem);
 TensorMap make_tensor_map(const Machine& machine, const void* data, const TensorShape& shape,
                           int box_rows, bool ragged, int box_heads = 1);
 
+// A ragged map whose box has the heads of one row after the other. Origin::packed_corner_in is for
+// it.
+TensorMap make_packed_map(const Machine& machine, const void* data, const TensorShape& shape,
+                          int box_rows, int box_heads);
+
 }  // namespace fmha::kernels::sm90

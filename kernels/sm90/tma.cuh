@@ -17,6 +17,10 @@ struct Origin {
   FMHA_DEVICE BoxCorner corner_in(const TensorMap& map, int box_column) const {
     return {{box_column, row, batch * map.batch_step + end, head, map.last}};
   }
+
+  FMHA_DEVICE BoxCorner packed_corner_in(const TensorMap& map, int box_column) const {
+    return {{box_column, head, row, batch * map.batch_step + end, map.last}};
+  }
 };
 
 // Loads one box into each panel of the tile, under one l2_policy or none.

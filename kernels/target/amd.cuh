@@ -149,12 +149,12 @@ FMHA_DEVICE int take_ticket(int* counter) {
   return __hip_atomic_fetch_add(counter, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
-FMHA_DEVICE void publish(int* counter, int value) {
-  __hip_atomic_store(counter, value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_AGENT);
+FMHA_DEVICE void count_up(int* counter) {
+  __hip_atomic_fetch_add(counter, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_AGENT);
 }
 
-FMHA_DEVICE void await(const int* counter, int value) {
-  while (__hip_atomic_load(counter, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_AGENT) != value) {
+FMHA_DEVICE void await(const int* counter, int least, int /*most*/) {
+  while (__hip_atomic_load(counter, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_AGENT) < least) {
     __builtin_amdgcn_s_sleep(1);
   }
 }

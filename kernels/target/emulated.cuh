@@ -17,7 +17,7 @@ using emulator::all_lanes;
 using emulator::await;
 using emulator::block_index;
 using emulator::copy_async;
-using emulator::publish;
+using emulator::count_up;
 using emulator::shuffle_xor;
 using emulator::sync_block;
 using emulator::sync_warp;

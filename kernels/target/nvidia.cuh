@@ -112,22 +112,23 @@ inline constexpr int kAddWidth = 1;
 FMHA_DEVICE void add_to_global(float* target, const float* values) { atomicAdd(target, *values); }
 #endif
 
-// Counters in global memory. Whoever sees a published value also sees what the publisher's block
-// did before its last barrier.
+// Counters in global memory. Whoever has awaited a count also sees what the blocks that counted did
+// before their last barrier.
 FMHA_DEVICE int take_ticket(int* counter) { return atomicAdd(counter, 1); }
 
-FMHA_DEVICE void publish(int* counter, int value) {
-  asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(counter), "r"(value) : "memory");
+FMHA_DEVICE void count_up(int* counter) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
-FMHA_DEVICE int read_published(const int* counter) {
+FMHA_DEVICE int read_count(const int* counter) {
   int value;
   asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
   return value;
 }
 
-FMHA_DEVICE void await(const int* counter, int value) {
-  while (read_published(counter) != value) {
+// The count must not pass `most` meanwhile, which the emulator checks.
+FMHA_DEVICE void await(const int* counter, int least, int /*most*/) {
+  while (read_count(counter) < least) {
   }
 }
 

@@ -14,10 +14,11 @@ struct KeyList {
   Range visible;  // under the band, and so within the sequence
 
   // kNoKey past the list's end, and for an entry that is to be skipped.
-  FMHA_HOST_DEVICE int operator[](int place) const {
-    const int key = place < count ? entries[place] : kNoKey;
-    return visible.contains(key) ? key : kNoKey;
-  }
+  FMHA_HOST_DEVICE int operator[](int place) const { return key_of(entry(place)); }
+
+  // The same in two steps, of which only the second waits for memory.
+  FMHA_HOST_DEVICE int entry(int place) const { return place < count ? entries[place] : kNoKey; }
+  FMHA_HOST_DEVICE int key_of(int entry) const { return visible.contains(entry) ? entry : kNoKey; }
 };
 
 struct KeyLists {

@@ -78,10 +78,18 @@ FMHA_DEVICE void hide(Accumulator<Columns>& scores, const Band& band,
 template <int Columns>
 FMHA_DEVICE void hide(Accumulator<Columns>& scores, const Band& band,
                       const ListedCoordinates<Columns>& where, float hidden) {
+  // With one comparison for each score, ptxas makes no branches.
+  Range seen[kHalves];
+  FMHA_UNROLL
+  for (int half = 0; half < kHalves; ++half) {
+    const int query = where.rows[half].query;
+    seen[half] = {band.first_column(query), query < band.rows ? band.end_column(query) : 0};
+  }
   FMHA_UNROLL
   for (int i = 0; i < scores.kCount; ++i) {
-    const Cell cell = where.anchor(i);
-    if (cell.query >= band.rows || !band.sees(cell.query, cell.key)) scores[i] = hidden;
+    const Range own = seen[scores.half_of(i)];
+    const unsigned place = static_cast<unsigned>(where.anchor(i).key) - own.first;
+    scores[i] = place < static_cast<unsigned>(own.count()) ? scores[i] : hidden;
   }
 }
 
