@@ -62,6 +62,7 @@ TEST_P(Sliced, GradientsAddUpOverRounds) {
   const auto expect_rounds = [&](const std::string& flags) {
     const Problem problem = problems_of("bwd -d=8 -mask=1 -prec=bf16 " + flags).at(0);
     for (const std::string& kernel : take_kernels(problem)) {
+      if (kernel.empty() && !problem.v_in_k) continue;  // dispatch would take another family
       RunOptions options = options_for({kernel});
       options.sm_count = 1;
       Checker check(GetParam().backend, options);

@@ -66,6 +66,7 @@ class KeyStream {
         reader_(job.of_tile, job.steps.first, job.splits),
         step_(job.steps.first),
         listed_block_(reader_.take(step_).block),
+        // See Streamer.
         ring_(in_own_register(KeyTile{shared_base()}.piece(own_row(), own_piece()))) {
     look_up(block());
     ring_.begin(*this);
@@ -112,7 +113,7 @@ class KeyStream {
     if (ElementBytes == 1 && params_.half_pieces) {
       FMHA_ROLLED
       for (int turn = 0; turn < 2; ++turn) {
-        // Lanes differ in which half goes first, for the reason given at in_own_register.
+        // Lanes differ in which half goes first, for the reason given at Streamer.
         const int offset = (turn + own_piece()) % 2 * 8;
         copy<8>(0, own_key, keys, params_.keys.columns, offset);
         copy<8>(1, own_value, values, params_.values.columns, offset);

@@ -57,8 +57,8 @@ void wait_for_groups() {
 #else
 
 // Copies 8 or 16 bytes at a time. With `evict_first` the data leaves L2 before
-// anything else. Only sm_90 gets that hint, since it is where the code has run: see
-// in_own_register.
+// anything else. Only sm_90 gets that hint, since it is where the code has run. CUDA 13 emits an
+// illegal instruction for a copy with a hint whose target has a part in a uniform register.
 template <int Count>
 class Streamer : public Copies<Count> {
  public:
@@ -122,12 +122,6 @@ FMHA_DEVICE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// The same value, but ptxas cannot take it apart. CUDA 13 emits an illegal instruction for a copy
-// with a hint whose target has a part in a uniform register.
-FMHA_DEVICE uint32_t in_own_register(uint32_t value) {
-  return __shfl_sync(kWholeWarp, value, lane_index());
-}
-
 // Stops the compiler from putting off the address's arithmetic until its use.
 FMHA_DEVICE const char* computed_here(const char* address) {
   asm volatile("" : "+l"(address));
@@ -137,7 +131,6 @@ FMHA_DEVICE const char* computed_here(const char* address) {
 #else
 
 FMHA_DEVICE void prefetch(const void* /*address*/) {}
-FMHA_DEVICE uint32_t in_own_register(uint32_t value) { return value; }
 FMHA_DEVICE const char* computed_here(const char* address) { return address; }
 
 #endif

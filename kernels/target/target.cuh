@@ -16,15 +16,20 @@ inline namespace FMHA_TARGET {
 FMHA_DEVICE int lane_index() { return static_cast<int>(thread_index() % kLanes); }
 FMHA_DEVICE int warp_index() { return uniform(static_cast<int>(thread_index() / kLanes)); }
 
-// lane_index(), but opaque to ptxas. It would otherwise work out what follows from it once, before
-// a main loop, and then spill that.
-FMHA_DEVICE int fresh_lane() {
+// The same value, but ptxas cannot take it apart. It is a shuffle, so the whole warp must call it.
+FMHA_DEVICE uint32_t in_own_register(uint32_t value) {
 #ifdef __CUDACC__
-  return __shfl_sync(kWholeWarp, lane_index(), lane_index());
+  return __shfl_sync(kWholeWarp, value, lane_index());
+#elif defined(FMHA_EMULATED_LANES)
+  return emulator::shuffle(value, lane_index());
 #else
-  return lane_index();
+  return value;
 #endif
 }
+
+// For a whole warp. ptxas would work out what follows from lane_index() once, before a main loop,
+// and then spill that.
+FMHA_DEVICE int fresh_lane() { return static_cast<int>(in_own_register(lane_index())); }
 
 #ifndef __HIP__
 template <class Part>

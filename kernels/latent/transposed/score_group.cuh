@@ -144,7 +144,8 @@ class ScoreGroup {
 
   FMHA_DEVICE void finish(Task& task, const ColumnSoftmax& softmax) {
     const DecodeJob& job = task.job;
-    const int row = ColumnSoftmax::kept_column(warp_);
+    const unsigned lane = own_lane();
+    const int row = ColumnSoftmax::kept_column(warp_, lane);
     const float sink = read_sink(params_.sinks, job.row(row).head, job.split);
     const Results<Type, Tile> results(params_, job);
     float unit = head_scale(job);
@@ -154,7 +155,7 @@ class ScoreGroup {
     factor_of(task.final_factors, row) = results.is_narrow() ? factor : factor * unit;
     __syncwarp();
     shared_.weight_ring.full({}).arrive_for_warp();
-    if (row >= job.rows || own_lane() % 4 >= kHalves) return;
+    if (row >= job.rows || lane % 4 >= kHalves) return;
     results.store_lse(row, lse);
     if (results.is_narrow()) results.store_unit(row, unit);
   }
