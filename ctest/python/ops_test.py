@@ -225,6 +225,14 @@ class Latent(OpsTest):
                 queries = torch.cat((qv, sign * q), -1)
                 self.assert_near(o, exact(queries, want[:, :21], want[:, :21, :, :512])[0])
 
+    def test_a_v_without_the_scale_of_its_k_is_not_in_it(self) -> None:
+        from fmha_bench.ops._call import has_v_in_k
+
+        for d in (64, 576):
+            k = self.randn(1, 4, 1, d)
+            self.assertEqual(has_v_in_k({"k": k, "v": k}), d == 576)
+            self.assertFalse(has_v_in_k({"k": k, "v": k, "k_descale": self.randn(1, 1)}))
+
     def test_rope_turns_a_v_in_k_with_it_and_never_turns_qv(self) -> None:
         q, new, cos = self.randn(1, 1, 2, 576), self.randn(1, 1, 1, 576), -torch.ones(9, 32)
         rope = {"rotary_cos": cos.to(q), "rotary_sin": 0 * cos.to(q), "cache_seqlens": 3}

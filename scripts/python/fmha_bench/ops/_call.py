@@ -110,7 +110,9 @@ def starts_alike(tensors: Tensors) -> bool:
 
 
 def has_v_in_k(tensors: Tensors) -> bool:
-    return starts_alike(tensors) and may_have_v_in_k(layouts_in(signature_of(tensors)))
+    if tensors["k"].shape[-1] <= WIDEST:  # spares most calls their layouts
+        return False
+    return may_have_v_in_k(layouts_in(signature_of(tensors))) and starts_alike(tensors)
 
 
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
