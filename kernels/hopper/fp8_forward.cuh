@@ -155,14 +155,12 @@ class Fp8Forward {
         return shared_.tiles;
     }
 
-    FMHA_DEVICE KeySlot& key_cursor() {
+    FMHA_DEVICE KeySlot wait_for_keys() {
       if constexpr (kPaged)
-        return key_cursor_;
+        return key_ring().wait_full(key_cursor_);
       else
-        return cursor_;
+        return key_ring().wait_full(cursor_);
     }
-
-    FMHA_DEVICE KeySlot wait_for_keys() { return key_ring().wait_full(key_cursor()); }
 
     FMHA_DEVICE auto keys_in(KeySlot slot) const {
       if constexpr (kPaged) {
